@@ -1,0 +1,65 @@
+# The numerical core. It builds by itself too, with its tests: cmake -S cpp -B build/core
+cmake_minimum_required(VERSION 3.20)
+project(nearwise_core LANGUAGES CXX)
+
+option(NEARWISE_WERROR "Treat compiler warnings as errors" OFF)
+option(NEARWISE_OPENMP "Use OpenMP where the compiler has it" ON)
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "nearwise needs GCC or Clang, for their vector extensions")
+endif()
+
+add_library(nearwise_options INTERFACE)
+target_compile_features(nearwise_options INTERFACE cxx_std_17)
+target_include_directories(nearwise_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(nearwise_options INTERFACE
+  -Wall -Wextra -Wshadow $<$<BOOL:${NEARWISE_WERROR}>:-Werror>)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+add_library(nearwise_core STATIC
+  nearwise/kernels/hinge.cpp
+  nearwise/kernels/impostors.cpp
+  nearwise/kernels/neighbors.cpp
+  nearwise/kernels/pair_graph.cpp
+  nearwise/kernels/products.cpp
+  nearwise/kernels/scatter.cpp
+  nearwise/kernels/softmax.cpp
+  nearwise/simd/dispatch.cpp
+  nearwise/support/blas.cpp
+  nearwise/support/team.cpp
+  nearwise/sweep/frame.cpp
+  nearwise/sweep/panels.cpp
+  nearwise/sweep/spatial_order.cpp)
+target_link_libraries(nearwise_core PUBLIC nearwise_options)
+# Outside the vector kernels nothing is fused, so ties break alike on every CPU.
+target_compile_options(nearwise_core PRIVATE -ffp-contract=off -fno-math-errno)
+
+function(add_kernel_table name)
+  add_library(nearwise_${name} OBJECT nearwise/simd/table.cpp)
+  target_link_libraries(nearwise_${name} PRIVATE nearwise_options)
+  target_compile_definitions(nearwise_${name} PRIVATE NEARWISE_TABLE=${name}_table)
+  target_compile_options(nearwise_${name} PRIVATE -ffp-contract=fast ${ARGN})
+  target_sources(nearwise_core PRIVATE $<TARGET_OBJECTS:nearwise_${name}>)
+endfunction()
+
+add_kernel_table(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernel_table(avx2 -mavx2 -mfma)
+  add_kernel_table(avx512 -mavx512f -mavx512dq -mavx512vl -mfma)
+  target_compile_definitions(nearwise_core PRIVATE NEARWISE_HAS_X86_TABLES)
+endif()
+
+if(NEARWISE_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(nearwise_core PRIVATE OpenMP::OpenMP_CXX)
+else()
+  message(STATUS "nearwise: building without OpenMP, so everything will run on one thread")
+endif()
+
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,139 @@
+#include "nearwise/kernels/neighbors.hpp"
+
+#include "nearwise/kernels/shortlist.hpp"
+#include "nearwise/support/blas.hpp"
+#include "nearwise/sweep/block.hpp"
+
+namespace nearwise {
+namespace {
+
+// In float64 and in one fixed order, so that ties fall the same way on every CPU.
+template <class T>
+double exact_distance(const T* a, const T* b, Index dim) {
+  const auto square = [&](Index axis) {
+    const double difference = double{a[axis]} - b[axis];
+    return difference * difference;
+  };
+  double parts[8] = {};
+  Index axis = 0;
+  for (; axis + 8 <= dim; axis += 8) {
+    for (Index part = 0; part < 8; ++part) parts[part] += square(axis + part);
+  }
+  double total = ((parts[0] + parts[1]) + (parts[2] + parts[3])) +
+                 ((parts[4] + parts[5]) + (parts[6] + parts[7]));
+  for (; axis < dim; ++axis) total += square(axis);
+  return total;
+}
+
+template <class T>
+struct SearchWorker {
+  explicit SearchWorker(const Panels<T>& panels) : block(panels) {}
+
+  Block<T> block;
+  Shortlist shortlists[kMostBlockRows];
+};
+
+template <class T>
+void write_row(const std::vector<Neighbor>& found, Row query, Neighbors<T> result) {
+  for (Index rank = 0; rank < result.rows.cols; ++rank) {
+    const Neighbor neighbor =
+        rank < static_cast<Index>(found.size()) ? found[rank] : Neighbor{kInfinity<double>, -1};
+    result.rows[query][rank] = neighbor.row;
+    if (result.distances.data != nullptr) {
+      result.distances[query][rank] = static_cast<T>(neighbor.distance);
+    }
+  }
+}
+
+std::vector<std::vector<Row>> split_by_class(Selection rows, const Row* labels, Index n_classes) {
+  std::vector<std::vector<Row>> classes(n_classes);
+  for (Index at = 0; at < rows.size; ++at) classes[labels[rows[at]]].push_back(rows[at]);
+  return classes;
+}
+
+Selection select(const std::vector<Row>& rows) {
+  return {rows.data(), static_cast<Index>(rows.size())};
+}
+
+}  // namespace
+
+template <class T>
+Searcher<T>::Searcher(Matrix<const T> points, Selection items, Index expected_queries,
+                      const Team& team)
+    : points_(points), panels_(points, items, expected_queries, team) {
+  panels_.drop_item_coordinates();
+}
+
+template <class T>
+void Searcher<T>::search(Matrix<const T> queries, Selection selection, bool are_items,
+                         Neighbors<T> result, const Team& everyone) const {
+  const Index dim = points_.cols;
+  const Team team = everyone.for_work(sweep_work(selection.size, panels_.items().size(), dim));
+  const Placed<T> anchors = panels_.place_anchors(queries, selection, team);
+  const std::vector<Row>& item_rows = panels_.items().rows;
+
+  for_each_block(
+      anchors.size(), team, [&] { return std::make_unique<SearchWorker<T>>(panels_); },
+      [&](SearchWorker<T>& worker, Index begin, Index end) {
+        worker.block.load(anchors, begin, end);
+        for (Index at = 0; at < end - begin; ++at) worker.shortlists[at].reset(result.rows.cols);
+        worker.block.sweep([&](Index anchor, const Row* items, Index count) {
+          const Row query = anchors.rows[begin + anchor];
+          Shortlist& shortlist = worker.shortlists[anchor];
+          for (Index at = 0; at < count; ++at) __builtin_prefetch(points_[item_rows[items[at]]]);
+          for (Index at = 0; at < count; ++at) {
+            const Row row = item_rows[items[at]];
+            if (are_items && row == query) continue;
+            shortlist.offer({exact_distance(queries[query], points_[row], dim), row});
+          }
+          worker.block.set_reach(anchor, shortlist.reach());
+          return true;
+        });
+        for (Index at = 0; at < end - begin; ++at) {
+          write_row(worker.shortlists[at].sorted(), anchors.rows[begin + at], result);
+        }
+      });
+}
+
+template <class T>
+void find_targets(const Pairing<T>& pairing, Matrix<std::int64_t> targets, const Team& team) {
+  std::fill_n(targets.data, targets.rows * targets.cols, -1);
+  if (targets.rows == 0) return;
+  const Index n_classes = 1 + Index{*std::max_element(pairing.labels, pairing.labels + targets.rows)};
+  const auto anchors = split_by_class(pairing.anchors, pairing.labels, n_classes);
+  const auto items = split_by_class(pairing.items, pairing.labels, n_classes);
+
+  const auto work = [&](Index label) {
+    return sweep_work(select(anchors[label]).size, select(items[label]).size, pairing.points.cols);
+  };
+  const auto search_class = [&](Index label, const Team& searchers) {
+    if (work(label) == 0) return;
+    const Selection queries = select(anchors[label]);
+    Searcher<T>(pairing.points, select(items[label]), queries.size, searchers)
+        .search(pairing.points, queries, true, {{}, targets}, searchers);
+  };
+
+  // A small class is one worker's task, and a large one is shared by all.
+  constexpr double kLargeClassWork = 5e8;
+  std::vector<Index> small;
+  double small_work = 0;
+  for (Index label = 0; label < n_classes; ++label) {
+    if (work(label) > kLargeClassWork) {
+      search_class(label, team);
+    } else {
+      small.push_back(label);
+      small_work += work(label);
+    }
+  }
+  team.for_work(small_work)
+      .at_most(kMostBlasCallers)
+      .share(static_cast<Index>(small.size()),
+             [&](Index at, int) { search_class(small[at], Team()); });
+}
+
+template class Searcher<float>;
+template class Searcher<double>;
+template void find_targets(const Pairing<float>&, Matrix<std::int64_t>, const Team&);
+template void find_targets(const Pairing<double>&, Matrix<std::int64_t>, const Team&);
+
+}  // namespace nearwise

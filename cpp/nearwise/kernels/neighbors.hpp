@@ -1,0 +1,36 @@
+// Exact nearest neighbours. Distances are squared, and ties go to the lower row.
+#pragma once
+
+#include "nearwise/sweep/pairing.hpp"
+#include "nearwise/sweep/panels.hpp"
+
+namespace nearwise {
+
+// A row of each for every query. Where neighbours run out, they hold inf and -1.
+template <class T>
+struct Neighbors {
+  Matrix<T> distances;  // may be empty
+  Matrix<std::int64_t> rows;
+};
+
+// Keeps a view of `points`. Searching changes nothing, so threads may share one.
+template <class T>
+class Searcher {
+ public:
+  Searcher(Matrix<const T> points, Selection items, Index expected_queries, const Team& team);
+
+  // Fills the selected rows of `result`. With `are_items`, `queries` are the points themselves,
+  // and none is its own neighbour.
+  void search(Matrix<const T> queries, Selection selection, bool are_items, Neighbors<T> result,
+              const Team& team) const;
+
+ private:
+  Matrix<const T> points_;
+  Panels<T> panels_;
+};
+
+// Each anchor's nearest items of its own class. Rows of other points hold -1.
+template <class T>
+void find_targets(const Pairing<T>& pairing, Matrix<std::int64_t> targets, const Team& team);
+
+}  // namespace nearwise

@@ -1,0 +1,65 @@
+// The k best of a stream of neighbours.
+#pragma once
+
+#include <vector>
+
+#include "nearwise/support/arrays.hpp"
+
+namespace nearwise {
+
+struct Neighbor {
+  double distance;
+  Row row;
+
+  bool operator<(const Neighbor& other) const {
+    return distance < other.distance || (distance == other.distance && row < other.row);
+  }
+};
+
+class Shortlist {
+ public:
+  void reset(Index length, double radius = kInfinity<double>) {
+    heap_.clear();
+    length_ = static_cast<std::size_t>(length);
+    last_ = {radius, -1};
+  }
+
+  // Nothing farther than this can get in.
+  double reach() const { return last_.distance; }
+
+  void offer(Neighbor candidate) {
+    if (!(candidate < last_)) return;
+    if (heap_.size() < length_) {
+      heap_.push_back(candidate);
+      if (heap_.size() < length_) return;
+      std::make_heap(heap_.begin(), heap_.end());
+    } else {
+      replace_worst(candidate);
+    }
+    last_ = heap_.front();
+  }
+
+  const std::vector<Neighbor>& sorted() {
+    std::sort(heap_.begin(), heap_.end());
+    return heap_;
+  }
+
+ private:
+  // One descent, where pop_heap and push_heap would take a descent and two ascents.
+  void replace_worst(Neighbor candidate) {
+    std::size_t hole = 0;
+    for (std::size_t child = 1; child < length_; child = 2 * hole + 1) {
+      if (child + 1 < length_) child += heap_[child] < heap_[child + 1];
+      if (!(candidate < heap_[child])) break;
+      heap_[hole] = heap_[child];
+      hole = child;
+    }
+    heap_[hole] = candidate;
+  }
+
+  std::vector<Neighbor> heap_;
+  std::size_t length_ = 0;
+  Neighbor last_{};
+};
+
+}  // namespace nearwise

@@ -1,0 +1,81 @@
+// One anchor against scattered rows.
+#pragma once
+
+#include "nearwise/simd/vector.hpp"
+
+namespace nearwise::simd {
+namespace {
+
+// How many rows ahead memory is asked for: scattered rows defeat the hardware's own guess.
+constexpr Index kPrefetchDistance = 2;
+
+template <class T>
+void prefetch_row(const T* row, Index dim) {
+  for (Index axis = 0; axis < dim; axis += 64 / sizeof(T)) __builtin_prefetch(row + axis);
+}
+
+// Takes the axes from `axis` on in vectors of `Bytes`, and what is left in ever narrower ones.
+template <class T, int Bytes = kVectorBytes>
+T squared_distance(const T* a, const T* b, Index axis, Index dim) {
+  if constexpr (Bytes == sizeof(T)) {
+    return (a[axis] - b[axis]) * (a[axis] - b[axis]);
+  } else {
+    constexpr Index lanes = Bytes / sizeof(T);
+    T total = 0;
+    if (axis + lanes <= dim) {
+      Vector<T, Bytes> squares{};
+      for (; axis + lanes <= dim; axis += lanes) {
+        const auto difference = load<Bytes>(a + axis) - load<Bytes>(b + axis);
+        squares += difference * difference;
+      }
+      total = sum<T, Bytes>(squares);
+    }
+    return axis == dim ? total : total + squared_distance<T, Bytes / 2>(a, b, axis, dim);
+  }
+}
+
+template <class T>
+void row_distances(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
+                   T* distances) {
+  for (Index at = 0; at < count; ++at) {
+    if (at + kPrefetchDistance < count) {
+      prefetch_row(rows + items[at + kPrefetchDistance] * dim, dim);
+    }
+    distances[at] = squared_distance(anchor, rows + items[at] * dim, 0, dim);
+  }
+}
+
+template <class T, bool MovesItem, int Bytes = kVectorBytes>
+void pull_apart(const T* anchor, const T* item, T strength, Index axis, Index dim,
+                T* anchor_gradient, T* item_gradient) {
+  constexpr Index lanes = Bytes / sizeof(T);
+  for (; axis + lanes <= dim; axis += lanes) {
+    const auto pull = strength * (load<Bytes>(anchor + axis) - load<Bytes>(item + axis));
+    store(anchor_gradient + axis, load<Bytes>(anchor_gradient + axis) + pull);
+    if constexpr (MovesItem) store(item_gradient + axis, load<Bytes>(item_gradient + axis) - pull);
+  }
+  if constexpr (lanes > 1) {
+    if (axis == dim) return;
+    pull_apart<T, MovesItem, Bytes / 2>(anchor, item, strength, axis, dim, anchor_gradient,
+                                        item_gradient);
+  }
+}
+
+template <class T>
+void row_gradient(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
+                  const T* weights, T* anchor_gradient, T* item_gradient) {
+  for (Index at = 0; at < count; ++at) {
+    if (weights[at] == 0) continue;
+    const Index offset = items[at] * dim;
+    if (item_gradient != nullptr) {
+      pull_apart<T, true>(anchor, rows + offset, 2 * weights[at], 0, dim, anchor_gradient,
+                          item_gradient + offset);
+    } else {
+      pull_apart<T, false>(anchor, rows + offset, 2 * weights[at], 0, dim, anchor_gradient,
+                           nullptr);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace nearwise::simd

@@ -1,0 +1,23 @@
+// Compiled once for each instruction set, with NEARWISE_TABLE naming the result.
+#include "nearwise/simd/table.hpp"
+
+#include "nearwise/simd/rows.hpp"
+#include "nearwise/simd/tiles.hpp"
+#include "nearwise/simd/weights.hpp"
+
+namespace nearwise::simd {
+namespace {
+
+template <class T>
+constexpr Kernels<T> collect() {
+  return {kLanes<T>,        kWidth<T>,         find_hits<T>,    tile_distances<T>,
+          tile_gradient<T>, row_distances<T>,  row_gradient<T>, minima<T>,
+          exponentiate<T>,  scale_by_class<T>, hinge<T>};
+}
+
+}  // namespace
+
+// A constant initialiser: no code from this file runs until the CPU has been checked.
+constexpr Table NEARWISE_TABLE = {collect<float>(), collect<double>()};
+
+}  // namespace nearwise::simd

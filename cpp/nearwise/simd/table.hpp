@@ -1,0 +1,105 @@
+// What the vector kernels offer. This header is seen by code compiled for every instruction set,
+// so it holds data alone: of an inline function the linker would keep one copy, maybe AVX-512's.
+#pragma once
+
+#include "nearwise/support/types.hpp"
+
+namespace nearwise::simd {
+
+// A tile is a strip of anchors against a panel of items, two vectors wide. Six rows make twelve
+// accumulators, which with three operands fit in sixteen registers.
+constexpr int kStripRows = 6;
+constexpr int kChunkPanels = 16;
+constexpr int kMostLanes = 16;
+// Bounding boxes cover this many leading coordinates.
+constexpr int kBoxAxes = 8;
+constexpr int kMostStages = 8;
+
+// Bit p stands for panel p of a chunk.
+using PanelMask = std::uint32_t;
+
+// A tile adds up its distances in stages, and is dropped once all of them are out of reach.
+struct Stages {
+  int count;
+  Index ends[kMostStages];  // the last is the dimension
+};
+
+template <class T>
+struct Strip {
+  const T* coordinates;                   // [axis][row]
+  T half_norms[kMostStages][kStripRows];  // up to each stage's end, less the rounding allowance
+  T reach[kStripRows];                    // squared; -inf for a row that only fills the strip
+  T low[kBoxAxes];
+  T high[kBoxAxes];
+};
+
+template <class T>
+struct Chunk {
+  // Each panel is [stage][item] half norms, infinite where it has no item, then [axis][item].
+  const T* panels;
+  const T* boxes;  // [axis][low, high][panel]
+  // Only where items have a reach too: one for each item, and the longest in each panel.
+  const T* item_reach;
+  const T* panel_reach;
+  Row first_item;
+};
+
+struct Hits {
+  Row* items[kStripRows];  // room for a whole chunk
+  Index counts[kStripRows];
+};
+
+template <class T>
+struct Minima {
+  T any;
+  T own_class;
+};
+
+// Lists of `values` and `labels` are padded with infinite distances to a multiple of `lanes`.
+template <class T>
+struct Kernels {
+  Index lanes;
+  Index panel_width;
+
+  // Lists the pairs whose distance may be within the anchor's reach, or the item's if it has one.
+  // No such pair is missed. Returns the panels that their boxes could not rule out.
+  PanelMask (*find_hits)(const Stages&, const Strip<T>&, const Chunk<T>&, PanelMask, Hits&);
+  // Appends to each of the strip's `rows` its exact distances to the panels that have an item in
+  // reach, and returns those panels.
+  PanelMask (*tile_distances)(const Stages&, const Strip<T>&, const Chunk<T>&, PanelMask,
+                              T* const* rows);
+  // Adds the gradient of Σ weight × distance over the tiles of the listed panels.
+  // `item_gradient` is [panel][axis][item], and `strip_gradient` is [axis][row][lane].
+  void (*tile_gradient)(const Stages&, const Strip<T>&, const T* all_panels, const Row* panels,
+                        Index count, const T* const* weights, T* strip_gradient, T* item_gradient);
+
+  // The same two jobs for one anchor and listed rows of a row-major matrix.
+  // Without `item_gradient`, only the anchor's is taken.
+  void (*row_distances)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
+                        T* distances);
+  void (*row_gradient)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
+                       const T* weights, T* anchor_gradient, T* item_gradient);
+
+  Minima<T> (*minima)(const T* values, const Label<T>* labels, Index count, Label<T> own);
+  // Turns distances within `reach` into exp(nearest - distance), and the rest into 0. Sums those
+  // of other classes into sums[0] and of its own into sums[1]. Returns how many were in reach.
+  Index (*exponentiate)(T* values, const Label<T>* labels, Index count, Label<T> own, T nearest,
+                        T reach, double* sums);
+  void (*scale_by_class)(T* values, const Label<T>* labels, Index count, Label<T> own,
+                         T other_factor, T own_factor);
+  // Returns weight × Σ [margin - distance]₊ over all margins and the items of other classes (all
+  // items, without `labels`). Each distance becomes its derivative, and `slopes` the margins'.
+  double (*hinge)(T* values, const Label<T>* labels, Index count, Label<T> own, const T* margins,
+                  Index n_margins, T weight, T* slopes, Index* in_reach);
+};
+
+struct Table {
+  Kernels<float> float32;
+  Kernels<double> float64;
+};
+
+extern const Table baseline_table;
+extern const Table avx2_table;
+extern const Table avx512_table;
+
+}  // namespace nearwise::simd

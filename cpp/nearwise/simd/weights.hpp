@@ -1,0 +1,98 @@
+// From one anchor's distances to its loss and the loss's derivatives.
+#pragma once
+
+#include "nearwise/simd/vector.hpp"
+
+namespace nearwise::simd {
+namespace {
+
+// Running sums move to float64 after this many values, so that their error stays bounded.
+constexpr Index kSumLength = 1024;
+
+template <class T>
+Minima<T> minima(const T* values, const Label<T>* labels, Index count, Label<T> own) {
+  Vector<T> any = splat(kInf<T>);
+  Vector<T> own_class = any;
+  for (Index at = 0; at < count; at += kLanes<T>) {
+    const Vector<T> value = load(values + at);
+    any = smaller(any, value);
+    own_class = smaller(own_class, load(labels + at) == own ? value : splat(kInf<T>));
+  }
+  return {minimum<T>(any), minimum<T>(own_class)};
+}
+
+template <class T>
+Index exponentiate(T* values, const Label<T>* labels, Index count, Label<T> own, T nearest, T reach,
+                   double* sums) {
+  Integers<T> in_reach{};
+  sums[0] = sums[1] = 0;
+  for (Index first = 0; first < count; first += kSumLength) {
+    const Index last = smaller(count, first + kSumLength);
+    Vector<T> other_classes{};
+    Vector<T> own_class{};
+#pragma GCC unroll 2
+    for (Index at = first; at < last; at += kLanes<T>) {
+      const Vector<T> distance = load(values + at);
+      const Integers<T> counts = distance <= reach;
+      const Vector<T> value = counts ? exponential<T>(nearest - distance) : Vector<T>{};
+      const Vector<T> own_value = load(labels + at) == own ? value : Vector<T>{};
+      store(values + at, value);
+      own_class += own_value;
+      other_classes += value - own_value;
+      in_reach -= counts;
+    }
+    sums[0] += sum<T>(other_classes);
+    sums[1] += sum<T>(own_class);
+  }
+  return sum<Label<T>>(in_reach);
+}
+
+template <class T>
+void scale_by_class(T* values, const Label<T>* labels, Index count, Label<T> own, T other_factor,
+                    T own_factor) {
+  for (Index at = 0; at < count; at += kLanes<T>) {
+    const Vector<T> factor = load(labels + at) == own ? splat(own_factor) : splat(other_factor);
+    store(values + at, load(values + at) * factor);
+  }
+}
+
+template <class T>
+double hinge(T* values, const Label<T>* labels, Index count, Label<T> own, const T* margins,
+             Index n_margins, T weight, T* slopes, Index* in_reach) {
+  for (Index at = 0; labels != nullptr && at < count; at += kLanes<T>) {
+    store(values + at, load(labels + at) == own ? splat(kInf<T>) : load(values + at));
+  }
+
+  double loss = 0;
+  *in_reach = 0;
+  for (Index target = 0; target < n_margins; ++target) {
+    const T margin = margins[target];
+    Integers<T> violations{};
+    for (Index first = 0; first < count; first += kSumLength) {
+      const Index last = smaller(count, first + kSumLength);
+      Vector<T> slack{};
+      for (Index at = first; at < last; at += kLanes<T>) {
+        const Vector<T> distance = load(values + at);
+        slack += larger(margin - distance, Vector<T>{});
+        violations -= distance < margin;
+      }
+      loss += sum<T>(slack);
+    }
+    const Index violated = sum<Label<T>>(violations);
+    slopes[target] = weight * static_cast<T>(violated);
+    *in_reach = larger(*in_reach, violated);
+  }
+
+  for (Index at = 0; at < count; at += kLanes<T>) {
+    const Vector<T> distance = load(values + at);
+    Vector<T> slope{};
+    for (Index target = 0; target < n_margins; ++target) {
+      slope -= distance < margins[target] ? splat(weight) : Vector<T>{};
+    }
+    store(values + at, slope);
+  }
+  return weight * loss;
+}
+
+}  // namespace
+}  // namespace nearwise::simd

@@ -1,0 +1,38 @@
+// Row-major calls into a BLAS and LAPACK that the host lends us. None is linked.
+#pragma once
+
+#include "nearwise/support/arrays.hpp"
+
+namespace nearwise {
+
+// The Fortran routines, in the order in which the host lists them.
+struct BlasRoutines {
+  template <class T>
+  using Gemm = void (*)(char*, char*, int*, int*, int*, T*, T*, int*, T*, int*, T*, T*, int*);
+
+  Gemm<float> sgemm;
+  Gemm<double> dgemm;
+  void (*dsyrk)(char*, char*, int*, int*, double*, double*, int*, double*, double*, int*);
+  void (*dsyevd)(char*, char*, int*, double*, int*, double*, double*, int*, int*, int*, int*);
+};
+
+// OpenBLAS has a fixed table of buffers, and aborts when more threads than that call it at once.
+constexpr Index kMostBlasCallers = 64;
+
+// Call once, before any kernel.
+void lend_blas(const BlasRoutines& routines);
+
+enum class Op : char { kAsIs = 'N', kTransposed = 'T' };
+
+// product = op(a) op(b)
+template <class T>
+void gemm(Matrix<const T> a, Op op_a, Matrix<const T> b, Op op_b, Matrix<T> product);
+
+// Adds rowsᵀ rows to the upper triangle of `scatter`.
+void add_scatter(Matrix<const double> rows, Matrix<double> scatter);
+
+// Replaces a symmetric matrix, given by its upper triangle, with its eigenvectors as rows, for
+// ascending eigenvalues. False if LAPACK gave up.
+bool diagonalize(Matrix<double> matrix, double* eigenvalues);
+
+}  // namespace nearwise

@@ -1,0 +1,59 @@
+// The only door to OpenMP: loops that can be cancelled, carry exceptions out, and survive fork.
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <functional>
+
+#include "nearwise/support/arrays.hpp"
+
+namespace nearwise {
+
+struct Cancelled : std::exception {
+  const char* what() const noexcept override { return "the computation was cancelled"; }
+};
+
+// Asks the caller, now and then, whether to stop. Only the thread that started the work asks.
+class CancelFlag {
+ public:
+  explicit CancelFlag(std::function<bool()> requested) : requested_(std::move(requested)) {}
+  void throw_if_set();
+
+ private:
+  std::function<bool()> requested_;
+  std::chrono::steady_clock::time_point last_asked_ = std::chrono::steady_clock::now();
+};
+
+class Team {
+ public:
+  using Task = std::function<void(Index task, int worker)>;
+  using RangeTask = std::function<void(Index begin, Index end, int worker)>;
+
+  explicit Team(int size = 1, CancelFlag* cancel = nullptr)
+      : size_(std::max(size, 1)), cancel_(cancel) {}
+
+  int size() const { return size_; }
+  Team at_most(Index size) const;
+  // As many workers as `operations` multiply-adds can keep busy for longer than it takes to wake.
+  Team for_work(double operations) const;
+
+  // Idle workers take the next task. For tasks whose results do not depend on who runs them.
+  void share(Index tasks, const Task& task) const;
+  void share_ranges(Index count, Index step, const RangeTask& task) const;
+  // Worker w runs tasks w, w + size, ... in order, so each worker's sums repeat bit for bit.
+  void deal(Index tasks, const Task& task) const;
+
+ private:
+  void run(Index tasks, bool dealt, const Task& task) const;
+
+  int size_;
+  CancelFlag* cancel_;
+};
+
+bool has_openmp();
+// The processors in this process's affinity mask.
+int processor_count();
+// What OMP_NUM_THREADS or omp_set_num_threads allows the calling thread.
+int openmp_thread_limit();
+
+}  // namespace nearwise

@@ -1,0 +1,170 @@
+// The tile loop: a block of anchors against all the items, with a consumer for the near pairs.
+#pragma once
+
+#include "nearwise/sweep/panels.hpp"
+
+namespace nearwise {
+
+// Enough anchors that a chunk of items, once in cache, is used many times.
+constexpr Index kMostBlockRows = Index{16} * simd::kStripRows;
+
+// Blocks small enough that every worker gets several.
+inline Index block_rows(Index n_anchors, const Team& team) {
+  const Index even_share = ceil_div(n_anchors, team.size() == 1 ? 1 : Index{8} * team.size());
+  return std::clamp<Index>(round_up(even_share, simd::kStripRows), simd::kStripRows,
+                           kMostBlockRows);
+}
+
+// One worker's current anchors, numbered from 0.
+template <class T>
+class Block {
+ public:
+  explicit Block(const Panels<T>& panels)
+      : panels_(panels),
+        coordinates_(kMostBlockRows * panels.frame().dim()),
+        hit_items_(simd::kStripRows * panels.chunk_size()) {}
+
+  // Takes the anchors at positions begin..end, with unlimited reach.
+  void load(const Placed<T>& anchors, Index begin, Index end);
+
+  Index size() const { return size_; }
+  Index n_strips() const { return ceil_div(size_, simd::kStripRows); }
+  const simd::Strip<T>& strip(Index number) const { return strips_[number]; }
+  Index home_chunk(Index strip) const { return homes_[strip] / panels_.chunk_size(); }
+
+  void set_reach(Index anchor, double reach) {
+    strips_[anchor / simd::kStripRows].reach[anchor % simd::kStripRows] = panels_.widen(reach);
+  }
+
+  // Calls consume(anchor, item positions, count) with every item that may be in an anchor's
+  // reach, from position `first_item` on. The consumer may shorten the reach as it learns more,
+  // and ends the sweep by returning false. Returns how many pairs the boxes did not rule out.
+  template <class Consume>
+  Index sweep(Consume&& consume, Index first_item = 0);
+
+ private:
+  template <class Consume>
+  bool scan(Index strip, const simd::Chunk<T>& chunk, simd::PanelMask wanted, Consume& consume);
+
+  const Panels<T>& panels_;
+  Buffer<T> coordinates_;
+  Buffer<Row> hit_items_;
+  simd::Strip<T> strips_[kMostBlockRows / simd::kStripRows];
+  Index homes_[kMostBlockRows / simd::kStripRows];
+  Index size_ = 0;
+  Index tiles_ = 0;
+};
+
+// The step-th of start, start + 1, start - 1, start + 2, ... on a ring of `count`.
+inline Index outward(Index start, Index step, Index count) {
+  const Index at = step % 2 == 1 ? start + (step + 1) / 2 : start - step / 2;
+  return at < 0 ? at + count : at >= count ? at - count : at;
+}
+
+template <class T>
+void Block<T>::load(const Placed<T>& anchors, Index begin, Index end) {
+  const Index dim = anchors.dim;
+  size_ = end - begin;
+  for (Index number = 0; number < n_strips(); ++number) {
+    const Index first = begin + number * simd::kStripRows;
+    T* coordinates = &coordinates_[number * simd::kStripRows * dim];
+    simd::Strip<T>& strip = strips_[number];
+    strip.coordinates = coordinates;
+    std::fill_n(strip.low, simd::kBoxAxes, kInfinity<T>);
+    std::fill_n(strip.high, simd::kBoxAxes, -kInfinity<T>);
+    homes_[number] = anchors.homes[std::min(first + simd::kStripRows / 2, end - 1)];
+
+    for (int row = 0; row < simd::kStripRows; ++row) {
+      const T* point = anchors[std::min(first + row, end - 1)];
+      const Extent<T> extent(point, panels_.frame());
+      strip.reach[row] = first + row < end ? kInfinity<T> : -kInfinity<T>;
+      T half_norm = 0;
+      for (int stage = 0; stage < panels_.frame().stages().count; ++stage) {
+        half_norm += extent.half_norms[stage];
+        strip.half_norms[stage][row] = half_norm;
+      }
+      for (Index axis = 0; axis < dim; ++axis) {
+        coordinates[axis * simd::kStripRows + row] = point[axis];
+      }
+      for (Index axis = 0; axis < std::min<Index>(dim, simd::kBoxAxes); ++axis) {
+        strip.low[axis] = std::min(strip.low[axis], point[axis] - extent.blur);
+        strip.high[axis] = std::max(strip.high[axis], point[axis] + extent.blur);
+      }
+    }
+  }
+}
+
+template <class T>
+template <class Consume>
+bool Block<T>::scan(Index strip, const simd::Chunk<T>& chunk, simd::PanelMask wanted,
+                    Consume& consume) {
+  simd::Hits hits;
+  for (int row = 0; row < simd::kStripRows; ++row) {
+    hits.items[row] = &hit_items_[row * panels_.chunk_size()];
+  }
+  const simd::PanelMask scanned =
+      panels_.kernels().find_hits(panels_.frame().stages(), strips_[strip], chunk, wanted, hits);
+  if (scanned == 0) return true;
+  tiles_ += __builtin_popcount(scanned);
+
+  const Index first = strip * simd::kStripRows;
+  for (Index row = 0; row < std::min<Index>(simd::kStripRows, size_ - first); ++row) {
+    if (hits.counts[row] > 0 && !consume(first + row, hits.items[row], hits.counts[row])) {
+      return false;
+    }
+  }
+  return true;
+}
+
+template <class T>
+template <class Consume>
+Index Block<T>::sweep(Consume&& consume, Index first_item) {
+  tiles_ = 0;
+  bool going = panels_.n_chunks() > 0;
+
+  // Each strip starts at home, in ever wider rings, so that a reach which depends on the nearest
+  // items is short before the bulk of the work.
+  for (Index strip = 0; going && strip < n_strips(); ++strip) {
+    const Index home = home_chunk(strip);
+    const simd::PanelMask present = panels_.panels_from(home, first_item);
+    const Index home_panel = homes_[strip] / panels_.width() % simd::kChunkPanels;
+    simd::PanelMask done = 0;
+    for (Index span = 1; going && span <= simd::kChunkPanels; span *= 2) {
+      const simd::PanelMask ring = ((simd::PanelMask{1} << span) - 1) << (home_panel / span * span);
+      const simd::PanelMask wanted = ring & present & ~done;
+      if (wanted != 0) going = scan(strip, panels_.chunk(home), wanted, consume);
+      done = ring;
+    }
+  }
+
+  Index homes[kMostBlockRows / simd::kStripRows];
+  for (Index strip = 0; strip < n_strips(); ++strip) homes[strip] = home_chunk(strip);
+  for (Index step = 0; going && step < panels_.n_chunks(); ++step) {
+    const Index number = outward(homes[n_strips() / 2], step, panels_.n_chunks());
+    const simd::PanelMask wanted = panels_.panels_from(number, first_item);
+    if (wanted == 0) continue;
+    const simd::Chunk<T> chunk = panels_.chunk(number);
+    for (Index strip = 0; going && strip < n_strips(); ++strip) {
+      if (number != homes[strip]) going = scan(strip, chunk, wanted, consume);
+    }
+  }
+  return tiles_ * simd::kStripRows * panels_.width();
+}
+
+// Runs visit(state, begin, end) on every block of anchors. Each worker makes its own state.
+template <class MakeState, class Visit>
+void for_each_block(Index n_anchors, const Team& team, MakeState make_state, Visit visit) {
+  std::vector<decltype(make_state())> states(team.size());
+  team.share_ranges(n_anchors, block_rows(n_anchors, team), [&](Index begin, Index end, int worker) {
+    if (!states[worker]) states[worker] = make_state();
+    visit(*states[worker], begin, end);
+  });
+}
+
+// The multiply-adds in a full sweep.
+inline double sweep_work(Index n_anchors, Index n_items, Index dim) {
+  return static_cast<double>(n_anchors) * static_cast<double>(n_items) *
+         static_cast<double>(dim + 8);
+}
+
+}  // namespace nearwise

@@ -1,0 +1,172 @@
+#include "nearwise/sweep/panels.hpp"
+
+#include <cmath>
+#include <numeric>
+
+namespace nearwise {
+namespace {
+
+constexpr Index kBoxesSize = Index{2} * simd::kBoxAxes * simd::kChunkPanels;
+
+std::vector<Row> count_up(Index size) {
+  std::vector<Row> numbers(size);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
+template <class T>
+Placed<T> reorder(Matrix<const T> placed, Selection selection, const std::vector<Row>& order,
+                  const Team& team) {
+  const Index dim = placed.cols;
+  Placed<T> result{dim, Buffer<T>(placed.rows * dim), std::vector<Row>(placed.rows), {}};
+  team.for_work(16.0 * static_cast<double>(placed.rows * dim))
+      .share_ranges(placed.rows, 1024, [&](Index begin, Index end, int) {
+        for (Index at = begin; at < end; ++at) {
+          result.rows[at] = selection[order[at]];
+          std::copy_n(placed[order[at]], dim, &result.coordinates[at * dim]);
+        }
+      });
+  return result;
+}
+
+}  // namespace
+
+template <class T>
+Extent<T>::Extent(const T* point, const Frame<T>& frame) {
+  const simd::Stages& stages = frame.stages();
+  double whole = 0;
+  Index axis = 0;
+  for (int stage = 0; stage < stages.count; ++stage) {
+    double squares = 0;
+    for (; axis < stages.ends[stage]; ++axis) squares += double{point[axis]} * point[axis];
+    half_norms[stage] = static_cast<T>(squares / 2);
+    whole += squares;
+  }
+  half_norms[0] -= static_cast<T>(frame.rounding() * whole / 2);
+  blur = static_cast<T>(frame.rounding() * std::sqrt(whole));
+}
+
+template <class T>
+Panels<T>::Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
+                  const Row* classes)
+    : kernels_(simd::kernels<T>()), frame_(points, items, n_anchors) {
+  const Buffer<T> coordinates = frame_.place(points, items, team);
+  const Matrix<const T> placed{coordinates.data(), items.size, points.cols};
+
+  std::vector<Row> order = count_up(items.size);
+  std::vector<Index> bounds{0};
+  if (classes != nullptr) {
+    const auto precedes = [&](Row a, Row b) { return classes[items[a]] < classes[items[b]]; };
+    std::stable_sort(order.begin(), order.end(), precedes);
+    for (Index at = 1; at < items.size; ++at) {
+      if (precedes(order[at - 1], order[at])) bounds.push_back(at);
+    }
+  }
+  bounds.push_back(items.size);
+  // Within a single chunk there is too little to skip.
+  if (items.size > chunk_size()) order_.arrange(placed, order, bounds, width(), team);
+  items_ = reorder(placed, items, order, team);
+  items_.homes = count_up(items.size);
+
+  panels_ = Buffer<T>(n_panels() * panel_size());
+  boxes_ = Buffer<T>(n_chunks() * kBoxesSize);
+  team.for_work(32.0 * static_cast<double>(panels_.size()))
+      .share(n_chunks(), [&](Index chunk, int) { pack_chunk(chunk); });
+}
+
+template <class T>
+void Panels<T>::pack_chunk(Index chunk) {
+  const Index dim = frame_.dim();
+  const Index lanes = width();
+  const int stages = frame_.stages().count;
+  T* boxes = &boxes_[chunk * kBoxesSize];
+  for (Index side = 0; side < Index{2} * simd::kBoxAxes; ++side) {
+    std::fill_n(boxes + side * simd::kChunkPanels, simd::kChunkPanels,
+                side % 2 == 0 ? kInfinity<T> : -kInfinity<T>);
+  }
+
+  const Index first = chunk * simd::kChunkPanels;
+  for (Index panel = first; panel < std::min(first + simd::kChunkPanels, n_panels()); ++panel) {
+    T* norms = &panels_[panel * panel_size()];
+    T* coordinates = norms + stages * lanes;
+    const Index filled = std::min(lanes, items_.size() - panel * lanes);
+    if (filled < lanes) {
+      std::fill_n(norms, stages * lanes, kInfinity<T>);
+      std::fill_n(coordinates, dim * lanes, T{0});
+    }
+    for (Index lane = 0; lane < filled; ++lane) {
+      const T* point = items_[panel * lanes + lane];
+      const Extent<T> extent(point, frame_);
+      for (int stage = 0; stage < stages; ++stage) {
+        norms[stage * lanes + lane] = extent.half_norms[stage];
+      }
+      for (Index axis = 0; axis < dim; ++axis) coordinates[axis * lanes + lane] = point[axis];
+      for (Index axis = 0; axis < std::min<Index>(dim, simd::kBoxAxes); ++axis) {
+        T* low = boxes + 2 * axis * simd::kChunkPanels + (panel - first);
+        T* high = low + simd::kChunkPanels;
+        *low = std::min(*low, point[axis] - extent.blur);
+        *high = std::max(*high, point[axis] + extent.blur);
+      }
+    }
+  }
+}
+
+template <class T>
+simd::Chunk<T> Panels<T>::chunk(Index number) const {
+  const Index first_panel = number * simd::kChunkPanels;
+  const Index first_item = first_panel * width();
+  const bool reaching = !item_reach_.empty();
+  return {&panels_[first_panel * panel_size()], &boxes_[number * kBoxesSize],
+          reaching ? &item_reach_[first_item] : nullptr,
+          reaching ? &panel_reach_[first_panel] : nullptr, static_cast<Row>(first_item)};
+}
+
+template <class T>
+simd::PanelMask Panels<T>::panels_from(Index chunk, Index first_item) const {
+  const auto panels_before = [&](Index panel) {
+    const Index count = std::clamp<Index>(panel - chunk * simd::kChunkPanels, 0, simd::kChunkPanels);
+    return (simd::PanelMask{1} << count) - 1;
+  };
+  return panels_before(n_panels()) & ~panels_before(first_item / width());
+}
+
+template <class T>
+Placed<T> Panels<T>::place_anchors(Matrix<const T> points, Selection anchors,
+                                   const Team& team) const {
+  const Buffer<T> coordinates = frame_.place(points, anchors, team);
+  const Matrix<const T> placed{coordinates.data(), anchors.size, points.cols};
+  std::vector<Row> homes(anchors.size);
+  for (Index at = 0; at < anchors.size; ++at) {
+    homes[at] = static_cast<Row>(order_.locate(placed[at]));
+  }
+  std::vector<Row> order = count_up(anchors.size);
+  std::stable_sort(order.begin(), order.end(), [&](Row a, Row b) { return homes[a] < homes[b]; });
+
+  Placed<T> result = reorder(placed, anchors, order, team);
+  for (const Row at : order) result.homes.push_back(homes[at]);
+  return result;
+}
+
+template <class T>
+void Panels<T>::give_items_reach(const std::vector<T>& reach) {
+  item_reach_.assign(n_panels() * width(), -kInfinity<T>);
+  panel_reach_.assign(n_chunks() * simd::kChunkPanels, -kInfinity<T>);
+  for (Index at = 0; at < items_.size(); ++at) {
+    item_reach_[at] = widen(reach[at]);
+    panel_reach_[at / width()] = std::max(panel_reach_[at / width()], item_reach_[at]);
+  }
+}
+
+template <class T>
+T Panels<T>::widen(double reach) const {
+  // The floor covers products that underflow.
+  const double floor = static_cast<double>(frame_.dim()) * std::numeric_limits<T>::min();
+  return static_cast<T>(reach * (1 + frame_.rounding()) + floor);
+}
+
+template struct Extent<float>;
+template struct Extent<double>;
+template class Panels<float>;
+template class Panels<double>;
+
+}  // namespace nearwise

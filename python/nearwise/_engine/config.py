@@ -1,0 +1,32 @@
+"""What this installation runs on."""
+
+import platform
+from importlib.metadata import version
+
+from threadpoolctl import threadpool_info
+
+from nearwise._engine.threads import count_threads
+
+
+def show_config() -> None:
+    """Print the versions, instruction set, thread count and BLAS in use."""
+    from nearwise import _core
+
+    supported = ", ".join(_core.supported_instruction_sets())
+    blas = [
+        f"{pool['internal_api']} {pool['version']} ({pool['num_threads']} threads)"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    ]
+    facts = {
+        "nearwise": version("nearwise"),
+        "instruction set": f"{_core.instruction_set()} (this CPU runs {supported})",
+        "OpenMP": "yes" if _core.has_openmp() else "no, so everything runs on one thread",
+        "threads": count_threads(None),
+        "BLAS": ", ".join(blas) or "not identified",
+        "compiler": _core.compiler(),
+        "platform": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
+        **{name: version(name) for name in ("numpy", "scipy", "scikit-learn")},
+    }
+    for name, fact in facts.items():
+        print(f"{name:>15}: {fact}")

@@ -1,0 +1,82 @@
+"""The loops that drive the optimiser: one for a fixed objective, and one for working sets."""
+
+from typing import Protocol
+
+from nearwise._fitting.lbfgs import LBFGS, Objective, Point, evaluate
+from nearwise._fitting.monitor import Monitor
+from nearwise._typing import Array
+
+
+def _descend(
+    optimiser: LBFGS, objective: Objective, here: Point, steps: int, monitor: Monitor
+) -> tuple[Point, list[float], bool]:
+    """Return the last point, each step's loss, and whether the loss has stopped falling."""
+    losses = [here.value]
+    while len(losses) <= steps and monitor.may_continue:
+        there = optimiser.step(objective, here)
+        here = there or here
+        losses.append(here.value)
+        monitor.count(here.x, here.value)
+        if there is None or monitor.has_settled(losses):
+            return here, losses[1:], True
+    return here, losses[1:], False
+
+
+def minimize(objective: Objective, start: Array, monitor: Monitor) -> Array:
+    here = evaluate(objective, start)
+    monitor.curve.append(here.value)
+    here, losses, monitor.converged = _descend(LBFGS(), objective, here, monitor.max_iter, monitor)
+    monitor.curve += losses
+    return here.x
+
+
+class Relaxation(Protocol):
+    """A cheap lower bound on a loss, which is tight at and near the points it was made for."""
+
+    #: Whether it is the loss itself, everywhere.
+    is_exact: bool
+
+    def __call__(self, x: Array) -> tuple[float, Array]: ...
+
+    def at(self, x: Array) -> "Relaxation":
+        """Make one for `x`. This is the costly step."""
+
+    def joined(self, other: "Relaxation") -> "Relaxation":
+        """Make one that is tight wherever either is."""
+
+
+_FIRST_ROUND = 3
+
+
+def minimize_in_rounds(relaxation: Relaxation, start: Array, monitor: Monitor) -> Array:
+    """Descend on a relaxation made for `start`, checking the true loss after each round.
+
+    Rounds lengthen while the gains prove real. Where they do not, the relaxation is tightened,
+    and a round that raised the true loss is undone. The curve holds true losses only.
+    """
+    optimiser = LBFGS()
+    best = evaluate(relaxation, start)
+    monitor.curve.append(best.value)
+    steps = _FIRST_ROUND
+    while monitor.may_continue and not monitor.converged:
+        hoped, losses, has_settled = _descend(optimiser, relaxation, best, steps, monitor)
+        if relaxation.is_exact:
+            monitor.curve += losses
+            best, monitor.converged, steps = hoped, has_settled, 2 * steps
+            if monitor.may_continue and not has_settled:
+                relaxation = relaxation.at(best.x)
+            continue
+
+        fresh = relaxation.at(hoped.x)
+        actual = evaluate(fresh, hoped.x)
+        shortfall = actual.value - hoped.value
+        if shortfall <= (best.value - hoped.value) / 2:
+            relaxation, steps = fresh, 2 * steps
+        else:
+            relaxation = relaxation.joined(fresh)
+        monitor.curve += [best.value] * (len(losses) - 1)
+        best = actual if actual.value < best.value else best
+        monitor.curve.append(best.value)
+        is_confirmed = monitor.is_negligible(shortfall / len(losses), actual.value)
+        monitor.converged = has_settled and is_confirmed
+    return best.x

@@ -1,0 +1,29 @@
+"""Finds rows so far from the rest that they decide a fit alone."""
+
+import numpy as np
+
+from nearwise._fitting.data import sample_rows
+from nearwise._typing import Array
+from nearwise._validation.arrays import row_blocks, warn
+
+#: A row dominates if it holds this many times the sum of squares of as many typical rows as X has.
+_DOMINANCE = 100
+
+
+def dominating_rows(X: Array, centre: Array, total_variance: float) -> Array:
+    """Return their numbers, with a warning. X is scanned only if its variance is suspect."""
+    squares = np.sort(((sample_rows(X) - centre) ** 2).sum(axis=1))
+    typical = squares[int(0.9 * (len(squares) - 1))]
+    if typical == 0 or total_variance < _DOMINANCE * typical / 2:
+        return np.empty(0, np.intp)
+
+    squares = np.concatenate([((X[rows] - centre) ** 2).sum(axis=1) for rows in row_blocks(*X.shape)])
+    found = np.flatnonzero(squares > _DOMINANCE * len(X) * typical)
+    if len(found) > 0:
+        worst = squares.argmax()
+        others = f", as do {len(found) - 1} more" if len(found) > 1 else ""
+        warn(
+            f"Row {worst} of X lies {np.sqrt(squares[worst] / typical):.2g} times as far out as a "
+            f"typical row and can dominate the fit{others}. Drop or clip it if it is an error."
+        )
+    return found

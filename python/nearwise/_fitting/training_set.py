@@ -1,0 +1,107 @@
+"""Labelled rows prepared for an iterative fit, with the starts and coordinates it can use."""
+
+from functools import cached_property
+
+import numpy as np
+
+from nearwise._engine import Engine
+from nearwise._fitting.data import DenseData, apply_map, sampled_median
+from nearwise._fitting.moments import Moments, group_moments
+from nearwise._fitting.outliers import dominating_rows
+from nearwise._fitting.span import Span, descending_eigh
+from nearwise._typing import Array, Rows
+
+#: A start is judged on the neighbours of this many rows.
+_PROBES = 2000
+_PROBE_NEIGHBORS = 10
+
+
+def _class_moments(X: Array, labels: Rows, rows: Array, engine: Engine) -> Moments:
+    order = rows[np.argsort(labels[rows], kind="stable")].astype(np.int32)
+    sizes = np.bincount(labels[rows])
+    bounds = np.concatenate([[0], np.cumsum(sizes[sizes > 0])]).astype(np.int64)
+    return group_moments(X, order, bounds, engine)
+
+
+class Neighborhoods:
+    """The nearest neighbours of a sample of the rows under one map."""
+
+    def __init__(self, Z: Array, labels: Rows, engine: Engine) -> None:
+        core, threads = engine
+        rows = np.linspace(0, len(Z) - 1, min(len(Z), _PROBES)).astype(np.intp)
+        k = min(_PROBE_NEIGHBORS + 1, len(Z))
+        distances, found = core.searcher(Z, len(rows), threads).search(Z[rows], k, threads)
+        # Among duplicates a row need not come first in its own list, or at all.
+        is_self = found == rows[:, None]
+        is_self[~is_self.any(axis=1), -1] = True
+        self.rows = rows
+        self.found: Array = found[~is_self].reshape(len(rows), k - 1)
+        self.distances: Array = distances[~is_self].reshape(len(rows), k - 1)
+        self._agrees = labels[self.found] == labels[rows, None]
+
+    @property
+    def purity(self) -> float:
+        """The share of the nearest three that are of a row's own class."""
+        return float(self._agrees[:, :3].mean())
+
+    @property
+    def gap(self) -> float:
+        """The typical difference in squared distance from the first neighbour to the last."""
+        gaps = np.sort(self.distances[:, -1] - self.distances[:, 0])
+        gaps = gaps[gaps > 1e-4 * self.distances[:, -1].astype(float).clip(max=gaps[-1]).mean()]
+        return float(gaps[len(gaps) // 2]) if len(gaps) > 0 else 0.0
+
+
+class TrainingSet:
+    """Maps here act on the span's whitened coordinates u."""
+
+    def __init__(self, X: Array, labels: Rows, dtype: np.dtype[np.floating], engine: Engine) -> None:
+        self.X, self.labels, self.dtype, self.engine = X, labels, dtype, engine
+        self.centre = sampled_median(X)
+        everyone = np.arange(len(X))
+        moments = _class_moments(X, labels, everyone, engine)
+        far = dominating_rows(X, self.centre, float(np.trace(moments.total)))
+        if len(far) > 0:
+            moments = _class_moments(X, labels, np.delete(everyone, far), engine)
+        self.span = Span(moments)
+        self._moments = moments
+        self.raw_scale: Array = (self.span.spread > 0) / self.span.spread.max()
+
+    @cached_property
+    def _whitened(self) -> DenseData:
+        rows = apply_map(self.X, self.centre, self.span.whitening, self.dtype)
+        return DenseData(rows, self.engine)
+
+    def embed(self, A: Array) -> Array:
+        """Return a new array of the rows under a map."""
+        return DenseData(self._whitened.rows, self.engine).project(A)
+
+    def neighborhoods(self, A: Array) -> Neighborhoods:
+        return Neighborhoods(self.embed(A), self.labels, self.engine)
+
+    def pair_scatter(self, first: Array, second: Array) -> Array:
+        """The mean of δδᵀ over the differences between these rows and those."""
+        step = -(-len(first) // max(20_000, 50 * self.span.rank))
+        differences = self._whitened.rows[first[::step]] - self._whitened.rows[second[::step]]
+        lengths = np.einsum("ij,ij->i", differences, differences, dtype=np.float64)
+        # An outlier's pairs would otherwise be all that the scatter describes.
+        differences = differences[lengths <= 1e4 * self.span.rank]
+        core, threads = self.engine
+        return core.backproject(differences, differences, threads) / max(len(differences), 1)
+
+    @cached_property
+    def within_classes(self) -> Array:
+        return self.span.whitened(self._moments.within, self._moments.basis)
+
+    def data(self, change: Array) -> DenseData:
+        """The rows in the coordinates change @ u. This ends the use of the whitened ones."""
+        data = DenseData(self.embed(change), self.engine)
+        del self._whitened
+        return data
+
+
+def whiten(scatter: Array, ridge: float) -> Array:
+    """The map of u that whitens a scatter, with the axes where it is tightest first."""
+    variances, directions = descending_eigh(scatter)
+    variances = np.maximum(variances, 0) + ridge * max(variances.mean(), 1e-9)
+    return np.asarray(directions / np.sqrt(variances)[:, None])[::-1]

@@ -1,0 +1,1 @@
+"""Search and classification under a learned metric."""

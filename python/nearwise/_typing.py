@@ -1,0 +1,13 @@
+"""Names for the array types that recur."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+#: Row numbers or class codes, as the core takes them.
+Rows: TypeAlias = NDArray[np.int32]
+#: Whatever a user may pass as a table or as labels: an array, a list, a data frame.
+Table: TypeAlias = Any
+Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None

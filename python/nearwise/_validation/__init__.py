@@ -1,0 +1,1 @@
+"""One layer of checks for every argument that users pass."""

@@ -1,0 +1,108 @@
+"""Turns class labels and group ids of any type into codes 0..k−1."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from nearwise._typing import Array, Rows, Table
+from nearwise._validation.arrays import check_same_length, warn
+
+
+def as_column(y: Table, n_rows: int | None, name: str = "y") -> Array:
+    if y is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+    values = np.asarray(y)
+    if values.dtype.kind in "US" and isinstance(y, list | tuple):
+        # numpy would have turned a NaN or a -1 among strings into text.
+        mixed = np.asarray(y, dtype=object)
+        if not all(isinstance(value, str | bytes) for value in mixed.flat):
+            values = mixed
+    if values.ndim == 2 and values.shape[1] == 1:
+        message = f"A column-vector {name} was passed when a 1d array was expected."
+        warn(message, DataConversionWarning)
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array, one value a row, not shape {values.shape}.")
+    if n_rows is not None:
+        check_same_length("X", n_rows, name, len(values))
+    return values
+
+
+def _is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA has no truth value
+        return True
+
+
+def _find_missing(values: Array) -> Array:
+    if values.dtype == object:
+        return np.fromiter(map(_is_missing, values), bool, len(values))
+    return np.asarray(values != values)
+
+
+def _encode(values: Array, name: str) -> tuple[Array, Rows]:
+    if values.dtype.kind in "iu" and len(values) > 0:
+        low, high = int(values.min()), int(values.max())
+        if 0 <= low <= high < 4 * len(values):  # counting is several times faster than sorting
+            present = np.zeros(high + 1, bool)
+            present[values] = True
+            codes = np.cumsum(present, dtype=np.int32)[values] - np.int32(1)
+            return np.flatnonzero(present).astype(values.dtype), codes
+    try:
+        classes, inverse = np.unique(values, return_inverse=True)
+    except TypeError:
+        kinds = sorted({type(value).__name__ for value in values})
+        raise TypeError(f"{name} mixes the types {kinds}. Use labels of one type.") from None
+
+    if classes.dtype.kind in "fcO":
+        for label in classes.tolist():
+            if isinstance(label, complex) or (isinstance(label, float) and not label.is_integer()):
+                raise ValueError(
+                    f"Unknown label type: {name} is continuous (it holds {label!r}), but must "
+                    "name classes. Bin it first."
+                )
+    return classes, inverse.astype(np.int32)
+
+
+def encode_labels(y: Table, n_rows: int | None, name: str = "y") -> tuple[Array, Rows]:
+    """Return the sorted classes and each row's code. Every value is a class."""
+    values = as_column(y, n_rows, name)
+    missing = _find_missing(values)
+    if missing.any():
+        raise ValueError(
+            f"{name} is missing (None or NaN) at row {missing.argmax()}, but every row needs a "
+            "class here. Drop such rows, or use RCA, which can skip them."
+        )
+    return _encode(values, name)
+
+
+def check_classes(y: Table, n_rows: int) -> Rows:
+    """Return the codes of labels that a metric can be learned from."""
+    classes, labels = encode_labels(y, n_rows)
+    if len(classes) < 2:
+        raise ValueError(f"y has one class, {classes.tolist()[0]!r}, but at least two are needed.")
+    if len(classes) == n_rows:
+        raise ValueError("Each row of y is its own class, so there are no neighbours to learn from.")
+    return labels
+
+
+def encode_groups(y: Table, n_rows: int | None, name: str = "y") -> Rows:
+    """Return each row's group code, with −1 for the ids that mean no group: −1, None and NaN."""
+    values = as_column(y, n_rows, name)
+    grouped = ~_find_missing(values)
+    if values.dtype.kind in "ifO":
+        grouped[grouped] = values[grouped] != -1
+    if grouped.all():
+        return _encode(values, name)[1]
+
+    ids, codes = _encode(values[grouped], name)
+    if len(ids) == 1 and ids[0] == 1 and not _find_missing(values).any():
+        warn(
+            f"{name} holds only -1 and +1, and -1 means 'in no group' here. If they are two "
+            f"classes, pass {name} > 0."
+        )
+    groups = np.full(len(values), -1, np.int32)
+    groups[grouped] = codes
+    return groups

@@ -1,0 +1,144 @@
+"""The native kernels, for use on their own. `nearwise.reference` has a numpy twin of each.
+
+They compute in the precision of X: float32 if it is, else float64. They use every core that the
+process may, release the GIL, and never hold an n×n array. Distances are squared.
+"""
+
+import numpy as np
+
+from nearwise._engine import Engine, running
+from nearwise._fitting.data import DenseData, apply_map, sampled_median
+from nearwise._fitting.moments import list_groups
+from nearwise._fitting.objectives import MarginLoss, Scoring, SoftmaxLoss, Targets
+from nearwise._typing import Array, Rows, Table
+from nearwise._validation.arrays import (
+    check_map,
+    check_memory,
+    check_points,
+    check_targets,
+    check_values,
+)
+from nearwise._validation.labels import encode_groups, encode_labels
+from nearwise._validation.parameters import check_choice, check_integer, check_real
+from nearwise.reference._nca import LOG_FLOORS
+
+__all__ = [
+    "chunklet_covariance",
+    "find_impostors",
+    "lmnn_objective",
+    "nca_objective",
+    "nearest",
+    "target_neighbors",
+]
+
+#: `find_impostors` refuses to list more pairs than this.
+_MOST_IMPOSTORS = 2**28
+
+
+def _problem(L: Table, X: Table, y: Table, engine: Engine) -> tuple[Array, DenseData, Rows]:
+    X = check_points(X)
+    data = DenseData(apply_map(X, sampled_median(X), None, X.dtype), engine)
+    return check_map(L, "L", X.shape[1]), data, encode_labels(y, len(X))[1]
+
+
+def _margin_loss(data: DenseData, labels: Rows, targets: Table, push_weight: float) -> MarginLoss:
+    listed = Targets(check_targets(targets, labels), data.rows.dtype, data.engine)
+    return MarginLoss(data, labels, listed, push_weight, Scoring())
+
+
+def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple[float, Array]:
+    """Return NCA's objective f, which a fit maximises, and its gradient in L.
+
+    Parameters
+    ----------
+    L : array-like of shape (n_components, n_features)
+    X : array-like of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+    loss : {"accuracy", "log"}, default="accuracy"
+        Σ p_i or Σ log(p_i + 1e-10), where p_i is the chance that row i picks one of its class.
+    """
+    check_choice("loss", loss, LOG_FLOORS)
+    with running() as engine:
+        L, data, labels = _problem(L, X, y, engine)
+        value, gradient = SoftmaxLoss(data, labels, loss, Scoring())(L)
+    return -value, -gradient.astype(data.rows.dtype)
+
+
+def lmnn_objective(
+    L: Table, X: Table, y: Table, targets: Table, push_weight: float = 1.0
+) -> tuple[float, Array]:
+    """Return LMNN's loss over all triplets, and a subgradient in L.
+
+    Parameters
+    ----------
+    L : array-like of shape (n_components, n_features)
+    X : array-like of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+    targets : array-like of shape (n_samples, k)
+        As from `target_neighbors`.
+    push_weight : float, default=1.0
+    """
+    push_weight = check_real("push_weight", push_weight, 0, 1e12)
+    with running() as engine:
+        L, data, labels = _problem(L, X, y, engine)
+        value, gradient = _margin_loss(data, labels, targets, push_weight)(L)
+    return value, gradient.astype(data.rows.dtype)
+
+
+def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
+    """Return the sorted pairs (i, l) of different classes with d_il < 1 + d_ij for a target j.
+
+    The arguments are as in `lmnn_objective`, and the result has shape (n_pairs, 2).
+    """
+    with running() as engine:
+        L, data, labels = _problem(L, X, y, engine)
+        found = _margin_loss(data, labels, targets, 1.0).impostors(L, 1.0, _MOST_IMPOSTORS)
+    if found is None:
+        raise ValueError(
+            f"There are more than {_MOST_IMPOSTORS:,} impostors, too many to list. "
+            "lmnn_objective sums over them without a list."
+        )
+    return found.pairs()
+
+
+def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
+    """Return each row's nearest other rows of its class, nearest first, ties to the lower row.
+
+    The result has shape (n_samples, n_neighbors), with −1 where a class has too few.
+    """
+    X = check_points(X)
+    labels = encode_labels(y, len(X))[1]
+    k = check_integer("n_neighbors", n_neighbors, 1)
+    check_memory("The targets", (len(X), k), 8, "Ask for fewer n_neighbors.")
+    with running() as (core, threads):
+        return core.find_targets(X, labels, None, k, threads)
+
+
+def chunklet_covariance(X: Table, chunklets: Table) -> Array:
+    """Return the covariance about each chunklet's own mean, over the points in chunklets.
+
+    `chunklets` gives each row's id. −1, None, NaN and an id that no other row shares are in no
+    chunklet. The sums are in float64 for any X.
+    """
+    X = check_points(X, scan=False)
+    members, bounds = list_groups(encode_groups(chunklets, len(X), "chunklets"))
+    if len(members) == 0:
+        raise ValueError("No two rows share an id in chunklets, so there is no covariance.")
+    with running() as (core, threads):
+        count, _, _, within, _ = core.group_sums(X, members, bounds, sampled_median(X), threads)
+    if len(members) < len(X) or not np.isfinite(within).all():
+        check_values(X)
+    return (within / count).astype(X.dtype)
+
+
+def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
+    """Return the squared distances and the rows of the k points of X nearest to each row of Q.
+
+    Both have shape (n_queries, k), nearest first, with ties to the lower row.
+    """
+    X = check_points(X)
+    Q = check_map(Q, "Q", X.shape[1]).astype(X.dtype, copy=False)
+    k = check_integer("k", k, 1, len(X), "the rows of X")
+    check_memory("The neighbours", (len(Q), k), 16, "Search for fewer queries at a time.")
+    with running() as (core, threads):
+        return core.searcher(X, len(Q), threads).search(Q, k, threads)

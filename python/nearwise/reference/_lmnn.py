@@ -1,0 +1,132 @@
+"""Large-margin nearest neighbours: the whole loss, and the parts that a fit puts together."""
+
+import numpy as np
+
+from nearwise._typing import Array, Rows, Table
+from nearwise.reference._points import add_distance_gradient, centred, distances_from, every
+
+
+def _push(
+    Z: Array, i: int, rivals: Array, margins: Array, weight: float, gradient: Array
+) -> tuple[float, Array]:
+    """Return c Σ_jl [margin_j − d_il]₊ and its slope in each margin, and add its gradient."""
+    slack = margins[:, None] - distances_from(Z[i], Z[rivals])
+    active = slack > 0
+    add_distance_gradient(Z, i, rivals, -weight * active.sum(axis=0), gradient)
+    return weight * float(slack[active].sum(dtype=np.float64)), weight * active.sum(axis=1)
+
+
+def _nearest_first(Z: Array, i: int, rivals: Array) -> Array:
+    return rivals[np.argsort(distances_from(Z[i], Z[rivals]), kind="stable")]
+
+
+def _rivals(labels: Array, i: int, items: Array) -> Array:
+    return np.asarray(items[labels[items] != labels[i]])
+
+
+def lmnn_objective(
+    L: Table, X: Table, y: Table, targets: Table, push_weight: float = 1.0
+) -> tuple[float, Array]:
+    """Return Σ d_ij + c Σ [1 + d_ij − d_il]₊ over all triplets, and a subgradient in L."""
+    X, labels = centred(X), np.asarray(y)
+    Z = X @ np.asarray(L, X.dtype).T
+    gradient = np.zeros_like(Z)
+    value = 0.0
+    for i, row in enumerate(np.asarray(targets)):
+        rivals = np.flatnonzero(labels != labels[i])
+        for j in row[row >= 0]:
+            d_ij = distances_from(Z[i], Z[[j]])
+            push, slope = _push(Z, i, rivals, 1 + d_ij, push_weight, gradient)
+            add_distance_gradient(Z, i, np.array([j]), 1 + slope, gradient)
+            value += float(d_ij[0]) + push
+    return value, gradient.T @ X
+
+
+def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
+    """Return the pairs (i, l) of different classes with d_il < 1 + d_ij for some target j of i."""
+    X, targets = centred(X), np.asarray(targets)
+    Z = X @ np.asarray(L, X.dtype).T
+    margins = np.where(targets >= 0, 1 + distances_from(Z[:, None], Z[targets]), -np.inf)
+    found = search_impostors(Z, np.asarray(y), None, None, margins.max(axis=1), len(Z), len(Z) ** 2)
+    assert found is not None
+    return found.pairs()
+
+
+class PairGraph:
+    def __init__(self, n_rows: int, anchors: Array, items: Array) -> None:
+        self._n_rows, self._anchors, self._items = n_rows, anchors, items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def pairs(self) -> Array:
+        return np.column_stack([self._anchors, self._items]).astype(np.int64)
+
+    def merged(self, other: "PairGraph", threads: int = 1) -> "PairGraph":
+        anchors, items = np.unique(np.vstack([self.pairs(), other.pairs()]), axis=0).T
+        return PairGraph(self._n_rows, anchors, items)
+
+    def distances(self, points: Array, threads: int = 1) -> Array:
+        return distances_from(points[self._anchors], points[self._items])
+
+    def add_gradient(self, points: Array, weights: Array, gradient: Array, threads: int = 1) -> None:
+        pulls = 2 * weights[:, None] * (points[self._anchors] - points[self._items])
+        np.add.at(gradient, self._anchors, pulls)
+        np.subtract.at(gradient, self._items, pulls)
+
+    def hinge(
+        self,
+        points: Array,
+        margins: Array,
+        weight: float,
+        most: int,
+        gradient: Array,
+        threads: int = 1,
+    ) -> tuple[float, Array]:
+        value, slopes = 0.0, np.zeros_like(margins)
+        anchors, starts = np.unique(self._anchors, return_index=True)
+        for i, rivals in zip(anchors, np.split(self._items, starts)[1:], strict=True):
+            counted = _nearest_first(points, i, rivals)[:most]
+            push, slopes[i] = _push(points, i, counted, margins[i], weight, gradient)
+            value += push
+        return value, slopes
+
+
+def hinge_sweep(
+    points: Array,
+    labels: Rows,
+    anchors: Rows | None,
+    items: Rows | None,
+    margins: Array,
+    weight: float,
+    gradient: Array,
+    threads: int = 1,
+) -> tuple[float, Array]:
+    gradient[:] = 0
+    value, slopes = 0.0, np.zeros_like(margins)
+    for i in every(anchors, points):
+        rivals = _rivals(labels, i, every(items, points))
+        push, slopes[i] = _push(points, i, rivals, margins[i], weight, gradient)
+        value += push
+    return value, slopes
+
+
+def search_impostors(
+    points: Array,
+    labels: Array,
+    anchors: Rows | None,
+    items: Rows | None,
+    radii: Array,
+    most: int,
+    limit: int,
+    threads: int = 1,
+) -> PairGraph | None:
+    pairs: list[tuple[int, int]] = []
+    for i in every(anchors, points):
+        rivals = _rivals(labels, i, every(items, points))
+        inside = rivals[distances_from(points[i], points[rivals]) < radii[i]]
+        pairs += [(i, rival) for rival in np.sort(_nearest_first(points, i, inside)[:most])]
+        if len(pairs) > limit:
+            return None
+    found_anchors, found_items = np.array(pairs, np.int64).reshape(-1, 2).T
+    return PairGraph(len(points), found_anchors, found_items)

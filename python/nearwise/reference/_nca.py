@@ -1,0 +1,46 @@
+"""Neighbourhood components analysis."""
+
+import numpy as np
+
+from nearwise._typing import Array, Rows, Table
+from nearwise.reference._points import add_distance_gradient, centred, distances_from, every
+
+#: What each loss adds to p before taking its logarithm; 0 where it takes none.
+LOG_FLOORS = {"accuracy": 0.0, "log": 1e-10}
+
+
+def softmax_sweep(
+    points: Array,
+    labels: Array,
+    anchors: Rows | None,
+    log_floor: float,
+    gradient: Array,
+    threads: int = 1,
+) -> float:
+    gradient[:] = 0
+    value = 0.0
+    for i in every(anchors, points):
+        others = np.delete(np.arange(len(points)), i)
+        d = distances_from(points[i], points[others])
+        p_ij = np.exp(d.min(initial=np.inf) - d)
+        p_ij /= p_ij.sum()
+        same = labels[others] == labels[i]
+        p_i, not_p_i = p_ij[same].sum(), p_ij[~same].sum()
+
+        slopes = p_ij * np.where(same, -not_p_i, p_i)  # ∂p_i/∂d_ij
+        if log_floor > 0:
+            value += np.log(float(p_i) + log_floor)
+            slopes /= p_i + log_floor
+        else:
+            value += float(p_i)
+        add_distance_gradient(points, i, others, slopes, gradient)
+    return float(value)
+
+
+def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple[float, Array]:
+    """Return NCA's f, which is Σ p_i or Σ log(p_i + 1e-10), and ∂f/∂L."""
+    X = centred(X)
+    Z = X @ np.asarray(L, X.dtype).T
+    gradient = np.empty_like(Z)
+    value = softmax_sweep(Z, np.asarray(y), None, LOG_FLOORS[loss], gradient)
+    return value, gradient.T @ X

@@ -1,0 +1,50 @@
+"""Nearest neighbours by brute force. Distances are squared, and ties go to the lower row."""
+
+import numpy as np
+
+from nearwise._typing import Array, Rows, Table
+from nearwise.reference._points import as_points, distances_from, every
+
+
+def _closest(point: Array, points: Array, candidates: Array, k: int) -> tuple[Array, Array]:
+    d = distances_from(point.astype(np.float64), points[candidates])
+    order = np.argsort(d, kind="stable")[:k]
+    return d[order], candidates[order]
+
+
+class Searcher:
+    def __init__(self, points: Array, expected_queries: int = 0, threads: int = 1) -> None:
+        self._points = points
+
+    def search(self, queries: Array | None, k: int, threads: int = 1) -> tuple[Array, Array]:
+        everyone = np.arange(len(self._points))
+        asked = self._points if queries is None else queries
+        distances = np.full((len(asked), k), np.inf, self._points.dtype)
+        rows = np.full((len(asked), k), -1, np.int64)
+        for i, query in enumerate(asked):
+            candidates = np.delete(everyone, i) if queries is None else everyone
+            d, found = _closest(query, self._points, candidates, k)
+            distances[i, : len(d)], rows[i, : len(d)] = d, found
+        return distances, rows
+
+
+def find_targets(
+    points: Array, labels: Array, anchors: Rows | None, k: int, threads: int = 1
+) -> Array:
+    targets = np.full((len(points), k), -1, np.int64)
+    for i in every(anchors, points):
+        classmates = np.flatnonzero(labels == labels[i])
+        _, found = _closest(points[i], points, classmates[classmates != i], k)
+        targets[i, : len(found)] = found
+    return targets
+
+
+def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
+    """Return the squared distances and the rows of the k points of X nearest to each of Q."""
+    X = as_points(X)
+    return Searcher(X).search(np.asarray(Q, X.dtype), k)
+
+
+def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
+    """Return each row's nearest other rows of its class, with −1 where the class has too few."""
+    return find_targets(as_points(X), np.asarray(y), None, n_neighbors)

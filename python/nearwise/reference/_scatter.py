@@ -1,0 +1,48 @@
+"""Sums of squares within and between groups, always in float64."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from nearwise._engine.protocol import GroupSums
+from nearwise._typing import Array, Rows, Table
+from nearwise.reference._points import as_points
+
+
+def _sum_groups(groups: Iterable[tuple[Array, float]], dim: int) -> GroupSums:
+    count, total = 0.0, np.zeros(dim)
+    between, within, unbiased = np.zeros((3, dim, dim))
+    for group, weight in groups:
+        size, mean = len(group), group.mean(axis=0)
+        scatter = weight * (group - mean).T @ (group - mean)
+        count += weight * size
+        total += weight * size * mean
+        between += weight * size * np.outer(mean, mean)
+        within += scatter
+        unbiased += scatter * size / max(size - 1, 1)
+    return count, total, between, within, unbiased
+
+
+def group_sums(
+    points: Array, members: Rows, bounds: Array, origin: Array, threads: int = 1
+) -> GroupSums:
+    groups = np.split(members, bounds)[1:-1]
+    return _sum_groups(((points[rows] - origin, 1.0) for rows in groups), len(origin))
+
+
+def pair_sums(
+    first: Array, second: Array, weights: Array, origin: Array, threads: int = 1
+) -> GroupSums:
+    pairs = np.stack([first, second], axis=1) - origin
+    return _sum_groups(zip(pairs, weights, strict=True), len(origin))
+
+
+def chunklet_covariance(X: Table, chunklets: Table) -> Array:
+    """Return the covariance about each chunklet's own mean, over the points in chunklets.
+
+    An id of −1, or one that no other row shares, is in no chunklet.
+    """
+    X, ids = as_points(X), np.asarray(chunklets)
+    groups = (X[ids == id_].astype(np.float64) for id_ in np.unique(ids) if id_ != -1)
+    count, _, _, within, _ = _sum_groups(((g, 1.0) for g in groups if len(g) > 1), X.shape[1])
+    return (within / count).astype(X.dtype)

@@ -1,0 +1,109 @@
+// Checked views of numpy arrays, and calls that release the GIL. Nothing is converted: an array
+// of the wrong type or layout is refused.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nearwise/sweep/pairing.hpp"
+
+namespace nearwise::bindings {
+
+namespace py = pybind11;
+
+template <class T>
+using Array = py::array_t<T, py::array::c_style>;
+using RowList = std::optional<Array<Row>>;
+
+constexpr Index kAny = -1;
+
+inline py::arg exact(const char* name) { return py::arg(name).noconvert(); }
+
+inline void require(bool holds, const char* name, const char* what) {
+  if (!holds) throw py::value_error(std::string(name) + " " + what);
+}
+
+template <class T>
+const T* aligned_data(const Array<T>& array, const char* name) {
+  const void* data = static_cast<const py::array&>(array).data();
+  require(reinterpret_cast<std::uintptr_t>(data) % alignof(T) == 0, name, "is not aligned");
+  return static_cast<const T*>(data);
+}
+
+template <class T>
+Matrix<const T> matrix(const Array<T>& array, const char* name, Index rows = kAny,
+                       Index cols = kAny) {
+  constexpr Index kLargest = std::numeric_limits<Row>::max();
+  require(array.ndim() == 2 && array.shape(1) > 0, name, "must be a matrix with columns");
+  require(array.shape(0) <= kLargest && array.shape(1) <= kLargest, name, "is too large");
+  require(rows == kAny || array.shape(0) == rows, name, "has the wrong number of rows");
+  require(cols == kAny || array.shape(1) == cols, name, "has the wrong number of columns");
+  return {aligned_data(array, name), array.shape(0), array.shape(1)};
+}
+
+template <class T>
+Matrix<T> output(Array<T>& array, const char* name, Index rows = kAny, Index cols = kAny) {
+  const Matrix<const T> view = matrix(array, name, rows, cols);
+  require(array.writeable(), name, "must be writeable");
+  return {array.mutable_data(), view.rows, view.cols};
+}
+
+template <class T>
+const T* values(const Array<T>& array, const char* name, Index size = kAny) {
+  require(array.ndim() == 1, name, "must be a vector");
+  require(size == kAny || array.size() == size, name, "has the wrong length");
+  return aligned_data(array, name);
+}
+
+inline const Row* numbers_below(Index end, const Array<Row>& array, const char* name,
+                                Index size = kAny) {
+  const Row* data = values(array, name, size);
+  require(std::all_of(data, data + array.size(), [&](Row at) { return 0 <= at && at < end; }), name,
+          "is out of range");
+  return data;
+}
+
+inline Selection selection(const RowList& list, const char* name, Index n_rows) {
+  if (!list) return {nullptr, n_rows};
+  const Row* data = numbers_below(n_rows, *list, name);
+  const Row* end = data + list->size();
+  require(std::adjacent_find(data, end, std::greater_equal<>()) == end, name, "must ascend");
+  return {data, list->size()};
+}
+
+template <class T>
+Pairing<T> pairing(const Array<T>& points, const Array<Row>& labels, const RowList& anchors,
+                   const RowList& items) {
+  const Matrix<const T> view = matrix(points, "points");
+  return {view, numbers_below(view.rows, labels, "labels", view.rows),
+          selection(anchors, "anchors", view.rows), selection(items, "items", view.rows)};
+}
+
+// Runs work(team) without the GIL. Python's signal handlers run now and then, and an exception
+// from one of them, such as KeyboardInterrupt, ends the work.
+template <class Work>
+auto without_gil(int threads, Work work) {
+  require(threads >= 1 && threads <= 4096, "threads", "must be between 1 and 4096");
+  CancelFlag cancel([] {
+    const py::gil_scoped_acquire held;
+    return PyErr_CheckSignals() != 0;
+  });
+  try {
+    const py::gil_scoped_release released;
+    return work(Team(threads, &cancel));
+  } catch (const Cancelled&) {
+    throw py::error_already_set();
+  }
+}
+
+void bind_neighbors(py::module_& module);
+void bind_objectives(py::module_& module);
+void bind_products(py::module_& module);
+void bind_runtime(py::module_& module);
+
+}  // namespace nearwise::bindings

@@ -1,0 +1,68 @@
+// Nearest-neighbour searches.
+#include "nearwise/kernels/neighbors.hpp"
+
+#include "arguments.hpp"
+
+namespace nearwise::bindings {
+namespace {
+
+// The array is held because the searcher reads it.
+template <class T>
+struct HeldSearcher {
+  Array<T> points;
+  Matrix<const T> view;
+  Searcher<T> searcher;
+};
+
+template <class T>
+HeldSearcher<T> make_searcher(const Array<T>& points, Index expected_queries, int threads) {
+  const auto x = matrix(points, "points");
+  return {points, x, without_gil(threads, [&](const Team& team) {
+            return Searcher<T>(x, {nullptr, x.rows}, expected_queries, team);
+          })};
+}
+
+template <class T>
+py::tuple search(const HeldSearcher<T>& held, const std::optional<Array<T>>& queries, Index k,
+                 int threads) {
+  const auto q = queries ? matrix(*queries, "queries", kAny, held.view.cols) : held.view;
+  require(k >= 1 && k <= held.view.rows, "k", "is out of range");
+  Array<T> distances({q.rows, k});
+  Array<std::int64_t> rows({q.rows, k});
+  const Neighbors<T> result{output(distances, "distances"), output(rows, "rows")};
+  const bool are_items = !queries;
+  without_gil(threads, [&](const Team& team) {
+    held.searcher.search(q, {nullptr, q.rows}, are_items, result, team);
+  });
+  return py::make_tuple(distances, rows);
+}
+
+template <class T>
+void bind_for(py::module_& module, const char* searcher_name) {
+  py::class_<HeldSearcher<T>>(module, searcher_name)
+      .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"));
+  module.def("searcher", make_searcher<T>, exact("points"), py::arg("expected_queries"),
+             py::arg("threads"));
+
+  module.def(
+      "find_targets",
+      [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors, Index k,
+         int threads) {
+        const auto pairs = pairing(points, labels, anchors, std::nullopt);
+        require(k >= 1 && k <= std::numeric_limits<Row>::max(), "k", "is out of range");
+        Array<std::int64_t> targets({pairs.points.rows, k});
+        const auto view = output(targets, "targets");
+        without_gil(threads, [&](const Team& team) { find_targets(pairs, view, team); });
+        return targets;
+      },
+      exact("points"), exact("labels"), exact("anchors"), py::arg("k"), py::arg("threads"));
+}
+
+}  // namespace
+
+void bind_neighbors(py::module_& module) {
+  bind_for<float>(module, "Searcher32");
+  bind_for<double>(module, "Searcher64");
+}
+
+}  // namespace nearwise::bindings

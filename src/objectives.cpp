@@ -1,0 +1,149 @@
+// The losses of NCA and LMNN, over all pairs or over listed ones.
+#include "arguments.hpp"
+#include "nearwise/kernels/hinge.hpp"
+#include "nearwise/kernels/impostors.hpp"
+#include "nearwise/kernels/softmax.hpp"
+
+namespace nearwise::bindings {
+namespace {
+
+PairGraph make_graph(Index n_rows, const Array<Row>& anchors, const Array<Row>& items) {
+  require(n_rows >= 0 && n_rows <= PairGraph::kMostPairs, "n_rows", "is out of range");
+  const Row* from = numbers_below(n_rows, anchors, "anchors");
+  const Row* to = numbers_below(n_rows, items, "items", anchors.size());
+  require(std::is_sorted(from, from + anchors.size()), "anchors", "must not descend");
+  std::vector<Pair> pairs(anchors.size());
+  for (std::size_t at = 0; at < pairs.size(); ++at) pairs[at] = {from[at], to[at]};
+  return {n_rows, pairs};
+}
+
+Array<std::int64_t> list_pairs(const PairGraph& graph) {
+  Array<std::int64_t> result({graph.size(), Index{2}});
+  std::int64_t* next = result.mutable_data();
+  for (const Pair& pair : graph.pairs()) {
+    *next++ = pair.anchor;
+    *next++ = pair.item;
+  }
+  return result;
+}
+
+PairGraph merge(const PairGraph& graph, const PairGraph& other, int threads) {
+  require(other.n_rows() == graph.n_rows(), "other", "has the wrong number of rows");
+  return without_gil(threads, [&](const Team& team) {
+    std::vector<std::vector<Pair>> lists;
+    for (const PairGraph* part : {&graph, &other}) lists.push_back(part->pairs());
+    return PairGraph::canonical(graph.n_rows(), lists, team);
+  });
+}
+
+// Runs push(hinge, gradient, team), and returns its value and the slopes.
+template <class T, class Push>
+py::tuple with_hinge(Matrix<const T> points, const Array<T>& margins, double weight,
+                     Array<T>& gradient, int threads, Push push) {
+  const auto bounds = matrix(margins, "margins", points.rows);
+  const auto g = output(gradient, "gradient", points.rows, points.cols);
+  Array<T> slopes({bounds.rows, bounds.cols});
+  const Hinge<T> hinge{bounds, static_cast<T>(weight), output(slopes, "slopes")};
+  const double value = without_gil(threads, [&](const Team& team) { return push(hinge, g, team); });
+  return py::make_tuple(value, slopes);
+}
+
+template <class T>
+void bind_sweeps(py::module_& module) {
+  module.def(
+      "softmax_sweep",
+      [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors, double log_floor,
+         Array<T> gradient, int threads) {
+        const auto pairs = pairing(points, labels, anchors, std::nullopt);
+        const auto g = output(gradient, "gradient", pairs.points.rows, pairs.points.cols);
+        require(log_floor == 0 || (log_floor >= 1e-15 && log_floor <= 1), "log_floor",
+                "must be 0, or between 1e-15 and 1");
+        return without_gil(
+            threads, [&](const Team& team) { return softmax_sweep(pairs, log_floor, g, team); });
+      },
+      exact("points"), exact("labels"), exact("anchors"), py::arg("log_floor"), exact("gradient"),
+      py::arg("threads"));
+
+  module.def(
+      "hinge_sweep",
+      [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors,
+         const RowList& items, const Array<T>& margins, double weight, Array<T> gradient,
+         int threads) {
+        const auto pairs = pairing(points, labels, anchors, items);
+        return with_hinge(pairs.points, margins, weight, gradient, threads,
+                          [&](const Hinge<T>& hinge, Matrix<T> g, const Team& team) {
+                            return hinge_sweep(pairs, hinge, g, team);
+                          });
+      },
+      exact("points"), exact("labels"), exact("anchors"), exact("items"), exact("margins"),
+      py::arg("weight"), exact("gradient"), py::arg("threads"));
+
+  module.def(
+      "find_impostors",
+      [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors,
+         const RowList& items, const Array<T>& radii, Index most, Index limit, int threads) {
+        const auto pairs = pairing(points, labels, anchors, items);
+        const T* reach = values(radii, "radii", pairs.points.rows);
+        require(most >= 1, "most", "must be positive");
+        return without_gil(threads, [&](const Team& team) {
+          return find_impostors(pairs, reach, most, std::min(limit, PairGraph::kMostPairs), team);
+        });
+      },
+      exact("points"), exact("labels"), exact("anchors"), exact("items"), exact("radii"),
+      py::arg("most"), py::arg("limit"), py::arg("threads"));
+}
+
+template <class T>
+void bind_listed(py::class_<PairGraph>& graphs) {
+  graphs.def(
+      "distances",
+      [](const PairGraph& graph, const Array<T>& points, int threads) {
+        const auto z = matrix(points, "points", graph.n_rows());
+        Array<T> distances(graph.size());
+        T* result = distances.mutable_data();
+        without_gil(threads, [&](const Team& team) { graph.distances(z, result, team); });
+        return distances;
+      },
+      exact("points"), py::arg("threads"));
+
+  graphs.def(
+      "add_gradient",
+      [](const PairGraph& graph, const Array<T>& points, const Array<T>& weights, Array<T> gradient,
+         int threads) {
+        const auto z = matrix(points, "points", graph.n_rows());
+        const T* w = values(weights, "weights", graph.size());
+        const auto g = output(gradient, "gradient", z.rows, z.cols);
+        without_gil(threads, [&](const Team& team) { graph.add_gradient(z, w, g, team); });
+      },
+      exact("points"), exact("weights"), exact("gradient"), py::arg("threads"));
+
+  graphs.def(
+      "hinge",
+      [](const PairGraph& graph, const Array<T>& points, const Array<T>& margins, double weight,
+         Index most, Array<T> gradient, int threads) {
+        const auto z = matrix(points, "points", graph.n_rows());
+        require(most >= 1, "most", "must be positive");
+        return with_hinge(z, margins, weight, gradient, threads,
+                          [&](const Hinge<T>& hinge, Matrix<T> g, const Team& team) {
+                            return hinge_pairs(graph, z, hinge, most, g, team);
+                          });
+      },
+      exact("points"), exact("margins"), py::arg("weight"), py::arg("most"), exact("gradient"),
+      py::arg("threads"));
+}
+
+}  // namespace
+
+void bind_objectives(py::module_& module) {
+  py::class_<PairGraph> graphs(module, "PairGraph");
+  graphs.def(py::init(&make_graph), py::arg("n_rows"), exact("anchors"), exact("items"))
+      .def("__len__", &PairGraph::size)
+      .def("pairs", list_pairs)
+      .def("merged", merge, py::arg("other"), py::arg("threads"));
+  bind_listed<float>(graphs);
+  bind_listed<double>(graphs);
+  bind_sweeps<float>(module);
+  bind_sweeps<double>(module);
+}
+
+}  // namespace nearwise::bindings

@@ -1,0 +1,28 @@
+// The machine: BLAS, instruction sets and threads.
+#include "arguments.hpp"
+#include "nearwise/simd/dispatch.hpp"
+#include "nearwise/support/blas.hpp"
+
+namespace nearwise::bindings {
+
+void bind_runtime(py::module_& module) {
+  const py::object capsule = py::module_::import("nearwise._blas").attr("routines");
+  const void* routines = PyCapsule_GetPointer(capsule.ptr(), "nearwise.blas_routines");
+  if (routines == nullptr) throw py::error_already_set();
+  lend_blas(*static_cast<const BlasRoutines*>(routines));
+
+  module.def("instruction_set", [] { return simd::instruction_set().name; });
+  module.def("supported_instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const auto& supported : simd::supported_instruction_sets()) {
+      names.push_back(supported.name);
+    }
+    return names;
+  });
+  module.def("compiler", [] { return __VERSION__; });
+  module.def("has_openmp", has_openmp);
+  module.def("processor_count", processor_count);
+  module.def("openmp_thread_limit", openmp_thread_limit);
+}
+
+}  // namespace nearwise::bindings
