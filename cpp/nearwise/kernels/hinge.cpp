@@ -25,9 +25,9 @@ class HingeLoss {
   Term weigh(Row anchor, T* values, const Label<T>* labels, Index count) const {
     Term term{};
     const Label<T> own = labels != nullptr ? labels_[anchor] : 0;
-    term.value = kernels_.hinge(values, labels, count, own, hinge_.margins[anchor],
-                                hinge_.margins.cols, hinge_.weight, hinge_.slopes[anchor],
-                                &term.in_reach);
+    term.value =
+        kernels_.hinge(values, labels, count, own, hinge_.margins[anchor], hinge_.margins.cols,
+                       hinge_.weight, hinge_.slopes[anchor], &term.in_reach);
     return term;
   }
 
@@ -98,10 +98,10 @@ double hinge_pairs(const PairGraph& pairs, Matrix<const T> points, const Hinge<T
   return std::accumulate(values.begin(), values.end(), 0.0);
 }
 
-#define NEARWISE_INSTANTIATE(T)                                                                \
-  template double hinge_sweep(const Pairing<T>&, const Hinge<T>&, Matrix<T>, const Team&);     \
-  template double hinge_pairs(const PairGraph&, Matrix<const T>, const Hinge<T>&, Index, Matrix<T>, \
-                              const Team&);
+#define NEARWISE_INSTANTIATE(T)                                                            \
+  template double hinge_sweep(const Pairing<T>&, const Hinge<T>&, Matrix<T>, const Team&); \
+  template double hinge_pairs(const PairGraph&, Matrix<const T>, const Hinge<T>&, Index,   \
+                              Matrix<T>, const Team&);
 NEARWISE_INSTANTIATE(float)
 NEARWISE_INSTANTIATE(double)
 

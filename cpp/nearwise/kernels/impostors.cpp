@@ -19,13 +19,13 @@ template <class T>
 class ImpostorWorker {
  public:
   ImpostorWorker(const Pairing<T>& pairing, const T* radii, const Panels<T>& panels,
-                 const ItemFacts<T>& facts, const Placed<T>& anchors)
+                 const ItemFacts<T>& facts, const Placed<T>& anchors, const Team& team)
       : pairing_(pairing),
         radii_(radii),
         panels_(panels),
         facts_(facts),
         anchors_(anchors),
-        block_(panels),
+        block_(panels, team),
         positions_(panels.chunk_size()),
         rows_(panels.chunk_size()),
         distances_(panels.chunk_size()) {}
@@ -33,8 +33,8 @@ class ImpostorWorker {
   // Items go class by class, so the later classes hold each pair of classes once.
   void search_both_ways(Index begin, Index end, std::vector<Pair>& found) {
     load(begin, end);
-    const auto later = std::upper_bound(facts_.labels.begin(), facts_.labels.end(),
-                                        facts_.labels[begin]);
+    const auto later =
+        std::upper_bound(facts_.labels.begin(), facts_.labels.end(), facts_.labels[begin]);
     const auto consume = [&](Index anchor, const Row* items, Index count) {
       const Row row = anchors_.rows[begin + anchor];
       const Row own = facts_.labels[begin + anchor];
@@ -107,7 +107,8 @@ template <class T>
 std::optional<PairGraph> find_impostors(const Pairing<T>& pairing, const T* radii, Index most,
                                         Index limit, const Team& everyone) {
   const Index n_anchors = pairing.anchors.size;
-  const Team team = everyone.for_work(sweep_work(n_anchors, pairing.items.size, pairing.points.cols));
+  const Team team =
+      everyone.for_work(sweep_work(n_anchors, pairing.items.size, pairing.points.cols));
   const bool shared = pairing.is_all_against_all();
   const bool both_ways = shared && most >= pairing.items.size;
   Panels<T> panels(pairing.points, pairing.items, n_anchors, team,
@@ -126,7 +127,9 @@ std::optional<PairGraph> find_impostors(const Pairing<T>& pairing, const T* radi
   std::atomic<Index> total{0};
   for_each_block(
       n_anchors, team,
-      [&] { return std::make_unique<ImpostorWorker<T>>(pairing, radii, panels, facts, anchors); },
+      [&] {
+        return std::make_unique<ImpostorWorker<T>>(pairing, radii, panels, facts, anchors, team);
+      },
       [&](ImpostorWorker<T>& worker, Index begin, Index end) {
         if (total > limit) return;
         std::vector<Pair> found;

@@ -27,7 +27,7 @@ double exact_distance(const T* a, const T* b, Index dim) {
 
 template <class T>
 struct SearchWorker {
-  explicit SearchWorker(const Panels<T>& panels) : block(panels) {}
+  SearchWorker(const Panels<T>& panels, const Team& team) : block(panels, team) {}
 
   Block<T> block;
   Shortlist shortlists[kMostBlockRows];
@@ -73,7 +73,7 @@ void Searcher<T>::search(Matrix<const T> queries, Selection selection, bool are_
   const std::vector<Row>& item_rows = panels_.items().rows;
 
   for_each_block(
-      anchors.size(), team, [&] { return std::make_unique<SearchWorker<T>>(panels_); },
+      anchors.size(), team, [&] { return std::make_unique<SearchWorker<T>>(panels_, team); },
       [&](SearchWorker<T>& worker, Index begin, Index end) {
         worker.block.load(anchors, begin, end);
         for (Index at = 0; at < end - begin; ++at) worker.shortlists[at].reset(result.rows.cols);
@@ -99,7 +99,8 @@ template <class T>
 void find_targets(const Pairing<T>& pairing, Matrix<std::int64_t> targets, const Team& team) {
   std::fill_n(targets.data, targets.rows * targets.cols, -1);
   if (targets.rows == 0) return;
-  const Index n_classes = 1 + Index{*std::max_element(pairing.labels, pairing.labels + targets.rows)};
+  const Index n_classes =
+      1 + Index{*std::max_element(pairing.labels, pairing.labels + targets.rows)};
   const auto anchors = split_by_class(pairing.anchors, pairing.labels, n_classes);
   const auto items = split_by_class(pairing.items, pairing.labels, n_classes);
 

@@ -87,24 +87,26 @@ Team PairGraph::team_for(Index dim, const Team& team) const {
 template <class T>
 void PairGraph::distances(Matrix<const T> points, T* result, const Team& team) const {
   const simd::Kernels<T>& kernels = simd::kernels<T>();
-  team_for(points.cols, team).share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
-    for (Index anchor = begin; anchor < end; ++anchor) {
-      kernels.row_distances(points[anchor], points.data, points.cols, items_of(anchor),
-                            degree(anchor), result + offset(anchor));
-    }
-  });
+  team_for(points.cols, team)
+      .share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
+        for (Index anchor = begin; anchor < end; ++anchor) {
+          kernels.row_distances(points[anchor], points.data, points.cols, items_of(anchor),
+                                degree(anchor), result + offset(anchor));
+        }
+      });
 }
 
 template <class T>
 void PairGraph::add_gradient(Matrix<const T> points, const T* weights, Matrix<T> gradient,
                              const Team& team) const {
   const simd::Kernels<T>& kernels = simd::kernels<T>();
-  team_for(points.cols, team).share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
-    for (Index anchor = begin; anchor < end; ++anchor) {
-      kernels.row_gradient(points[anchor], points.data, points.cols, items_of(anchor),
-                           degree(anchor), weights + offset(anchor), gradient[anchor], nullptr);
-    }
-  });
+  team_for(points.cols, team)
+      .share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
+        for (Index anchor = begin; anchor < end; ++anchor) {
+          kernels.row_gradient(points[anchor], points.data, points.cols, items_of(anchor),
+                               degree(anchor), weights + offset(anchor), gradient[anchor], nullptr);
+        }
+      });
   add_item_gradient(points, weights, gradient, team);
 }
 
@@ -112,28 +114,30 @@ template <class T>
 void PairGraph::add_item_gradient(Matrix<const T> points, const T* weights, Matrix<T> gradient,
                                   const Team& team) const {
   const simd::Kernels<T>& kernels = simd::kernels<T>();
-  team_for(points.cols, team).share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
-    Buffer<T> active_weights;
-    Buffer<Row> active_anchors;
-    for (Index item = begin; item < end; ++item) {
-      active_weights.reserve(item_offsets_[item + 1] - item_offsets_[item]);
-      active_anchors.reserve(item_offsets_[item + 1] - item_offsets_[item]);
-      Index active = 0;
-      for (Index slot = item_offsets_[item]; slot < item_offsets_[item + 1]; ++slot) {
-        active_weights[active] = weights[item_pairs_[slot]];
-        active_anchors[active] = item_anchors_[slot];
-        active += active_weights[active] != 0;
-      }
-      kernels.row_gradient(points[item], points.data, points.cols, active_anchors.data(), active,
-                           active_weights.data(), gradient[item], nullptr);
-    }
-  });
+  team_for(points.cols, team)
+      .share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
+        Buffer<T> active_weights;
+        Buffer<Row> active_anchors;
+        for (Index item = begin; item < end; ++item) {
+          active_weights.reserve(item_offsets_[item + 1] - item_offsets_[item]);
+          active_anchors.reserve(item_offsets_[item + 1] - item_offsets_[item]);
+          Index active = 0;
+          for (Index slot = item_offsets_[item]; slot < item_offsets_[item + 1]; ++slot) {
+            active_weights[active] = weights[item_pairs_[slot]];
+            active_anchors[active] = item_anchors_[slot];
+            active += active_weights[active] != 0;
+          }
+          kernels.row_gradient(points[item], points.data, points.cols, active_anchors.data(),
+                               active, active_weights.data(), gradient[item], nullptr);
+        }
+      });
 }
 
-#define NEARWISE_INSTANTIATE(T)                                                                 \
-  template void PairGraph::distances(Matrix<const T>, T*, const Team&) const;                   \
+#define NEARWISE_INSTANTIATE(T)                                                                   \
+  template void PairGraph::distances(Matrix<const T>, T*, const Team&) const;                     \
   template void PairGraph::add_gradient(Matrix<const T>, const T*, Matrix<T>, const Team&) const; \
-  template void PairGraph::add_item_gradient(Matrix<const T>, const T*, Matrix<T>, const Team&) const;
+  template void PairGraph::add_item_gradient(Matrix<const T>, const T*, Matrix<T>, const Team&)   \
+      const;
 NEARWISE_INSTANTIATE(float)
 NEARWISE_INSTANTIATE(double)
 

@@ -24,9 +24,11 @@ template <class T>
 void project(Matrix<const T> points, Matrix<const T> map, Matrix<T> embedding,
              const Team& everyone) {
   const Team team = team_for_product(points.rows, points.cols, map.rows, everyone);
-  team.share_ranges(points.rows, rows_per_block(points.rows, team), [&](Index begin, Index end, int) {
-    gemm(points.slice(begin, end), Op::kAsIs, map, Op::kTransposed, embedding.slice(begin, end));
-  });
+  team.share_ranges(points.rows, rows_per_block(points.rows, team),
+                    [&](Index begin, Index end, int) {
+                      gemm(points.slice(begin, end), Op::kAsIs, map, Op::kTransposed,
+                           embedding.slice(begin, end));
+                    });
 }
 
 template <class T>

@@ -96,10 +96,12 @@ void mirror(std::vector<double>& matrix, Index dim) {
 // Deals add(accumulator, begin, end) over the ranges of `count` rows, and merges the results.
 template <class Add>
 GroupSums accumulate(Index count, Index dim, const Team& everyone, Add add) {
-  const Team team = everyone.for_work(static_cast<double>(count) * static_cast<double>(dim * (dim + 32)))
-                        .at_most(kMostBlasCallers)
-                        .at_most(kScratchBytes / (4 * dim * dim * Index{sizeof(double)}));
-  const Index step = std::clamp<Index>(ceil_div(count, team.size()), 1, kBlockRows * kBlocksPerTask);
+  const Team team =
+      everyone.for_work(static_cast<double>(count) * static_cast<double>(dim * (dim + 32)))
+          .at_most(kMostBlasCallers)
+          .at_most(kScratchBytes / (4 * dim * dim * Index{sizeof(double)}));
+  const Index step =
+      std::clamp<Index>(ceil_div(count, team.size()), 1, kBlockRows * kBlocksPerTask);
   std::vector<std::unique_ptr<Accumulator>> accumulators(team.size());
   team.deal(ceil_div(count, step), [&](Index task, int worker) {
     if (!accumulators[worker]) accumulators[worker] = std::make_unique<Accumulator>(dim);
@@ -230,9 +232,9 @@ GroupSums pair_sums(Matrix<const T> first, Matrix<const T> second, const double*
   });
 }
 
-#define NEARWISE_INSTANTIATE(T)                                                           \
-  template GroupSums group_sums(Matrix<const T>, const Row*, const std::int64_t*, Index,  \
-                                const double*, const Team&);                              \
+#define NEARWISE_INSTANTIATE(T)                                                                \
+  template GroupSums group_sums(Matrix<const T>, const Row*, const std::int64_t*, Index,       \
+                                const double*, const Team&);                                   \
   template GroupSums pair_sums(Matrix<const T>, Matrix<const T>, const double*, const double*, \
                                const Team&);
 NEARWISE_INSTANTIATE(float)

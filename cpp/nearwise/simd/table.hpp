@@ -47,6 +47,7 @@ struct Chunk {
 struct Hits {
   Row* items[kStripRows];  // room for a whole chunk
   Index counts[kStripRows];
+  Index tiles;  // a running count of those that their boxes could not rule out
 };
 
 template <class T>
@@ -62,8 +63,8 @@ struct Kernels {
   Index panel_width;
 
   // Lists the pairs whose distance may be within the anchor's reach, or the item's if it has one.
-  // No such pair is missed. Returns the panels that their boxes could not rule out.
-  PanelMask (*find_hits)(const Stages&, const Strip<T>&, const Chunk<T>&, PanelMask, Hits&);
+  // No such pair is missed. False if there are none, and then the lists are stale.
+  bool (*find_hits)(const Stages&, const Strip<T>&, const Chunk<T>&, PanelMask, Hits&);
   // Appends to each of the strip's `rows` its exact distances to the panels that have an item in
   // reach, and returns those panels.
   PanelMask (*tile_distances)(const Stages&, const Strip<T>&, const Chunk<T>&, PanelMask,

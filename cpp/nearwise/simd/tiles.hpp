@@ -44,101 +44,138 @@ PanelMask panels_in_reach(const Stages& stages, const Strip<T>& strip, const Chu
   return near;
 }
 
-// The tile holds ‖b‖²/2 - a·b, so a pair is in reach where that is below (reach - ‖a‖²)/2.
-template <class T, bool ItemsHaveReach>
-void scan_panel(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk, Index panel,
-                const T (&limits)[kMostStages][kStripRows], Hits& hits) {
-  constexpr Index lanes = kLanes<T>;
-  const T* norms = chunk.panels + panel * panel_size<T>(stages);
-  const T* items = norms + stages.count * kWidth<T>;
-  const T* anchors = strip.coordinates;
-
-  const auto limit = [&](int stage, int row, int half) {
-    if constexpr (ItemsHaveReach) {
-      const Vector<T> reach = load(chunk.item_reach + panel * kWidth<T> + half * lanes);
-      return larger(splat(limits[stage][row]), reach * T{0.5} - strip.half_norms[stage][row]);
-    } else {
-      return splat(limits[stage][row]);
-    }
-  };
-
+// A tile holds ‖b‖²/2 - a·b, so a pair is in reach where that is below (reach - ‖a‖²)/2.
+template <class T>
+struct Tile {
   Vector<T> left[kStripRows];
   Vector<T> right[kStripRows];
-  NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
-    left[row] = load(norms);
-    right[row] = load(norms + lanes);
+  Index panel;
+};
+
+// Carries tiles through one stage, keeps those with a pair still in reach, and returns how many.
+// No branch depends on the data, so the processor can overlap one tile with the next.
+template <class T, bool IsFirst, bool ItemsHaveReach>
+Index advance(const Stages& stages, int stage, const Strip<T>& strip, const Chunk<T>& chunk,
+              Tile<T>* tiles, Index count) {
+  constexpr Index lanes = kLanes<T>;
+  const Index first_axis = IsFirst ? 0 : stages.ends[stage - 1];
+  const T* const first_anchors = strip.coordinates + first_axis * kStripRows;
+  const T* const last_anchors = strip.coordinates + stages.ends[stage] * kStripRows;
+  const Index stride = panel_size<T>(stages);
+  const T* const all_norms = chunk.panels + stage * kWidth<T>;
+  const T* const all_items = chunk.panels + (stages.count + first_axis) * kWidth<T>;
+  // In memory, where they cost a load each. In registers they would crowd out the tile.
+  volatile Vector<T> limits[kStripRows];
+  volatile Vector<T> half_norms[kStripRows];
+  for (int row = 0; row < kStripRows; ++row) {
+    limits[row] = splat(strip.reach[row] / 2 - strip.half_norms[stage][row]);
+    if constexpr (ItemsHaveReach) half_norms[row] = splat(strip.half_norms[stage][row]);
   }
-  for (int stage = 0;;) {
-    const T* const stage_end = strip.coordinates + stages.ends[stage] * kStripRows;
-#pragma GCC unroll 2
-    for (; anchors != stage_end; anchors += kStripRows, items += kWidth<T>) {
+
+  Index kept = 0;
+  for (Index at = 0; at < count; ++at) {
+    const Index panel = tiles[at].panel;
+    const T* norms = all_norms + panel * stride;
+    const T* items = all_items + panel * stride;
+    Vector<T> left[kStripRows];
+    Vector<T> right[kStripRows];
+    NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
+      left[row] = IsFirst ? load(norms) : load(norms) + tiles[at].left[row];
+      right[row] = IsFirst ? load(norms + lanes) : load(norms + lanes) + tiles[at].right[row];
+    }
+    const T* anchors = first_anchors;
+    do {
       const Vector<T> left_items = load(items);
       const Vector<T> right_items = load(items + lanes);
       NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
         left[row] -= anchors[row] * left_items;
         right[row] -= anchors[row] * right_items;
       }
-    }
+      anchors += kStripRows;
+      items += kWidth<T>;
+    } while (anchors != last_anchors);
 
-    Vector<T> excess = splat(kInf<T>);
+    // Only the sign bits of this matter: one is set where a pair is in reach.
+    Integers<T> signs{};
     NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
-      // An empty lane under an infinite reach gives NaN, which `smaller` drops from the left.
-      if constexpr (ItemsHaveReach) {
-        excess = smaller(left[row] - limit(stage, row, 0), excess);
-        excess = smaller(right[row] - limit(stage, row, 1), excess);
-      } else {
-        excess = smaller(smaller(left[row], right[row]) - limit(stage, row, 0), excess);
+      tiles[kept].left[row] = left[row];
+      tiles[kept].right[row] = right[row];
+      signs |= as_integers<T>(smaller(left[row], right[row]) - limits[row]);
+    }
+    if constexpr (ItemsHaveReach) {
+      Vector<T> nearest_left = left[0] + half_norms[0];
+      Vector<T> nearest_right = right[0] + half_norms[0];
+      NEARWISE_UNROLLED for (int row = 1; row < kStripRows; ++row) {
+        nearest_left = smaller(nearest_left, left[row] + half_norms[row]);
+        nearest_right = smaller(nearest_right, right[row] + half_norms[row]);
+      }
+      const T* reach = chunk.item_reach + panel * kWidth<T>;
+      signs |= as_integers<T>(nearest_left - load(reach) * T{0.5}) |
+               as_integers<T>(nearest_right - load(reach + lanes) * T{0.5});
+    }
+    tiles[kept].panel = panel;
+    kept += any_negative<T>(signs);
+  }
+  return kept;
+}
+
+// The tiles' bits are gathered first, so that each row's hits cost few mispredicted branches.
+template <class T, bool ItemsHaveReach>
+void list_hits(const Strip<T>& strip, const T* half_norms, const Chunk<T>& chunk,
+               const Tile<T>* tiles, Index count, Hits& hits) {
+  constexpr Index lanes = kLanes<T>;
+  constexpr Index tiles_per_word = 64 / kWidth<T>;
+  for (int row = 0; row < kStripRows; ++row) {
+    Row* next = hits.items[row];
+    for (Index first = 0; first < count; first += tiles_per_word) {
+      std::uint64_t bits = 0;
+      for (Index at = first; at < smaller(count, first + tiles_per_word); ++at) {
+        Vector<T> left_reach = splat(strip.reach[row]);
+        Vector<T> right_reach = left_reach;
+        if constexpr (ItemsHaveReach) {
+          const T* reach = chunk.item_reach + tiles[at].panel * kWidth<T>;
+          left_reach = larger(left_reach, load(reach));
+          right_reach = larger(right_reach, load(reach + lanes));
+        }
+        const std::uint64_t found =
+            below<T>(tiles[at].left[row], left_reach * T{0.5} - half_norms[row]) |
+            below<T>(tiles[at].right[row], right_reach * T{0.5} - half_norms[row]) << lanes;
+        bits |= found << ((at - first) * kWidth<T>);
+      }
+      for (; bits != 0; bits &= bits - 1) {
+        const std::size_t bit = __builtin_ctzll(bits);
+        const Index panel = tiles[first + bit / kWidth<T>].panel;
+        *next++ = static_cast<Row>(chunk.first_item + panel * kWidth<T> + bit % kWidth<T>);
       }
     }
-    if (below<T>(excess, Vector<T>{}) == 0) return;
-    if (++stage == stages.count) break;
-
-    norms += kWidth<T>;
-    NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
-      left[row] += load(norms);
-      right[row] += load(norms + lanes);
-    }
-  }
-
-  // Rows share words of bits, since each loop over a word costs a mispredicted branch.
-  constexpr int rows_per_word = kWidth<T> <= 8 ? 6 : kWidth<T> <= 16 ? 3 : 2;
-  std::uint64_t words[kStripRows / rows_per_word] = {};
-  NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
-    const std::uint64_t bits = below<T>(left[row], limit(stages.count - 1, row, 0)) |
-                               below<T>(right[row], limit(stages.count - 1, row, 1)) << lanes;
-    words[row / rows_per_word] |= bits << (row % rows_per_word * kWidth<T>);
-  }
-  const Index first_item = chunk.first_item + panel * kWidth<T>;
-  for (int word = 0; word < kStripRows / rows_per_word; ++word) {
-    for (std::uint64_t bits = words[word]; bits != 0; bits &= bits - 1) {
-      const std::size_t bit = __builtin_ctzll(bits);
-      const std::size_t row = word * rows_per_word + bit / kWidth<T>;
-      hits.items[row][hits.counts[row]++] = static_cast<Row>(first_item + bit % kWidth<T>);
-    }
+    hits.counts[row] = next - hits.items[row];
   }
 }
 
-template <class T>
-PanelMask find_hits(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk,
-                    PanelMask wanted, Hits& hits) {
-  const PanelMask near = wanted & panels_in_reach(stages, strip, chunk);
-  if (near == 0) return 0;
+template <class T, bool ItemsHaveReach>
+bool scan_panels(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk,
+                 PanelMask panels, Hits& hits) {
+  Tile<T> tiles[kChunkPanels];
+  Index count = 0;
+  for (; panels != 0; panels &= panels - 1) tiles[count++].panel = lowest(panels);
+  hits.tiles += count;
+  count = advance<T, true, ItemsHaveReach>(stages, 0, strip, chunk, tiles, count);
+  for (int stage = 1; stage < stages.count && count > 0; ++stage) {
+    count = advance<T, false, ItemsHaveReach>(stages, stage, strip, chunk, tiles, count);
+  }
+  if (count == 0) return false;
+  list_hits<T, ItemsHaveReach>(strip, strip.half_norms[stages.count - 1], chunk, tiles, count,
+                               hits);
+  return true;
+}
 
-  T limits[kMostStages][kStripRows];
-  for (int stage = 0; stage < stages.count; ++stage) {
-    for (int row = 0; row < kStripRows; ++row) {
-      limits[stage][row] = strip.reach[row] / 2 - strip.half_norms[stage][row];
-    }
-  }
-  for (Index& count : hits.counts) count = 0;
-  for (PanelMask rest = near; rest != 0; rest &= rest - 1) {
-    if (chunk.item_reach != nullptr) {
-      scan_panel<T, true>(stages, strip, chunk, lowest(rest), limits, hits);
-    } else {
-      scan_panel<T, false>(stages, strip, chunk, lowest(rest), limits, hits);
-    }
-  }
-  return near;
+template <class T>
+bool find_hits(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk, PanelMask wanted,
+               Hits& hits) {
+  const PanelMask near = wanted & panels_in_reach(stages, strip, chunk);
+  if (near == 0) return false;
+  return chunk.item_reach != nullptr ? scan_panels<T, true>(stages, strip, chunk, near, hits)
+                                     : scan_panels<T, false>(stages, strip, chunk, near, hits);
 }
 
 template <class T>

@@ -113,6 +113,27 @@ std::uint32_t below(Vector<T> a, Vector<T> b) {
   return bits;
 }
 
+template <class T>
+Integers<T> as_integers(Vector<T> vector) {
+  return reinterpret_cast<Integers<T>>(vector);
+}
+
+template <class T>
+bool any_negative(Integers<T> vector) {
+  // Of a 64-bit lane's two halves, only the upper has its sign.
+  [[maybe_unused]] constexpr int signs = sizeof(T) == 4 ? 0xFFFF : 0xAAAA;
+  [[maybe_unused]] const auto floats = reinterpret_cast<Vector<float>>(vector);
+#if defined(__AVX512F__)
+  return (_mm512_movepi32_mask(_mm512_castps_si512(floats)) & signs) != 0;
+#elif defined(__AVX2__)
+  return (_mm256_movemask_ps(floats) & signs) != 0;
+#elif defined(__SSE2__)
+  return (_mm_movemask_ps(floats) & signs) != 0;
+#else
+  return fold<Label<T>>(vector, [](auto a, auto b) { return a | b; }) < 0;
+#endif
+}
+
 constexpr double inverse_factorial(int n) { return n == 0 ? 1 : inverse_factorial(n - 1) / n; }
 
 template <class T, int Term, int Last>

@@ -23,9 +23,7 @@ thread_local bool has_run_team = false;
 thread_local bool pool_dissolved = false;
 std::atomic<bool> threads_are_safe{true};
 
-void before_fork() {
-  pool_dissolved = has_run_team && omp_pause_resource_all(omp_pause_soft) == 0;
-}
+void before_fork() { pool_dissolved = has_run_team && omp_pause_resource_all(omp_pause_soft) == 0; }
 
 void in_child() {
   if (!pool_dissolved) threads_are_safe = false;
@@ -37,13 +35,13 @@ void in_child() {
 template <class Work>
 void run_workers(int workers, const Work& work) {
   if (workers == 1 || !threads_are_safe) {
-    for (int worker = 0; worker < workers; ++worker) work(worker, true);
+    for (int worker = 0; worker < workers; ++worker) work(worker);
     return;
   }
   has_run_team = true;
 #pragma omp parallel num_threads(workers)
   for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
-    work(worker, omp_get_thread_num() == 0);
+    work(worker);
   }
 }
 
@@ -51,7 +49,7 @@ void run_workers(int workers, const Work& work) {
 
 template <class Work>
 void run_workers(int workers, const Work& work) {
-  for (int worker = 0; worker < workers; ++worker) work(worker, true);
+  for (int worker = 0; worker < workers; ++worker) work(worker);
 }
 
 #endif
@@ -69,10 +67,13 @@ int openmp_thread_limit() { return 1; }
 #endif
 
 void CancelFlag::throw_if_set() {
-  const auto now = std::chrono::steady_clock::now();
-  if (now - last_asked_ < kCancelInterval) return;
-  last_asked_ = now;
-  if (requested_()) throw Cancelled();
+  if (!is_set_ && std::this_thread::get_id() == owner_) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_asked_ < kCancelInterval) return;
+    last_asked_ = now;
+    is_set_ = requested_();
+  }
+  if (is_set_) throw Cancelled();
 }
 
 Team Team::at_most(Index size) const {
@@ -99,12 +100,12 @@ void Team::run(Index tasks, bool dealt, const Task& task) const {
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
 
-  run_workers(at_most(tasks).size(), [&](int worker, bool is_caller) {
+  run_workers(at_most(tasks).size(), [&](int worker) {
     try {
       Index at = dealt ? worker : next++;
       for (; at < tasks && !failed; at = dealt ? at + size_ : next++) {
         task(at, worker);
-        if (is_caller && cancel_ != nullptr) cancel_->throw_if_set();
+        check_cancelled();
       }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();

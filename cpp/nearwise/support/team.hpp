@@ -1,9 +1,11 @@
 // The only door to OpenMP: loops that can be cancelled, carry exceptions out, and survive fork.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <exception>
 #include <functional>
+#include <thread>
 
 #include "nearwise/support/arrays.hpp"
 
@@ -13,7 +15,7 @@ struct Cancelled : std::exception {
   const char* what() const noexcept override { return "the computation was cancelled"; }
 };
 
-// Asks the caller, now and then, whether to stop. Only the thread that started the work asks.
+// Any thread may check it. The one that made it also asks, now and then, whether to set it.
 class CancelFlag {
  public:
   explicit CancelFlag(std::function<bool()> requested) : requested_(std::move(requested)) {}
@@ -21,6 +23,8 @@ class CancelFlag {
 
  private:
   std::function<bool()> requested_;
+  std::atomic<bool> is_set_{false};
+  std::thread::id owner_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point last_asked_ = std::chrono::steady_clock::now();
 };
 
@@ -33,6 +37,10 @@ class Team {
       : size_(std::max(size, 1)), cancel_(cancel) {}
 
   int size() const { return size_; }
+  // Done after every task. A task that can take long does it along the way too.
+  void check_cancelled() const {
+    if (cancel_ != nullptr) cancel_->throw_if_set();
+  }
   Team at_most(Index size) const;
   // As many workers as `operations` multiply-adds can keep busy for longer than it takes to wake.
   Team for_work(double operations) const;

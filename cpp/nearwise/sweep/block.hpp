@@ -6,7 +6,7 @@
 namespace nearwise {
 
 // Enough anchors that a chunk of items, once in cache, is used many times.
-constexpr Index kMostBlockRows = Index{16} * simd::kStripRows;
+constexpr Index kMostBlockRows = Index{40} * simd::kStripRows;
 
 // Blocks small enough that every worker gets several.
 inline Index block_rows(Index n_anchors, const Team& team) {
@@ -19,10 +19,15 @@ inline Index block_rows(Index n_anchors, const Team& team) {
 template <class T>
 class Block {
  public:
-  explicit Block(const Panels<T>& panels)
+  Block(const Panels<T>& panels, const Team& team)
       : panels_(panels),
+        team_(team),
         coordinates_(kMostBlockRows * panels.frame().dim()),
-        hit_items_(simd::kStripRows * panels.chunk_size()) {}
+        hit_items_(simd::kStripRows * panels.chunk_size()) {
+    for (int row = 0; row < simd::kStripRows; ++row) {
+      hits_.items[row] = &hit_items_[row * panels.chunk_size()];
+    }
+  }
 
   // Takes the anchors at positions begin..end, with unlimited reach.
   void load(const Placed<T>& anchors, Index begin, Index end);
@@ -47,12 +52,13 @@ class Block {
   bool scan(Index strip, const simd::Chunk<T>& chunk, simd::PanelMask wanted, Consume& consume);
 
   const Panels<T>& panels_;
+  Team team_;
   Buffer<T> coordinates_;
   Buffer<Row> hit_items_;
   simd::Strip<T> strips_[kMostBlockRows / simd::kStripRows];
   Index homes_[kMostBlockRows / simd::kStripRows];
   Index size_ = 0;
-  Index tiles_ = 0;
+  simd::Hits hits_{};
 };
 
 // The step-th of start, start + 1, start - 1, start + 2, ... on a ring of `count`.
@@ -98,18 +104,13 @@ template <class T>
 template <class Consume>
 bool Block<T>::scan(Index strip, const simd::Chunk<T>& chunk, simd::PanelMask wanted,
                     Consume& consume) {
-  simd::Hits hits;
-  for (int row = 0; row < simd::kStripRows; ++row) {
-    hits.items[row] = &hit_items_[row * panels_.chunk_size()];
+  if (!panels_.kernels().find_hits(panels_.frame().stages(), strips_[strip], chunk, wanted,
+                                   hits_)) {
+    return true;
   }
-  const simd::PanelMask scanned =
-      panels_.kernels().find_hits(panels_.frame().stages(), strips_[strip], chunk, wanted, hits);
-  if (scanned == 0) return true;
-  tiles_ += __builtin_popcount(scanned);
-
   const Index first = strip * simd::kStripRows;
   for (Index row = 0; row < std::min<Index>(simd::kStripRows, size_ - first); ++row) {
-    if (hits.counts[row] > 0 && !consume(first + row, hits.items[row], hits.counts[row])) {
+    if (hits_.counts[row] > 0 && !consume(first + row, hits_.items[row], hits_.counts[row])) {
       return false;
     }
   }
@@ -119,7 +120,7 @@ bool Block<T>::scan(Index strip, const simd::Chunk<T>& chunk, simd::PanelMask wa
 template <class T>
 template <class Consume>
 Index Block<T>::sweep(Consume&& consume, Index first_item) {
-  tiles_ = 0;
+  hits_.tiles = 0;
   bool going = panels_.n_chunks() > 0;
 
   // Each strip starts at home, in ever wider rings, so that a reach which depends on the nearest
@@ -143,22 +144,24 @@ Index Block<T>::sweep(Consume&& consume, Index first_item) {
     const Index number = outward(homes[n_strips() / 2], step, panels_.n_chunks());
     const simd::PanelMask wanted = panels_.panels_from(number, first_item);
     if (wanted == 0) continue;
+    if (step % 64 == 63) team_.check_cancelled();
     const simd::Chunk<T> chunk = panels_.chunk(number);
     for (Index strip = 0; going && strip < n_strips(); ++strip) {
       if (number != homes[strip]) going = scan(strip, chunk, wanted, consume);
     }
   }
-  return tiles_ * simd::kStripRows * panels_.width();
+  return hits_.tiles * simd::kStripRows * panels_.width();
 }
 
 // Runs visit(state, begin, end) on every block of anchors. Each worker makes its own state.
 template <class MakeState, class Visit>
 void for_each_block(Index n_anchors, const Team& team, MakeState make_state, Visit visit) {
   std::vector<decltype(make_state())> states(team.size());
-  team.share_ranges(n_anchors, block_rows(n_anchors, team), [&](Index begin, Index end, int worker) {
-    if (!states[worker]) states[worker] = make_state();
-    visit(*states[worker], begin, end);
-  });
+  team.share_ranges(n_anchors, block_rows(n_anchors, team),
+                    [&](Index begin, Index end, int worker) {
+                      if (!states[worker]) states[worker] = make_state();
+                      visit(*states[worker], begin, end);
+                    });
 }
 
 // The multiply-adds in a full sweep.

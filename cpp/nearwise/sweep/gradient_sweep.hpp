@@ -22,10 +22,14 @@ struct Term {
 // Every worker sums the items' gradient by itself. The team shrinks to keep the copies under this.
 constexpr Index kGradientCopiesBytes = Index{1} << 30;
 
+// Fewer than in a search, since each anchor holds a list.
+constexpr Index kGradientBlockRows = Index{16} * simd::kStripRows;
+
 namespace detail {
 
 template <class T>
 struct SweepPlan {
+  Team team;
   const Panels<T>& panels;
   const Placed<T>& anchors;
   std::vector<Label<T>> labels;  // by item position, to the end of the last panel
@@ -44,7 +48,7 @@ class GradientWorker {
         kernels_(panels_.kernels()),
         loss_(loss),
         dim_(plan.anchors.dim),
-        block_(panels_),
+        block_(panels_, plan.team),
         prefers_tiles_(panels_.n_chunks() == 1) {}
 
   void add_block(Index begin, Index end) {
@@ -219,6 +223,7 @@ class GradientWorker {
     Index in_reach = 0;
     Index compared = 0;
     for (Index strip = 0; strip < block_.n_strips(); ++strip) {
+      plan_.team.check_cancelled();
       gather_tiles(strip);
       const Index first = strip * simd::kStripRows;
       const T* weights[simd::kStripRows];
@@ -257,11 +262,11 @@ class GradientWorker {
   Index dim_;
   Block<T> block_;
   Index begin_ = 0;
-  typename Loss::Reach reach_[kMostBlockRows];
+  typename Loss::Reach reach_[kGradientBlockRows];
   bool prefers_tiles_;
   double value_ = 0;
 
-  List lists_[kMostBlockRows];
+  List lists_[kGradientBlockRows];
   Buffer<T> row_gradient_;  // [position][axis]
 
   std::vector<Row> tile_panels_;    // those in the current strip's reach
@@ -289,9 +294,12 @@ double gradient_sweep(const Pairing<T>& pairing, const Loss& loss, Matrix<T> gra
   const bool shared = pairing.is_all_against_all();
   const Placed<T> others =
       shared ? Placed<T>() : panels.place_anchors(pairing.points, pairing.anchors, team);
-  detail::SweepPlan<T> plan{panels, shared ? panels.items() : others,
+  detail::SweepPlan<T> plan{team,
+                            panels,
+                            shared ? panels.items() : others,
                             std::vector<Label<T>>(panels.n_panels() * panels.width(), -1),
-                            std::vector<Row>(gradient.rows, -1), gradient};
+                            std::vector<Row>(gradient.rows, -1),
+                            gradient};
   for (Row position = 0; position < n_items; ++position) {
     const Row row = panels.items().rows[position];
     plan.labels[position] = pairing.labels[row];
@@ -302,7 +310,7 @@ double gradient_sweep(const Pairing<T>& pairing, const Loss& loss, Matrix<T> gra
   const Index bytes_per_worker = n_items * (2 * dim + 64) * Index{sizeof(T)};
   const Team sweepers = team.at_most(std::max<Index>(2, kGradientCopiesBytes / bytes_per_worker));
   std::vector<std::unique_ptr<detail::GradientWorker<T, Loss>>> workers(sweepers.size());
-  const Index step = block_rows(n_anchors, sweepers);
+  const Index step = std::min(block_rows(n_anchors, sweepers), kGradientBlockRows);
   sweepers.deal(ceil_div(n_anchors, step), [&](Index block, int worker) {
     auto& mine = workers[worker];
     if (!mine) mine = std::make_unique<detail::GradientWorker<T, Loss>>(plan, loss);

@@ -124,7 +124,8 @@ simd::Chunk<T> Panels<T>::chunk(Index number) const {
 template <class T>
 simd::PanelMask Panels<T>::panels_from(Index chunk, Index first_item) const {
   const auto panels_before = [&](Index panel) {
-    const Index count = std::clamp<Index>(panel - chunk * simd::kChunkPanels, 0, simd::kChunkPanels);
+    const Index count =
+        std::clamp<Index>(panel - chunk * simd::kChunkPanels, 0, simd::kChunkPanels);
     return (simd::PanelMask{1} << count) - 1;
   };
   return panels_before(n_panels()) & ~panels_before(first_item / width());

@@ -19,7 +19,7 @@ def sample_rows(X: Array, count: int = _SAMPLE_ROWS) -> Array:
 def sampled_median(X: Array) -> Array:
     """A centre that no outlier can move, and that equals a constant column exactly."""
     sample = np.sort(sample_rows(X), axis=0)
-    return sample[len(sample) // 2].copy()
+    return np.array(sample[len(sample) // 2])
 
 
 def apply_map(X: Array, centre: Array | None, L: Any, dtype: Any) -> Array:

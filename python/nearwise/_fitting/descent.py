@@ -2,13 +2,13 @@
 
 from typing import Protocol
 
-from nearwise._fitting.lbfgs import LBFGS, Objective, Point, evaluate
+from nearwise._fitting.quasi_newton import Objective, Point, QuasiNewton, evaluate
 from nearwise._fitting.monitor import Monitor
 from nearwise._typing import Array
 
 
 def _descend(
-    optimiser: LBFGS, objective: Objective, here: Point, steps: int, monitor: Monitor
+    optimiser: QuasiNewton, objective: Objective, here: Point, steps: int, monitor: Monitor
 ) -> tuple[Point, list[float], bool]:
     """Return the last point, each step's loss, and whether the loss has stopped falling."""
     losses = [here.value]
@@ -23,9 +23,12 @@ def _descend(
 
 
 def minimize(objective: Objective, start: Array, monitor: Monitor) -> Array:
+    optimiser = QuasiNewton(start.size, has_kinks=False)
     here = evaluate(objective, start)
     monitor.curve.append(here.value)
-    here, losses, monitor.converged = _descend(LBFGS(), objective, here, monitor.max_iter, monitor)
+    here, losses, monitor.converged = _descend(
+        optimiser, objective, here, monitor.max_iter, monitor
+    )
     monitor.curve += losses
     return here.x
 
@@ -36,7 +39,7 @@ class Relaxation(Protocol):
     #: Whether it is the loss itself, everywhere.
     is_exact: bool
 
-    def __call__(self, x: Array) -> tuple[float, Array]: ...
+    def __call__(self, x: Array, /) -> tuple[float, Array]: ...
 
     def at(self, x: Array) -> "Relaxation":
         """Make one for `x`. This is the costly step."""
@@ -54,7 +57,7 @@ def minimize_in_rounds(relaxation: Relaxation, start: Array, monitor: Monitor) -
     Rounds lengthen while the gains prove real. Where they do not, the relaxation is tightened,
     and a round that raised the true loss is undone. The curve holds true losses only.
     """
-    optimiser = LBFGS()
+    optimiser = QuasiNewton(start.size, has_kinks=True)
     best = evaluate(relaxation, start)
     monitor.curve.append(best.value)
     steps = _FIRST_ROUND

@@ -26,6 +26,10 @@ class Moments:
     basis: Array | None = None
 
     @classmethod
+    def empty(cls, n_features: int) -> "Moments":
+        return cls(0.0, np.zeros(n_features), np.zeros((3, 1, 1)), np.zeros((1, n_features)))
+
+    @classmethod
     def from_sums(cls, sums: GroupSums, origin: Array, basis: Array | None) -> "Moments":
         count, total, between, within, unbiased = sums
         offset = total / (count or 1)
@@ -74,12 +78,12 @@ class Moments:
 
 
 #: Up to this width a D×D matrix costs too little to avoid.
-_NARROW = 256
+NARROW = 256
 
 
 def _span_basis(rows: Array) -> Array | None:
     """Orthonormal rows that span these, or None if the features themselves serve as well."""
-    if rows.shape[1] <= max(len(rows), _NARROW):
+    if rows.shape[1] <= max(len(rows), NARROW):
         return None
     varies = rows.any(axis=0)
     basis = np.zeros((max(1, min(len(rows), varies.sum())), rows.shape[1]))
@@ -90,7 +94,7 @@ def _span_basis(rows: Array) -> Array | None:
 
 def _narrowed(parts: list[Array], origin: Array) -> tuple[list[Array], Array, Array | None]:
     """The parts and their origin in the coordinates that the sums will be kept in."""
-    is_wide = len(origin) > sum(map(len, parts))
+    is_wide = len(origin) > max(sum(map(len, parts)), NARROW)
     basis = _span_basis(np.vstack(parts) - origin) if is_wide else None
     if basis is None:
         return parts, origin, None
@@ -115,7 +119,7 @@ def list_groups(groups: Rows) -> tuple[Rows, Array]:
 def group_moments(X: Array, members: Rows, bounds: Array, engine: Engine) -> Moments:
     """The moments of the groups members[bounds[g]:bounds[g + 1]]."""
     if len(members) == 0:
-        return Moments(0.0, np.zeros(X.shape[1]), np.zeros((3, 1, 1)), np.zeros((1, X.shape[1])))
+        return Moments.empty(X.shape[1])
     origin = sampled_median(X)
     if len(members) < X.shape[1]:
         X, members = X[members], np.arange(len(members), dtype=np.int32)

@@ -8,9 +8,6 @@ from tqdm import tqdm
 
 from nearwise._typing import Array
 
-#: Progress is judged over this many iterations, since a single one is often poor.
-_WINDOW = 5
-
 
 class Progress:
     """What a callback is given after each iteration. It can return True to end the fit there.
@@ -41,6 +38,10 @@ class Monitor:
         self, name: str, max_iter: int, tol: float, callback: Callback | None, verbose: bool
     ) -> None:
         self.max_iter, self.tol = max_iter, tol
+        #: `tol` is relative to the loss, or to this if that is larger.
+        self.unit = 0.0
+        #: Progress is judged over this many iterations, since a single one is often poor.
+        self.patience = 5
         self.n_iter = 0
         self.converged = False
         self.was_stopped = False
@@ -73,9 +74,11 @@ class Monitor:
             self.was_stopped = bool(self._callback(progress))
 
     def is_negligible(self, change: float, loss: float) -> bool:
-        return change <= self.tol * max(abs(loss), 1)
+        return change <= self.tol * max(abs(loss), self.unit)
 
     def has_settled(self, losses: Sequence[float]) -> bool:
-        if len(losses) <= _WINDOW:
+        if len(losses) <= self.patience:
             return False
-        return self.is_negligible((losses[-1 - _WINDOW] - losses[-1]) / _WINDOW, losses[-1])
+        return self.is_negligible(
+            (losses[-1 - self.patience] - losses[-1]) / self.patience, losses[-1]
+        )

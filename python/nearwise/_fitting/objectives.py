@@ -76,7 +76,7 @@ class Targets:
 
 #: Radii are padded by the first of these that keeps the working set within its cap.
 _PADDINGS = (1.2, 1.0)
-#: The cap, in pairs for each row. A listed pair takes 16 bytes, and as much again while it is found.
+#: The cap, in pairs for each row. A listed pair takes 16 bytes, and twice that while listed.
 PAIRS_PER_ROW = 192
 #: A listed pair costs what this many do in a sweep, so a fuller list would be no faster.
 _SWEEP_ADVANTAGE = 12

@@ -10,20 +10,22 @@ from nearwise._validation.arrays import row_blocks, warn
 _DOMINANCE = 100
 
 
-def dominating_rows(X: Array, centre: Array, total_variance: float) -> Array:
+def dominating_rows(X: Array, centre: Array, total_variance: float, name: str = "X") -> Array:
     """Return their numbers, with a warning. X is scanned only if its variance is suspect."""
     squares = np.sort(((sample_rows(X) - centre) ** 2).sum(axis=1))
     typical = squares[int(0.9 * (len(squares) - 1))]
     if typical == 0 or total_variance < _DOMINANCE * typical / 2:
         return np.empty(0, np.intp)
 
-    squares = np.concatenate([((X[rows] - centre) ** 2).sum(axis=1) for rows in row_blocks(*X.shape)])
+    squares = np.concatenate(
+        [((X[rows] - centre) ** 2).sum(axis=1) for rows in row_blocks(*X.shape)]
+    )
     found = np.flatnonzero(squares > _DOMINANCE * len(X) * typical)
     if len(found) > 0:
         worst = squares.argmax()
         others = f", as do {len(found) - 1} more" if len(found) > 1 else ""
         warn(
-            f"Row {worst} of X lies {np.sqrt(squares[worst] / typical):.2g} times as far out as a "
-            f"typical row and can dominate the fit{others}. Drop or clip it if it is an error."
+            f"Row {worst} of {name} lies {np.sqrt(squares[worst] / typical):.2g} times as far out "
+            f"as a typical row and can dominate the fit{others}. Drop or clip it if it is an error."
         )
     return found

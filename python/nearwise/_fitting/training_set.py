@@ -7,13 +7,10 @@ import numpy as np
 from nearwise._engine import Engine
 from nearwise._fitting.data import DenseData, apply_map, sampled_median
 from nearwise._fitting.moments import Moments, group_moments
+from nearwise._fitting.neighborhoods import Neighborhoods
 from nearwise._fitting.outliers import dominating_rows
 from nearwise._fitting.span import Span, descending_eigh
 from nearwise._typing import Array, Rows
-
-#: A start is judged on the neighbours of this many rows.
-_PROBES = 2000
-_PROBE_NEIGHBORS = 10
 
 
 def _class_moments(X: Array, labels: Rows, rows: Array, engine: Engine) -> Moments:
@@ -23,39 +20,12 @@ def _class_moments(X: Array, labels: Rows, rows: Array, engine: Engine) -> Momen
     return group_moments(X, order, bounds, engine)
 
 
-class Neighborhoods:
-    """The nearest neighbours of a sample of the rows under one map."""
-
-    def __init__(self, Z: Array, labels: Rows, engine: Engine) -> None:
-        core, threads = engine
-        rows = np.linspace(0, len(Z) - 1, min(len(Z), _PROBES)).astype(np.intp)
-        k = min(_PROBE_NEIGHBORS + 1, len(Z))
-        distances, found = core.searcher(Z, len(rows), threads).search(Z[rows], k, threads)
-        # Among duplicates a row need not come first in its own list, or at all.
-        is_self = found == rows[:, None]
-        is_self[~is_self.any(axis=1), -1] = True
-        self.rows = rows
-        self.found: Array = found[~is_self].reshape(len(rows), k - 1)
-        self.distances: Array = distances[~is_self].reshape(len(rows), k - 1)
-        self._agrees = labels[self.found] == labels[rows, None]
-
-    @property
-    def purity(self) -> float:
-        """The share of the nearest three that are of a row's own class."""
-        return float(self._agrees[:, :3].mean())
-
-    @property
-    def gap(self) -> float:
-        """The typical difference in squared distance from the first neighbour to the last."""
-        gaps = np.sort(self.distances[:, -1] - self.distances[:, 0])
-        gaps = gaps[gaps > 1e-4 * self.distances[:, -1].astype(float).clip(max=gaps[-1]).mean()]
-        return float(gaps[len(gaps) // 2]) if len(gaps) > 0 else 0.0
-
-
 class TrainingSet:
     """Maps here act on the span's whitened coordinates u."""
 
-    def __init__(self, X: Array, labels: Rows, dtype: np.dtype[np.floating], engine: Engine) -> None:
+    def __init__(
+        self, X: Array, labels: Rows, dtype: np.dtype[np.floating], engine: Engine
+    ) -> None:
         self.X, self.labels, self.dtype, self.engine = X, labels, dtype, engine
         self.centre = sampled_median(X)
         everyone = np.arange(len(X))

@@ -57,6 +57,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
+    def _adopt_features(self, inner: Any) -> None:
+        """Take the number and names of the features from an estimator that this one wraps."""
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+            if hasattr(inner, name):
+                setattr(self, name, getattr(inner, name))
+
     def _check_input(self, X: Table, name: str = "X") -> Array:
         self._require_fitted()
         return check_features(self, X, name, reset=False)
@@ -66,6 +73,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
     """A learned similarity: offset(query) − ‖query coordinates − item coordinates‖²."""
 
     _fitted: ClassVar[tuple[str, ...]] = ("components_", "_centre")
+    #: Whether a row has the same coordinates on both sides.
+    _is_symmetric: ClassVar[bool] = True
     components_: Any
     _centre: Array
 

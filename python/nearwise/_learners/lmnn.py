@@ -39,7 +39,7 @@ class LMNN(LabelledLearner):
         The start. A named one is rescaled to suit the margin, and an array of shape
         (n_components, n_features) is used as it is. "auto" whitens the target pairs.
     max_iter : int, default=1000
-        The most L-BFGS steps.
+        The most quasi-Newton steps.
     tol : float, default=1e-5
         The fit ends when steps lower the loss by less than this share, on average.
     warm_start : bool, default=False
@@ -153,5 +153,8 @@ class LMNN(LabelledLearner):
             float(self.push_weight),
             Scoring(len(training.labels)),
         )
+        monitor.unit = 1e-3
+        # The fewer the rows, the sharper the loss's kinks, and the longer a descent can stall.
+        monitor.patience = int(np.clip(1500 // len(training.X), 5, 25))
         monitor.to_components = lambda A: request.to_components(A @ change, training.raw_scale)
         return monitor.to_components(minimize_in_rounds(loss.at(start), start, monitor))

@@ -7,9 +7,9 @@ import numpy as np
 from nearwise._engine import running
 from nearwise._fitting.descent import minimize
 from nearwise._fitting.monitor import Callback, Monitor
+from nearwise._fitting.neighborhoods import Neighborhoods
 from nearwise._fitting.objectives import Scoring, SoftmaxLoss
 from nearwise._fitting.span import descending_eigh
-from nearwise._fitting.training_set import Neighborhoods
 from nearwise._learners.base import all_or_nothing
 from nearwise._learners.labelled import LabelledLearner, Request
 from nearwise._typing import Array, Seed, Table
@@ -150,5 +150,6 @@ class NCA(LabelledLearner):
 
         scoring = Scoring(len(training.X), alpha / stiffness)
         loss = SoftmaxLoss(training.data(change), training.labels, self.loss, scoring)
+        monitor.unit = 1
         monitor.to_components = lambda A: request.to_components(A @ change, scale)
         return monitor.to_components(minimize(loss, start, monitor))

@@ -1,5 +1,6 @@
 """Checks of tables of points and of lists of row numbers."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -14,13 +15,13 @@ from nearwise._typing import Array, Rows, Table
 MOST_ROWS = 2**31 - 1
 #: Squares of larger values, summed over many rows, would overflow float64.
 LARGEST_VALUE = 1e140
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first caller outside this package."""
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -53,7 +54,7 @@ def check_points(X: Table, name: str = "X", *, min_rows: int = 1, scan: bool = T
     """
     if scipy.sparse.issparse(X):
         raise TypeError(f"{name} is sparse, which is not supported here. Pass {name}.toarray().")
-    shape = getattr(X, "shape", ())
+    shape: Any = getattr(X, "shape", ())
     if len(shape) == 2 and shape[0] > MOST_ROWS:
         raise ValueError(f"{name} has {shape[0]:,} rows, and the limit is {MOST_ROWS:,}.")
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
@@ -80,7 +81,9 @@ def check_points(X: Table, name: str = "X", *, min_rows: int = 1, scan: bool = T
     return points
 
 
-def check_features(estimator: Any, X: Table, name: str = "X", *, reset: bool, **options: Any) -> Array:
+def check_features(
+    estimator: Any, X: Table, name: str = "X", *, reset: bool, **options: Any
+) -> Array:
     """`check_points`, and record or compare the estimator's number and names of features."""
     points = check_points(X, name, **options)
     is_plain = isinstance(X, np.ndarray) and not hasattr(estimator, "feature_names_in_")

@@ -22,6 +22,8 @@ def as_column(y: Table, n_rows: int | None, name: str = "y") -> Array:
         message = f"A column-vector {name} was passed when a 1d array was expected."
         warn(message, DataConversionWarning)
         values = values[:, 0]
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, but {name} is complex.")
     if values.ndim != 1:
         raise ValueError(f"{name} should be a 1d array, one value a row, not shape {values.shape}.")
     if n_rows is not None:
@@ -56,9 +58,9 @@ def _encode(values: Array, name: str) -> tuple[Array, Rows]:
         kinds = sorted({type(value).__name__ for value in values})
         raise TypeError(f"{name} mixes the types {kinds}. Use labels of one type.") from None
 
-    if classes.dtype.kind in "fcO":
+    if classes.dtype.kind in "fO":
         for label in classes.tolist():
-            if isinstance(label, complex) or (isinstance(label, float) and not label.is_integer()):
+            if isinstance(label, float) and not label.is_integer():
                 raise ValueError(
                     f"Unknown label type: {name} is continuous (it holds {label!r}), but must "
                     "name classes. Bin it first."
@@ -84,7 +86,9 @@ def check_classes(y: Table, n_rows: int) -> Rows:
     if len(classes) < 2:
         raise ValueError(f"y has one class, {classes.tolist()[0]!r}, but at least two are needed.")
     if len(classes) == n_rows:
-        raise ValueError("Each row of y is its own class, so there are no neighbours to learn from.")
+        raise ValueError(
+            "Each row of y is its own class, so there are no neighbours to learn from."
+        )
     return labels
 
 

@@ -24,7 +24,9 @@ def check_integer(name: str, value: Any, low: int, high: int | None = None, why:
     return int(value)
 
 
-def check_real(name: str, value: Any, low: float = 0, high: float = math.inf, also: str = "") -> float:
+def check_real(
+    name: str, value: Any, low: float = 0, high: float = math.inf, also: str = ""
+) -> float:
     if _is_number(value, Real) and low <= value <= high and math.isfinite(value):
         return float(value)
     allowed = f"from {low:g} to {high:g}"
@@ -64,7 +66,7 @@ def check_n_jobs(value: Any) -> int | None:
 
 def check_precision(value: Any) -> np.dtype[Any]:
     try:
-        dtype = np.dtype(value)
+        dtype: np.dtype[Any] | None = np.dtype(value)
     except (TypeError, ValueError):
         dtype = None
     if value is None or dtype is None or dtype not in (np.float32, np.float64):

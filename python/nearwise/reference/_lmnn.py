@@ -69,7 +69,9 @@ class PairGraph:
     def distances(self, points: Array, threads: int = 1) -> Array:
         return distances_from(points[self._anchors], points[self._items])
 
-    def add_gradient(self, points: Array, weights: Array, gradient: Array, threads: int = 1) -> None:
+    def add_gradient(
+        self, points: Array, weights: Array, gradient: Array, threads: int = 1
+    ) -> None:
         pulls = 2 * weights[:, None] * (points[self._anchors] - points[self._items])
         np.add.at(gradient, self._anchors, pulls)
         np.subtract.at(gradient, self._items, pulls)

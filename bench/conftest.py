@@ -1,0 +1,98 @@
+"""Collects the comparisons, and prints them as a Markdown table at the end of the run."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+import contest
+
+_RESULTS: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--full", action="store_true", help="the published sizes; about an hour")
+
+
+@pytest.fixture
+def full(request: pytest.FixtureRequest) -> bool:
+    return request.config.getoption("--full")
+
+
+def _record(benchmark: Any, work: str, who: str, seconds: float, facts: dict[str, Any]) -> None:
+    benchmark.group = work
+    benchmark.extra_info.update(facts)
+    _RESULTS[work][who] = {"seconds": seconds, **facts}
+    # After every result, so that a long run that is cut short keeps what it had.
+    folder = Path(__file__).parent / "results"
+    folder.mkdir(exist_ok=True)
+    (folder / "speed.json").write_text(json.dumps(_RESULTS, indent=1))
+
+
+class _Stopwatch:
+    """A timer for pytest-benchmark that shows the time which another process measured."""
+
+    def __init__(self) -> None:
+        self.elapsed = 0.0
+
+    def __call__(self) -> float:
+        return self.elapsed
+
+
+STOPWATCH = _Stopwatch()
+
+
+@pytest.fixture
+def race(benchmark: Any) -> Callable[..., contest.Outcome]:
+    """Times a whole fit in its own process. The test must use STOPWATCH as its timer."""
+
+    def run(
+        work: str,
+        library: str,
+        score: Callable[[np.ndarray], dict[str, float]],
+        method: str,
+        X: np.ndarray,
+        y: np.ndarray,
+        options: dict[str, Any] | None = None,
+        who: str | None = None,
+    ) -> contest.Outcome:
+        def fit() -> contest.Outcome:
+            (outcome,) = contest.fit_each(library, method, [(X, y)], options, seconds=3)
+            STOPWATCH.elapsed += outcome.seconds
+            return outcome
+
+        outcome = benchmark.pedantic(fit, rounds=1)
+        facts = {**score(outcome.L), "iterations": outcome.n_iter, "MB": round(outcome.megabytes)}
+        _record(benchmark, work, who or library, outcome.seconds, facts)
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def clock(benchmark: Any) -> Callable[..., Any]:
+    """Times a call in this process, by the median of several rounds."""
+
+    def run(work: str, who: str, call: Callable[[], Any], rounds: int = 5, **facts: Any) -> Any:
+        time.sleep(0.2)  # lets the last contestant's idle threads stop spinning
+        result = benchmark.pedantic(call, rounds=rounds, warmup_rounds=int(rounds > 1))
+        _record(benchmark, work, who, benchmark.stats.stats.median, facts)
+        return result
+
+    return run
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    write = terminalreporter.write_line
+    write("| work | who | seconds | × nearwise's time | result |\n|---|---|---|---|---|")
+    for work, results in _RESULTS.items():
+        ours = results.get("nearwise", {}).get("seconds", float("nan"))
+        for who, result in results.items():
+            facts = [f"{k} {v:.5g}" for k, v in result.items() if k != "seconds" and v is not None]
+            seconds = result["seconds"]
+            write(f"| {work} | {who} | {seconds:.4g} | {seconds / ours:.3g} | {', '.join(facts)} |")

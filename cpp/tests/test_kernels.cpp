@@ -1,0 +1,200 @@
+// Each kernel against plain loops. The Python tests go further; these can run under sanitizers
+// and emulators.
+#include <numeric>
+#include <random>
+
+#include "check.hpp"
+#include "nearwise/kernels/hinge.hpp"
+#include "nearwise/kernels/impostors.hpp"
+#include "nearwise/kernels/neighbors.hpp"
+#include "nearwise/kernels/products.hpp"
+#include "nearwise/kernels/scatter.hpp"
+#include "nearwise/kernels/softmax.hpp"
+
+namespace nearwise::testing {
+namespace {
+
+// Coordinates are multiples of a power of two, so distances are exact and often tied.
+template <class T>
+struct Problem {
+  Problem(Index n_rows, Index n_axes, double step)
+      : n(n_rows), dim(n_axes), values(n * dim), labels(n), squares(n * n) {
+    std::mt19937 random(static_cast<unsigned>(n));
+    for (Row& label : labels) label = static_cast<Row>(random() % 3);
+    for (Index at = 0; at < n * dim; ++at) {
+      values[at] = static_cast<T>(step * static_cast<double>(random() % (at % dim < 4 ? 32 : 4)));
+    }
+    for (Index pair = 0; pair < n * n; ++pair) {
+      for (Index axis = 0; axis < dim; ++axis) {
+        const double difference = points()[pair / n][axis] - points()[pair % n][axis];
+        squares[pair] += difference * difference;
+      }
+    }
+  }
+
+  Matrix<const T> points() const { return {values.data(), n, dim}; }
+  Pairing<T> pairing() const { return {points(), labels.data(), {nullptr, n}, {nullptr, n}}; }
+  double distance(Index i, Index j) const { return squares[i * n + j]; }
+
+  void add_pull(Index i, Index j, double weight, std::vector<double>& gradient) const {
+    for (Index axis = 0; weight != 0 && axis < dim; ++axis) {
+      const double pull = 2 * weight * (points()[i][axis] - points()[j][axis]);
+      gradient[i * dim + axis] += pull;
+      gradient[j * dim + axis] -= pull;
+    }
+  }
+
+  static constexpr double kTolerance = sizeof(T) == 4 ? 1e-3 : 1e-10;
+  Index n;
+  Index dim;
+  std::vector<T> values;
+  std::vector<Row> labels;
+  std::vector<double> squares;
+};
+
+template <class T>
+bool all_close(const std::vector<T>& actual, const std::vector<double>& expected,
+               double tolerance) {
+  double largest = 1;
+  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  return std::equal(actual.begin(), actual.end(), expected.begin(), expected.end(),
+                    [&](T a, double b) { return std::abs(a - b) <= tolerance * largest; });
+}
+
+template <class T>
+void check_softmax(const Problem<T>& problem, const Team& team) {
+  const Index n = problem.n;
+  std::vector<double> expected(n * problem.dim);
+  std::vector<double> shares(n);
+  double expected_value = 0;
+  for (Index i = 0; i < n; ++i) {
+    double nearest = kInfinity<double>;
+    for (Index j = 0; j < n; ++j) {
+      if (j != i) nearest = std::min(nearest, problem.distance(i, j));
+    }
+    double total = 0;
+    double own = 0;
+    for (Index j = 0; j < n; ++j) {
+      shares[j] = j == i ? 0 : std::exp(nearest - problem.distance(i, j));
+      total += shares[j];
+      own += problem.labels[j] == problem.labels[i] ? shares[j] : 0;
+    }
+    expected_value += own / total;
+    for (Index j = 0; j < n; ++j) {
+      const double same = problem.labels[j] == problem.labels[i] ? 1 : 0;
+      problem.add_pull(i, j, shares[j] / total * (own / total - same), expected);
+    }
+  }
+  std::vector<T> gradient(expected.size());
+  const double value = softmax_sweep(problem.pairing(), 0, {gradient.data(), n, problem.dim}, team);
+  CHECK(close(value, expected_value, problem.kTolerance));
+  CHECK(all_close(gradient, expected, problem.kTolerance));
+}
+
+template <class T>
+void check_hinge(const Problem<T>& problem, const Team& team) {
+  const Index n = problem.n;
+  std::vector<T> margins(n);
+  std::vector<double> expected(n * problem.dim);
+  std::vector<double> expected_slopes(n);
+  double expected_value = 0;
+  for (Index i = 0; i < n; ++i) {
+    margins[i] = static_cast<T>(1 + problem.distance(i, (i + 1) % n) / 8);
+    for (Index l = 0; l < n; ++l) {
+      if (problem.labels[l] == problem.labels[i] || problem.distance(i, l) >= margins[i]) continue;
+      expected_value += margins[i] - problem.distance(i, l);
+      expected_slopes[i] += 1;
+      problem.add_pull(i, l, -1, expected);
+    }
+  }
+
+  const auto pairs = find_impostors(problem.pairing(), margins.data(), n, n * n, team);
+  CHECK(pairs.has_value());
+  if (!pairs) return;
+  CHECK(static_cast<double>(pairs->size()) ==
+        std::accumulate(expected_slopes.begin(), expected_slopes.end(), 0.0));
+  for (const bool listed : {false, true}) {
+    std::vector<T> slopes(n);
+    std::vector<T> gradient(expected.size());
+    const Hinge<T> hinge{{margins.data(), n, 1}, 1, {slopes.data(), n, 1}};
+    const Matrix<T> view{gradient.data(), n, problem.dim};
+    const double value = listed ? hinge_pairs(*pairs, problem.points(), hinge, n, view, team)
+                                : hinge_sweep(problem.pairing(), hinge, view, team);
+    CHECK(close(value, expected_value, problem.kTolerance));
+    // Turning rounds the coordinates, which can move a pair that sits right on its margin.
+    if (listed || problem.n < 1024) {
+      CHECK(all_close(slopes, expected_slopes, 0));
+      CHECK(all_close(gradient, expected, problem.kTolerance));
+    }
+  }
+}
+
+template <class T>
+void check_neighbors(const Problem<T>& problem, const Team& team) {
+  constexpr Index k = 4;
+  const Index n = problem.n;
+  std::vector<std::int64_t> nearest(n * k);
+  std::vector<std::int64_t> targets(n * k);
+  Searcher<T>(problem.points(), {nullptr, n}, n, team)
+      .search(problem.points(), {nullptr, n}, true, {{}, {nearest.data(), n, k}}, team);
+  find_targets(problem.pairing(), {targets.data(), n, k}, team);
+
+  for (const bool same_class : {false, true}) {
+    std::vector<std::int64_t> expected;
+    for (Index i = 0; i < n; ++i) {
+      std::vector<std::pair<double, std::int64_t>> others(k, {kInfinity<double>, -1});
+      for (Index j = 0; j < n; ++j) {
+        if (j == i || (same_class && problem.labels[j] != problem.labels[i])) continue;
+        others.emplace_back(problem.distance(i, j), j);
+      }
+      std::partial_sort(others.begin(), others.begin() + k, others.end());
+      for (Index rank = 0; rank < k; ++rank) expected.push_back(others[rank].second);
+    }
+    CHECK((same_class ? targets : nearest) == expected);
+  }
+}
+
+template <class T>
+void check_sums(const Problem<T>& problem, const Team& team) {
+  const Index dim = problem.dim;
+  std::vector<double> product(dim * dim);
+  backproject(problem.points(), problem.points(), {product.data(), dim, dim}, team);
+
+  std::vector<Row> members(problem.n);
+  std::iota(members.begin(), members.end(), 0);
+  const std::vector<std::int64_t> bounds{0, problem.n / 2, problem.n};
+  const std::vector<double> origin(dim);
+  GroupSums sums =
+      group_sums(problem.points(), members.data(), bounds.data(), 2, origin.data(), team);
+  for (Index at = 0; at < dim * dim; ++at) sums.between[at] += sums.within[at];
+  CHECK(sums.count == static_cast<double>(problem.n));
+  CHECK(all_close(sums.between, product, problem.kTolerance));
+}
+
+template <class T>
+void check_all(Index n, Index dim, double step, int threads) {
+  const Problem<T> problem(n, dim, step);
+  const Team team(threads);
+  check_softmax(problem, team);
+  check_hinge(problem, team);
+  check_neighbors(problem, team);
+  check_sums(problem, team);
+}
+
+template <class T>
+void check_sizes() {
+  check_all<T>(2, 1, 1, 1);
+  check_all<T>(37, 5, 0.25, 1);
+  check_all<T>(601, 2, 0.5, 3);
+  check_all<T>(530, 19, 1.0 / 32, 2);
+  check_all<T>(1030, 25, 1, 3);
+}
+
+}  // namespace
+
+void test_kernels() {
+  check_sizes<float>();
+  check_sizes<double>();
+}
+
+}  // namespace nearwise::testing

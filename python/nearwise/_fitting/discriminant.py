@@ -1,0 +1,76 @@
+"""The eigenproblem behind RCA, FLD, coding similarity and MMC's start, and its shrinkage."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from nearwise._fitting.moments import Moments
+from nearwise._fitting.span import Span
+from nearwise._typing import Array
+
+#: A variance within groups below this share of the total is taken for none.
+_SMALLEST_SHARE = 1e-12
+#: A feature's variance within groups is backed by this many pairs' worth of the features' mean.
+_PRIOR_PAIRS = 2
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """The solutions of W v = share × T v, with vᵀTv = 1, smallest share first.
+
+    T is the total covariance and W the one within groups.
+    """
+
+    span: Span
+    #: The vectors v as rows, over the features.
+    directions: Array
+    shares: Array
+    shrinkage: float
+
+
+def _oracle_shrinkage(correlations: Array, n_features: int, freedom: float) -> float:
+    """The OAS estimate (Chen, Wiesel, Eldar and Hero, 2010), which needs no second pass."""
+    trace, squares = np.trace(correlations), np.vdot(correlations, correlations)
+    excess = squares - trace**2 / n_features
+    return 1.0 if excess <= 0 else min(1.0, float((squares + trace**2) / ((freedom + 1) * excess)))
+
+
+def solve_discriminant(
+    total: Moments, grouped: Moments, within: Array, freedom: float, shrinkage: float | None
+) -> Discriminant:
+    """Solve it for `within`, one of `grouped`'s covariances. A shrinkage of None is estimated.
+
+    Both covariances are shrunk towards one diagonal matrix, each at its own size, so the result
+    does not depend on the features' units.
+    """
+    span = Span(total)
+    varies = span.spread > 0
+    ratios = (grouped.diagonal(within) * span.inverse_spread**2)[varies]
+    if not ratios.mean() > 1e-24:
+        raise ValueError(
+            "Every similar pair is one point twice, so nothing shows which differences to ignore."
+        )
+    ratios = (freedom * ratios + _PRIOR_PAIRS * ratios.mean()) / (freedom + _PRIOR_PAIRS)
+    scale = span.inverse_spread.copy()
+    scale[varies] /= np.sqrt(ratios)
+
+    # In the scaled features' principal components, the diagonal matrix is the identity.
+    principal = span.principal_map(scale)
+    T = principal @ principal.T
+    W = principal @ span.whitened(within, grouped.basis) @ principal.T
+    if shrinkage is None:
+        shrinkage = _oracle_shrinkage(W, int(varies.sum()), freedom)
+    for covariance in (T, W):
+        mean_variance = np.trace(covariance) / varies.sum()
+        covariance *= 1 - shrinkage
+        covariance[np.diag_indices(span.rank)] += shrinkage * mean_variance
+
+    shares, vectors = scipy.linalg.eigh(W, T, check_finite=False)
+    if shares[0] < _SMALLEST_SHARE * min(1, shares[-1]):
+        raise ValueError(
+            f"Similar rows do not differ at all along {(shares < _SMALLEST_SHARE).sum()} of the "
+            f"data's {span.rank} directions, so their covariance cannot be inverted. Use "
+            "shrinkage='auto' or a larger number, or give more pairs or fewer features."
+        )
+    return Discriminant(span, span.to_features(vectors.T @ principal, scale), shares, shrinkage)

@@ -1,0 +1,98 @@
+"""Nearest-neighbour classification under a learned similarity."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClassifierMixin, clone
+
+from nearwise._learners.base import Estimator, all_or_nothing
+from nearwise._neighbors.index import Index
+from nearwise._neighbors.metric import final_learner
+from nearwise._neighbors.voting import tally
+from nearwise._typing import Array, Table
+from nearwise._validation.arrays import check_features, check_same_length, row_blocks
+from nearwise._validation.labels import encode_labels
+from nearwise._validation.parameters import check_choice, check_integer
+
+
+class KNNClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Learns a similarity, then lets the most similar training rows vote.
+
+    A tied vote is taken again without the farthest neighbour, until one class leads.
+
+    Parameters
+    ----------
+    learner : learner or Pipeline that ends in one, optional
+        A copy of it is fitted, with the classes numbered from 0. None is Euclidean distance.
+    n_neighbors : int, default=3
+    weights : {"uniform", "softmax"}, default="uniform"
+        "softmax" weighs a neighbour by exp(similarity), as NCA does.
+    n_jobs : int, optional
+        Threads for the search. None uses every core that the process may.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    learner_ : the fitted copy of `learner`, or None
+    """
+
+    _fitted: ClassVar[tuple[str, ...]] = ("classes_", "learner_", "_index", "_labels")
+
+    def __init__(
+        self,
+        learner: Any = None,
+        *,
+        n_neighbors: int = 3,
+        weights: str = "uniform",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.learner = learner
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.n_jobs = n_jobs
+
+    def _check_vote(self) -> int:
+        check_choice("weights", self.weights, ("uniform", "softmax"))
+        n_rows = len(self._labels)
+        return check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "KNNClassifier":
+        """Fit the learner, and index the training rows."""
+        self.classes_, self._labels = encode_labels(y, None)
+        if self.learner is None:
+            self.learner_, X = None, check_features(self, X, reset=True)
+            check_same_length("X", len(X), "y", len(self._labels))
+        else:
+            # X goes on unchecked, since a pipeline may take what is not numeric.
+            final_learner(self.learner, "learner")
+            self.learner_ = clone(self.learner).fit(X, self._labels)
+            self._adopt_features(self.learner_)
+        self._check_vote()
+        self._index = Index(X, self.learner_, n_jobs=self.n_jobs)
+        return self
+
+    def _search(self, X: Table) -> tuple[Array, Array]:
+        """Return the neighbours' labels and the weights of their votes."""
+        self._require_fitted()
+        rows = check_features(self, X, reset=False) if self.learner_ is None else X
+        self._index.n_jobs = self.n_jobs
+        similarities, found = self._index.search(rows, self._check_vote())
+        if self.weights == "uniform":
+            return self._labels[found], np.ones(found.shape)
+        return self._labels[found], np.exp(similarities - similarities[:, :1], dtype=np.float64)
+
+    def predict_proba(self, X: Table) -> Array:
+        """Return each class's share of the deciding vote, of shape (n_queries, n_classes)."""
+        labels, weights = self._search(X)
+        votes = tally(labels, weights, len(self.classes_))
+        return np.asarray(votes / votes.sum(axis=1, keepdims=True))
+
+    def predict(self, X: Table) -> Array:
+        """Return each row's class."""
+        labels, weights = self._search(X)
+        winners = [
+            tally(labels[rows], weights[rows], len(self.classes_)).argmax(axis=1)
+            for rows in row_blocks(len(labels), len(self.classes_))
+        ]
+        return np.asarray(self.classes_[np.concatenate(winners)])

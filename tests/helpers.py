@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+
+import nearwise as nw
+
+
+def blobs(n_rows, n_features, n_classes=3, separation=1.5, seed=0):
+    """Overlapping classes whose features' spreads fall off, as real data's do."""
+    random = np.random.default_rng(seed)
+    y = random.permutation(np.arange(n_rows) % n_classes)
+    centres = separation * random.normal(size=(n_classes, n_features))
+    X = centres[y] + random.normal(size=(n_rows, n_features))
+    return X * 0.9 ** np.arange(n_features), y
+
+
+def assert_close(actual, expected, tolerance):
+    """Agreement relative to the largest entry, since sums that cancel have no small errors."""
+    expected = np.asarray(expected)
+    assert np.shape(actual) == expected.shape
+    atol = tolerance * np.abs(expected).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol, equal_nan=False)
+
+
+def knn_error(learner, X, y):
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    scores = cross_val_score(nw.KNNClassifier(learner), X, y, cv=folds, error_score="raise")
+    return 1 - scores.mean()
+
+
+def run_python(code, timeout=120, **environment):
+    """Run a script in a fresh interpreter, and return what it prints."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()

@@ -1,0 +1,204 @@
+"""What real input gets from every learner. A new learner joins by being listed."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.exceptions import NotFittedError
+
+import nearwise as nw
+from helpers import assert_close, blobs, knn_error
+
+FROM_CLASSES = [nw.NCA, nw.LMNN]
+FROM_GROUPS = [nw.RCA]
+every = pytest.mark.parametrize("Learner", FROM_CLASSES + FROM_GROUPS)
+
+
+def same_fit(first, second):
+    np.testing.assert_array_equal(first.components_, second.components_)
+
+
+@every
+@pytest.mark.parametrize(
+    ("factor", "offset"), [(1e6, 0), (1e-6, 0), (1, 1e6), (1e100, 0), (1e-100, 0)]
+)
+def test_scale_and_offset_do_not_matter(Learner, factor, offset, iris):
+    X, y = iris
+    assert abs(knn_error(Learner(), X * factor + offset, y) - knn_error(Learner(), X, y)) < 0.014
+
+
+@every
+def test_columns_of_very_different_spread(Learner, wine):
+    assert knn_error(Learner(), *wine) < 0.07
+
+
+@every
+def test_a_constant_column_changes_nothing(Learner, wine):
+    X, y = wine
+    padded = np.insert(X, 4, 0.1, axis=1)
+    model = Learner().fit(padded, y)
+    assert not model.components_[:, 4].any()
+    assert_close(model.similarity(padded), Learner().fit(X, y).similarity(X), 0.02)
+
+
+@every
+def test_dependent_columns(Learner):
+    factors, y = blobs(200, 5, separation=1)
+    X = factors @ np.random.default_rng(0).normal(size=(5, 20))
+    X = np.hstack([X, X[:, :2]])
+    assert Learner().fit(X, y).components_.shape == (22, 22)
+    assert knn_error(Learner(), X, y) < knn_error(Learner(), factors, y) + 0.03
+
+
+@every
+def test_wide_data_stays_in_its_span(Learner):
+    random = np.random.default_rng(0)
+    y = np.arange(150) % 5
+    X = random.normal(size=(150, 10_000)) + 0.25 * random.normal(size=(5, 10_000))[y]
+    tracemalloc.start()
+    model = nw.KNNClassifier(Learner()).fit(X[:100], y[:100])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.learner_.components_.shape == (99, 10_000)
+    assert peak < 10_000**2 * 8 / 5
+    assert model.score(X[100:], y[100:]) > 0.9
+
+
+@every
+def test_duplicate_rows_with_different_labels(Learner, iris):
+    X, y = iris
+    X, y = np.vstack([X, X, X[:10]]), np.concatenate([y, y, [2] * 10])
+    assert nw.KNNClassifier(Learner()).fit(X, y).score(*iris) > 0.9
+
+
+@every
+def test_an_outlier_is_named(Learner, iris):
+    X, y = iris
+    X[17] = 1e8
+    with pytest.warns(UserWarning, match="Row 17 of X"):
+        assert np.isfinite(Learner().fit(X, y).components_).all()
+
+
+@every
+def test_float32_far_from_the_origin(Learner):
+    X, y = blobs(300, 4)
+    X = (20_000 + X).astype(np.float32)
+    single, double = Learner().fit(X, y), Learner().fit(X.astype(float), y)
+    assert single.transform(X).dtype == np.float32
+    np.testing.assert_array_equal(
+        nw.Index(X, single).search(None, 3)[1], nw.Index(X.astype(float), double).search(None, 3)[1]
+    )
+
+
+@every
+def test_errors_name_their_cause_and_keep_the_last_fit(Learner, iris):
+    X, y = iris
+    with_nan, with_inf = X.copy(), X.copy()
+    with_nan[7, 2], with_inf[9, 1] = np.nan, np.inf
+    model = Learner().fit(X[:, :3], y)
+    before = model.transform(X[:, :3])
+    for arguments, message in [
+        ((X[:0], y[:0]), "0 sample"),
+        ((X[:, 0], y), "2D array"),
+        ((X, y[:-1]), "150 rows but y has 149"),
+        ((X, X[:, 0]), "continuous"),
+        ((X, None), "y is None"),
+        ((with_nan, y), "NaN at row 7, column 2"),
+        ((with_inf, y), "infinity at row 9, column 1"),
+        ((X * 1e200, y), "too large"),
+        ((np.ones_like(X), y), "same point"),
+        ((X, np.arange(150)), "own class|no similar pairs"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(*arguments)
+        np.testing.assert_array_equal(model.transform(X[:, :3]), before)
+    with pytest.raises(NotFittedError):
+        Learner().transform(X)
+
+
+@pytest.mark.parametrize("Learner", FROM_CLASSES)
+def test_every_row_needs_a_class(Learner, iris):
+    X, y = iris
+    with pytest.raises(ValueError, match="one class"):
+        Learner().fit(X, y * 0)
+    for missing in (None, np.nan, pd.NA):
+        with pytest.raises(ValueError, match=r"missing.*row 149"):
+            Learner().fit(X, [*map(str, y[:-1]), missing])
+    same_fit(Learner().fit(X, np.where(y > 0, 1, -1)), Learner().fit(X, y > 0))
+
+
+@pytest.mark.parametrize("Learner", FROM_GROUPS)
+def test_rows_may_be_in_no_group(Learner, iris):
+    X, y = iris
+    ids = np.where(np.arange(150) % 4 == 0, -1, y)
+    wanted = Learner().fit(X, ids)
+    same_fit(Learner().fit(X, np.where(ids < 0, np.nan, ids)), wanted)
+    same_fit(Learner().fit(X, [None if id_ < 0 else "abc"[id_] for id_ in ids]), wanted)
+    with pytest.warns(UserWarning, match=r"only -1 and \+1"):
+        Learner().fit(X, np.where(y > 0, 1, -1))
+
+
+@every
+def test_labels_of_any_type(Learner, iris):
+    X, y = iris
+    wanted = Learner().fit(X, y)
+    names = np.array(["a", "b", "c"])[y]
+    for labels in (names, list(names), pd.Categorical(names), y * 1.0, 10 * y + 1, y + 10**12):
+        same_fit(Learner().fit(X, labels), wanted)
+
+
+@every
+def test_arrays_of_any_layout(Learner, tmp_path):
+    X, y = blobs(90, 4)
+    X = (12 * X + 120).round()
+    wanted = Learner().fit(X, y)
+    np.save(tmp_path / "X.npy", X)
+    for same in (
+        X.astype(np.uint8),
+        X.astype(np.float16),
+        np.asfortranarray(X),
+        X.repeat(2, axis=1)[:, ::2],
+        X.astype(">f8"),
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        X.tolist(),
+    ):
+        same_fit(Learner().fit(same, y), wanted)
+        np.testing.assert_array_equal(same, X)
+
+
+@every
+def test_data_frames(Learner, iris):
+    X, y = iris
+    index = np.random.default_rng(0).permutation(150)
+    frame = pd.DataFrame(X, index, list("abcd"))
+    model = Learner(2).set_output(transform="pandas").fit(frame, pd.Series(y, index))
+    same_fit(model, Learner(2).fit(X, y))
+    same_fit(model, Learner(2).fit(pl.DataFrame(X, list("abcd")), pl.Series(y)))
+    output = model.transform(frame)
+    assert list(output.columns) == [f"{Learner.__name__.lower()}{axis}" for axis in (0, 1)]
+    assert list(output.index) == list(index)
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(frame[list("badc")])
+
+
+@every
+def test_parameters(Learner, iris):
+    assert Learner(np.int64(2), n_jobs=np.int32(1)).fit(*iris).components_.shape == (2, 4)
+    for options, message in [
+        ({"n_components": 5}, "from 1 to 4"),
+        ({"n_components": 1.5}, "integer"),
+        ({"backend": "nunpy"}, "'native', 'numpy'"),
+        ({"n_jobs": 0}, "n_jobs"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            Learner(**options).fit(*iris)
+
+
+@every
+def test_a_similarity_matrix_beyond_memory_is_refused(Learner, iris):
+    with pytest.raises(ValueError, match=r"1,000,000 × 1,000,000.*Index"):
+        Learner().fit(*iris).similarity(np.zeros((10**6, 4)))
+    with pytest.raises(ValueError, match="limit is 2,147,483,647"):
+        Learner().fit(np.broadcast_to(1.0, (2**31, 2)), [0])

@@ -1,0 +1,54 @@
+"""The estimators keep scikit-learn's conventions."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import nearwise as nw
+from helpers import assert_close
+
+MAHALANOBIS = [nw.NCA, nw.LMNN, nw.RCA]
+LEARNERS = MAHALANOBIS
+CLASSIFIERS = [nw.KNNClassifier(), nw.KNNClassifier(nw.NCA(), weights="softmax")]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks([Learner() for Learner in LEARNERS] + CLASSIFIERS)
+def test_check_estimator(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("Learner", LEARNERS)
+def test_grid_search_over_a_pipeline(Learner, wine):
+    pipeline = make_pipeline(StandardScaler(), Learner(), KNeighborsClassifier(3))
+    grid = {f"{Learner.__name__.lower()}__n_components": [1, 3]}
+    search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(*wine)
+    assert list(search.best_params_.values()) == [3]
+    assert search.best_score_ > 0.93
+
+
+@pytest.mark.parametrize("Learner", MAHALANOBIS)
+def test_every_view_of_the_metric_agrees(Learner, iris):
+    X, y = iris
+    model = Learner(3).fit(X, y)
+    Z = X @ model.components_.T
+    squared = cdist(Z, Z, "sqeuclidean")
+    assert_close(model.transform(X), Z, 1e-13)
+    assert_close(model.similarity(X), -squared, 1e-12)
+    assert not np.diag(model.similarity(X)).any()
+    assert_close(model.paired_similarity(X, X[::-1]), -np.diag(squared[:, ::-1]), 1e-12)
+    assert_close(model.pair_distance(X.reshape(75, 2, 4)) ** 2, np.diag(squared, 1)[::2], 1e-12)
+    assert_close(cdist(model.embed(X, "query"), model.embed(X, "item")) ** 2, squared, 1e-12)
+    difference = X[0] - X[99]
+    assert difference @ model.get_mahalanobis_matrix() @ difference == pytest.approx(squared[0, 99])
+
+    distance = pickle.loads(pickle.dumps(model.get_metric()))
+    assert distance(X[0], X[99]) ** 2 == pytest.approx(distance(X[0], X[99], squared=True))
+    assert distance(X[0], X[99], squared=True) == pytest.approx(squared[0, 99])
