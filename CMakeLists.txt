@@ -7,6 +7,7 @@ find_package(pybind11 CONFIG REQUIRED)
 add_subdirectory(cpp)
 
 pybind11_add_module(_core NO_EXTRAS
+  src/clustering.cpp
   src/module.cpp
   src/neighbors.cpp
   src/objectives.cpp

@@ -11,11 +11,11 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from contest import fit_each, knn_error
-from sets import Split, load, official_split, random_split
 from sklearn.preprocessing import StandardScaler
 
 import nearwise as nw
+from contest import fit_each, knn_error
+from sets import Split, load, official_split, random_split
 
 RESULTS = Path(__file__).parent / "results/accuracy.json"
 MOST_ROWS = 2000

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.preprocessing import scale
 
 import nearwise as nw
 from conftest import STOPWATCH
 from contest import knn_error, lmnn_loss, nca_score
-from sets import workload
-from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sets import load, workload
 
 pytestmark = pytest.mark.benchmark(timer=STOPWATCH)
 
@@ -111,3 +112,21 @@ def test_rca(race, full, library):
         work, library, lambda L: {"off white": distance_from_white(L)}, "RCA", X, chunklets, options
     )
     assert distance_from_white(outcome.L) < 1e-4
+
+
+@pytest.mark.parametrize("library", ["nearwise", "metric-learn"])
+def test_mmc(race, full, library):
+    n_pairs = 2_000 if full else 200
+    X, y, _ = load("wdbc")
+    known = nw.Constraints.from_labels(y, n_pairs)
+    pairs = scale(X)[np.vstack([known.similar, known.dissimilar])]
+
+    def score(L):
+        similar, dissimilar = np.linalg.norm((pairs[:, 0] - pairs[:, 1]) @ L.T, axis=1).reshape(
+            2, -1
+        )
+        return {"score": dissimilar.sum() / np.linalg.norm(similar)}
+
+    work = f"MMC, wdbc, {n_pairs:,} pairs of each kind"
+    outcome = race(work, library, score, "MMC", pairs, np.repeat([1, -1], n_pairs))
+    assert score(outcome.L)["score"] > score(np.eye(30))["score"]

@@ -20,6 +20,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_library(nearwise_core STATIC
   nearwise/kernels/hinge.cpp
   nearwise/kernels/impostors.cpp
+  nearwise/kernels/linkage.cpp
   nearwise/kernels/neighbors.cpp
   nearwise/kernels/pair_graph.cpp
   nearwise/kernels/products.cpp

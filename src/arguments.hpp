@@ -101,6 +101,7 @@ auto without_gil(int threads, Work work) {
   }
 }
 
+void bind_clustering(py::module_& module);
 void bind_neighbors(py::module_& module);
 void bind_objectives(py::module_& module);
 void bind_products(py::module_& module);

@@ -6,4 +6,5 @@ PYBIND11_MODULE(_core, module) {
   nearwise::bindings::bind_products(module);
   nearwise::bindings::bind_objectives(module);
   nearwise::bindings::bind_neighbors(module);
+  nearwise::bindings::bind_clustering(module);
 }

@@ -6,6 +6,7 @@
 #include "check.hpp"
 #include "nearwise/kernels/hinge.hpp"
 #include "nearwise/kernels/impostors.hpp"
+#include "nearwise/kernels/linkage.hpp"
 #include "nearwise/kernels/neighbors.hpp"
 #include "nearwise/kernels/products.hpp"
 #include "nearwise/kernels/scatter.hpp"
@@ -171,6 +172,24 @@ void check_sums(const Problem<T>& problem, const Team& team) {
   CHECK(all_close(sums.between, product, problem.kTolerance));
 }
 
+// Every pair of points is first joined by exactly one merge, whose height is their mean distance.
+void check_linkage(const Problem<double>& problem, const Team& team) {
+  const Index n = problem.n;
+  const std::vector<double> signs(problem.dim, 1);
+  std::vector<double> sizes(n, 1);
+  std::vector<double> merges((n - 1) * 4);
+  const Matrix<double> tree{merges.data(), n - 1, 4};
+  average_linkage(problem.points(), signs.data(), std::vector<double>(n).data(), tree, team);
+  double total = 0;
+  for (Index at = 0; at < tree.rows; ++at) {
+    const double* merge = tree[at];
+    total += merge[2] * sizes[static_cast<Index>(merge[0])] * sizes[static_cast<Index>(merge[1])];
+    sizes.push_back(merge[3]);
+  }
+  CHECK(close(2 * total, std::accumulate(problem.squares.begin(), problem.squares.end(), 0.0),
+              1e-10));
+}
+
 template <class T>
 void check_all(Index n, Index dim, double step, int threads) {
   const Problem<T> problem(n, dim, step);
@@ -179,6 +198,7 @@ void check_all(Index n, Index dim, double step, int threads) {
   check_hinge(problem, team);
   check_neighbors(problem, team);
   check_sums(problem, team);
+  if constexpr (std::is_same_v<T, double>) check_linkage(problem, team);
 }
 
 template <class T>

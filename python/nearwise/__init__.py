@@ -1,28 +1,50 @@
 """Distance metric learning that is fast, and linear in memory."""
 
+from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 
-from nearwise import kernels, reference
+from nearwise import datasets, evaluation, kernels, reference
 from nearwise._constraints import Constraints
 from nearwise._engine.config import show_config
 from nearwise._fitting.monitor import Progress
+from nearwise._learners.coding import CodingSimilarity
+from nearwise._learners.fld import ConstraintFLD
 from nearwise._learners.lmnn import LMNN
+from nearwise._learners.mmc import MMC
 from nearwise._learners.nca import NCA
 from nearwise._learners.rca import RCA
 from nearwise._neighbors.classifier import KNNClassifier
+from nearwise._neighbors.clustering import cluster, linkage
 from nearwise._neighbors.index import Index
+from nearwise._neighbors.verification import PairClassifier
 
 __version__ = version("nearwise")
 
 __all__ = [
     "LMNN",
+    "MMC",
     "NCA",
     "RCA",
+    "CodingSimilarity",
+    "ConstraintFLD",
     "Constraints",
     "Index",
     "KNNClassifier",
+    "PairClassifier",
     "Progress",
+    "cluster",
+    "datasets",
+    "evaluation",
     "kernels",
+    "linkage",
     "reference",
     "show_config",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Imported on first use, since it needs an extra.
+    if name == "plot":
+        return import_module(f"nearwise.{name}")
+    raise AttributeError(f"module 'nearwise' has no attribute {name!r}")

@@ -56,7 +56,7 @@ def _draw_pairs(groups: Array, alike: bool, n_pairs: int, random: np.random.Gene
 
 def draw_dissimilar(groups: Array, n_pairs: int, random: np.random.Generator) -> Array:
     """Draw pairs that are not in one group, counting a row in none as a group of its own."""
-    alone = groups.max() + 1 + np.arange(len(groups))
+    alone = groups.max(initial=0) + 1 + np.arange(len(groups))
     return _draw_pairs(np.where(groups < 0, alone, groups), False, n_pairs, random)
 
 

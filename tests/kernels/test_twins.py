@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import example, arguments
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import nearwise as nw
@@ -187,6 +187,19 @@ def test_products_and_sums(case):
         )
         for part, wanted_part in zip(sums, wanted, strict=True):
             assert_close(part, wanted_part, 1e-11)
+
+
+@pytest.mark.parametrize(("n_rows", "dim"), [(1, 1), (2, 3), (17, 1), (130, 9), (500, 120)])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_average_linkage(n_rows, dim, threads):
+    random = np.random.default_rng(0)
+    arguments = (
+        random.normal(size=(n_rows, dim)),
+        random.choice([1.0, 1, 0, -1], dim),
+        random.normal(size=n_rows),
+    )
+    tree, wanted = native.average_linkage(*arguments, threads), twin.average_linkage(*arguments)
+    np.testing.assert_allclose(tree, wanted, rtol=1e-11, atol=1e-11)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 import nearwise as nw
 from helpers import assert_close, blobs
 
-iterative = pytest.mark.parametrize("Learner", [nw.NCA, nw.LMNN])
+iterative = pytest.mark.parametrize("Learner", [nw.NCA, nw.LMNN, nw.MMC])
 labelled = pytest.mark.parametrize("Learner", [nw.NCA, nw.LMNN])
 
 

@@ -25,7 +25,7 @@ def sdp_optimum(X, y, targets, push_weight):
     M = cp.Variable((X.shape[1],) * 2, PSD=True)
     flat = cp.vec(M, order="C")
     loss = pulls.sum(axis=0) @ flat + push_weight * cp.sum(cp.pos(1 + gaps @ flat))
-    return cp.Problem(cp.Minimize(loss)).solve(solver="CLARABEL") / len(X)
+    return cp.Problem(cp.Minimize(loss)).solve(solver="SCS", eps=1e-7) / len(X)
 
 
 @pytest.mark.parametrize(

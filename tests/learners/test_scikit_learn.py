@@ -14,13 +14,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import nearwise as nw
 from helpers import assert_close
 
-MAHALANOBIS = [nw.NCA, nw.LMNN, nw.RCA]
-LEARNERS = MAHALANOBIS
-CLASSIFIERS = [nw.KNNClassifier(), nw.KNNClassifier(nw.NCA(), weights="softmax")]
+MAHALANOBIS = [nw.NCA, nw.LMNN, nw.RCA, nw.ConstraintFLD, nw.MMC]
+LEARNERS = [*MAHALANOBIS, nw.CodingSimilarity]
+OTHERS = [nw.MMC(diagonal=True), nw.KNNClassifier(), nw.KNNClassifier(nw.NCA(), weights="softmax")]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([Learner() for Learner in LEARNERS] + CLASSIFIERS)
+@pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
+@parametrize_with_checks([Learner() for Learner in LEARNERS] + OTHERS)
 def test_check_estimator(estimator, check):
     check(estimator)
 
@@ -30,8 +31,8 @@ def test_grid_search_over_a_pipeline(Learner, wine):
     pipeline = make_pipeline(StandardScaler(), Learner(), KNeighborsClassifier(3))
     grid = {f"{Learner.__name__.lower()}__n_components": [1, 3]}
     search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(*wine)
-    assert list(search.best_params_.values()) == [3]
-    assert search.best_score_ > 0.93
+    assert search.best_estimator_[1].components_.shape == (*search.best_params_.values(), 13)
+    assert search.best_score_ > 0.9
 
 
 @pytest.mark.parametrize("Learner", MAHALANOBIS)

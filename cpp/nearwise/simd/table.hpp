@@ -74,7 +74,12 @@ struct Kernels {
   void (*tile_gradient)(const Stages&, const Strip<T>&, const T* all_panels, const Row* panels,
                         Index count, const T* const* weights, T* strip_gradient, T* item_gradient);
 
-  // The same two jobs for one anchor and listed rows of a row-major matrix.
+  // Writes Σ sign (anchor - item)² plus both offsets, over panels whose first row holds the items'
+  // offsets, and returns the least.
+  T (*signed_distances)(const T* anchor, T offset, const T* signs, Index dim, const T* panels,
+                        Index n_panels, T* distances);
+
+  // Distances and gradient for one anchor and listed rows of a row-major matrix.
   // Without `item_gradient`, only the anchor's is taken.
   void (*row_distances)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
                         T* distances);

@@ -96,3 +96,6 @@ class Core(Protocol):
         self, first: Array, second: Array, weights: Array, origin: Array, threads: int
     ) -> GroupSums:
         """The same, with each pair a group of two that counts `weights` times."""
+
+    def average_linkage(self, points: Array, signs: Array, offsets: Array, threads: int) -> Array:
+        """SciPy's linkage matrix for Σ signs (a − b)² + offset(a) + offset(b), in float64."""

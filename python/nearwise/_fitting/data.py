@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from nearwise._engine import Engine
 from nearwise._typing import Array
@@ -59,3 +60,26 @@ class DenseData:
 
     def backproject(self, gradient: Array) -> Array:
         return self.engine.core.backproject(gradient, self.rows, self.engine.threads)
+
+
+class DiagonalData:
+    """Z = X diag(A), for a vector A and rows that are already centred."""
+
+    def __init__(self, rows: Array, engine: Engine) -> None:
+        self.rows, self.engine = rows, engine
+        self._embedding = np.empty_like(rows)
+
+    def project(self, A: Array) -> Array:
+        return np.multiply(self.rows, A.astype(self.rows.dtype), out=self._embedding)
+
+    def backproject(self, gradient: Array) -> Array:
+        return np.asarray(np.einsum("ij,ij->j", gradient, self.rows, dtype=np.float64))
+
+
+def diagonal_components(weights: Array, spread: Array, n_components: int | None) -> Any:
+    """A sparse map that weighs every feature in order, or keeps the strongest, in that order."""
+    features = np.arange(len(weights))
+    if n_components is not None and n_components < len(weights):
+        features = np.argsort(-weights * spread, kind="stable")[:n_components]
+    starts = np.arange(len(features) + 1)
+    return csr_array((weights[features], features, starts), (len(features), len(weights)))

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from nearwise._fitting.quasi_newton import Objective, Point, QuasiNewton, evaluate
 from nearwise._fitting.monitor import Monitor
+from nearwise._fitting.quasi_newton import Objective, Point, QuasiNewton, evaluate
 from nearwise._typing import Array
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from nearwise._fitting.moments import Moments
-from nearwise._fitting.span import Span
+from nearwise._fitting.span import Span, feature_spread, reciprocal
 from nearwise._typing import Array
 
 #: A variance within groups below this share of the total is taken for none.
@@ -36,6 +36,38 @@ def _oracle_shrinkage(correlations: Array, n_features: int, freedom: float) -> f
     return 1.0 if excess <= 0 else min(1.0, float((squares + trace**2) / ((freedom + 1) * excess)))
 
 
+def _singular(n_flat: int, n_directions: int) -> ValueError:
+    return ValueError(
+        f"Similar rows do not differ at all along {n_flat} of the data's {n_directions} "
+        "directions, so their covariance cannot be inverted. Use shrinkage='auto' or a larger "
+        "number, or give more pairs or fewer features."
+    )
+
+
+def _diagonal_target(variances: Array, spread: Array, freedom: float) -> Array:
+    """The features' variances within groups, each drawn a little towards the typical share."""
+    typical = (variances * reciprocal(spread) ** 2)[spread > 0].mean()
+    if not typical > 1e-24:
+        raise ValueError(
+            "Every similar pair is one point twice, so nothing shows which differences to ignore."
+        )
+    backed = freedom * variances.clip(0) + _PRIOR_PAIRS * typical * spread**2
+    return np.asarray(backed * (spread > 0) / (freedom + _PRIOR_PAIRS))
+
+
+def feature_variances(
+    grouped: Moments, within: Array, freedom: float, shrinkage: float | None
+) -> tuple[Array, Array, float]:
+    """For a diagonal metric: the spreads, the shrunk variances within groups, and the shrinkage."""
+    spread = feature_spread(grouped.diagonal(grouped.total), grouped.mean)
+    variances = grouped.diagonal(within).clip(0)
+    shrinkage = 1.0 if shrinkage is None else shrinkage
+    variances += shrinkage * (_diagonal_target(variances, spread, freedom) - variances)
+    if (is_flat := (variances < _SMALLEST_SHARE * spread**2)).any():
+        raise _singular(int(is_flat.sum()), int(np.count_nonzero(spread)))
+    return spread, variances, shrinkage
+
+
 def solve_discriminant(
     total: Moments, grouped: Moments, within: Array, freedom: float, shrinkage: float | None
 ) -> Discriminant:
@@ -45,32 +77,22 @@ def solve_discriminant(
     does not depend on the features' units.
     """
     span = Span(total)
-    varies = span.spread > 0
-    ratios = (grouped.diagonal(within) * span.inverse_spread**2)[varies]
-    if not ratios.mean() > 1e-24:
-        raise ValueError(
-            "Every similar pair is one point twice, so nothing shows which differences to ignore."
-        )
-    ratios = (freedom * ratios + _PRIOR_PAIRS * ratios.mean()) / (freedom + _PRIOR_PAIRS)
-    scale = span.inverse_spread.copy()
-    scale[varies] /= np.sqrt(ratios)
+    n_varying = np.count_nonzero(span.spread)
+    target = _diagonal_target(grouped.diagonal(within), span.spread, freedom)
+    scale = reciprocal(np.sqrt(target))
 
     # In the scaled features' principal components, the diagonal matrix is the identity.
     principal = span.principal_map(scale)
     T = principal @ principal.T
     W = principal @ span.whitened(within, grouped.basis) @ principal.T
     if shrinkage is None:
-        shrinkage = _oracle_shrinkage(W, int(varies.sum()), freedom)
+        shrinkage = _oracle_shrinkage(W, int(n_varying), freedom)
     for covariance in (T, W):
-        mean_variance = np.trace(covariance) / varies.sum()
+        mean_variance = np.trace(covariance) / n_varying
         covariance *= 1 - shrinkage
         covariance[np.diag_indices(span.rank)] += shrinkage * mean_variance
 
     shares, vectors = scipy.linalg.eigh(W, T, check_finite=False)
     if shares[0] < _SMALLEST_SHARE * min(1, shares[-1]):
-        raise ValueError(
-            f"Similar rows do not differ at all along {(shares < _SMALLEST_SHARE).sum()} of the "
-            f"data's {span.rank} directions, so their covariance cannot be inverted. Use "
-            "shrinkage='auto' or a larger number, or give more pairs or fewer features."
-        )
+        raise _singular(int((shares < _SMALLEST_SHARE).sum()), span.rank)
     return Discriminant(span, span.to_features(vectors.T @ principal, scale), shares, shrinkage)

@@ -1,4 +1,4 @@
-"""The losses of NCA and LMNN as functions of a map's parameters, put together from kernels."""
+"""The learners' losses as functions of a map's parameters, put together from kernels."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -55,6 +55,20 @@ class SoftmaxLoss:
         gradient = self._scratch.like(Z)
         value = core.softmax_sweep(Z, self._labels, None, self._log_floor, gradient, threads)
         return self._scoring(A, -value, -self._data.backproject(gradient))
+
+
+class SpreadLoss:
+    """Minus MMC's objective: the mean length of the mapped differences, over the map's norm."""
+
+    def __init__(self, differences: Data, weights: Array) -> None:
+        self._data, self._weights = differences, weights / weights.sum()
+
+    def __call__(self, A: Array) -> tuple[float, Array]:
+        Z = self._data.project(A)
+        lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
+        mean, norm = float(self._weights @ lengths), float(np.linalg.norm(A))
+        Z *= (self._weights / np.maximum(lengths, 1e-150))[:, None]
+        return -mean / norm, (A * (mean / norm**2) - self._data.backproject(Z)) / norm
 
 
 class Targets:

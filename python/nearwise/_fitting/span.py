@@ -19,6 +19,20 @@ def descending_eigh(matrix: Array) -> tuple[Array, Array]:
     return values[::-1], vectors.T[::-1]
 
 
+def feature_spread(variances: Array, mean: Array) -> Array:
+    """The standard deviations, with 0 for features that vary by no more than their rounding."""
+    spread = np.sqrt(np.maximum(variances, 0))
+    spread[spread <= np.maximum(4 * np.finfo(float).eps * np.abs(mean), 1e-140)] = 0
+    if not spread.any():
+        raise ValueError("The rows of X that are learned from are all the same point.")
+    return np.asarray(spread)
+
+
+def reciprocal(values: Array) -> Array:
+    """1 / values, and 0 for 0."""
+    return np.asarray((values != 0) / np.where(values != 0, values, 1))
+
+
 class Span:
     """The points as x = mean + axes @ u, where u has the identity as its covariance.
 
@@ -28,13 +42,9 @@ class Span:
     def __init__(self, moments: Moments) -> None:
         self.mean = moments.mean
         total = moments.total
-        spread = np.sqrt(np.maximum(moments.diagonal(total), 0))
-        varies = spread > np.maximum(4 * np.finfo(float).eps * np.abs(self.mean), 1e-140)
-        if not varies.any():
-            raise ValueError("The rows of X that are learned from are all the same point.")
         #: Each feature's standard deviation, and its inverse; both 0 for a constant.
-        self.spread: Array = np.where(varies, spread, 0)
-        self.inverse_spread: Array = varies / np.where(varies, spread, 1)
+        self.spread = feature_spread(moments.diagonal(total), self.mean)
+        self.inverse_spread = reciprocal(self.spread)
 
         if moments.basis is None:
             variances, directions = descending_eigh(
@@ -45,7 +55,7 @@ class Span:
             variances, directions = descending_eigh(factor @ total @ factor.T)
             directions = directions @ frame.T
         self.rank = int((variances > _RANK_TOLERANCE * variances[0]).sum())
-        self.is_full = self.rank == varies.sum()
+        self.is_full = self.rank == np.count_nonzero(self.spread)
         deviations = np.sqrt(variances[: self.rank, None])
         self.axes: Array = (directions[: self.rank] * deviations * self.spread).T
         self.whitening: Array = directions[: self.rank] / deviations * self.inverse_spread

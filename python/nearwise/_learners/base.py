@@ -95,6 +95,10 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         """Each query's offset, from its coordinates."""
         return np.zeros(len(queries))
 
+    def _symmetric_form(self, X: Array) -> tuple[Array, Array, Array]:
+        """Points z, signs and offsets o, such that −similarity = Σ signs (z − z′)² + o + o′."""
+        return self._coordinates(X, "item"), np.ones(self._n_features_out), np.zeros(len(X))
+
     def _coordinates(self, X: Array, side: str, dtype: Any = np.float64) -> Array:
         return apply_map(X, self._centre, self._side_map(side), dtype)
 

@@ -46,15 +46,20 @@ class PairLearner(Learner):
         pairs = evidence.grouped
         return solve_discriminant(pairs, pairs, pairs.half_differences, evidence.freedom, shrinkage)
 
-    def _solve(self, evidence: Evidence) -> tuple[Discriminant, int]:
-        """Return the eigenproblem's solution, and the number of components wanted."""
+    def _check_request(self, evidence: Evidence) -> tuple[float | None, int | None]:
+        """Return the shrinkage and the number of components, each None if left to the data."""
         shrinkage = check_real_or_auto("shrinkage", self.shrinkage, 1)
         n_components = check_n_components(self.n_components, self.n_features_in_)
         if evidence.grouped.count == 0:
             raise ValueError(NO_SIMILAR_PAIRS)
+        self._centre = evidence.centre
+        return shrinkage, n_components
+
+    def _solve(self, evidence: Evidence) -> tuple[Discriminant, int]:
+        """Return the eigenproblem's solution, and the number of components wanted."""
+        shrinkage, n_components = self._check_request(evidence)
         solution = self._discriminant(evidence, shrinkage)
         self.shrinkage_ = solution.shrinkage
-        self._centre = evidence.centre
         return solution, n_components or solution.span.default_components(evidence.n_rows)
 
 

@@ -143,13 +143,6 @@ class Index:
         best = np.argsort(distances, axis=1, kind="stable")[:, :k]
         return np.take_along_axis(distances, best, 1), np.take_along_axis(rows, best, 1)
 
-    def _self_search(self, rows: slice, k: int) -> Array:
-        """The neighbours' rows for some of the indexed rows, themselves left out."""
-        (segment,) = self._segments
-        with running(self._backend, self.n_jobs) as engine:
-            found = self._nearest(segment.queries[rows], k + 1, engine)
-        return without_selves(*found, np.arange(len(self))[rows])[1]
-
 
 def _column_names(X: Table) -> list[Any] | None:
     return list(X.columns) if hasattr(X, "columns") else None

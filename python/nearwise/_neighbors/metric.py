@@ -52,3 +52,8 @@ class Metric:
 
     def offsets(self, queries: Array) -> Array:
         return np.zeros(len(queries)) if self.learner is None else self.learner._offsets(queries)
+
+    def symmetric_form(self, rows: Array) -> tuple[Array, Array, Array]:
+        if self.learner is None:
+            return rows.astype(np.float64, copy=False), np.ones(rows.shape[1]), np.zeros(len(rows))
+        return self.learner._symmetric_form(rows)

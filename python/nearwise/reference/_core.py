@@ -1,5 +1,6 @@
 """The numpy back end, under the compiled core's names. Its `threads` arguments do nothing."""
 
+from nearwise.reference._linkage import average_linkage
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors
 from nearwise.reference._nca import softmax_sweep
@@ -10,6 +11,7 @@ from nearwise.reference._scatter import group_sums, pair_sums
 
 __all__ = [
     "PairGraph",
+    "average_linkage",
     "backproject",
     "find_impostors",
     "find_targets",

@@ -1,0 +1,60 @@
+"""Synthetic classes, after those on which Bar-Hillel and Weinshall tried coding similarity.
+
+Each function returns `(X, y)`, with classes of equal size. `SYNTHETIC` holds the four sets by name,
+as functions that take `random_state`. None is a fixed seed.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from nearwise._typing import Array, Seed
+from nearwise._validation.parameters import check_integer, check_real, check_seed
+
+__all__ = ["SYNTHETIC", "make_gaussian_classes", "make_rings"]
+
+
+def _labels(n_samples: int, n_classes: int) -> Array:
+    n_samples = check_integer("n_samples", n_samples, 1)
+    return np.arange(n_samples) * check_integer("n_classes", n_classes, 1, n_samples) // n_samples
+
+
+def make_gaussian_classes(
+    n_samples: int = 400,
+    *,
+    n_classes: int = 4,
+    n_features: int = 2,
+    noise: float = 1.0,
+    random_state: Seed = None,
+) -> tuple[Array, Array]:
+    """Draw class centres from a standard Gaussian, and points around them from another.
+
+    The classes share one random covariance, whose mean variance is `noise` squared.
+    """
+    y, random = _labels(n_samples, n_classes), check_seed(random_state)
+    mixing = random.normal(size=(check_integer("n_features", n_features, 1),) * 2)
+    mixing *= check_real("noise", noise) * np.sqrt(n_features) / np.linalg.norm(mixing)
+    centres = random.normal(size=(n_classes, n_features))
+    return centres[y] + random.normal(size=(n_samples, n_features)) @ mixing, y
+
+
+def make_rings(
+    n_samples: int = 400, *, n_classes: int = 4, noise: float = 0.1, random_state: Seed = None
+) -> tuple[Array, Array]:
+    """Draw concentric rings of radius 1, 2, and so on, blurred by `noise`.
+
+    The classes share their mean, so no Gaussian model of pairs can tell them apart.
+    """
+    y, random = _labels(n_samples, n_classes), check_seed(random_state)
+    radii = 1 + y + check_real("noise", noise) * random.normal(size=n_samples)
+    angles = random.uniform(0, 2 * np.pi, n_samples)
+    return radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)]), y
+
+
+SYNTHETIC: dict[str, Callable[..., tuple[Array, Array]]] = {
+    "gaussian_2d": make_gaussian_classes,
+    "gaussian_5d": partial(make_gaussian_classes, n_features=5),
+    "tight_classes": partial(make_gaussian_classes, 600, n_classes=30, noise=0.1),
+    "rings": make_rings,
+}

@@ -1,0 +1,132 @@
+"""Measures of a similarity, a clustering or a verifier. None needs an n×n array.
+
+Wherever `metric` is taken, it is a fitted learner, a Pipeline that ends in one, or None for
+Euclidean distance.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import pair_confusion_matrix, roc_curve
+
+from nearwise._fitting.neighborhoods import without_selves
+from nearwise._neighbors.index import Index
+from nearwise._neighbors.metric import Metric
+from nearwise._typing import Array, Table
+from nearwise._validation.arrays import check_points, check_same_length, row_blocks
+from nearwise._validation.labels import as_column, encode_labels
+from nearwise._validation.parameters import check_integer
+from nearwise._validation.supervision import check_pair_labels
+
+__all__ = ["equal_error_rate", "neighbor_purity", "pairwise_f_score", "retrieval_roc"]
+
+
+class _Rankings:
+    """For blocks of queries, whether each item down the ranking is of the query's class."""
+
+    def __init__(self, X: Table, y: Table, Q: Table, y_query: Table, metric: Any) -> None:
+        if (Q is None) != (y_query is None):
+            raise ValueError("Pass Q and y_query together, or neither.")
+        view = Metric(metric)
+        items = view.check(X)
+        self._leaves_self_out = Q is None
+        queries = items if Q is None else view.check(Q, "Q")
+        self._index = Index(view.coordinates(items, "item", np.float64))
+        self._queries = view.coordinates(queries, "query", np.float64)
+        classes, self._labels = encode_labels(y, len(items))
+        self._query_labels: Array = self._labels
+        if Q is not None:
+            asked, codes = encode_labels(y_query, None, "y_query")
+            check_same_length("Q", len(queries), "y_query", len(codes))
+            known = {label: code for code, label in enumerate(classes.tolist())}
+            self._query_labels = np.array([known.get(label, -1) for label in asked.tolist()])[codes]
+        self.depth = len(items) - self._leaves_self_out
+        self.n_queries = len(queries)
+
+    def matches(self, rows: slice, k: int) -> Array:
+        found = self._index.search(self._queries[rows], k + self._leaves_self_out)
+        if self._leaves_self_out:
+            found = without_selves(*found, rows.start + np.arange(len(found[1])))
+        return np.asarray(self._labels[found[1]] == self._query_labels[rows, None])
+
+
+def neighbor_purity(X: Table, y: Table, n_neighbors: int = 10, *, metric: Any = None) -> Array:
+    """Return the share of a row's k most similar other rows that are of its class, on average.
+
+    Returns
+    -------
+    ndarray of shape (n_neighbors,)
+        The purity at k = 1, 2, and so on.
+    """
+    rankings = _Rankings(X, y, None, None, metric)
+    k = check_integer("n_neighbors", n_neighbors, 1, rankings.depth, "the other rows of X")
+    matches = sum(
+        rankings.matches(rows, k).sum(axis=0) for rows in row_blocks(rankings.n_queries, k)
+    )
+    return np.asarray(np.cumsum(matches) / (rankings.n_queries * np.arange(1, k + 1)))
+
+
+def retrieval_roc(
+    X: Table, y: Table, Q: Table = None, y_query: Table = None, *, metric: Any = None
+) -> tuple[Array, Array]:
+    """Return the false and the true positive rates at each depth of a ranking, over the queries.
+
+    Queries whose class is none of the items, or all of them, have no rates and are left out.
+
+    Parameters
+    ----------
+    X, y : the items, and their classes
+    Q, y_query : the queries, and their classes, optional
+        By default each item is a query among the others.
+
+    Returns
+    -------
+    false_positive_rate, true_positive_rate : ndarray
+        Both run from 0 to 1. `sklearn.metrics.auc` gives the area under the curve.
+    """
+    rankings = _Rankings(X, y, Q, y_query, metric)
+    rates, n_counted = np.zeros((2, rankings.depth + 1)), 0
+    for rows in row_blocks(rankings.n_queries * (rankings.depth > 1), rankings.depth):
+        matches = rankings.matches(rows, rankings.depth)
+        matches = matches[matches.any(axis=1) & ~matches.all(axis=1)]
+        n_counted += len(matches)
+        for rate, kind in zip(rates, (~matches, matches), strict=True):
+            rate[1:] += (1 / kind.sum(axis=1)) @ kind
+    if n_counted == 0:
+        raise ValueError("No query has items both of its own class and of another.")
+    false, true = (np.cumsum(rate) for rate in rates)
+    return false / false[-1], true / true[-1]
+
+
+def pairwise_f_score(y_true: Table, y_pred: Table) -> float:
+    """Return the F-score of "in one cluster" as a test of "of one class", over all pairs."""
+    classes, clusters = (
+        encode_labels(y_true, None, "y_true")[1],
+        encode_labels(y_pred, None, "y_pred")[1],
+    )
+    check_same_length("y_true", len(classes), "y_pred", len(clusters))
+    (_, wrongly_joined), (wrongly_parted, joined) = pair_confusion_matrix(
+        classes, clusters
+    ).tolist()
+    mistakes = wrongly_joined + wrongly_parted
+    return 1.0 if mistakes == 0 else float(2 * joined / (2 * joined + mistakes))
+
+
+def equal_error_rate(y_true: Table, scores: Table) -> float:
+    """Return the error at the threshold where false accepts and false rejects are equally likely.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_pairs,)
+        1 or True for a similar pair, and −1, 0 or False for a dissimilar one.
+    scores : array-like of shape (n_pairs,)
+        Larger is more alike.
+    """
+    values = check_points(as_column(scores, None, "scores")[:, None], "scores")[:, 0]
+    labels = as_column(y_true, None, "y_true")
+    check_same_length("y_true", len(labels), "scores", len(values))
+    same = check_pair_labels(labels, len(values))
+    if same.all() or not same.any():
+        raise ValueError("y_true needs both similar and dissimilar pairs.")
+    false_accepts, true_accepts, _ = roc_curve(same, values)
+    return float(np.interp(1, false_accepts + true_accepts, false_accepts))

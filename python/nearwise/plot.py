@@ -1,0 +1,177 @@
+"""Pictures of learned metrics. They need matplotlib: `pip install ".[plot]"`.
+
+Each function draws on `ax`, or on a new figure, and returns the axes.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.metrics import auc
+
+from nearwise._neighbors.index import Index
+from nearwise._neighbors.metric import Metric, final_learner
+from nearwise._typing import Array, Table
+from nearwise._validation.arrays import check_points
+from nearwise._validation.labels import encode_labels
+from nearwise._validation.parameters import check_integer
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
+    from matplotlib.patches import Rectangle
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise ImportError("nearwise.plot needs matplotlib, which the extra 'plot' installs.") from error
+
+__all__ = ["embedding", "loss_curve", "neighbors", "purity", "roc", "spectrum"]
+
+_MOST_LEGEND_ENTRIES = 12
+
+
+def _axes(ax: Axes | None, *, counts: bool = False, **labels: Any) -> Axes:
+    ax = ax or plt.subplots(layout="constrained")[1]
+    ax.set(**labels)
+    if counts:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return ax
+
+
+def _name(metric: Any) -> str:
+    return "Euclidean" if metric is None else type(final_learner(metric, "metric")).__name__
+
+
+def _flatten(Z: Array) -> Array:
+    """The rows in a plane: as they are if they fit, else their first principal components."""
+    plane = PCA(2, random_state=0).fit_transform(Z) if Z.shape[1] > 2 else Z
+    return np.pad(plane, ((0, 0), (0, 2 - plane.shape[1])))
+
+
+def purity(curves: Mapping[str, Table], *, ax: Axes | None = None) -> Axes:
+    """Draw results of `evaluation.neighbor_purity`, given by name."""
+    ax = _axes(ax, counts=True, xlabel="neighbours", ylabel="share of the same class")
+    for name, curve in curves.items():
+        ax.plot(np.arange(1, len(curve) + 1), curve, label=name)
+    ax.legend()
+    return ax
+
+
+def roc(curves: Mapping[str, tuple[Table, Table]], *, ax: Axes | None = None) -> Axes:
+    """Draw results of `evaluation.retrieval_roc`, given by name, with their areas."""
+    ax = _axes(
+        ax, xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1.01)
+    )
+    ax.plot([0, 1], [0, 1], ":", color="grey")
+    for name, (false, true) in curves.items():
+        ax.plot(false, true, label=f"{name} ({auc(false, true):.3f})")
+    ax.legend(loc="lower right")
+    return ax
+
+
+def embedding(X: Table, y: Table, *, metric: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw the rows by class, in the two directions where they vary most under a fitted metric.
+
+    Call it without `metric` for the picture before learning.
+    """
+    plane = _flatten(check_points(X if metric is None else metric.transform(X)))
+    classes, labels = encode_labels(y, len(plane))
+    ax = _axes(ax, title=_name(metric), xticks=[], yticks=[])
+    palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
+    size = float(np.clip(8000 / len(plane), 2, 25))
+    for code, label in enumerate(classes):
+        x, height = plane[labels == code].T
+        ax.scatter(x, height, size, color=palette(code % palette.N), linewidths=0, label=str(label))
+    ax.set_aspect("equal", adjustable="datalim")
+    if len(classes) <= _MOST_LEGEND_ENTRIES:
+        ax.legend(markerscale=(25 / size) ** 0.5, fontsize="small", handletextpad=0)
+    return ax
+
+
+def neighbors(
+    X: Table,
+    row: int,
+    *,
+    metric: Any,
+    y: Table = None,
+    n_neighbors: int = 8,
+    image_shape: tuple[int, int] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one row's neighbours before and after learning.
+
+    With `image_shape` the rows are drawn as pictures, framed in red if `y` says that they are of
+    another class. Otherwise they are marked among all the rows, in two principal components.
+    """
+    points = check_points(X)
+    row = check_integer("row", row, 0, len(points) - 1)
+    k = check_integer("n_neighbors", n_neighbors, 1, len(points) - 1)
+    labels = np.zeros(len(points)) if y is None else encode_labels(y, len(points))[1]
+    found = {}
+    for view, rows in ((Metric(None), points), (Metric(metric), Metric(metric).check(X))):
+        index = Index(view.coordinates(rows, "item", np.float64))
+        ranked = index.search(view.coordinates(rows[[row]], "query", np.float64), k + 1)[1][0]
+        found[_name(view.model)] = ranked[ranked != row][:k]
+
+    ax = _axes(ax, xticks=[], yticks=[])
+    if image_shape is None:
+        _mark_points(ax, _flatten(points), labels, row, found)
+    elif np.prod(image_shape) != points.shape[1]:
+        raise ValueError(f"image_shape {image_shape} does not hold X's {points.shape[1]} features.")
+    else:
+        _line_up_images(ax, points.reshape(-1, *image_shape), labels, row, found)
+    return ax
+
+
+def _mark_points(ax: Axes, plane: Array, labels: Array, row: int, found: dict[str, Array]) -> None:
+    colours = np.where(labels == labels[row], "dimgrey", "lightgrey")
+    ax.scatter(plane[:, 0], plane[:, 1], 10, colours, linewidths=0)
+    for (name, rows), marker, colour in zip(found.items(), "so", ("C0", "C1"), strict=False):
+        x, height = plane[rows].T
+        ax.scatter(x, height, 70, "none", marker=marker, edgecolors=colour, label=name)
+    ax.scatter(plane[row, 0], plane[row, 1], 140, "C3", marker="*", label="query")
+    ax.legend()
+
+
+def _line_up_images(
+    ax: Axes, images: Array, labels: Array, row: int, found: dict[str, Array]
+) -> None:
+    aspect = images.shape[1] / images.shape[2]
+    for line, rows in enumerate(found.values()):
+        for place, shown in enumerate([row, *rows]):
+            left, top = place - 0.45 - 0.3 * (place == 0), line - 0.45
+            ax.imshow(images[shown], "gray", extent=(left, left + 0.9, top + 0.9, top))
+            if labels[shown] != labels[row]:
+                ax.add_patch(Rectangle((left, top), 0.9, 0.9, fill=False, color="red", linewidth=2))
+    ax.set(
+        xlim=(-0.8, len(rows) + 0.5), ylim=(len(found) - 0.5, -0.5), aspect=aspect, frame_on=False
+    )
+    ax.set_xticks([-0.3, *range(1, len(rows) + 1)], ["query", *map(str, range(1, len(rows) + 1))])
+    ax.set_yticks(range(len(found)), list(found))
+    ax.tick_params(length=0)
+
+
+def loss_curve(learner: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw a fitted iterative learner's loss against its iterations."""
+    if not hasattr(learner, "loss_curve_"):
+        raise ValueError(f"{learner!r} has no loss curve: it is not fitted, or does not iterate.")
+    ax = _axes(ax, counts=True, xlabel="iteration", ylabel="loss per point")
+    ax.plot(learner.loss_curve_, label=type(learner).__name__)
+    ax.legend()
+    return ax
+
+
+def spectrum(learner: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw how much a fitted learner stretches each of its axes: its map's singular values."""
+    fitted = final_learner(learner, "learner")
+    fitted._require_fitted()
+    L = fitted.components_
+    is_dense = isinstance(L, np.ndarray)
+    stretches = (
+        np.linalg.svd(L, compute_uv=False) if is_dense else np.sort(abs(L).sum(axis=1))[::-1]
+    )
+    ax = _axes(ax, counts=True, xlabel="axis", ylabel="stretch")
+    ax.plot(np.arange(1, len(stretches) + 1), stretches, ".-", label=_name(learner))
+    ax.update_datalim([(1, 0)])
+    ax.legend()
+    return ax

@@ -1,0 +1,94 @@
+import pickle
+
+import faiss
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import nearwise as nw
+from helpers import assert_close, blobs
+
+LEARNERS = [nw.NCA(), nw.RCA(3), nw.CodingSimilarity(), nw.MMC(diagonal=True)]
+
+
+@pytest.fixture
+def data():
+    return blobs(700, 6, n_classes=20)
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.parametrize("learner", LEARNERS, ids=repr)
+def test_search_ranks_by_similarity(learner, backend, data):
+    X, y = data
+    index = nw.Index(X, learner.fit(X, y), backend=backend)
+    for Q in (X[:50] + 0.1, None):
+        dense = learner.similarity(X if Q is None else Q, X)
+        if Q is None:
+            np.fill_diagonal(dense, -np.inf)
+        scores, rows = index.search(Q, 5)
+        np.testing.assert_array_equal(rows, np.argsort(-dense, axis=1)[:, :5])
+        assert_close(scores, np.take_along_axis(dense, rows, 1), 1e-10)
+
+
+@pytest.mark.parametrize("learner", LEARNERS[:3], ids=repr)
+def test_faiss_on_the_embedding_finds_the_same_rows(learner, data):
+    X, y = data[0].astype(np.float32), data[1]
+    learner.fit(X, y)
+    items = learner.embed(X[100:], "item")
+    exported = faiss.IndexFlatL2(items.shape[1])
+    exported.add(items)
+    found = exported.search(learner.embed(X[:100], "query"), 5)[1]
+    np.testing.assert_array_equal(found, nw.Index(X[100:], learner).search(X[:100], 5)[1])
+
+
+@pytest.mark.parametrize("metric", [None, nw.CodingSimilarity()], ids=repr)
+def test_adding_rows_equals_indexing_them_at_once(metric, data):
+    X, y = data[0].round(), data[1]
+    metric = metric and metric.fit(X, y)
+    index = nw.Index(X[:400], metric)
+    for batch in np.split(X[400:], [150, 151, 160, 280, 299]):
+        index.add(batch)
+    assert len(index) == 700
+    for Q in (X[:30], None):
+        found, wanted = index.search(Q, 12), nw.Index(X, metric).search(Q, 12)
+        np.testing.assert_array_equal(found[1], wanted[1])
+        assert_close(found[0], wanted[0], 1e-12)
+
+
+def test_it_keeps_its_own_rows_and_metric_and_pickles(data):
+    X, y = data
+    Q, learner = X[:9].copy(), nw.RCA().fit(X, y)
+    indexes = [nw.Index(X), nw.Index(X, learner)]
+    before = [index.search(Q) for index in indexes]
+    learner.fit(X, y % 2)
+    X[:] = 0
+    for index, wanted in zip(indexes, before, strict=True):
+        np.testing.assert_array_equal(index.search(Q), wanted)
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(index)).search(Q), wanted)
+
+
+def test_a_pipeline_serves_as_the_metric(data):
+    X, y = data
+    pipeline = make_pipeline(StandardScaler(), nw.CodingSimilarity()).fit(X, y)
+    scaled = pipeline[0].transform(X)
+    np.testing.assert_array_equal(
+        nw.Index(X, pipeline).search(X[:9]), nw.Index(scaled, pipeline[1]).search(scaled[:9])
+    )
+
+
+def test_bad_requests(data):
+    X = data[0][:20]
+    index = nw.Index(pd.DataFrame(X, columns=list("abcdef")))
+    for call, message in [
+        (lambda: index.search(X, 21), "from 1 to 20"),
+        (lambda: index.search(None, 20), "from 1 to 19"),
+        (lambda: index.search(X[:, :5]), "5 features"),
+        (lambda: index.search(pd.DataFrame(X, columns=list("bacdef"))), "in order"),
+        (lambda: index.add(X * np.nan), "NaN"),
+        (lambda: nw.Index(X, nw.RCA()), "not fitted"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert len(index) == 20

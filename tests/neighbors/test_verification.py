@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from sklearn.model_selection import GridSearchCV
+
+import nearwise as nw
+
+
+def draw(n_pairs, seed):
+    random = np.random.default_rng(seed)
+    same = random.random(n_pairs) < 0.5
+    sources = random.normal(size=(n_pairs, 2, 4))
+    sources[same, 1] = sources[same, 0]
+    return sources + [0.2, 0.4, 3, 5] * random.normal(size=sources.shape), same
+
+
+@pytest.mark.parametrize("Learner", [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity, nw.MMC])
+def test_it_cross_validates_and_keeps_the_labels(Learner):
+    pairs, same = draw(900, 0)
+    grid = {"learner__n_components": [1, 2]}
+    search = GridSearchCV(nw.PairClassifier(Learner()), grid, cv=3, scoring="roc_auc")
+    search.fit(pairs, np.where(same, 1, -1))
+    assert search.best_score_ > 0.85
+    predicted = search.predict(pairs)
+    np.testing.assert_array_equal(predicted, np.sign(search.decision_function(pairs)))
+    assert (predicted == np.where(same, 1, -1)).mean() > 0.8
+
+
+def test_no_threshold_is_more_accurate():
+    pairs, same = draw(300, 0)
+    model = nw.PairClassifier(nw.CodingSimilarity()).fit(pairs, same)
+    scores = model.decision_function(pairs)
+    assert model.score(pairs, same) == max(((scores >= cut) == same).mean() for cut in scores)
+
+
+def test_a_false_accept_rate_holds_on_new_pairs():
+    model = nw.PairClassifier(nw.CodingSimilarity(), false_accept_rate=0.05).fit(*draw(200, 0))
+    pairs, same = draw(8000, 1)
+    assert 0.045 < model.calibrate(pairs, same).predict(pairs[~same]).mean() <= 0.05
+    pairs, same = draw(8000, 2)
+    assert model.predict(pairs[~same]).mean() == pytest.approx(0.05, abs=0.015)
+
+
+def test_bad_requests():
+    pairs, same = draw(30, 0)
+    with pytest.raises(ValueError, match="n_pairs, 2, n_features"):
+        nw.PairClassifier(nw.RCA()).fit(pairs[:, 0], same)
+    with pytest.raises(ValueError, match="some of each"):
+        nw.PairClassifier(nw.RCA()).fit(pairs, np.ones(30))
+    with pytest.raises(TypeError, match="learn from pairs"):
+        nw.PairClassifier(nw.NCA()).fit(pairs, same)

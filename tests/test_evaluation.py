@@ -1,0 +1,66 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+from sklearn.metrics import auc, f1_score, roc_auc_score
+
+import nearwise as nw
+from helpers import blobs
+from nearwise import datasets, evaluation
+
+
+def test_purity_equals_the_dense_calculation():
+    X, y = blobs(150, 4)
+    model = nw.CodingSimilarity().fit(X, y)
+    dense = model.similarity(X) - np.diag(np.full(150, np.inf))
+    matches = y[np.argsort(-dense, axis=1)] == y[:, None]
+    wanted = [matches[:, :k].mean() for k in range(1, 21)]
+    np.testing.assert_allclose(evaluation.neighbor_purity(X, y, 20, metric=model), wanted)
+
+
+def test_roc_by_hand():
+    X, y = [[0], [1], [2], [3]], list("abab")
+    false, true = evaluation.retrieval_roc(X, y, [[-1], [-1], [9]], list("aza"))
+    np.testing.assert_allclose(true, [0, 0.25, 0.5, 0.75, 1])
+    np.testing.assert_allclose(false, [0, 0.25, 0.5, 0.75, 1])
+    false, true = evaluation.retrieval_roc([[0], [1], [5], [6]], list("aabb"))
+    assert (false.tolist(), true.tolist()) == ([0, 0, 0.5, 1], [0, 1, 1, 1])
+
+
+def test_one_querys_area_is_scikit_learns():
+    X, y = blobs(200, 3, separation=0.5)
+    curve = evaluation.retrieval_roc(X[1:], y[1:], X[:1], y[:1])
+    assert auc(*curve) == pytest.approx(roc_auc_score(y[1:] == y[0], -((X[1:] - X[0]) ** 2).sum(1)))
+
+
+def test_pairwise_f_equals_the_score_over_listed_pairs():
+    classes, clusters = np.random.default_rng(0).integers(4, size=(2, 60))
+    first, second = np.array(list(itertools.combinations(range(60), 2))).T
+    wanted = f1_score(classes[first] == classes[second], clusters[first] == clusters[second])
+    assert evaluation.pairwise_f_score(classes, clusters) == pytest.approx(wanted)
+    assert evaluation.pairwise_f_score(np.arange(10**6) % 2, np.arange(10**6) % 2) == 1
+
+
+def test_equal_error_rate():
+    same = np.arange(40_000) % 2
+    scores = 2 * same + np.random.default_rng(0).normal(size=len(same))
+    assert evaluation.equal_error_rate(same, scores) == pytest.approx(norm.cdf(-1), abs=0.005)
+    assert evaluation.equal_error_rate([1, -1], [3, 2]) == 0
+    assert evaluation.equal_error_rate([1, 0], [2, 2]) == 0.5
+    with pytest.raises(ValueError, match="both"):
+        evaluation.equal_error_rate([1, 1], [2, 3])
+
+
+def test_the_synthetic_sets():
+    shapes = {}
+    for name, make in datasets.SYNTHETIC.items():
+        X, y = make(random_state=1)
+        shapes[name] = (*X.shape, len(set(y)))
+        np.testing.assert_array_equal(X, make(random_state=1)[0])
+        assert not np.array_equal(X, make(random_state=2)[0])
+    assert list(shapes.values()) == [(400, 2, 4), (400, 5, 4), (600, 2, 30), (400, 2, 4)]
+    X, y = datasets.make_rings(noise=0)
+    np.testing.assert_allclose(np.linalg.norm(X, axis=1), 1 + y)
+    X, y = datasets.make_gaussian_classes(20_000, n_features=3, noise=0.5)
+    assert np.trace(nw.kernels.chunklet_covariance(X, y)) / 3 == pytest.approx(0.25, rel=0.05)

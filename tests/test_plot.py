@@ -1,0 +1,60 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import nearwise as nw
+
+plt.switch_backend("agg")
+
+
+@pytest.fixture
+def ax():
+    figure, ax = plt.subplots()
+    yield ax
+    figure.canvas.draw()
+    plt.close(figure)
+
+
+def test_curves_are_drawn_as_given(ax):
+    assert nw.plot.purity({"a": [0.9, 0.8]}, ax=ax) is ax
+    assert ax.lines[0].get_xydata().tolist() == [[1, 0.9], [2, 0.8]]
+    nw.plot.roc({"b": ([0, 0, 1], [0, 0.5, 1])}, ax=ax)
+    assert ax.lines[-1].get_label() == "b (0.750)"
+
+
+def test_the_loss_and_the_spectrum(ax, iris):
+    model = nw.NCA().fit(*iris)
+    np.testing.assert_array_equal(
+        nw.plot.loss_curve(model, ax=ax).lines[0].get_ydata(), model.loss_curve_
+    )
+    for learner in (model, nw.MMC(diagonal=True).fit(*iris)):
+        stretches = nw.plot.spectrum(learner, ax=ax).lines[-1].get_ydata()
+        wanted = np.linalg.eigvalsh(learner.get_mahalanobis_matrix())[::-1]
+        np.testing.assert_allclose(stretches**2, wanted, atol=1e-12)
+    with pytest.raises(ValueError, match="no loss curve"):
+        nw.plot.loss_curve(nw.RCA().fit(*iris), ax=ax)
+
+
+def test_the_embedding_is_the_learners(ax, iris):
+    X, y = iris
+    model = nw.LMNN(2).fit(X, y)
+    nw.plot.embedding(X, y, metric=model, ax=ax)
+    np.testing.assert_allclose(ax.collections[2].get_offsets(), model.transform(X[y == 2]))
+
+
+def test_neighbours_as_pictures(ax, digits):
+    X, y = digits
+    model = nw.CodingSimilarity().fit(X, y)
+    nw.plot.neighbors(X, 5, metric=model, y=y, n_neighbors=4, image_shape=(8, 8), ax=ax)
+    before, after = (nw.Index(X, metric).search(None, 4)[1][5] for metric in (None, model))
+    shown = [image.get_array().ravel() for image in ax.images]
+    np.testing.assert_array_equal(shown, X[[5, *before, 5, *after]])
+    assert len(ax.patches) == (y[[*before, *after]] != y[5]).sum()
+
+
+def test_neighbours_as_points(ax, iris):
+    X, y = iris[0][:, :2], iris[1]
+    model = nw.RCA().fit(X, y)
+    nw.plot.neighbors(X, 60, metric=model, ax=ax)
+    wanted = X[nw.Index(X, model).search(None, 8)[1][60]]
+    np.testing.assert_array_equal(ax.collections[2].get_offsets(), wanted)
