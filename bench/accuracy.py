@@ -24,8 +24,8 @@ REDUCED = dict.fromkeys(["mnist", "usps", "orl", "yaleb", "news20_lsa200"], 50)
 SMALL = ["balance", "ionosphere", "iris", "orl", "pima", "soybean_small", "vehicle", "wdbc", "wine"]
 LARGE = ["isolet", "letter", "mnist", "news20_lsa200", "segment", "usps", "yaleb"]
 REPEATS = 10
-#: A peer that needs more seconds than this for a data set has no result on it.
-PATIENCE = 300
+#: A peer that needs more CPU seconds than this for a data set has no result on it.
+PATIENCE = 120
 YARDSTICK = "scikit-learn NCA, standardised"
 
 
@@ -50,9 +50,9 @@ def peer(
     parts = splits(name, standardised)
     try:
         outcomes = fit_each(
-            library, method, [part[:2] for part in parts], options, timeout=PATIENCE
+            library, method, [part[:2] for part in parts], options, cpu_limit=PATIENCE
         )
-    except (subprocess.TimeoutExpired, subprocess.CalledProcessError):
+    except subprocess.CalledProcessError:
         return None
     if not all(np.isfinite(outcome.L).all() for outcome in outcomes):
         return None

@@ -143,7 +143,7 @@ def lighting() -> None:
             "nearest image is the same person": f"{neighbor_purity(Z, people, 1)[0]:.3f}",
         }
         faces = pca.inverse_transform(Z[people == 25][::6]).reshape(-1, 32, 32)
-        ax.imshow(np.hstack(faces.transpose(0, 2, 1)), "gray", vmin=0, vmax=1)
+        ax.imshow(np.hstack(faces), "gray", vmin=0, vmax=1)
         ax.set(xticks=[], yticks=[], ylabel=title)
     figure.savefig(RESULTS / "lighting.png", dpi=90)
     print_table("13 unseen people", table)

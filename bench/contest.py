@@ -32,12 +32,18 @@ def fit_each(
     options: dict[str, Any] | None = None,
     *,
     seconds: float = 0,
-    timeout: float | None = None,
+    cpu_limit: int | None = None,
 ) -> list[Outcome]:
     python = OLD_PYTHON if library in ("metric-learn", "pylmnn") else sys.executable
     # Arrays cross as files and lists, since the two environments' numpy pickles differ.
     plain = {name: np.asarray(value).tolist() for name, value in (options or {}).items()}
-    job = {"library": library, "method": method, "options": plain, "seconds": seconds}
+    job = {
+        "library": library,
+        "method": method,
+        "options": plain,
+        "seconds": seconds,
+        "cpu_limit": cpu_limit,
+    }
     with tempfile.TemporaryDirectory() as folder:
         job["files"] = [
             [f"{folder}/{at}{name}.npy" for name in "Xy"] for at in range(len(problems))
@@ -47,7 +53,7 @@ def fit_each(
                 np.save(file, array)
         Path(folder, "job").write_bytes(pickle.dumps(job))
         command = [python, HERE / "contestant.py", f"{folder}/job", f"{folder}/result"]
-        subprocess.run(command, check=True, timeout=timeout, stdout=subprocess.DEVNULL)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         results = pickle.loads(Path(folder, "result").read_bytes())
     return [Outcome(**{**result, "L": np.array(result["L"])}) for result in results]
 

@@ -5,6 +5,7 @@ project's, and nothing until it is asked to.
 """
 
 import pickle
+import resource
 import sys
 import time
 import types
@@ -105,6 +106,8 @@ def time_fit(fit: Fit, files: list[str], seconds: float) -> dict[str, Any]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     job = pickle.loads(Path(sys.argv[1]).read_bytes())
+    if job["cpu_limit"]:
+        resource.setrlimit(resource.RLIMIT_CPU, (job["cpu_limit"],) * 2)
     options = {k: np.array(v) if isinstance(v, list) else v for k, v in job["options"].items()}
     fit = LIBRARIES[job["library"]](job["method"], options)
     results = [time_fit(fit, files, job["seconds"]) for files in job["files"]]

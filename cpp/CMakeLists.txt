@@ -18,6 +18,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 add_library(nearwise_core STATIC
+  nearwise/kernels/energy.cpp
   nearwise/kernels/hinge.cpp
   nearwise/kernels/impostors.cpp
   nearwise/kernels/linkage.cpp

@@ -1,7 +1,8 @@
-// Nearest-neighbour searches.
+// Nearest-neighbour searches, and the energy rule.
 #include "nearwise/kernels/neighbors.hpp"
 
 #include "arguments.hpp"
+#include "nearwise/kernels/energy.hpp"
 
 namespace nearwise::bindings {
 namespace {
@@ -43,6 +44,25 @@ void bind_for(py::module_& module, const char* searcher_name) {
       .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"));
   module.def("searcher", make_searcher<T>, exact("points"), py::arg("expected_queries"),
              py::arg("threads"));
+
+  module.def(
+      "class_energies",
+      [](const Array<T>& points, const Array<Row>& labels, const Array<T>& margins,
+         const Array<T>& queries, double push_weight, int threads) {
+        const auto z = matrix(points, "points");
+        require(z.rows > 0, "points", "must have rows");
+        const Row* codes = numbers_below(z.rows, labels, "labels", z.rows);
+        const auto bounds = matrix(margins, "margins", z.rows);
+        const auto q = matrix(queries, "queries", kAny, z.cols);
+        Array<double> energies({q.rows, Index{*std::max_element(codes, codes + z.rows)} + 1});
+        const auto view = output(energies, "energies");
+        without_gil(threads, [&](const Team& team) {
+          class_energies(z, codes, bounds, q, push_weight, view, team);
+        });
+        return energies;
+      },
+      exact("points"), exact("labels"), exact("margins"), exact("queries"), py::arg("push_weight"),
+      py::arg("threads"));
 
   module.def(
       "find_targets",

@@ -8,6 +8,7 @@ from nearwise import datasets, evaluation, kernels, reference
 from nearwise._constraints import Constraints
 from nearwise._engine.config import show_config
 from nearwise._fitting.monitor import Progress
+from nearwise._learners.auto import AutoMetric
 from nearwise._learners.coding import CodingSimilarity
 from nearwise._learners.fld import ConstraintFLD
 from nearwise._learners.lmnn import LMNN
@@ -16,7 +17,9 @@ from nearwise._learners.nca import NCA
 from nearwise._learners.rca import RCA
 from nearwise._neighbors.classifier import KNNClassifier
 from nearwise._neighbors.clustering import cluster, linkage
+from nearwise._neighbors.energy import EnergyClassifier
 from nearwise._neighbors.index import Index
+from nearwise._neighbors.local_lmnn import LocalLMNN
 from nearwise._neighbors.verification import PairClassifier
 
 __version__ = version("nearwise")
@@ -26,11 +29,14 @@ __all__ = [
     "MMC",
     "NCA",
     "RCA",
+    "AutoMetric",
     "CodingSimilarity",
     "ConstraintFLD",
     "Constraints",
+    "EnergyClassifier",
     "Index",
     "KNNClassifier",
+    "LocalLMNN",
     "PairClassifier",
     "Progress",
     "cluster",

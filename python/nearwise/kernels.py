@@ -8,8 +8,9 @@ import numpy as np
 
 from nearwise._engine import Engine, running
 from nearwise._fitting.data import DenseData, apply_map, sampled_median
+from nearwise._fitting.margin_loss import MarginLoss, MarginTerms
 from nearwise._fitting.moments import list_groups
-from nearwise._fitting.objectives import MarginLoss, Scoring, SoftmaxLoss, Targets
+from nearwise._fitting.objectives import Scoring, SoftmaxLoss
 from nearwise._typing import Array, Rows, Table
 from nearwise._validation.arrays import (
     check_map,
@@ -42,8 +43,8 @@ def _problem(L: Table, X: Table, y: Table, engine: Engine) -> tuple[Array, Dense
 
 
 def _margin_loss(data: DenseData, labels: Rows, targets: Table, push_weight: float) -> MarginLoss:
-    listed = Targets(check_targets(targets, labels), data.rows.dtype, data.engine)
-    return MarginLoss(data, labels, listed, push_weight, Scoring())
+    terms = MarginTerms(labels, check_targets(targets, labels), push_weight)
+    return MarginLoss(data, terms, Scoring())
 
 
 def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple[float, Array]:
@@ -98,7 +99,7 @@ def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
             f"There are more than {_MOST_IMPOSTORS:,} impostors, too many to list. "
             "lmnn_objective sums over them without a list."
         )
-    return found.pairs()
+    return found[0].pairs()
 
 
 def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:

@@ -123,6 +123,14 @@ def test_impostors_and_the_hinge_over_them(most, case):
 
 
 @awkward
+def test_class_energies(case):
+    Z, y = case.points()
+    arguments = (Z, y, case.margins(Z, y), Z[:13] / 2, 0.7)
+    energies = native.class_energies(*arguments, case.threads)
+    np.testing.assert_allclose(energies, twin.class_energies(*arguments), rtol=case.tolerance)
+
+
+@awkward
 def test_listed_pairs(case):
     Z, _ = case.points()
     random = np.random.default_rng(case.seed)

@@ -99,3 +99,14 @@ class Core(Protocol):
 
     def average_linkage(self, points: Array, signs: Array, offsets: Array, threads: int) -> Array:
         """SciPy's linkage matrix for Σ signs (a − b)² + offset(a) + offset(b), in float64."""
+
+    def class_energies(
+        self,
+        points: Array,
+        labels: Rows,
+        margins: Array,
+        queries: Array,
+        push_weight: float,
+        threads: int,
+    ) -> Array:
+        """What LMNN's loss would gain if each query joined each class."""

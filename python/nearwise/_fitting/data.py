@@ -70,7 +70,8 @@ class DiagonalData:
         self._embedding = np.empty_like(rows)
 
     def project(self, A: Array) -> Array:
-        return np.multiply(self.rows, A.astype(self.rows.dtype), out=self._embedding)
+        np.multiply(self.rows, A.astype(self.rows.dtype), out=self._embedding)
+        return self._embedding
 
     def backproject(self, gradient: Array) -> Array:
         return np.asarray(np.einsum("ij,ij->j", gradient, self.rows, dtype=np.float64))

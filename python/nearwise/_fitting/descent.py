@@ -22,12 +22,18 @@ def _descend(
     return here, losses[1:], False
 
 
-def minimize(objective: Objective, start: Array, monitor: Monitor) -> Array:
-    optimiser = QuasiNewton(start.size, has_kinks=False)
+def minimize(
+    objective: Objective,
+    start: Array,
+    monitor: Monitor,
+    optimiser: QuasiNewton | None = None,
+    most_steps: int | None = None,
+) -> Array:
+    optimiser = optimiser or QuasiNewton(start.size, has_kinks=False)
     here = evaluate(objective, start)
-    monitor.curve.append(here.value)
+    monitor.begin(here.value)
     here, losses, monitor.converged = _descend(
-        optimiser, objective, here, monitor.max_iter, monitor
+        optimiser, objective, here, most_steps or monitor.max_iter, monitor
     )
     monitor.curve += losses
     return here.x
@@ -51,17 +57,24 @@ class Relaxation(Protocol):
 _FIRST_ROUND = 3
 
 
-def minimize_in_rounds(relaxation: Relaxation, start: Array, monitor: Monitor) -> Array:
+def minimize_in_rounds(
+    relaxation: Relaxation,
+    start: Array,
+    monitor: Monitor,
+    optimiser: QuasiNewton | None = None,
+    most_steps: int | None = None,
+) -> Array:
     """Descend on a relaxation made for `start`, checking the true loss after each round.
 
     Rounds lengthen while the gains prove real. Where they do not, the relaxation is tightened,
     and a round that raised the true loss is undone. The curve holds true losses only.
     """
-    optimiser = QuasiNewton(start.size, has_kinks=True)
+    optimiser = optimiser or QuasiNewton(start.size, has_kinks=True)
     best = evaluate(relaxation, start)
-    monitor.curve.append(best.value)
-    steps = _FIRST_ROUND
-    while monitor.may_continue and not monitor.converged:
+    monitor.begin(best.value)
+    steps, end = _FIRST_ROUND, monitor.n_iter + (most_steps or monitor.max_iter)
+    while monitor.may_continue and monitor.n_iter < end and not monitor.converged:
+        steps = min(steps, end - monitor.n_iter)
         hoped, losses, has_settled = _descend(optimiser, relaxation, best, steps, monitor)
         if relaxation.is_exact:
             monitor.curve += losses

@@ -63,6 +63,11 @@ class Monitor:
     def may_continue(self) -> bool:
         return self.n_iter < self.max_iter and not self.was_stopped
 
+    def begin(self, loss: float) -> None:
+        """Note that a descent begins. A fit may have several, and its curve has only one start."""
+        self.converged = False
+        self.curve = self.curve or [loss]
+
     def count(self, parameters: Array, loss: float) -> None:
         self.n_iter += 1
         if self._bar is not None:

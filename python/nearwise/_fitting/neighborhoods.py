@@ -23,9 +23,10 @@ class Neighborhoods:
         self.rows = np.arange(min(len(Z), _PROBES)) * len(Z) // min(len(Z), _PROBES)
         searcher = core.searcher(Z, len(self.rows), threads)
         found = searcher.search(Z[self.rows], min(_NEIGHBORS + 1, len(Z)), threads)
-        self.distances, self.found = without_selves(*found, self.rows)
+        self.distances, rows = without_selves(*found, self.rows)
+        self.closest = rows[:, :3]
         #: The share of the nearest three that are of a row's own class.
-        self.purity = float((labels[self.found[:, :3]] == labels[self.rows, None]).mean())
+        self.purity = float((labels[self.closest] == labels[self.rows, None]).mean())
 
     @property
     def gap(self) -> float:

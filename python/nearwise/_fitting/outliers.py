@@ -3,6 +3,7 @@
 import numpy as np
 
 from nearwise._fitting.data import sample_rows
+from nearwise._fitting.span import feature_spread
 from nearwise._typing import Array
 from nearwise._validation.arrays import row_blocks, warn
 
@@ -29,3 +30,20 @@ def dominating_rows(X: Array, centre: Array, total_variance: float, name: str = 
             f"as a typical row and can dominate the fit{others}. Drop or clip it if it is an error."
         )
     return found
+
+
+def robust_spread(X: Array, centre: Array) -> Array:
+    """Each feature's standard deviation without the dominating rows, in memory linear in them."""
+
+    def variances(is_kept: Array) -> Array:
+        sums = np.zeros((2, X.shape[1]))
+        for rows in row_blocks(*X.shape):
+            block = X[rows][is_kept[rows]] - centre
+            sums += block.sum(axis=0), (block**2).sum(axis=0)
+        mean, mean_square = sums / is_kept.sum()
+        return np.asarray(mean_square - mean**2)
+
+    is_kept = np.ones(len(X), bool)
+    found = variances(is_kept)
+    is_kept[dominating_rows(X, centre, float(found.sum()))] = False
+    return feature_spread(found if is_kept.all() else variances(is_kept), centre)

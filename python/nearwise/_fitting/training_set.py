@@ -1,6 +1,7 @@
 """Labelled rows prepared for an iterative fit, with the starts and coordinates it can use."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,15 @@ def _class_moments(X: Array, labels: Rows, rows: Array, engine: Engine) -> Momen
 
 
 class TrainingSet:
-    """Maps here act on the span's whitened coordinates u."""
+    """Maps here act on the span's whitened coordinates u.
+
+    Neighbourhoods and scatters are those of the `probed` rows, among which they number theirs.
+    """
 
     def __init__(
-        self, X: Array, labels: Rows, dtype: np.dtype[np.floating], engine: Engine
+        self, X: Array, labels: Rows, dtype: np.dtype[np.floating], engine: Engine, probed: Any
     ) -> None:
+        self.probed = probed
         self.X, self.labels, self.dtype, self.engine = X, labels, dtype, engine
         self.centre = sampled_median(X)
         everyone = np.arange(len(X))
@@ -39,7 +44,7 @@ class TrainingSet:
 
     @cached_property
     def _whitened(self) -> DenseData:
-        rows = apply_map(self.X, self.centre, self.span.whitening, self.dtype)
+        rows = apply_map(self.X[self.probed], self.centre, self.span.whitening, self.dtype)
         return DenseData(rows, self.engine)
 
     def embed(self, A: Array) -> Array:
@@ -47,11 +52,11 @@ class TrainingSet:
         return DenseData(self._whitened.rows, self.engine).project(A)
 
     def neighborhoods(self, A: Array) -> Neighborhoods:
-        return Neighborhoods(self.embed(A), self.labels, self.engine)
+        return Neighborhoods(self.embed(A), self.labels[self.probed], self.engine)
 
     def pair_scatter(self, first: Array, second: Array) -> Array:
         """The mean of δδᵀ over the differences between these rows and those."""
-        step = -(-len(first) // max(20_000, 50 * self.span.rank))
+        step = 1 + (len(first) // max(20_000, 50 * self.span.rank))
         differences = self._whitened.rows[first[::step]] - self._whitened.rows[second[::step]]
         lengths = np.einsum("ij,ij->i", differences, differences, dtype=np.float64)
         # An outlier's pairs would otherwise be all that the scatter describes.
@@ -63,11 +68,19 @@ class TrainingSet:
     def within_classes(self) -> Array:
         return self.span.whitened(self._moments.within, self._moments.basis)
 
-    def data(self, change: Array) -> DenseData:
-        """The rows in the coordinates change @ u. This ends the use of the whitened ones."""
+    def data(self, change: Array, rows: Array | None = None) -> DenseData:
+        """Rows in the coordinates change @ u. The probed ones, by default, can be had only once."""
+        if rows is not None:
+            L = change @ self.span.whitening
+            return DenseData(apply_map(self.X[rows], self.centre, L, self.dtype), self.engine)
         data = DenseData(self.embed(change), self.engine)
         del self._whitened
         return data
+
+
+def in_coordinates(A: Array, change: Array) -> Array:
+    """A map of u, as a map of change @ u."""
+    return np.ascontiguousarray(np.linalg.solve(change.T, A.T).T)
 
 
 def whiten(scatter: Array, ridge: float) -> Array:

@@ -72,11 +72,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     """A learned similarity: offset(query) − ‖query coordinates − item coordinates‖²."""
 
-    _fitted: ClassVar[tuple[str, ...]] = ("components_", "_centre")
+    _fitted: ClassVar[tuple[str, ...]] = ("components_", "_centre", "_spread")
     #: Whether a row has the same coordinates on both sides.
     _is_symmetric: ClassVar[bool] = True
     components_: Any
     _centre: Array
+    #: Each feature's standard deviation.
+    _spread: Array
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,6 +88,17 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
     @property
     def _n_features_out(self) -> int:
         return int(self.components_.shape[0])
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the stretch that the map gives to one standard deviation of it.
+
+        The shares sum to 1, and do not depend on the features' units.
+        """
+        self._require_fitted()
+        stretches = self.components_ * self._spread
+        squares = np.asarray((stretches * stretches).sum(axis=0)).ravel()
+        return np.asarray(squares / (squares.sum() or 1))
 
     def _side_map(self, side: str) -> Any:
         """The linear map that gives centred rows their coordinates on one side."""

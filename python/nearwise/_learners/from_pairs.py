@@ -59,7 +59,7 @@ class PairLearner(Learner):
         """Return the eigenproblem's solution, and the number of components wanted."""
         shrinkage, n_components = self._check_request(evidence)
         solution = self._discriminant(evidence, shrinkage)
-        self.shrinkage_ = solution.shrinkage
+        self.shrinkage_, self._spread = solution.shrinkage, solution.span.spread
         return solution, n_components or solution.span.default_components(evidence.n_rows)
 
 

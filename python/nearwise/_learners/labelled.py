@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nearwise._engine import Engine
+from nearwise._fitting.sampling import EVERYTHING, Sampler, check_batch_size
 from nearwise._fitting.training_set import TrainingSet, whiten
 from nearwise._learners.base import MahalanobisLearner
 from nearwise._learners.iterative import Iterative
-from nearwise._typing import Array, Seed, Table
+from nearwise._typing import Array, Rows, Seed, Table
 from nearwise._validation.arrays import check_features, check_map
 from nearwise._validation.labels import check_classes
 from nearwise._validation.parameters import (
@@ -31,6 +32,8 @@ class Request:
     #: The name of a start, or components to be used as they are.
     init: str | Array
     random: np.random.Generator
+    #: None for the exact fit.
+    sampler: Sampler | None
 
     @property
     def rank(self) -> int:
@@ -65,37 +68,74 @@ class Request:
         return span.finish(span.strongest_first(L), self.n_components)
 
 
+def check_start(init: Any, name: str, n_components: int | None, n_features: int) -> str | Array:
+    if isinstance(init, str) or init is None:
+        return check_choice("init", init, _STARTS, also=", or an array")
+    start = check_map(init.toarray() if hasattr(init, "toarray") else init, name, n_features)
+    if len(start) != (n_components or min(len(start), n_features)):
+        raise ValueError(
+            f"{name} has {len(start)} rows, but needs n_components={n_components} of them, and at "
+            f"most n_features={n_features}."
+        )
+    return start.astype(np.float64)
+
+
+def make_sampler(batch_size: Any, labels: Rows, random: np.random.Generator) -> Sampler | None:
+    size = check_batch_size(batch_size, len(labels))
+    return None if size is None else Sampler(labels, size, random)
+
+
+def make_request(
+    X: Array,
+    y: Table,
+    n_components: int | None,
+    dtype: Any,
+    random_state: Seed,
+    engine: Engine,
+    start: tuple[Any, str] = ("auto", "init"),
+    batch_size: Any = None,
+) -> Request:
+    """`start` is the value given, and what to call it in an error."""
+    precision, random = check_precision(dtype), check_seed(random_state)
+    labels = check_classes(y, len(X))
+    n_components = check_n_components(n_components, X.shape[1])
+    init = check_start(*start, n_components, X.shape[1])
+    sampler = make_sampler(batch_size, labels, random)
+
+    probed = (EVERYTHING if sampler is None else sampler.draw()).rows
+    training = TrainingSet(X, labels, precision, engine, probed)
+    if not isinstance(init, str):
+        n_components = len(init)
+        if not (init @ training.span.axes).any():
+            raise ValueError(
+                f"{start[1]} maps every row of X to one point, where no fit can start."
+            )
+    n_components = n_components or training.span.default_components(len(X))
+    return Request(training, n_components, init, random, sampler)
+
+
 class LabelledLearner(Iterative, MahalanobisLearner):
-    _fitted: ClassVar[tuple[str, ...]] = (*MahalanobisLearner._fitted, *Iterative._report)
+    _fitted: ClassVar[tuple[str, ...]] = (
+        *MahalanobisLearner._fitted,
+        *Iterative._report,
+        "batch_size_",
+    )
     n_components: int | None
     init: Any
+    batch_size: int | str | None
     dtype: Any
     random_state: Seed
 
+    def _start(self) -> tuple[Any, str]:
+        previous = self._previous_components()
+        return (self.init, "init") if previous is None else (previous, "The map kept by warm_start")
+
     def _request(self, X: Table, y: Table, engine: Engine) -> Request:
-        dtype = check_precision(self.dtype)
-        random = check_seed(self.random_state)
-        init, name = self._previous_components(), "The components_ kept by warm_start"
-        if init is None:
-            init, name = self.init, "init"
+        start = self._start()
         X = check_features(self, X, reset=True, min_rows=2)
-        labels = check_classes(y, len(X))
-        n_components = check_n_components(self.n_components, X.shape[1])
-
-        if isinstance(init, str) or init is None:
-            check_choice("init", init, _STARTS, also=", or an array")
-        else:
-            init = check_map(init, name, X.shape[1]).astype(np.float64)
-            if len(init) != (n_components or min(len(init), X.shape[1])):
-                raise ValueError(
-                    f"{name} has {len(init)} rows, but needs n_components={n_components} of them, "
-                    f"and at most n_features={X.shape[1]}."
-                )
-            n_components = len(init)
-
-        training = TrainingSet(X, labels, dtype, engine)
-        if not isinstance(init, str) and not (init @ training.span.axes).any():
-            raise ValueError(f"{name} maps every row of X to one point, where no fit can start.")
-        self._centre = training.centre
-        n_components = n_components or training.span.default_components(len(X))
-        return Request(training, n_components, init, random)
+        request = make_request(
+            X, y, self.n_components, self.dtype, self.random_state, engine, start, self.batch_size
+        )
+        self._centre, self._spread = request.training.centre, request.training.span.spread
+        self.batch_size_ = request.sampler and request.sampler.batch_size
+        return request

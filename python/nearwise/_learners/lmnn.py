@@ -2,22 +2,14 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-
 from nearwise._engine import running
-from nearwise._fitting.descent import minimize_in_rounds
-from nearwise._fitting.monitor import Callback, Monitor
-from nearwise._fitting.objectives import MarginLoss, Scoring, Targets
-from nearwise._fitting.training_set import whiten
+from nearwise._fitting.monitor import Callback
 from nearwise._learners.base import all_or_nothing
 from nearwise._learners.labelled import LabelledLearner, Request
-from nearwise._typing import Array, Seed, Table
+from nearwise._learners.lmnn_fit import MarginFit, Settings, check_push_weight
+from nearwise._typing import Seed, Table
 from nearwise._validation.arrays import check_targets
 from nearwise._validation.parameters import check_integer, check_real
-
-#: The mean squared distance to a target at the start: about where fits end up.
-_START_DISTANCE = 2.0
-_RIDGE = 1e-3
 
 
 class LMNN(LabelledLearner):
@@ -35,11 +27,21 @@ class LMNN(LabelledLearner):
         Targets for each point: its nearest of the same class, by Euclidean distance in X.
     push_weight : float, default=1.0
         The weight of the margin violations against the distances to the targets.
+    n_passes : int, default=1
+        After each pass but the last, choose the targets again under the learned metric.
+    n_impostors : int, optional
+        Count only so many of each point's nearest impostors, which limits the sway of points deep
+        in another class. None counts all.
+    alpha : float, default=0.0
+        Adds this times the sum of squares of the map, taken over standardised features.
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
         The start. A named one is rescaled to suit the margin, and an array of shape
         (n_components, n_features) is used as it is. "auto" whitens the target pairs.
+    batch_size : int, None or "auto", default="auto"
+        Fit on samples of this many points, each against at least 65,536 others, at a cost that
+        does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
     max_iter : int, default=1000
-        The most quasi-Newton steps.
+        The most quasi-Newton steps, over all passes.
     tol : float, default=1e-5
         The fit ends when steps lower the loss by less than this share, on average.
     warm_start : bool, default=False
@@ -50,7 +52,7 @@ class LMNN(LabelledLearner):
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator or RandomState, optional
-        Seeds `init="random"`. None is a fixed seed.
+        Seeds the samples and `init="random"`. None is a fixed seed.
     dtype : {"float32", "float64"}, default="float32"
         The precision of the loops over pairs.
     n_jobs : int, optional
@@ -63,9 +65,13 @@ class LMNN(LabelledLearner):
     components_ : ndarray of shape (n_components, n_features)
         The map, with the axis of greatest variance first.
     targets_ : ndarray of shape (n_samples, n_neighbors)
-        Each row's targets, with −1 where its class has too few.
+        Each row's targets, with −1 where its class has too few or it was not in the last sample.
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
         The exact loss per point of the best map confirmed so far, from the start on.
+        In a sampled fit it is an estimate, from the current sample.
+    batch_size_ : int or None
+        None if the fit was exact.
+    feature_importances_ : ndarray of shape (n_features,)
     n_iter_ : int
     converged_ : bool
     """
@@ -78,7 +84,11 @@ class LMNN(LabelledLearner):
         *,
         n_neighbors: int = 3,
         push_weight: float = 1.0,
+        n_passes: int = 1,
+        n_impostors: int | None = None,
+        alpha: float = 0.0,
         init: Any = "auto",
+        batch_size: int | str | None = "auto",
         max_iter: int = 1000,
         tol: float = 1e-5,
         warm_start: bool = False,
@@ -92,7 +102,11 @@ class LMNN(LabelledLearner):
         self.n_components = n_components
         self.n_neighbors = n_neighbors
         self.push_weight = push_weight
+        self.n_passes = n_passes
+        self.n_impostors = n_impostors
+        self.alpha = alpha
         self.init = init
+        self.batch_size = batch_size
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
@@ -115,46 +129,31 @@ class LMNN(LabelledLearner):
         targets : array-like of shape (n_samples, k), optional
             Row numbers to use as the targets, with −1 for none.
         """
-        if check_real("push_weight", self.push_weight, 0, 1e12) == 0:
-            raise ValueError("push_weight must be above 0, or every distance would shrink to 0.")
+        n_passes = check_integer("n_passes", self.n_passes, 1)
         with running(self.backend, self.n_jobs) as engine, self._monitored() as monitor:
             request = self._request(X, y, engine)
-            X, labels = request.training.X, request.training.labels
-            if targets is None:
-                k = check_integer("n_neighbors", self.n_neighbors, 1, len(X), "the rows of X")
-                self.targets_ = engine.core.find_targets(X, labels, None, k, engine.threads)
-            else:
-                self.targets_ = check_targets(targets, labels)
-                if (self.targets_ < 0).all():
-                    raise ValueError("targets holds only -1, so there is nothing to learn from.")
-            self.components_ = self._optimise(request, monitor)
+            fit = MarginFit(request, self._settings(request, targets), monitor)
+            fit.run_pass()
+            for _ in range(1, n_passes):
+                if not monitor.may_continue:
+                    monitor.converged = False
+                    break
+                fit.retarget()
+                fit.run_pass()
+            self.components_, self.targets_ = fit.components(fit.parameters), fit.terms().targets
         return self
 
-    def _optimise(self, request: Request, monitor: Monitor) -> Array:
-        training = request.training
-        rows, columns = np.nonzero(self.targets_ >= 0)
-        scatter = training.pair_scatter(rows, self.targets_[rows, columns])
-        # The pull term is round in these coordinates, which shortens the path to the optimum.
-        change = whiten(scatter, _RIDGE)
-
-        if isinstance(request.init, str):
-            is_auto = request.init == "auto"
-            start = change[: request.rank] if is_auto else request.named_start(request.init)
-            size = np.linalg.norm(np.linalg.solve(change.T, start.T))
-            start = start * (np.sqrt(_START_DISTANCE) / size)
+    def _settings(self, request: Request, targets: Table) -> Settings:
+        labels = request.training.labels
+        if targets is None:
+            k = check_integer("n_neighbors", self.n_neighbors, 1, len(labels), "the rows of X")
         else:
-            start = request.init @ training.span.axes
-        start = np.ascontiguousarray(np.linalg.solve(change.T, start.T).T)
-
-        loss = MarginLoss(
-            training.data(change),
-            training.labels,
-            Targets(self.targets_, training.dtype, training.engine),
-            float(self.push_weight),
-            Scoring(len(training.labels)),
+            targets = check_targets(targets, labels)
+            if (targets < 0).all():
+                raise ValueError("targets holds only -1, so there is nothing to learn from.")
+            k = targets.shape[1]
+        most = (
+            None if self.n_impostors is None else check_integer("n_impostors", self.n_impostors, 1)
         )
-        monitor.unit = 1e-3
-        # The fewer the rows, the sharper the loss's kinks, and the longer a descent can stall.
-        monitor.patience = int(np.clip(1500 // len(training.X), 5, 25))
-        monitor.to_components = lambda A: request.to_components(A @ change, training.raw_scale)
-        return monitor.to_components(minimize_in_rounds(loss.at(start), start, monitor))
+        alpha = check_real("alpha", self.alpha, 0, 1e12)
+        return Settings(k, check_push_weight(self.push_weight), most, alpha, targets)

@@ -14,7 +14,7 @@ from nearwise._fitting.discriminant import feature_variances
 from nearwise._fitting.evidence import Evidence, from_pairs
 from nearwise._fitting.monitor import Callback
 from nearwise._fitting.objectives import SpreadLoss
-from nearwise._fitting.span import descending_eigh
+from nearwise._fitting.span import descending_eigh, reciprocal
 from nearwise._learners.base import MahalanobisLearner, all_or_nothing
 from nearwise._learners.from_pairs import PairLearner
 from nearwise._learners.iterative import Iterative
@@ -225,7 +225,7 @@ class MMC(Iterative, PairLearner, MahalanobisLearner):
         spread, variances, self.shrinkage_ = feature_variances(
             similar, similar.half_differences, evidence.freedom, shrinkage
         )
-        scale = (spread > 0) / np.sqrt(np.where(spread > 0, variances, 1))
+        self._spread, scale = spread, (spread > 0) * reciprocal(np.sqrt(variances))
         data = DiagonalData(dissimilar.differences(lambda block: block * scale), engine)
         start = np.sqrt((data.rows**2).mean(axis=0))
         if previous is not None:

@@ -1,29 +1,27 @@
 """Neighbourhood components analysis."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from nearwise._engine import running
-from nearwise._fitting.descent import minimize
-from nearwise._fitting.monitor import Callback, Monitor
-from nearwise._fitting.neighborhoods import Neighborhoods
-from nearwise._fitting.objectives import Scoring, SoftmaxLoss
-from nearwise._fitting.span import descending_eigh
+from nearwise._engine import Engine, running
+from nearwise._fitting.monitor import Callback
+from nearwise._fitting.sampling import Sampler
 from nearwise._learners.base import all_or_nothing
-from nearwise._learners.labelled import LabelledLearner, Request
-from nearwise._typing import Array, Seed, Table
-from nearwise._validation.parameters import check_choice, check_real_or_auto
+from nearwise._learners.labelled import LabelledLearner, make_sampler
+from nearwise._learners.nca_fit import DiagonalSetup, SoftmaxProblem, full_problem
+from nearwise._typing import Seed, Table
+from nearwise._validation.arrays import check_features, check_map
+from nearwise._validation.labels import check_classes
+from nearwise._validation.parameters import (
+    check_choice,
+    check_flag,
+    check_n_components,
+    check_precision,
+    check_real_or_auto,
+    check_seed,
+)
 from nearwise.reference._nca import LOG_FLOORS
-
-#: At the start, the tenth neighbour is typically this much farther than the first, squared.
-_START_GAP = 3.0
-_RIDGE = 1e-2
-
-
-def _sharpened(start: Array, neighborhoods: Neighborhoods) -> Array:
-    gap = neighborhoods.gap or float(np.vdot(start, start))
-    return np.asarray(start * np.sqrt(_START_GAP / gap))
 
 
 class NCA(LabelledLearner):
@@ -40,10 +38,18 @@ class NCA(LabelledLearner):
     loss : {"log", "accuracy"}, default="log"
         Maximise the sum of the logarithms of those chances, or of the chances themselves.
     alpha : float or "auto", default="auto"
-        The strength of the penalty on the map. 0 is none.
+        The strength of the penalty on the map's squared norm, which is measured against the best
+        of three plain metrics and so has no units. 0 is none. "auto" grows with how many of that
+        metric's nearest neighbours are of the wrong class.
+    diagonal : bool, default=False
+        Only weigh the features, in memory linear in their number. `n_components` then keeps the
+        strongest of them, and an array as `init` may be a vector of weights.
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
         The start. A named one is rescaled so that each point has a handful of likely neighbours,
         and an array of shape (n_components, n_features) is used as it is.
+    batch_size : int, None or "auto", default="auto"
+        Fit on samples of this many points, each against at least 65,536 others, at a cost that
+        does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
     max_iter : int, default=300
         The most L-BFGS steps.
     tol : float, default=1e-4
@@ -55,7 +61,7 @@ class NCA(LabelledLearner):
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator or RandomState, optional
-        Seeds `init="random"`. None is a fixed seed.
+        Seeds the samples and `init="random"`. None is a fixed seed.
     dtype : {"float32", "float64"}, default="float32"
         The precision of the loops over pairs.
     n_jobs : int, optional
@@ -65,13 +71,21 @@ class NCA(LabelledLearner):
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components, n_features)
+    components_ : ndarray, or sparse array if diagonal, of shape (n_components, n_features)
         The map, with the axis of greatest variance first.
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
-        The penalty less the objective, per point, from the start on.
+        The penalty less the objective, per point, from the start on. In a sampled fit it is an
+        estimate, from the current sample.
+    alpha_ : float
+        The penalty's strength.
+    batch_size_ : int or None
+        None if the fit was exact.
+    feature_importances_ : ndarray of shape (n_features,)
     n_iter_ : int
     converged_ : bool
     """
+
+    _fitted: ClassVar[tuple[str, ...]] = (*LabelledLearner._fitted, "alpha_")
 
     def __init__(
         self,
@@ -79,7 +93,9 @@ class NCA(LabelledLearner):
         *,
         loss: str = "log",
         alpha: float | str = "auto",
+        diagonal: bool = False,
         init: Any = "auto",
+        batch_size: int | str | None = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         warm_start: bool = False,
@@ -93,7 +109,9 @@ class NCA(LabelledLearner):
         self.n_components = n_components
         self.loss = loss
         self.alpha = alpha
+        self.diagonal = diagonal
         self.init = init
+        self.batch_size = batch_size
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
@@ -117,39 +135,30 @@ class NCA(LabelledLearner):
         check_choice("loss", self.loss, LOG_FLOORS)
         alpha = check_real_or_auto("alpha", self.alpha, 1e12)
         with running(self.backend, self.n_jobs) as engine, self._monitored() as monitor:
-            request = self._request(X, y, engine)
-            self.components_ = self._optimise(request, 5.0 if alpha is None else alpha, monitor)
+            if check_flag("diagonal", self.diagonal):
+                problem, sampler = self._diagonal_problem(X, y, alpha, engine)
+            else:
+                request = self._request(X, y, engine)
+                problem, sampler = full_problem(request, alpha), request.sampler
+            self.alpha_ = problem.alpha
+            self.components_ = problem.solve(self.loss, sampler, monitor)
         return self
 
-    def _optimise(self, request: Request, alpha: float, monitor: Monitor) -> Array:
-        training, span = request.training, request.training.span
-        scales = (training.raw_scale, span.inverse_spread)
-        bases = [span.principal_map(scale) for scale in scales]
-        probes = [training.neighborhoods(base) for base in bases]
-        chosen = int(probes[1].purity > probes[0].purity)
-        scale, probe = scales[chosen], probes[chosen]
-        base = _sharpened(bases[chosen], probe)
-
-        if not isinstance(request.init, str):
-            start = request.init @ span.axes
-        elif request.init == "auto" and request.rank == span.rank:
-            start = base
+    def _diagonal_problem(
+        self, X: Table, y: Table, alpha: float | None, engine: Engine
+    ) -> tuple[SoftmaxProblem, Sampler | None]:
+        init, name = self._start()
+        X = check_features(self, X, reset=True, min_rows=2)
+        labels = check_classes(y, len(X))
+        n_components = check_n_components(self.n_components, X.shape[1])
+        if isinstance(init, str) or init is None:
+            init = check_choice("init", init, ("auto", "identity"), ", or an array, if diagonal")
         else:
-            names = ["rca"] if request.init == "auto" else [request.init]
-            starts = [request.named_start(name) for name in names]
-            if request.init == "auto":
-                starts.append(base[: request.rank])
-            tried = [(start, training.neighborhoods(start)) for start in starts]
-            start = _sharpened(*max(tried, key=lambda pair: pair[1].purity))
-
-        scatter = training.pair_scatter(probe.rows.repeat(3), probe.found[:, :3].ravel())
-        variances, directions = descending_eigh(base @ scatter @ base.T)
-        stiffness = np.maximum(variances, 0) + _RIDGE * variances.mean() + alpha / len(training.X)
-        change = directions @ base / np.sqrt(stiffness)[:, None]
-        start = np.ascontiguousarray(np.linalg.solve(change.T, start.T).T)
-
-        scoring = Scoring(len(training.X), alpha / stiffness)
-        loss = SoftmaxLoss(training.data(change), training.labels, self.loss, scoring)
-        monitor.unit = 1
-        monitor.to_components = lambda A: request.to_components(A @ change, scale)
-        return monitor.to_components(minimize(loss, start, monitor))
+            if hasattr(init, "toarray"):
+                init = np.sqrt(np.asarray(init.multiply(init).sum(axis=0)).ravel())
+            init = np.linalg.norm(check_map(np.atleast_2d(init), name, X.shape[1]), axis=0)
+        sampler = make_sampler(self.batch_size, labels, check_seed(self.random_state))
+        setup = DiagonalSetup(X, labels, check_precision(self.dtype), engine)
+        self._centre, self._spread = setup.centre, setup.spread
+        self.batch_size_ = sampler and sampler.batch_size
+        return setup.problem(init, n_components, alpha, sampler), sampler

@@ -3,19 +3,19 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import clone
 
-from nearwise._learners.base import Estimator, all_or_nothing
+from nearwise._learners.base import all_or_nothing
 from nearwise._neighbors.index import Index
 from nearwise._neighbors.metric import final_learner
-from nearwise._neighbors.voting import tally
+from nearwise._neighbors.voting import Voter
 from nearwise._typing import Array, Table
-from nearwise._validation.arrays import check_features, check_same_length, row_blocks
+from nearwise._validation.arrays import check_features, check_same_length
 from nearwise._validation.labels import encode_labels
 from nearwise._validation.parameters import check_choice, check_integer
 
 
-class KNNClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+class KNNClassifier(Voter):
     """Learns a similarity, then lets the most similar training rows vote.
 
     A tied vote is taken again without the farthest neighbour, until one class leads.
@@ -72,8 +72,7 @@ class KNNClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self._index = Index(X, self.learner_, n_jobs=self.n_jobs)
         return self
 
-    def _search(self, X: Table) -> tuple[Array, Array]:
-        """Return the neighbours' labels and the weights of their votes."""
+    def _ballots(self, X: Table) -> tuple[Array, Array]:
         self._require_fitted()
         rows = check_features(self, X, reset=False) if self.learner_ is None else X
         self._index.n_jobs = self.n_jobs
@@ -81,18 +80,3 @@ class KNNClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if self.weights == "uniform":
             return self._labels[found], np.ones(found.shape)
         return self._labels[found], np.exp(similarities - similarities[:, :1], dtype=np.float64)
-
-    def predict_proba(self, X: Table) -> Array:
-        """Return each class's share of the deciding vote, of shape (n_queries, n_classes)."""
-        labels, weights = self._search(X)
-        votes = tally(labels, weights, len(self.classes_))
-        return np.asarray(votes / votes.sum(axis=1, keepdims=True))
-
-    def predict(self, X: Table) -> Array:
-        """Return each row's class."""
-        labels, weights = self._search(X)
-        winners = [
-            tally(labels[rows], weights[rows], len(self.classes_)).argmax(axis=1)
-            for rows in row_blocks(len(labels), len(self.classes_))
-        ]
-        return np.asarray(self.classes_[np.concatenate(winners)])

@@ -137,11 +137,14 @@ class Index:
             distances, rows = segment.searcher(engine).search(queries, min(k, size), engine.threads)
             found.append((distances, np.add(rows, first_row, out=rows)))
             first_row += size
-        if len(found) == 1:
-            return found[0]
-        distances, rows = (np.hstack(parts) for parts in zip(*found, strict=True))
-        best = np.argsort(distances, axis=1, kind="stable")[:, :k]
-        return np.take_along_axis(distances, best, 1), np.take_along_axis(rows, best, 1)
+        return found[0] if len(found) == 1 else best_of(found, k)
+
+
+def best_of(found: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
+    """Merge the distances and rows found in several parts of a database."""
+    distances, rows = (np.hstack(parts) for parts in zip(*found, strict=True))
+    best = np.lexsort((rows, distances))[:, :k]
+    return np.take_along_axis(distances, best, 1), np.take_along_axis(rows, best, 1)
 
 
 def _column_names(X: Table) -> list[Any] | None:

@@ -1,0 +1,183 @@
+#include "nearwise/kernels/energy.hpp"
+
+#include <numeric>
+
+#include "nearwise/kernels/shortlist.hpp"
+#include "nearwise/sweep/block.hpp"
+
+namespace nearwise {
+namespace {
+
+// The training points in sweep order, which is class by class.
+template <class T>
+struct Classes {
+  const Panels<T>& panels;
+  Matrix<const T> margins;    // by row
+  std::vector<Index> starts;  // of each class, and the end
+  std::vector<T> radii;       // the longest margin
+};
+
+template <class T>
+class EnergyWorker {
+ public:
+  EnergyWorker(const Classes<T>& classes, double push_weight, const Team& team)
+      : classes_(classes),
+        panels_(classes.panels),
+        push_weight_(push_weight),
+        team_(team),
+        block_(panels_, team),
+        stride_(panels_.n_panels() * panels_.width()),
+        distances_(simd::kStripRows * stride_) {}
+
+  void fill(const Placed<T>& queries, Index begin, Index end, Matrix<double> energies) {
+    block_.load(queries, begin, end);
+    for (Index strip = 0; strip < block_.n_strips(); ++strip) {
+      team_.check_cancelled();
+      // With unlimited reach no panel is left out, so columns are positions.
+      for (Index chunk = 0; chunk < panels_.n_chunks(); ++chunk) {
+        T* rows[simd::kStripRows];
+        for (Index row = 0; row < simd::kStripRows; ++row) {
+          rows[row] = &distances_[row * stride_ + chunk * panels_.chunk_size()];
+        }
+        panels_.kernels().tile_distances(panels_.frame().stages(), block_.strip(strip),
+                                         panels_.chunk(chunk), panels_.panels_from(chunk, 0), rows);
+      }
+      const Index first = begin + strip * simd::kStripRows;
+      for (Index at = first; at < std::min(end, first + simd::kStripRows); ++at) {
+        fill_row(&distances_[(at - first) * stride_], energies[queries.rows[at]]);
+      }
+    }
+  }
+
+ private:
+  // The query's margin for one of its targets, if it joined that target's class.
+  struct Margin {
+    double value;
+    Index label;
+    double weight;
+  };
+
+  Index n_classes() const { return static_cast<Index>(classes_.starts.size()) - 1; }
+
+  // Each push term is a sum over all the points, less the sum over the class joined.
+  void fill_row(const T* distances, double* energies) {
+    margins_.clear();
+    double all_intrusions = 0;
+    for (Index label = 0; label < n_classes(); ++label) {
+      const double intrusions = intrusions_into(label, distances);
+      all_intrusions += intrusions;
+      energies[label] = take_targets(label, distances) - push_weight_ * intrusions;
+    }
+    for (Index label = 0; label < n_classes(); ++label) {
+      energies[label] += push_weight_ * all_intrusions;
+    }
+    add_pushes_from_all(distances, energies);
+  }
+
+  // How far the query comes inside the margins of a class's points.
+  double intrusions_into(Index label, const T* distances) const {
+    double total = 0;
+    for (Index at = classes_.starts[label]; at < classes_.starts[label + 1]; ++at) {
+      if (distances[at] >= classes_.radii[at]) continue;
+      const T* margins = classes_.margins[panels_.items().rows[at]];
+      for (Index target = 0; target < classes_.margins.cols; ++target) {
+        total += std::max<double>(0, margins[target] - distances[at]);
+      }
+    }
+    return total;
+  }
+
+  // Returns the pull of the query's targets in a class, less the push from that class's points.
+  double take_targets(Index label, const T* distances) {
+    const T* begin = distances + classes_.starts[label];
+    const T* end = distances + classes_.starts[label + 1];
+    if (begin == end) return kInfinity<double>;
+    targets_.reset(classes_.margins.cols);
+    for (const T* at = begin; at < end; ++at) targets_.offer({*at, 0});
+    const std::vector<Neighbor>& targets = targets_.sorted();
+    const double weight =
+        static_cast<double>(classes_.margins.cols) / static_cast<double>(targets.size());
+
+    double energy = 0;
+    for (const Neighbor& target : targets) {
+      margins_.push_back({1 + target.distance, label, weight * push_weight_});
+      energy += target.distance;
+    }
+    for (const T* at = begin; at < end; ++at) {
+      if (*at >= 1 + targets.back().distance) continue;
+      for (const Neighbor& target : targets) {
+        energy -= push_weight_ * std::max(0.0, 1 + target.distance - *at);
+      }
+    }
+    return weight * energy;
+  }
+
+  // Σ [margin - distance]₊ needs only the count and the sum of the distances below the margin.
+  void add_pushes_from_all(const T* distances, double* energies) {
+    std::sort(margins_.begin(), margins_.end(),
+              [](const Margin& a, const Margin& b) { return a.value < b.value; });
+    counts_.assign(margins_.size(), 0);
+    sums_.assign(margins_.size(), 0);
+    for (Index at = 0; at < panels_.items().size(); ++at) {
+      const double distance = distances[at];
+      if (distance >= margins_.back().value) continue;
+      // A bisection without branches, which here could not be predicted.
+      std::size_t above = 0;
+      for (std::size_t span = margins_.size(); span > 1; span -= span / 2) {
+        above += margins_[above + span / 2 - 1].value <= distance ? span / 2 : 0;
+      }
+      counts_[above] += 1;
+      sums_[above] += distance;
+    }
+    std::partial_sum(counts_.begin(), counts_.end(), counts_.begin());
+    std::partial_sum(sums_.begin(), sums_.end(), sums_.begin());
+    for (std::size_t at = 0; at < margins_.size(); ++at) {
+      const Margin& margin = margins_[at];
+      energies[margin.label] += margin.weight * (counts_[at] * margin.value - sums_[at]);
+    }
+  }
+
+  const Classes<T>& classes_;
+  const Panels<T>& panels_;
+  double push_weight_;
+  Team team_;
+  Block<T> block_;
+  Index stride_;
+  Buffer<T> distances_;
+  Shortlist targets_;
+  std::vector<Margin> margins_;
+  std::vector<double> counts_;
+  std::vector<double> sums_;
+};
+
+}  // namespace
+
+template <class T>
+void class_energies(Matrix<const T> points, const Row* labels, Matrix<const T> margins,
+                    Matrix<const T> queries, double push_weight, Matrix<double> energies,
+                    const Team& everyone) {
+  const Team team = everyone.for_work(sweep_work(queries.rows, points.rows, points.cols + 100));
+  // No pair can be skipped, so turning to the principal axes would not pay.
+  const Panels<T> panels(points, {nullptr, points.rows}, 0, team, labels);
+  Classes<T> classes{panels, margins, std::vector<Index>(energies.cols + 1), {}};
+  for (const Row row : panels.items().rows) {
+    ++classes.starts[labels[row] + 1];
+    classes.radii.push_back(*std::max_element(margins[row], margins[row] + margins.cols));
+  }
+  std::partial_sum(classes.starts.begin(), classes.starts.end(), classes.starts.begin());
+
+  const Placed<T> placed = panels.place_anchors(queries, {nullptr, queries.rows}, team);
+  for_each_block(
+      queries.rows, team,
+      [&] { return std::make_unique<EnergyWorker<T>>(classes, push_weight, team); },
+      [&](EnergyWorker<T>& worker, Index begin, Index end) {
+        worker.fill(placed, begin, end, energies);
+      });
+}
+
+template void class_energies(Matrix<const float>, const Row*, Matrix<const float>,
+                             Matrix<const float>, double, Matrix<double>, const Team&);
+template void class_energies(Matrix<const double>, const Row*, Matrix<const double>,
+                             Matrix<const double>, double, Matrix<double>, const Team&);
+
+}  // namespace nearwise

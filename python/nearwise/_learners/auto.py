@@ -1,0 +1,255 @@
+"""Choosing a learner by cross-validation."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from nearwise._engine import running
+from nearwise._fitting.data import apply_map, diagonal_components, sampled_median
+from nearwise._fitting.outliers import robust_spread
+from nearwise._fitting.span import reciprocal
+from nearwise._learners.base import MahalanobisLearner, all_or_nothing
+from nearwise._learners.labelled import make_request
+from nearwise._learners.lmnn import LMNN
+from nearwise._learners.nca import NCA
+from nearwise._learners.rca import RCA
+from nearwise._neighbors.voting import elect
+from nearwise._typing import Array, Rows, Seed, Table
+from nearwise._validation.arrays import check_features, warn
+from nearwise._validation.labels import check_classes
+from nearwise._validation.parameters import (
+    check_integer,
+    check_n_components,
+    check_real,
+    check_seed,
+)
+
+#: Folds stop once this many rows have been scored: the error is then known to about half a point.
+_ENOUGH_ROWS = 4000
+#: In standard errors of the difference from the leader: a challenger this much better takes the
+#: lead, and one this much worse is dropped without finishing its folds.
+_BETTER, _WORSE = 1.0, 1.0
+#: How much longer the final fit takes than a fold's.
+_REFIT_COST = 1.6
+
+#: Takes training rows and labels, and returns components.
+Candidate = Callable[[Array, Rows], Any]
+
+
+@dataclass
+class _Trial:
+    name: str
+    candidate: Candidate
+    mistakes: list[Array] = field(default_factory=list)
+    seconds: float = 0
+
+    def lead_over(self, other: "_Trial") -> float:
+        """How many standard errors fewer its mistakes are, on the folds that both have done."""
+        shared = min(len(self.mistakes), len(other.mistakes))
+        mine, theirs = (np.concatenate(trial.mistakes[:shared]) for trial in (self, other))
+        return float((theirs.sum() - mine.sum()) / math.sqrt(max(1, (mine != theirs).sum())))
+
+
+def _split(labels: Rows, n_folds: int, random: np.random.Generator) -> list[Array]:
+    """Masks of the rows to score, with the classes in proportion. Lone rows always train."""
+    shuffled = random.permutation(len(labels))
+    shuffled = shuffled[np.bincount(labels)[labels[shuffled]] > 1]
+    folds = np.full(len(labels), -1)
+    folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = (
+        np.arange(len(shuffled)) % n_folds
+    )
+    count = min(n_folds, len(shuffled), math.ceil(_ENOUGH_ROWS * n_folds / len(shuffled)))
+    return [folds == fold for fold in range(count)]
+
+
+class AutoMetric(MahalanobisLearner):
+    """Tries several metrics, scores each by cross-validated kNN error, and refits the best.
+
+    The candidates are NCA with several penalties, Euclidean distance on the raw and standardised
+    features, RCA, and LMNN with several settings. NCA's defaults go first, and another must beat
+    the leader by a standard error to replace it, so that chance seldom decides.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The output's dimension. The Euclidean candidates then keep principal components.
+    n_neighbors : int, default=3
+        The neighbours that vote.
+    cv : int, default=5
+        Folds. Large sets use only as many of them as hold 4,000 rows.
+    time_budget : float, optional
+        Seconds, the final fit included. Candidates are skipped and descents cut short to meet it,
+        so the result then depends on the machine. A step that has begun is finished.
+    random_state : int, Generator or RandomState, optional
+        Seeds the folds. None is a fixed seed.
+    n_jobs : int, optional
+        Threads. None uses every core that the process may.
+    backend : {"native", "numpy"}, default="native"
+        "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    components_ : ndarray, or sparse array if diagonal, of shape (n_components, n_features)
+    best_name_ : str
+        The winner.
+    cv_results_ : dict of lists
+        For each candidate tried: its "name", its "error" over the "n_folds" that it finished
+        before falling behind, and the "seconds" spent. `pandas.DataFrame` takes it as it is.
+    """
+
+    _fitted: ClassVar[tuple[str, ...]] = (*MahalanobisLearner._fitted, "best_name_", "cv_results_")
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_neighbors: int = 3,
+        cv: int = 5,
+        time_budget: float | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        backend: str = "native",
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.cv = cv
+        self.time_budget = time_budget
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "AutoMetric":
+        """Choose and learn the metric, from rows X and their classes y."""
+        budget = (
+            math.inf if self.time_budget is None else check_real("time_budget", self.time_budget)
+        )
+        deadline = time.monotonic() + budget
+        X = check_features(self, X, reset=True, min_rows=2)
+        labels = check_classes(y, len(X))
+        check_n_components(self.n_components, X.shape[1])
+        check_integer("n_neighbors", self.n_neighbors, 1, len(X), f"n_samples={len(X)}")
+        folds = _split(labels, check_integer("cv", self.cv, 2), check_seed(self.random_state))
+        self._centre = sampled_median(X)
+        self._spread = robust_spread(X, self._centre)
+
+        trials: list[_Trial] = []
+        candidates = list(self._candidates(labels, deadline))
+        leader = _Trial(*candidates[0])
+        with running(self.backend, self.n_jobs), warnings.catch_warnings():
+            # What the data deserve to be warned of has been said once, above.
+            warnings.simplefilter("ignore", UserWarning)
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            for name, candidate in candidates:
+                trial = _Trial(name, candidate)
+                self._run(trial, leader, X, labels, folds, deadline)
+                if not trial.mistakes:
+                    continue
+                trials.append(trial)
+                is_complete = len(trial.mistakes) >= len(leader.mistakes)
+                if not leader.mistakes or (is_complete and trial.lead_over(leader) > _BETTER):
+                    leader = trial
+            self.components_ = leader.candidate(X, labels)
+        if not trials:
+            warn(
+                "No candidate could be scored, for lack of time or rows, so NCA was used untested."
+            )
+
+        self.best_name_ = leader.name
+        self.cv_results_ = {
+            "name": [trial.name for trial in trials],
+            "error": [float(np.concatenate(trial.mistakes).mean()) for trial in trials],
+            "n_folds": [len(trial.mistakes) for trial in trials],
+            "seconds": [trial.seconds for trial in trials],
+        }
+        return self
+
+    def _run(
+        self,
+        trial: _Trial,
+        leader: _Trial,
+        X: Array,
+        labels: Rows,
+        folds: list[Array],
+        deadline: float,
+    ) -> None:
+        for is_scored in folds:
+            paces = [t.seconds / len(t.mistakes) for t in (trial, leader) if t.mistakes]
+            began = time.monotonic()
+            if began + (1 + _REFIT_COST) * max(paces, default=0) >= deadline:
+                return
+            try:
+                L = trial.candidate(X[~is_scored], labels[~is_scored])
+            except ValueError:  # this fold is too degenerate for this learner
+                return
+            trial.mistakes.append(
+                self._mistakes(apply_map(X, self._centre, L, float), labels, is_scored)
+            )
+            trial.seconds += time.monotonic() - began
+            if leader.mistakes and len(trial.mistakes) > 1 and trial.lead_over(leader) < -_WORSE:
+                return
+
+    def _mistakes(self, Z: Array, labels: Rows, is_scored: Array) -> Array:
+        known, queries = Z[~is_scored], Z[is_scored]
+        with running(self.backend, self.n_jobs) as (core, threads):
+            searcher = core.searcher(known, len(queries), threads)
+            rows = searcher.search(queries, min(self.n_neighbors, len(known)), threads)[1]
+        ballots = labels[~is_scored][rows]
+        winners = elect(ballots, np.ones(ballots.shape), int(labels.max()) + 1)
+        return np.asarray(winners != labels[is_scored])
+
+    def _candidates(self, labels: Rows, deadline: float) -> Iterator[tuple[str, Candidate]]:
+        common: dict[str, Any] = {"n_jobs": self.n_jobs, "backend": self.backend}
+        timed = {**common, "callback": lambda _: time.monotonic() >= deadline}
+        d, k = self.n_components, self.n_neighbors
+        standardising = reciprocal(self._spread)
+        alphas: list[float] = []
+
+        def default_nca(X: Array, y: Rows) -> Any:
+            model = NCA(d, **timed).fit(X, y)
+            alphas.append(model.alpha_)
+            return model.components_
+
+        def nca(factor: float) -> Candidate:
+            return lambda X, y: (
+                NCA(d, alpha=factor * (alphas or [1])[0], **timed).fit(X, y).components_
+            )
+
+        def rescaled(model: Any, scale: Array | float = 1) -> Candidate:
+            return lambda X, y: (
+                model.fit(X if np.isscalar(scale) else X * scale, y).components_ * scale
+            )
+
+        def euclidean(scale: Array) -> Candidate:
+            def fit(X: Array, y: Rows) -> Any:
+                if d is None:
+                    return diagonal_components(scale, self._spread, None)
+                with running(self.backend, self.n_jobs) as engine:
+                    request = make_request(X, y, d, "float32", None, engine)
+                return request.to_components(request.training.span.principal_map(scale)[:d], scale)
+
+            return fit
+
+        def lmnn(**options: Any) -> LMNN:
+            return LMNN(d, n_neighbors=k, tol=1e-3, **options, **timed)
+
+        yield "NCA", default_nca
+        yield "Euclidean", euclidean((self._spread > 0) / self._spread.max())
+        yield "Euclidean, standardised", euclidean(standardising)
+        yield "RCA", rescaled(RCA(d, **common))
+        if d is None and labels.max() < len(standardising):
+            yield "RCA, Fisher's axes only", rescaled(RCA(int(labels.max()), **common))
+        yield "NCA, weaker penalty", nca(1 / 4)
+        yield "NCA, stronger penalty", nca(3)
+        yield "NCA, diagonal", rescaled(NCA(d, diagonal=True, **timed))
+        yield "LMNN", rescaled(lmnn())
+        yield (
+            "LMNN, standardised, 3 passes",
+            rescaled(lmnn(n_passes=3, n_impostors=10), standardising),
+        )
