@@ -53,16 +53,18 @@ void bind_sweeps(py::module_& module) {
   module.def(
       "softmax_sweep",
       [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors, double log_floor,
-         Array<T> gradient, int threads) {
+         double cut, Array<T> gradient, int threads) {
         const auto pairs = pairing(points, labels, anchors, std::nullopt);
         const auto g = output(gradient, "gradient", pairs.points.rows, pairs.points.cols);
         require(log_floor == 0 || (log_floor >= 1e-15 && log_floor <= 1), "log_floor",
                 "must be 0, or between 1e-15 and 1");
-        return without_gil(
-            threads, [&](const Team& team) { return softmax_sweep(pairs, log_floor, g, team); });
+        require(cut >= 0 && cut <= 40, "cut", "must be between 0 and 40");
+        return without_gil(threads, [&](const Team& team) {
+          return softmax_sweep(pairs, log_floor, cut, g, team);
+        });
       },
-      exact("points"), exact("labels"), exact("anchors"), py::arg("log_floor"), exact("gradient"),
-      py::arg("threads"));
+      exact("points"), exact("labels"), exact("anchors"), py::arg("log_floor"), py::arg("cut"),
+      exact("gradient"), py::arg("threads"));
 
   module.def(
       "hinge_sweep",

@@ -87,7 +87,8 @@ void check_softmax(const Problem<T>& problem, const Team& team) {
     }
   }
   std::vector<T> gradient(expected.size());
-  const double value = softmax_sweep(problem.pairing(), 0, {gradient.data(), n, problem.dim}, team);
+  const double value = softmax_sweep(problem.pairing(), 0, sizeof(T) == 4 ? 16 : 37,
+                                     {gradient.data(), n, problem.dim}, team);
   CHECK(close(value, expected_value, problem.kTolerance));
   CHECK(all_close(gradient, expected, problem.kTolerance));
 }

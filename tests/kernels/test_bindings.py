@@ -11,7 +11,7 @@ LABELS = np.array([0, 0, 1, 1, 2, 2], np.int32)
 
 def sweep(**changes):
     given = {"points": POINTS, "labels": LABELS, "anchors": None, "log_floor": 0, "threads": 1}
-    return _core.softmax_sweep(**{**given, "gradient": np.empty((6, 2)), **changes})
+    return _core.softmax_sweep(**{**given, "cut": 37, "gradient": np.empty((6, 2)), **changes})
 
 
 def test_the_unchanged_call_works():
@@ -45,6 +45,7 @@ def test_other_types_and_layouts_are_refused(changes):
         {"gradient": np.frombuffer(bytes(96)).reshape(6, 2)},
         {"threads": 0},
         {"log_floor": -1},
+        {"cut": 100},
     ],
 )
 def test_wrong_shapes_and_ranges_are_refused(changes):

@@ -115,7 +115,7 @@ def test_two_halves_of_the_anchors_sum_to_the_whole():
     rows = np.arange(len(Z), dtype=np.int32)
     gradients = np.empty((3, *Z.shape))
     values = [
-        _core.softmax_sweep(Z, y, anchors, 0, gradient, 2)
+        _core.softmax_sweep(Z, y, anchors, 0, 37, gradient, 2)
         for anchors, gradient in zip((None, rows[:400], rows[400:]), gradients, strict=True)
     ]
     assert values[0] == pytest.approx(values[1] + values[2], rel=1e-13)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import nearwise as nw
 from helpers import assert_close, blobs
 from nearwise import _core as native
+from nearwise._fitting.objectives import softmax_cut
 from nearwise.reference import _core as twin
 
 TOLERANCE = {np.float32: 2e-4, np.float64: 1e-11}
@@ -72,8 +73,10 @@ def awkward(test):
 def test_softmax_sweep(log_floor, case):
     Z, y = case.points()
     gradient, expected = np.full_like(Z, np.nan), np.empty(Z.shape)
-    value = native.softmax_sweep(Z, y, case.rows(0), log_floor, gradient, case.threads)
-    wanted = twin.softmax_sweep(Z.astype(float), y, case.rows(0), log_floor, expected)
+    value = native.softmax_sweep(
+        Z, y, case.rows(0), log_floor, softmax_cut(Z), gradient, case.threads
+    )
+    wanted = twin.softmax_sweep(Z.astype(float), y, case.rows(0), log_floor, np.inf, expected)
     assert value == pytest.approx(wanted, rel=case.tolerance, abs=case.tolerance)
     # The cut's error is absolute, so a gradient near zero has no relative accuracy.
     atol = case.tolerance * max(abs(expected).max(), case.scale)

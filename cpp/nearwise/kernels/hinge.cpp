@@ -24,10 +24,9 @@ class HingeLoss {
 
   Term weigh(Row anchor, T* values, const Label<T>* labels, Index count) const {
     Term term{};
-    const Label<T> own = labels != nullptr ? labels_[anchor] : 0;
     term.value =
-        kernels_.hinge(values, labels, count, own, hinge_.margins[anchor], hinge_.margins.cols,
-                       hinge_.weight, hinge_.slopes[anchor], &term.in_reach);
+        kernels_.hinge(values, labels, count, labels_[anchor], hinge_.margins[anchor],
+                       hinge_.margins.cols, hinge_.weight, hinge_.slopes[anchor], &term.in_reach);
     return term;
   }
 
@@ -61,41 +60,42 @@ double hinge_sweep(const Pairing<T>& pairing, const Hinge<T>& hinge, Matrix<T> g
 }
 
 template <class T>
-double hinge_pairs(const PairGraph& pairs, Matrix<const T> points, const Hinge<T>& hinge,
-                   Index most, Matrix<T> gradient, const Team& everyone) {
-  const simd::Kernels<T>& kernels = simd::kernels<T>();
-  const HingeLoss<T> loss(hinge, nullptr);
-  const Team team = pairs.team_for(points.cols, everyone);
-  Buffer<T> weights(pairs.size());
-  std::vector<double> values(ceil_div(points.rows, PairGraph::kRowsPerTask));
+double hinge_pairs(const PairGraph& graph, Matrix<const T> points, const Hinge<T>& hinge,
+                   Index most, Matrix<T> gradient, const Team& team) {
+  const Index k = hinge.margins.cols;
+  Buffer<T> values(graph.size());  // distances, then their derivatives
+  std::vector<double> sums(ceil_div(points.rows, PairGraph::kRowsPerTask));
+  graph.distances(points, values.data(), team);
 
-  team.share_ranges(points.rows, PairGraph::kRowsPerTask, [&](Index begin, Index end, int) {
-    Buffer<T> distances;
+  // Most anchors have too few pairs to fill a vector, so this goes pair by pair, with no branches.
+  graph.for_rows(0, team, [&](Index begin, Index end) {
     std::vector<T> scratch;
-    double value = 0;
-    for (auto anchor = static_cast<Row>(begin); anchor < end; ++anchor) {
-      const Row* items = pairs.items_of(anchor);
-      const Index count = pairs.degree(anchor);
-      if (count == 0) {
-        std::fill_n(hinge.slopes[anchor], hinge.slopes.cols, T{0});
-        continue;
-      }
-      const Index padded = round_up(count, kernels.lanes);
-      distances.reserve(padded);
-      std::fill(distances.data() + count, distances.data() + padded, kInfinity<T>);
-      kernels.row_distances(points[anchor], points.data, points.cols, items, count,
-                            distances.data());
-      if (count > most) keep_nearest(distances.data(), count, most, scratch);
-      value += loss.weigh(anchor, distances.data(), nullptr, padded).value;
-      std::copy_n(distances.data(), count, &weights[pairs.offset(anchor)]);
-      // While the items are still in cache.
-      kernels.row_gradient(points[anchor], points.data, points.cols, items, count, distances.data(),
-                           gradient[anchor], nullptr);
+    for (Index anchor = begin; most < points.rows && anchor < end; ++anchor) {
+      const Index count = graph.offset(anchor + 1) - graph.offset(anchor);
+      if (count > most) keep_nearest(&values[graph.offset(anchor)], count, most, scratch);
     }
-    values[begin / PairGraph::kRowsPerTask] = value;
+    std::vector<Row> violations((end - begin) * k);
+    double sum = 0;
+    for (Index place = graph.offset(begin); place < graph.offset(end); ++place) {
+      const Row anchor = graph.pairs()[place].anchor;
+      const T distance = std::min(values[place], std::numeric_limits<T>::max());
+      Row violated = 0;
+      for (Index target = 0; target < k; ++target) {
+        const Row is_inside = distance < hinge.margins[anchor][target];
+        violations[(anchor - begin) * k + target] += is_inside;
+        violated += is_inside;
+      }
+      sum -= static_cast<double>(violated) * distance;
+      values[place] = -hinge.weight * static_cast<T>(violated);
+    }
+    for (Index at = 0; at < (end - begin) * k; ++at) {
+      sum += static_cast<double>(violations[at]) * std::max(hinge.margins[begin][at], T{0});
+      hinge.slopes[begin][at] = hinge.weight * static_cast<T>(violations[at]);
+    }
+    sums[begin / PairGraph::kRowsPerTask] = sum;
   });
-  pairs.add_item_gradient(points, weights.data(), gradient, team);
-  return std::accumulate(values.begin(), values.end(), 0.0);
+  graph.add_gradient(points, values.data(), gradient, team);
+  return hinge.weight * std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 #define NEARWISE_INSTANTIATE(T)                                                            \

@@ -16,23 +16,16 @@ PairGraph PairGraph::canonical(Index n_rows, const std::vector<std::vector<Pair>
                                const Team& team) {
   PairGraph graph;
   graph.group_by_anchor(n_rows, lists.data(), lists.size());
-  std::vector<Row> kept(n_rows + 1);
-  graph.team_for(64, team).share_ranges(n_rows, kRowsPerTask, [&](Index begin, Index end, int) {
+  std::vector<Pair>& pairs = graph.pairs_;
+  graph.for_rows(64, team, [&](Index begin, Index end) {
     for (Index anchor = begin; anchor < end; ++anchor) {
-      Row* first = graph.items_.data() + graph.offset(anchor);
-      Row* last = first + graph.degree(anchor);
-      std::sort(first, last);
-      kept[anchor + 1] = static_cast<Row>(std::unique(first, last) - first);
+      std::sort(pairs.begin() + graph.offset(anchor), pairs.begin() + graph.offset(anchor + 1),
+                [](Pair a, Pair b) { return a.item < b.item; });
     }
   });
-  std::partial_sum(kept.begin(), kept.end(), kept.begin());
-  for (Index anchor = 0; anchor < n_rows; ++anchor) {
-    if (kept[anchor] == graph.offset(anchor)) continue;
-    const Row* first = graph.items_of(anchor);
-    std::copy(first, first + (kept[anchor + 1] - kept[anchor]), graph.items_.data() + kept[anchor]);
-  }
-  graph.items_.resize(kept.back());
-  graph.offsets_ = std::move(kept);
+  const auto same = [](Pair a, Pair b) { return a.anchor == b.anchor && a.item == b.item; };
+  const auto end = std::unique(pairs.begin(), pairs.end(), same);
+  if (end != pairs.end()) return {n_rows, std::vector<Pair>(pairs.begin(), end)};
   graph.index_by_item();
   return graph;
 }
@@ -47,97 +40,70 @@ void PairGraph::group_by_anchor(Index n_rows, const std::vector<Pair>* lists, st
     for (const Pair& pair : lists[at]) ++offsets_[pair.anchor + 1];
   }
   std::partial_sum(offsets_.begin(), offsets_.end(), offsets_.begin());
-  items_.resize(total);
+  pairs_.resize(total);
   std::vector<Row> next = offsets_;
   for (std::size_t at = 0; at < n_lists; ++at) {
-    for (const Pair& pair : lists[at]) items_[next[pair.anchor]++] = pair.item;
+    for (const Pair& pair : lists[at]) pairs_[next[pair.anchor]++] = pair;
   }
 }
 
 void PairGraph::index_by_item() {
   item_offsets_.assign(n_rows() + 1, 0);
-  for (const Row item : items_) ++item_offsets_[item + 1];
+  for (const Pair& pair : pairs_) ++item_offsets_[pair.item + 1];
   std::partial_sum(item_offsets_.begin(), item_offsets_.end(), item_offsets_.begin());
-  item_anchors_.resize(size());
-  item_pairs_.resize(size());
+  by_item_.resize(size());
   std::vector<Row> next = item_offsets_;
-  for (Row anchor = 0; anchor < n_rows(); ++anchor) {
-    for (Row pair = offsets_[anchor]; pair < offsets_[anchor + 1]; ++pair) {
-      const Row slot = next[items_[pair]]++;
-      item_anchors_[slot] = anchor;
-      item_pairs_[slot] = pair;
-    }
-  }
+  for (Row place = 0; place < size(); ++place) by_item_[next[pairs_[place].item]++] = place;
 }
 
-std::vector<Pair> PairGraph::pairs() const {
-  std::vector<Pair> result;
-  result.reserve(size());
-  for (Row anchor = 0; anchor < n_rows(); ++anchor) {
-    for (Index at = 0; at < degree(anchor); ++at) result.push_back({anchor, items_of(anchor)[at]});
-  }
-  return result;
-}
-
-Team PairGraph::team_for(Index dim, const Team& team) const {
+void PairGraph::for_rows(Index dim, const Team& team,
+                         const std::function<void(Index, Index)>& visit) const {
   // A scattered pair costs what a tile pays for some 100 + 8 × dim multiply-adds.
-  return team.for_work(static_cast<double>(size()) * static_cast<double>(100 + 8 * dim));
+  team.for_work(static_cast<double>(size()) * static_cast<double>(100 + 8 * dim))
+      .share_ranges(n_rows(), kRowsPerTask,
+                    [&](Index begin, Index end, int) { visit(begin, end); });
 }
 
 template <class T>
 void PairGraph::distances(Matrix<const T> points, T* result, const Team& team) const {
   const simd::Kernels<T>& kernels = simd::kernels<T>();
-  team_for(points.cols, team)
-      .share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
-        for (Index anchor = begin; anchor < end; ++anchor) {
-          kernels.row_distances(points[anchor], points.data, points.cols, items_of(anchor),
-                                degree(anchor), result + offset(anchor));
-        }
-      });
+  for_rows(points.cols, team, [&](Index begin, Index end) {
+    kernels.pair_distances(points.data, points.cols, pairs_.data() + offset(begin),
+                           offset(end) - offset(begin), result + offset(begin));
+  });
 }
 
 template <class T>
 void PairGraph::add_gradient(Matrix<const T> points, const T* weights, Matrix<T> gradient,
                              const Team& team) const {
   const simd::Kernels<T>& kernels = simd::kernels<T>();
-  team_for(points.cols, team)
-      .share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
-        for (Index anchor = begin; anchor < end; ++anchor) {
-          kernels.row_gradient(points[anchor], points.data, points.cols, items_of(anchor),
-                               degree(anchor), weights + offset(anchor), gradient[anchor], nullptr);
-        }
-      });
-  add_item_gradient(points, weights, gradient, team);
+  for_rows(points.cols, team, [&](Index begin, Index end) {
+    // The pairs with a weight, turned so that the row to move is first. Listing them takes no
+    // branch, where skipping the others would mispredict one in three.
+    const Index most = offset(end) - offset(begin) + item_offsets_[end] - item_offsets_[begin];
+    Buffer<Pair> active(most);
+    Buffer<T> active_weights(most);
+    Index count = 0;
+    const auto list = [&](Pair pair, T weight) {
+      active[count] = pair;
+      active_weights[count] = weight;
+      count += weight != 0;
+    };
+    for (Index place = offset(begin); place < offset(end); ++place) {
+      list(pairs_[place], weights[place]);
+    }
+    for (Index slot = item_offsets_[begin]; slot < item_offsets_[end]; ++slot) {
+      const Row place = by_item_[slot];
+      list({pairs_[place].item, pairs_[place].anchor}, weights[place]);
+    }
+    kernels.pair_gradient(points.data, points.cols, active.data(), count, active_weights.data(),
+                          gradient.data);
+  });
 }
 
-template <class T>
-void PairGraph::add_item_gradient(Matrix<const T> points, const T* weights, Matrix<T> gradient,
-                                  const Team& team) const {
-  const simd::Kernels<T>& kernels = simd::kernels<T>();
-  team_for(points.cols, team)
-      .share_ranges(n_rows(), kRowsPerTask, [&](Index begin, Index end, int) {
-        Buffer<T> active_weights;
-        Buffer<Row> active_anchors;
-        for (Index item = begin; item < end; ++item) {
-          active_weights.reserve(item_offsets_[item + 1] - item_offsets_[item]);
-          active_anchors.reserve(item_offsets_[item + 1] - item_offsets_[item]);
-          Index active = 0;
-          for (Index slot = item_offsets_[item]; slot < item_offsets_[item + 1]; ++slot) {
-            active_weights[active] = weights[item_pairs_[slot]];
-            active_anchors[active] = item_anchors_[slot];
-            active += active_weights[active] != 0;
-          }
-          kernels.row_gradient(points[item], points.data, points.cols, active_anchors.data(),
-                               active, active_weights.data(), gradient[item], nullptr);
-        }
-      });
-}
-
-#define NEARWISE_INSTANTIATE(T)                                                                   \
-  template void PairGraph::distances(Matrix<const T>, T*, const Team&) const;                     \
-  template void PairGraph::add_gradient(Matrix<const T>, const T*, Matrix<T>, const Team&) const; \
-  template void PairGraph::add_item_gradient(Matrix<const T>, const T*, Matrix<T>, const Team&)   \
-      const;
+#define NEARWISE_INSTANTIATE(T)                                               \
+  template void PairGraph::distances(Matrix<const T>, T*, const Team&) const; \
+  template void PairGraph::add_gradient(Matrix<const T>, const T*, Matrix<T>, const Team&) const;
 NEARWISE_INSTANTIATE(float)
 NEARWISE_INSTANTIATE(double)
 

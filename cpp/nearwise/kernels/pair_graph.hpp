@@ -8,11 +8,6 @@
 
 namespace nearwise {
 
-struct Pair {
-  Row anchor;
-  Row item;
-};
-
 class PairGraph {
  public:
   static constexpr Index kRowsPerTask = 256;
@@ -26,11 +21,11 @@ class PairGraph {
 
   Index n_rows() const { return static_cast<Index>(offsets_.size()) - 1; }
   Index size() const { return offsets_.back(); }
+  // Where an anchor's pairs begin, and so where those of the one before end.
   Index offset(Index anchor) const { return offsets_[anchor]; }
-  Index degree(Index anchor) const { return offsets_[anchor + 1] - offsets_[anchor]; }
-  const Row* items_of(Index anchor) const { return items_.data() + offsets_[anchor]; }
-  std::vector<Pair> pairs() const;
-  Team team_for(Index dim, const Team& team) const;
+  const std::vector<Pair>& pairs() const { return pairs_; }
+  // Calls visit(begin, end) in parallel, on ranges of kRowsPerTask rows.
+  void for_rows(Index dim, const Team& team, const std::function<void(Index, Index)>& visit) const;
 
   template <class T>
   void distances(Matrix<const T> points, T* result, const Team& team) const;
@@ -38,10 +33,6 @@ class PairGraph {
   template <class T>
   void add_gradient(Matrix<const T> points, const T* weights, Matrix<T> gradient,
                     const Team& team) const;
-  // The same, for the items' ends of the pairs alone.
-  template <class T>
-  void add_item_gradient(Matrix<const T> points, const T* weights, Matrix<T> gradient,
-                         const Team& team) const;
 
  private:
   PairGraph() = default;
@@ -49,10 +40,9 @@ class PairGraph {
   void index_by_item();
 
   std::vector<Row> offsets_;
-  std::vector<Row> items_;
+  std::vector<Pair> pairs_;
   std::vector<Row> item_offsets_;
-  std::vector<Row> item_anchors_;
-  std::vector<Row> item_pairs_;  // the place of each in items_
+  std::vector<Row> by_item_;  // places in pairs_
 };
 
 }  // namespace nearwise

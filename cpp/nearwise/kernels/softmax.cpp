@@ -15,10 +15,11 @@ class SoftmaxLoss {
     simd::Minima<T> nearest{kInfinity<T>, kInfinity<T>};
   };
 
-  SoftmaxLoss(const Row* labels, double log_floor)
+  SoftmaxLoss(const Row* labels, double log_floor, double cut)
       : kernels_(simd::kernels<T>()),
         labels_(labels),
         log_floor_(log_floor),
+        cut_(static_cast<T>(cut)),
         depth_(log_floor > 0 ? static_cast<T>(std::max(0.0, -std::log(log_floor))) : 0) {}
 
   Reach start(Row) const { return {}; }
@@ -60,7 +61,7 @@ class SoftmaxLoss {
   // A logarithm needs a small p to full relative precision, so the cut then counts from the
   // nearest of the anchor's own class, unless that is so far that p is under the floor.
   T limit(simd::Minima<T> nearest) const {
-    return std::min(nearest.own_class, nearest.any + depth_) + kSoftmaxCut<T>;
+    return std::min(nearest.own_class, nearest.any + depth_) + cut_;
   }
 
   double value_of(double p) const { return log_floor_ > 0 ? std::log(p + log_floor_) : p; }
@@ -68,18 +69,19 @@ class SoftmaxLoss {
   const simd::Kernels<T>& kernels_;
   const Row* labels_;
   double log_floor_;
+  T cut_;
   T depth_;
 };
 
 }  // namespace
 
 template <class T>
-double softmax_sweep(const Pairing<T>& pairing, double log_floor, Matrix<T> gradient,
+double softmax_sweep(const Pairing<T>& pairing, double log_floor, double cut, Matrix<T> gradient,
                      const Team& team) {
-  return gradient_sweep(pairing, SoftmaxLoss<T>(pairing.labels, log_floor), gradient, team);
+  return gradient_sweep(pairing, SoftmaxLoss<T>(pairing.labels, log_floor, cut), gradient, team);
 }
 
-template double softmax_sweep(const Pairing<float>&, double, Matrix<float>, const Team&);
-template double softmax_sweep(const Pairing<double>&, double, Matrix<double>, const Team&);
+template double softmax_sweep(const Pairing<float>&, double, double, Matrix<float>, const Team&);
+template double softmax_sweep(const Pairing<double>&, double, double, Matrix<double>, const Team&);
 
 }  // namespace nearwise

@@ -1,4 +1,4 @@
-// One anchor against scattered rows.
+// Scattered rows of a matrix: against one anchor, or in pairs.
 #pragma once
 
 #include "nearwise/simd/vector.hpp"
@@ -7,16 +7,17 @@ namespace nearwise::simd {
 namespace {
 
 // How many rows ahead memory is asked for: scattered rows defeat the hardware's own guess.
-constexpr Index kPrefetchDistance = 2;
+constexpr Index kPrefetchDistance = 4;
 
+// Inlined, or GCC would see a function with no effect and drop its calls.
 template <class T>
-void prefetch_row(const T* row, Index dim) {
+[[gnu::always_inline]] inline void prefetch_row(const T* row, Index dim) {
   for (Index axis = 0; axis < dim; axis += 64 / sizeof(T)) __builtin_prefetch(row + axis);
 }
 
 // Takes the axes from `axis` on in vectors of `Bytes`, and what is left in ever narrower ones.
 template <class T, int Bytes = kVectorBytes>
-T squared_distance(const T* a, const T* b, Index axis, Index dim) {
+[[gnu::always_inline]] inline T squared_distance(const T* a, const T* b, Index axis, Index dim) {
   if constexpr (Bytes == sizeof(T)) {
     return (a[axis] - b[axis]) * (a[axis] - b[axis]);
   } else {
@@ -46,8 +47,9 @@ void row_distances(const T* anchor, const T* rows, Index dim, const Row* items, 
 }
 
 template <class T, bool MovesItem, int Bytes = kVectorBytes>
-void pull_apart(const T* anchor, const T* item, T strength, Index axis, Index dim,
-                T* anchor_gradient, T* item_gradient) {
+[[gnu::always_inline]] inline void pull_apart(const T* anchor, const T* item, T strength,
+                                              Index axis, Index dim, T* anchor_gradient,
+                                              T* item_gradient) {
   constexpr Index lanes = Bytes / sizeof(T);
   for (; axis + lanes <= dim; axis += lanes) {
     const auto pull = strength * (load<Bytes>(anchor + axis) - load<Bytes>(item + axis));
@@ -67,13 +69,28 @@ void row_gradient(const T* anchor, const T* rows, Index dim, const Row* items, I
   for (Index at = 0; at < count; ++at) {
     if (weights[at] == 0) continue;
     const Index offset = items[at] * dim;
-    if (item_gradient != nullptr) {
-      pull_apart<T, true>(anchor, rows + offset, 2 * weights[at], 0, dim, anchor_gradient,
-                          item_gradient + offset);
-    } else {
-      pull_apart<T, false>(anchor, rows + offset, 2 * weights[at], 0, dim, anchor_gradient,
-                           nullptr);
-    }
+    pull_apart<T, true>(anchor, rows + offset, 2 * weights[at], 0, dim, anchor_gradient,
+                        item_gradient + offset);
+  }
+}
+
+template <class T>
+void pair_distances(const T* rows, Index dim, const Pair* pairs, Index count, T* distances) {
+  for (Index at = 0; at < count; ++at) {
+    prefetch_row(rows + pairs[smaller(at + kPrefetchDistance, count - 1)].item * dim, dim);
+    distances[at] =
+        squared_distance(rows + pairs[at].anchor * dim, rows + pairs[at].item * dim, 0, dim);
+  }
+}
+
+template <class T>
+void pair_gradient(const T* rows, Index dim, const Pair* pairs, Index count, const T* weights,
+                   T* gradient) {
+  for (Index at = 0; at < count; ++at) {
+    prefetch_row(rows + pairs[smaller(at + kPrefetchDistance, count - 1)].item * dim, dim);
+    const Index offset = pairs[at].anchor * dim;
+    pull_apart<T, false>(rows + offset, rows + pairs[at].item * dim, 2 * weights[at], 0, dim,
+                         gradient + offset, nullptr);
   }
 }
 

@@ -10,9 +10,10 @@ namespace {
 
 template <class T>
 constexpr Kernels<T> collect() {
-  return {kLanes<T>,        kWidth<T>,           find_hits<T>,      tile_distances<T>,
-          tile_gradient<T>, signed_distances<T>, row_distances<T>,  row_gradient<T>,
-          minima<T>,        exponentiate<T>,     scale_by_class<T>, hinge<T>};
+  return {
+      kLanes<T>,           kWidth<T>,        find_hits<T>,      tile_distances<T>, tile_gradient<T>,
+      signed_distances<T>, row_distances<T>, row_gradient<T>,   pair_distances<T>, pair_gradient<T>,
+      minima<T>,           exponentiate<T>,  scale_by_class<T>, hinge<T>};
 }
 
 }  // namespace

@@ -80,11 +80,15 @@ struct Kernels {
                         Index n_panels, T* distances);
 
   // Distances and gradient for one anchor and listed rows of a row-major matrix.
-  // Without `item_gradient`, only the anchor's is taken.
   void (*row_distances)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
                         T* distances);
   void (*row_gradient)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
                        const T* weights, T* anchor_gradient, T* item_gradient);
+
+  // And for listed pairs of its rows, where only the anchors' gradient is taken.
+  void (*pair_distances)(const T* rows, Index dim, const Pair* pairs, Index count, T* distances);
+  void (*pair_gradient)(const T* rows, Index dim, const Pair* pairs, Index count, const T* weights,
+                        T* gradient);
 
   Minima<T> (*minima)(const T* values, const Label<T>* labels, Index count, Label<T> own);
   // Turns distances within `reach` into exp(nearest - distance), and the rest into 0. Sums those
@@ -93,8 +97,8 @@ struct Kernels {
                         T reach, double* sums);
   void (*scale_by_class)(T* values, const Label<T>* labels, Index count, Label<T> own,
                          T other_factor, T own_factor);
-  // Returns weight × Σ [margin - distance]₊ over all margins and the items of other classes (all
-  // items, without `labels`). Each distance becomes its derivative, and `slopes` the margins'.
+  // Returns weight × Σ [margin - distance]₊ over all margins and the items of other classes.
+  // Each distance becomes its derivative, and `slopes` the margins'.
   double (*hinge)(T* values, const Label<T>* labels, Index count, Label<T> own, const T* margins,
                   Index n_margins, T weight, T* slopes, Index* in_reach);
 };

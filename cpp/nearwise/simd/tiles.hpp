@@ -224,7 +224,7 @@ void tile_gradient(const Stages& stages, const Strip<T>& strip, const T* all_pan
   constexpr Index lanes = kLanes<T>;
   const Index dim = dimension(stages);
   // Panels go in batches whose weights stay in the first-level cache while the axes pass.
-  const Index batch = dim <= kBoxAxes ? 16 : 4;
+  const Index batch = dim <= kBoxAxes ? 16 : 8;
   const T* rows[kStripRows];
   for (int row = 0; row < kStripRows; ++row) rows[row] = weights[row];
   const Index stride = panel_size<T>(stages);

@@ -59,7 +59,7 @@ void scale_by_class(T* values, const Label<T>* labels, Index count, Label<T> own
 template <class T>
 double hinge(T* values, const Label<T>* labels, Index count, Label<T> own, const T* margins,
              Index n_margins, T weight, T* slopes, Index* in_reach) {
-  for (Index at = 0; labels != nullptr && at < count; at += kLanes<T>) {
+  for (Index at = 0; at < count; at += kLanes<T>) {
     store(values + at, load(labels + at) == own ? splat(kInf<T>) : load(values + at));
   }
 

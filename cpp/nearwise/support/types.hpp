@@ -12,6 +12,11 @@ using Index = std::ptrdiff_t;
 // Row numbers and class labels. 32 bits halve the memory of every list of pairs.
 using Row = std::int32_t;
 
+struct Pair {
+  Row anchor;
+  Row item;
+};
+
 // An integer as wide as T, so that a vector of labels lines up with a vector of distances.
 template <class T>
 using Label = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;

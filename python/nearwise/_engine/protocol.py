@@ -50,10 +50,14 @@ class Core(Protocol):
         labels: Rows,
         anchors: Rows | None,
         log_floor: float,
+        cut: float,
         gradient: Array,
         threads: int,
     ) -> float:
-        """NCA's Σ p, or Σ log(p + log_floor) if the floor is positive. Fills `gradient`."""
+        """NCA's Σ p, or Σ log(p + log_floor) if the floor is positive. Fills `gradient`.
+
+        Neighbours whose share is below exp(−cut) times the nearest one's may be left out.
+        """
 
     def hinge_sweep(
         self,

@@ -93,6 +93,6 @@ def minimize_in_rounds(
         monitor.curve += [best.value] * (len(losses) - 1)
         best = actual if actual.value < best.value else best
         monitor.curve.append(best.value)
-        is_confirmed = monitor.is_negligible(shortfall / len(losses), actual.value)
+        is_confirmed = monitor.is_negligible(shortfall, actual.value)
         monitor.converged = has_settled and is_confirmed
     return best.x

@@ -63,6 +63,10 @@ class Monitor:
     def may_continue(self) -> bool:
         return self.n_iter < self.max_iter and not self.was_stopped
 
+    def be_patient_for(self, n_rows: int, longest: int) -> None:
+        """The fewer the rows, the rougher a loss, and the longer a descent on it can stall."""
+        self.patience = min(max(3, 1500 // n_rows), longest)
+
     def begin(self, loss: float) -> None:
         """Note that a descent begins. A fit may have several, and its curve has only one start."""
         self.converged = False
@@ -84,6 +88,4 @@ class Monitor:
     def has_settled(self, losses: Sequence[float]) -> bool:
         if len(losses) <= self.patience:
             return False
-        return self.is_negligible(
-            (losses[-1 - self.patience] - losses[-1]) / self.patience, losses[-1]
-        )
+        return self.is_negligible(losses[-1 - self.patience] - losses[-1], losses[-1])

@@ -1,5 +1,6 @@
 """NCA's and MMC's losses as functions of a map's parameters, put together from kernels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,14 +41,32 @@ class Scratch:
         return self._array
 
 
+def softmax_cut(Z: Array, tol: float = 0) -> float:
+    """How much farther than the nearest a neighbour can be and still count.
+
+    By default, until its share is below the precision's epsilon. A float32 fit of many rows spends
+    most of its time on the far ones, and drops those with a share under a fiftieth of `tol`.
+    """
+    if Z.dtype == np.float64:
+        return 37.0
+    return 16.0 if tol == 0 or len(Z) <= 2048 else min(max(math.log(50 / tol), 10), 16)
+
+
 class SoftmaxLoss:
     """Minus NCA's objective."""
 
     def __init__(
-        self, data: Data, labels: Rows, loss: str, scoring: Scoring, anchors: Rows | None = None
+        self,
+        data: Data,
+        labels: Rows,
+        loss: str,
+        scoring: Scoring,
+        anchors: Rows | None = None,
+        tol: float = 0,
     ) -> None:
         self._data, self._labels, self._scoring, self._anchors = data, labels, scoring, anchors
         self._log_floor = LOG_FLOORS[loss]
+        self._tol = tol
         self._scratch = Scratch()
 
     def __call__(self, A: Array) -> tuple[float, Array]:
@@ -55,7 +74,13 @@ class SoftmaxLoss:
         Z = self._data.project(A)
         gradient = self._scratch.like(Z)
         value = core.softmax_sweep(
-            Z, self._labels, self._anchors, self._log_floor, gradient, threads
+            Z,
+            self._labels,
+            self._anchors,
+            self._log_floor,
+            softmax_cut(Z, self._tol),
+            gradient,
+            threads,
         )
         return self._scoring(A, -value, -self._data.backproject(gradient))
 

@@ -237,7 +237,7 @@ class AutoMetric(MahalanobisLearner):
             return fit
 
         def lmnn(**options: Any) -> LMNN:
-            return LMNN(d, n_neighbors=k, tol=1e-3, **options, **timed)
+            return LMNN(d, n_neighbors=k, tol=3e-3, **options, **timed)
 
         yield "NCA", default_nca
         yield "Euclidean", euclidean((self._spread > 0) / self._spread.max())

@@ -36,14 +36,15 @@ class LMNN(LabelledLearner):
         Adds this times the sum of squares of the map, taken over standardised features.
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
         The start. A named one is rescaled to suit the margin, and an array of shape
-        (n_components, n_features) is used as it is. "auto" whitens the target pairs.
+        (n_components, n_features) is used as it is. "auto" is the better of "pca" and the map that
+        whitens the pairs of targets.
     batch_size : int, None or "auto", default="auto"
         Fit on samples of this many points, each against at least 65,536 others, at a cost that
         does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
     max_iter : int, default=1000
         The most quasi-Newton steps, over all passes.
-    tol : float, default=1e-5
-        The fit ends when steps lower the loss by less than this share, on average.
+    tol : float, default=2e-4
+        The fit ends when the last few steps together lower the loss by less than this share.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -90,7 +91,7 @@ class LMNN(LabelledLearner):
         init: Any = "auto",
         batch_size: int | str | None = "auto",
         max_iter: int = 1000,
-        tol: float = 1e-5,
+        tol: float = 2e-4,
         warm_start: bool = False,
         callback: Callback | None = None,
         verbose: bool = False,

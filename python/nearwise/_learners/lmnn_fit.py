@@ -18,7 +18,8 @@ from nearwise._typing import Array, Rows
 from nearwise._validation.parameters import check_real
 
 #: The mean squared distance to a target at the start: about where fits end up.
-_START_DISTANCE = 2.0
+_START_DISTANCE = 3.0
+_TRIAL_ROWS = 256
 _RIDGE = 1e-3
 
 
@@ -48,8 +49,7 @@ class MarginFit:
         self._request, self._settings, self._monitor = request, settings, monitor
         training = self._training = request.training
         monitor.unit = 1e-3
-        # The fewer the rows, the sharper the loss's kinks, and the longer a descent can stall.
-        monitor.patience = int(np.clip(1500 // len(training.X), 5, 25))
+        monitor.be_patient_for(len(training.X), 25)
 
         #: The last sample's targets, as rows of X.
         self.targets = settings.given_targets
@@ -69,21 +69,32 @@ class MarginFit:
         self._change = whiten(scatter + penalty / max(len(rows), 1), _RIDGE)
         self._penalty = self._change @ penalty @ self._change.T if settings.alpha else 0
         self.data = training.data(self._change)
-        self.parameters = self._start()
+        self.parameters = self._start(nearest)
         monitor.to_components = self.components
 
     def _nearest(self, points: Array, labels: Rows, anchors: Rows | None) -> Array:
         core, threads = self._training.engine
         return core.find_targets(points, labels, anchors, self._settings.n_neighbors, threads)
 
-    def _start(self) -> Array:
+    def _start(self, targets: Array) -> Array:
         request = self._request
         if not isinstance(request.init, str):
             return self.parameters_of(request.init)
-        start = np.eye(request.rank, len(self._change))
-        if request.init != "auto":
-            start = in_coordinates(request.named_start(request.init), self._change)
-        return np.asarray(start * (np.sqrt(_START_DISTANCE) / np.linalg.norm(start)))
+        name = "pca" if request.init == "auto" else request.init
+        starts = [in_coordinates(request.named_start(name), self._change)]
+        if request.init == "auto":
+            starts.append(np.eye(request.rank, len(self._change)))
+        starts = [start * (np.sqrt(_START_DISTANCE) / np.linalg.norm(start)) for start in starts]
+        if len(starts) == 1:
+            return np.asarray(starts[0])
+
+        # Impostors are what a start costs, and a few rows' loss shows how many there will be.
+        anchors = np.arange(0, len(targets), 1 + len(targets) // _TRIAL_ROWS, dtype=np.int32)
+        few = np.full_like(targets, -1)
+        few[anchors] = targets[anchors]
+        terms = MarginTerms(self._training.labels[self._training.probed], few, 1, anchors=anchors)
+        loss = MarginLoss(self.data, terms, Scoring())
+        return np.asarray(min(starts, key=lambda start: loss(start)[0]))
 
     def components(self, A: Array) -> Array:
         return self._request.to_components(A @ self._change, self._training.raw_scale)

@@ -60,8 +60,8 @@ class MMC(Iterative, PairLearner, MahalanobisLearner):
         As in `RCA`, for the similar pairs' scatter. 0 is the paper's problem, which has no finite
         optimum if that scatter is singular.
     max_iter : int, default=1000
-    tol : float, default=1e-7
-        The fit ends when steps raise the objective by less than this share, on average.
+    tol : float, default=1e-6
+        The fit ends when the last few steps together raise the objective by less than this share.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -95,7 +95,7 @@ class MMC(Iterative, PairLearner, MahalanobisLearner):
         diagonal: bool = False,
         shrinkage: float | str = "auto",
         max_iter: int = 1000,
-        tol: float = 1e-7,
+        tol: float = 1e-6,
         warm_start: bool = False,
         callback: Callback | None = None,
         verbose: bool = False,

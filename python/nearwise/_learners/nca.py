@@ -52,8 +52,8 @@ class NCA(LabelledLearner):
         does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
     max_iter : int, default=300
         The most L-BFGS steps.
-    tol : float, default=1e-4
-        The fit ends when steps lower the loss per point by less than this, on average.
+    tol : float, default=5e-4
+        The fit ends when the last few steps together lower the loss per point by less than this.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -97,7 +97,7 @@ class NCA(LabelledLearner):
         init: Any = "auto",
         batch_size: int | str | None = "auto",
         max_iter: int = 300,
-        tol: float = 1e-4,
+        tol: float = 5e-4,
         warm_start: bool = False,
         callback: Callback | None = None,
         verbose: bool = False,

@@ -53,10 +53,11 @@ class SoftmaxProblem:
             count = len(self.labels if sample.anchors is None else sample.anchors)
             scoring = Scoring(count, self.penalty * (count / len(self.labels)))
             data, labels = self.data(sample.rows), self.labels[sample.rows]
-            objective = SoftmaxLoss(data, labels, loss, scoring, sample.anchors)
+            objective = SoftmaxLoss(data, labels, loss, scoring, sample.anchors, monitor.tol)
             return minimize(objective, start, monitor, optimiser, steps)
 
         monitor.unit, monitor.to_components = 1, self.to_components
+        monitor.be_patient_for(len(self.labels), 3 if self.alpha else 5)
         optimiser = QuasiNewton(self.start.size, has_kinks=False)
         return self.to_components(
             solve_in_samples(descend, sampler, self.start, optimiser, monitor)

@@ -75,7 +75,7 @@ class LocalLMNN(Voter, Iterative):
         regions_per_class: int = 1,
         alpha: float = 300.0,
         max_iter: int = 1000,
-        tol: float = 1e-4,
+        tol: float = 1e-3,
         warm_start: bool = False,
         callback: Callback | None = None,
         verbose: bool = False,

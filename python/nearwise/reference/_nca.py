@@ -14,9 +14,11 @@ def softmax_sweep(
     labels: Array,
     anchors: Rows | None,
     log_floor: float,
+    cut: float,
     gradient: Array,
     threads: int = 1,
 ) -> float:
+    """No neighbour is left out, whatever the `cut`."""
     gradient[:] = 0
     value = 0.0
     for i in every(anchors, points):
@@ -42,5 +44,5 @@ def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple
     X = centred(X)
     Z = X @ np.asarray(L, X.dtype).T
     gradient = np.empty_like(Z)
-    value = softmax_sweep(Z, np.asarray(y), None, LOG_FLOORS[loss], gradient)
+    value = softmax_sweep(Z, np.asarray(y), None, LOG_FLOORS[loss], np.inf, gradient)
     return value, gradient.T @ X

@@ -1,0 +1,167 @@
+// A block's loss and gradient through whole tiles: for when many items are in reach.
+#pragma once
+
+#include <numeric>
+
+#include "nearwise/sweep/sweep_state.hpp"
+
+namespace nearwise {
+
+template <class T, class Loss>
+class TileRoute {
+ public:
+  explicit TileRoute(SweepState<T, Loss>& state)
+      : state_(state),
+        panels_(state.plan.panels),
+        kernels_(panels_.kernels()),
+        dim_(panels_.frame().dim()),
+        width_(panels_.width()),
+        // An odd number of cache lines, so that a strip's rows fall in different cache sets.
+        stride_(round_up(panels_.n_panels() * width_, 32) + 16),
+        gradient_(panels_.n_panels() * width_ * dim_, 0),
+        // Strips go through the items together where those outweigh the strips' own rows.
+        bands_(dim_ > simd::kBoxAxes && panels_.n_chunks() > 1 ? 4 : 1) {
+    for (Band& band : bands_) {
+      band.values = Buffer<T>(simd::kStripRows * stride_);
+      band.labels = Buffer<Label<T>>(stride_);
+      band.pulls = Buffer<T>(dim_ * simd::kStripRows * kernels_.lanes);
+      band.columns.assign(panels_.n_panels(), -1);
+    }
+  }
+
+  // Returns how many pairs were in the tiles kept.
+  Index add_block() {
+    Index kept = 0;
+    const Index n_strips = state_.block.n_strips();
+    for (Index first = 0; first < n_strips; first += static_cast<Index>(bands_.size())) {
+      state_.plan.team.check_cancelled();
+      const Index count = std::min(static_cast<Index>(bands_.size()), n_strips - first);
+      const auto each_band = [&](auto visit) { std::for_each_n(bands_.begin(), count, visit); };
+
+      for (Index at = 0; at < count; ++at) start_at_home(bands_[at], first + at);
+      for (Index chunk = 0; chunk < panels_.n_chunks(); ++chunk) {
+        each_band([&](Band& band) {
+          if (chunk != band.home) append(band, chunk);
+        });
+      }
+      each_band([&](Band& band) { kept += weigh(band); });
+      for (Index chunk = 0; chunk < panels_.n_chunks(); ++chunk) {
+        each_band([&](Band& band) { pull_through(band, chunk); });
+      }
+      each_band([&](Band& band) { add_anchor_gradients(band); });
+    }
+    return kept;
+  }
+
+  void add_item_gradient(Index position, T* total) const {
+    const T* mine = &gradient_[position / width_ * width_ * dim_ + position % width_];
+    for (Index axis = 0; axis < dim_; ++axis) total[axis] += mine[axis * width_];
+  }
+
+ private:
+  // A strip against the panels in its reach: its home chunk's first, then the rest in order.
+  struct Band {
+    Index strip = 0;
+    Index rows = 0;
+    Index home = 0;
+    Index pulled = 0;  // how many of the panels have been through the gradient
+    std::vector<Row> panels;
+    std::vector<Row> columns;  // where each panel is in the rows, or -1
+    Buffer<T> values;          // distances, then their derivatives
+    Buffer<Label<T>> labels;
+    Buffer<T> pulls;  // the strip's gradient, still spread over lanes
+  };
+
+  static Index anchor(const Band& band, Index row) { return band.strip * simd::kStripRows + row; }
+  Index size(const Band& band) const { return static_cast<Index>(band.panels.size()) * width_; }
+  T* row_of(Band& band, Index row) const { return &band.values[row * stride_]; }
+
+  void start_at_home(Band& band, Index strip) {
+    for (const Row panel : band.panels) band.columns[panel] = -1;
+    band.panels.clear();
+    band.strip = strip;
+    band.rows = std::min<Index>(simd::kStripRows, state_.block.size() - anchor(band, 0));
+    band.home = state_.block.home_chunk(strip);
+    band.pulled = 0;
+    std::fill_n(band.pulls.data(), band.pulls.size(), T{0});
+
+    append(band, band.home);
+    if (panels_.n_chunks() == 1) return;
+    hide_selves(band);
+    for (Index row = 0; row < band.rows; ++row) {
+      state_.narrow(anchor(band, row), row_of(band, row), band.labels.data(), size(band));
+    }
+  }
+
+  void append(Band& band, Index chunk) {
+    T* ends[simd::kStripRows];
+    for (Index row = 0; row < simd::kStripRows; ++row) ends[row] = row_of(band, row) + size(band);
+    simd::PanelMask kept =
+        kernels_.tile_distances(panels_.frame().stages(), state_.block.strip(band.strip),
+                                panels_.chunk(chunk), panels_.panels_from(chunk, 0), ends);
+    for (; kept != 0; kept &= kept - 1) {
+      const Index panel = chunk * simd::kChunkPanels + __builtin_ctz(kept);
+      std::copy_n(&state_.plan.labels[panel * width_], width_, &band.labels[size(band)]);
+      band.columns[panel] = static_cast<Row>(size(band));
+      band.panels.push_back(static_cast<Row>(panel));
+    }
+  }
+
+  void hide_selves(Band& band) {
+    for (Index row = 0; row < band.rows; ++row) {
+      const Row self = state_.position_as_item(anchor(band, row));
+      if (self < 0 || band.columns[self / width_] < 0) continue;
+      row_of(band, row)[band.columns[self / width_] + self % width_] = kInfinity<T>;
+    }
+  }
+
+  Index weigh(Band& band) {
+    hide_selves(band);
+    for (Index row = 0; row < simd::kStripRows; ++row) {
+      if (row < band.rows) {
+        state_.weigh(anchor(band, row), row_of(band, row), band.labels.data(), size(band));
+      } else {
+        std::fill_n(row_of(band, row), size(band), T{0});
+      }
+    }
+    return band.rows * size(band);
+  }
+
+  // Takes the band's next panels, up to the end of a chunk.
+  void pull_through(Band& band, Index chunk) {
+    const Row* begin = band.panels.data() + band.pulled;
+    const Row* listed = band.panels.data() + band.panels.size();
+    const Row* end = std::find_if(begin, listed, [&](Row panel) {
+      return panel / simd::kChunkPanels > chunk && panel / simd::kChunkPanels != band.home;
+    });
+    if (begin == end) return;
+    const T* weights[simd::kStripRows];
+    for (Index row = 0; row < simd::kStripRows; ++row) {
+      weights[row] = row_of(band, row) + band.pulled * width_;
+    }
+    kernels_.tile_gradient(panels_.frame().stages(), state_.block.strip(band.strip), panels_.data(),
+                           begin, end - begin, weights, band.pulls.data(), gradient_.data());
+    band.pulled += end - begin;
+  }
+
+  void add_anchor_gradients(const Band& band) {
+    for (Index row = 0; row < band.rows; ++row) {
+      T* gradient = state_.gradient(anchor(band, row));
+      for (Index axis = 0; axis < dim_; ++axis) {
+        const T* parts = &band.pulls[(axis * simd::kStripRows + row) * kernels_.lanes];
+        gradient[axis] = std::accumulate(parts, parts + kernels_.lanes, gradient[axis]);
+      }
+    }
+  }
+
+  SweepState<T, Loss>& state_;
+  const Panels<T>& panels_;
+  const simd::Kernels<T>& kernels_;
+  Index dim_;
+  Index width_;
+  Index stride_;
+  Buffer<T> gradient_;  // [panel][axis][item]
+  std::vector<Band> bands_;
+};
+
+}  // namespace nearwise
