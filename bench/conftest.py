@@ -96,3 +96,8 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
             facts = [f"{k} {v:.5g}" for k, v in result.items() if k != "seconds" and v is not None]
             seconds = result["seconds"]
             write(f"| {work} | {who} | {seconds:.4g} | {seconds / ours:.3g} | {', '.join(facts)} |")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    # The longest case goes last, so that everything else is known early.
+    items.sort(key=lambda item: "test_lmnn[mnist" in item.name)

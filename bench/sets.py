@@ -87,6 +87,7 @@ def random_split(name: str, seed: int = 0) -> Split:
     return Split(X, y, X_test, y_test)
 
 
+@cache
 def workload(name: str, n_rows: int | None = None, n_components: int | None = None) -> Split:
     """What the speed benchmarks fit: random training rows, then PCA on those."""
     is_official = name != "letter" and load(name).is_test is not None

@@ -54,6 +54,15 @@ def test_nca(race, full, who, name, pca, d):
     assert outcome.L.shape == start.shape
 
 
+def test_auto_metric(race, full):
+    split = workload("letter", 10_000 if full else QUICK_ROWS)
+    work = f"NCA, {describe('letter', split)}"
+    outcome = race(
+        work, "nearwise", scorer(split), "AutoMetric", split.X, split.y, {}, "AutoMetric"
+    )
+    assert knn_error(split, outcome.L) < knn_error(split)
+
+
 def test_nca_on_all_of_mnist(race, full):
     split = workload("mnist", None if full else 5 * QUICK_ROWS, 164)
     work = f"NCA, defaults, {describe('mnist', split, 32)}"

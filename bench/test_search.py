@@ -35,12 +35,12 @@ def test_search(clock, full, kind, d, who):
     X, Q = database(kind, d, full)
     index = build(who, X)
     exact = nw.reference.nearest(X, Q[:10], 10)[1]
-    recall = np.mean(index.search(Q, 10)[1][:10] == exact)
+    recall = np.mean(index.search(Q[:100], 10)[1][:10] == exact)
     clock(
         f"search, {len(Q):,} in {kind} {len(X):,}×{d}",
         who,
         lambda: index.search(Q, 10),
-        3,
+        2,
         recall=recall,
     )
     assert recall > 0.95

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 import nearwise as nw
 from helpers import assert_close, blobs, knn_error
 
-FROM_CLASSES = [nw.NCA, nw.LMNN]
+FROM_CLASSES = [nw.NCA, nw.LMNN, nw.AutoMetric]
 FROM_GROUPS = [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity, nw.MMC]
 every = pytest.mark.parametrize("Learner", FROM_CLASSES + FROM_GROUPS)
 

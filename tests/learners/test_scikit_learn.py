@@ -14,9 +14,16 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import nearwise as nw
 from helpers import assert_close
 
-MAHALANOBIS = [nw.NCA, nw.LMNN, nw.RCA, nw.ConstraintFLD, nw.MMC]
+MAHALANOBIS = [nw.NCA, nw.LMNN, nw.RCA, nw.ConstraintFLD, nw.MMC, nw.AutoMetric]
 LEARNERS = [*MAHALANOBIS, nw.CodingSimilarity]
-OTHERS = [nw.MMC(diagonal=True), nw.KNNClassifier(), nw.KNNClassifier(nw.NCA(), weights="softmax")]
+OTHERS = [
+    nw.NCA(diagonal=True),
+    nw.EnergyClassifier(),
+    nw.LocalLMNN(),
+    nw.MMC(diagonal=True),
+    nw.KNNClassifier(),
+    nw.KNNClassifier(nw.NCA(), weights="softmax"),
+]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

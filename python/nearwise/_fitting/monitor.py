@@ -55,6 +55,8 @@ class Monitor:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        # It refers to the fit, which refers to this: the data would wait for the cycle collector.
+        del self.to_components
         if self._bar is not None:
             self._bar.total = self.n_iter if self.converged else self.max_iter
             self._bar.close()

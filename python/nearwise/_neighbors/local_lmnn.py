@@ -119,9 +119,9 @@ class LocalLMNN(Voter, Iterative):
 
         with running(self.backend, self.n_jobs) as engine, self._monitored() as monitor:
             request = make_request(X, y, self.n_components, self.dtype, self.random_state, engine)
-            first = Monitor("", monitor.max_iter, monitor.tol, None, False)
-            fit = MarginFit(request, settings, first)
-            fit.run_pass()
+            with Monitor("", monitor.max_iter, monitor.tol, None, False) as first:
+                fit = MarginFit(request, settings, first)
+                fit.run_pass()
             self.regions_ = (
                 self._find_regions(request.training)
                 if regions is None
