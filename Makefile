@@ -1,38 +1,83 @@
-# Every target makes the virtual environment and builds what it needs.
+# Every target makes the virtual environment and builds what it needs. docs/development.md lists them.
 PYTHON ?= python3
 VENV ?= .venv
 CMAKE_ARGS ?=
 export CMAKE_ARGS
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-PIP := $(VENV)/bin/python -m pip install --quiet
-NATIVE := $(shell find cpp src -name '*.[ch]pp')
 RUN := $(VENV)/bin/python
+PIP := $(RUN) -m pip install --quiet
+NATIVE := $(shell find cpp src -name '*.[ch]pp')
+BUILD := build/$(notdir $(VENV))-editable
 
-.PHONY: demo test test-core lint format bench bench-full clean
+.PHONY: demo test lint format tidy test-core test-sanitized test-emulated fuzz wheel test-wheel \
+  test-git-install test-oldest test-serial bench bench-full bench-save bench-compare clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.built
 	$(RUN) docs/examples/demo.py
 
 test: $(VENV)/.built $(VENV)/.has-test
-	$(RUN) -m pytest -q
+	$(RUN) -m pytest -q $(TEST)
 
-test-core: $(VENV)/.has-build
-	cmake -S cpp -B build/core -G Ninja -DCMAKE_BUILD_TYPE=Release -DNEARWISE_WERROR=ON
-	cmake --build build/core
-	ctest --test-dir build/core --output-on-failure
+fuzz: $(VENV)/.built $(VENV)/.has-test
+	$(RUN) -m pytest -q tests/fuzz --cases 10000 $(TEST)
 
 lint: $(VENV)/.built $(VENV)/.has-lint
 	$(RUN) -m ruff check
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
-	$(VENV)/bin/clang-format --dry-run --Werror $(NATIVE)
+	clang-format --dry-run --Werror $(NATIVE)
 
 format: $(VENV)/.has-lint
 	$(RUN) -m ruff check --fix-only
 	$(RUN) -m ruff format
-	$(VENV)/bin/clang-format -i $(NATIVE)
+	clang-format -i $(NATIVE)
+
+# The core by itself: $(call core,NAME,CMAKE OPTIONS) builds it in build/NAME.
+define core
+	cmake -S cpp -B build/$(1) -G Ninja -DCMAKE_BUILD_TYPE=Release -DNEARWISE_WERROR=ON $(2)
+	cmake --build build/$(1)
+endef
+
+test-core: $(VENV)/.has-build
+	$(call core,core)
+	ctest --test-dir build/core --output-on-failure
+
+test-sanitized: $(VENV)/.has-build
+	$(call core,sanitized,-DNEARWISE_SANITIZE=ON)
+	ctest --test-dir build/sanitized --output-on-failure
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user, on x86-64.
+test-emulated: $(VENV)/.has-build
+	$(call core,core)
+	qemu-x86_64 -cpu Nehalem build/core/tests/core_tests
+	$(call core,aarch64,--toolchain $(abspath cpp/aarch64.cmake))
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/tests/core_tests
+
+# Without OpenMP, since GCC's omp.h is not Clang's. Only support/team.cpp has any.
+tidy: $(VENV)/.has-build $(VENV)/.has-tidy
+	cmake -S . -B build/tidy -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DNEARWISE_OPENMP=OFF \
+	  -DPython_EXECUTABLE=$(abspath $(RUN)) -Dpybind11_DIR=$$($(RUN) -m pybind11 --cmakedir)
+	find cpp/nearwise src -name '*.cpp' | xargs -P 2 -n 1 clang-tidy --quiet -p build/tidy
+
+wheel: $(VENV)/.has-wheel
+	rm -rf dist build/unrepaired
+	$(RUN) -m build --outdir build/unrepaired
+	auditwheel repair --wheel-dir dist build/unrepaired/*.whl
+	cp build/unrepaired/*.tar.gz dist
+
+test-wheel: wheel
+	PYTHON=$(PYTHON) .ci/try-install $(abspath dist)/*.whl
+
+test-git-install:
+	PYTHON=$(PYTHON) .ci/try-install git+file://$(CURDIR)
+
+test-oldest:
+	PIP_CONSTRAINT=$(abspath .ci/oldest.txt) $(MAKE) test VENV=.venv-oldest
+
+test-serial:
+	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"
 
 bench: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
 	$(RUN) -m pytest bench -q --benchmark-quiet $(BENCH)
@@ -40,8 +85,18 @@ bench: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
 bench-full:
 	$(MAKE) bench BENCH="--full $(BENCH)"
 
+bench-save: $(VENV)/.built $(VENV)/.has-bench
+	$(RUN) -m pytest -q bench/regression.py --benchmark-save=base
+
+bench-compare: $(VENV)/.built $(VENV)/.has-bench
+	$(RUN) -m pytest -q bench/regression.py --benchmark-compare --benchmark-compare-fail=min:15%
+
+# The longer studies: make study-accuracy runs bench/accuracy.py.
+study-%: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
+	$(RUN) bench/$*.py $(BENCH)
+
 clean:
-	rm -rf build dist $(VENV) .venv-peers
+	rm -rf build dist .venv*
 
 $(VENV)/.ready:
 	$(PYTHON) -m venv $(VENV)
@@ -53,7 +108,7 @@ $(VENV)/.has-%: pyproject.toml | $(VENV)/.ready
 	touch $@
 
 $(VENV)/.built: $(NATIVE) src/_blas.pyx CMakeLists.txt cpp/CMakeLists.txt $(VENV)/.has-build
-	$(PIP) --no-build-isolation --config-settings=build-dir=build/$(notdir $(VENV))-editable --editable .
+	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD) --editable .
 	touch $@
 
 .venv-peers/.ready: bench/peers.txt

@@ -14,23 +14,12 @@ from sklearn.metrics import auc
 
 import nearwise as nw
 from nearwise.evaluation import neighbor_purity, pairwise_f_score, retrieval_roc
+from report import FIGURES, print_table, summary
 from sets import load
 
-FIGURES = Path(__file__).parents[1] / "docs/figures"
 RESULTS = Path(__file__).parent / "results"
 UCI = "balance ionosphere iris pima segment soybean_small vehicle wdbc wine".split()  # noqa: SIM905
 LEARNERS = {"Euclidean": None, "MMC": nw.MMC, "RCA": nw.RCA, "coding": nw.CodingSimilarity}
-
-
-def print_table(corner: str, rows: dict[str, dict[str, str]]) -> None:
-    columns = list(next(iter(rows.values())))
-    print(f"\n| {corner} | {' | '.join(columns)} |\n" + "|---" * (len(columns) + 1) + "|")
-    for title, cells in rows.items():
-        print(f"| {title} | {' | '.join(cells.values())} |")
-
-
-def summary(draws: list[float]) -> str:
-    return f"{np.mean(draws):.3f} ± {np.std(draws, ddof=1) / np.sqrt(len(draws)):.3f}"
 
 
 def learn(name: str, X: np.ndarray, known: nw.Constraints) -> Any:

@@ -88,6 +88,8 @@ def clock(benchmark: Any) -> Callable[..., Any]:
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
+    if not _RESULTS:
+        return
     write = terminalreporter.write_line
     write("| work | who | seconds | × nearwise's time | result |\n|---|---|---|---|---|")
     for work, results in _RESULTS.items():

@@ -14,7 +14,7 @@ import nearwise as nw
 from sets import Split
 
 HERE = Path(__file__).parent
-#: The interpreter of the environment that `make peers` builds.
+#: The interpreter of the environment that the Makefile builds for the older peers.
 OLD_PYTHON = Path(os.environ.get("NEARWISE_PEERS_PYTHON", HERE.parent / ".venv-peers/bin/python"))
 
 

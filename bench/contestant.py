@@ -35,9 +35,14 @@ def _nearwise(method: str, options: dict[str, Any]) -> Fit:
         model = nearwise.MMC(**options).fit_pairs(X[:, 0], X[:, 1], y)
         return model.components_, model.n_iter_
 
-    return (
-        fit_pairs if method == "MMC" else _estimator(lambda: getattr(nearwise, method)(**options))
-    )
+    def search(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any]:
+        return nearwise.Index(X.astype(np.float32), **options).search()[1][:1], None
+
+    def linkage(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any]:
+        return nearwise.linkage(X, **options)[-1:], None
+
+    others = {"MMC": fit_pairs, "search": search, "linkage": linkage}
+    return others.get(method) or _estimator(lambda: getattr(nearwise, method)(**options))
 
 
 def _scikit_learn(method: str, options: dict[str, Any]) -> Fit:

@@ -93,3 +93,11 @@ def workload(name: str, n_rows: int | None = None, n_components: int | None = No
     is_official = name != "letter" and load(name).is_test is not None
     split = official_split(name) if is_official else random_split(name)
     return split.subsampled(n_rows).reduced(n_components)
+
+
+def synthetic(n_rows: int, n_features: int) -> tuple[np.ndarray, np.ndarray]:
+    """Ten classes of eight overlapping modes each, with a spectrum that falls as images' does."""
+    random = np.random.default_rng(0)
+    modes = random.integers(80, size=n_rows)
+    X = 0.8 * random.normal(size=(80, n_features))[modes] + random.normal(size=(n_rows, n_features))
+    return X / np.arange(3, 3 + n_features) ** 0.5, modes % 10

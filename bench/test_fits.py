@@ -75,7 +75,7 @@ def test_nca_on_all_of_mnist(race, full):
     [
         (name, n_rows, pca, library)
         for name, n_rows, pca, peers in [
-            ("letter", 4_000, None, ["metric-learn", "pylmnn", "mlpack"]),
+            ("letter", 4_000, None, ["metric-learn", "pylmnn"]),
             ("letter", 14_000, None, ["pylmnn"]),
             ("isolet", 6_238, 172, ["pylmnn"]),
             ("mnist", 60_000, 164, ["pylmnn"]),
@@ -85,7 +85,7 @@ def test_nca_on_all_of_mnist(race, full):
 )
 def test_lmnn(race, full, library, name, n_rows, pca):
     split = workload(name, n_rows if full else min(n_rows // 8, 2 * QUICK_ROWS), pca)
-    options = {"k": 3} if library == "mlpack" else {"n_neighbors": 3}
+    options = {"n_neighbors": 3}
     work = f"LMNN, {describe(name, split)}"
     outcome = race(work, library, scorer(split, loss=lmnn_loss), "LMNN", split.X, split.y, options)
     assert np.isfinite(outcome.L).all()

@@ -4,6 +4,7 @@ project(nearwise_core LANGUAGES CXX)
 
 option(NEARWISE_WERROR "Treat compiler warnings as errors" OFF)
 option(NEARWISE_OPENMP "Use OpenMP where the compiler has it" ON)
+option(NEARWISE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "nearwise needs GCC or Clang, for their vector extensions")
@@ -14,6 +15,11 @@ target_compile_features(nearwise_options INTERFACE cxx_std_17)
 target_include_directories(nearwise_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(nearwise_options INTERFACE
   -Wall -Wextra -Wshadow $<$<BOOL:${NEARWISE_WERROR}>:-Werror>)
+if(NEARWISE_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  target_compile_options(nearwise_options INTERFACE ${sanitizers} -O1 -g1 -D_GLIBCXX_ASSERTIONS)
+  target_link_options(nearwise_options INTERFACE ${sanitizers})
+endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 

@@ -27,6 +27,21 @@ Array<std::int64_t> list_pairs(const PairGraph& graph) {
   return result;
 }
 
+// A cluster moves lists of pairs between its workers.
+py::tuple graph_state(const PairGraph& graph) {
+  Array<Row> anchors(graph.size());
+  Array<Row> items(graph.size());
+  for (Index at = 0; at < graph.size(); ++at) {
+    anchors.mutable_data()[at] = graph.pairs()[at].anchor;
+    items.mutable_data()[at] = graph.pairs()[at].item;
+  }
+  return py::make_tuple(graph.n_rows(), anchors, items);
+}
+
+PairGraph graph_from_state(const py::tuple& state) {
+  return make_graph(state[0].cast<Index>(), state[1].cast<Array<Row>>(), state[2].cast<Array<Row>>());
+}
+
 PairGraph merge(const PairGraph& graph, const PairGraph& other, int threads) {
   require(other.n_rows() == graph.n_rows(), "other", "has the wrong number of rows");
   return without_gil(threads, [&](const Team& team) {
@@ -140,6 +155,8 @@ void bind_objectives(py::module_& module) {
   py::class_<PairGraph> graphs(module, "PairGraph");
   graphs.def(py::init(&make_graph), py::arg("n_rows"), exact("anchors"), exact("items"))
       .def("__len__", &PairGraph::size)
+      .def("__sizeof__", [](const PairGraph& graph) { return 12 * graph.size() + 8 * graph.n_rows(); })
+      .def(py::pickle(&graph_state, &graph_from_state))
       .def("pairs", list_pairs)
       .def("merged", merge, py::arg("other"), py::arg("threads"));
   bind_listed<float>(graphs);

@@ -28,5 +28,13 @@ def digits():
     return load_digits(return_X_y=True)
 
 
+@pytest.fixture
+def seeds(request):
+    first = request.config.getoption("--first-seed")
+    return range(first, first + request.config.getoption("--cases"))
+
+
 def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, default=400, help="how many cases each fuzzer tries")
+    parser.addoption("--first-seed", type=int, default=0, help="where the fuzzers begin")
     parser.addoption("--without-openmp", action="store_true", help="expect a serial build")

@@ -2,11 +2,17 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import nearwise as nw
+
+#: A new learner joins the suites of inputs, conventions and sparse rows by being listed here.
+FROM_CLASSES = [nw.NCA, nw.LMNN, nw.AutoMetric]
+FROM_GROUPS = [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity, nw.MMC]
+LEARNERS = FROM_CLASSES + FROM_GROUPS
 
 
 def blobs(n_rows, n_features, n_classes=3, separation=1.5, seed=0):
@@ -43,3 +49,17 @@ def run_python(code, timeout=120, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+def peak_bytes(work):
+    """The most that Python and numpy hold at once during a call."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def dense(matrix):
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "check.hpp"
+#include "nearwise/kernels/energy.hpp"
 #include "nearwise/kernels/hinge.hpp"
 #include "nearwise/kernels/impostors.hpp"
 #include "nearwise/kernels/linkage.hpp"
@@ -156,6 +157,31 @@ void check_neighbors(const Problem<T>& problem, const Team& team) {
   }
 }
 
+// With one target, whose margin is 2 for every point.
+template <class T>
+void check_energies(const Problem<T>& problem, const Team& team) {
+  const Index n = problem.n;
+  const Index n_classes = *std::max_element(problem.labels.begin(), problem.labels.end()) + 1;
+  const Index n_queries = std::min<Index>(n, 50);
+  const std::vector<T> margins(n, 2);
+  std::vector<double> energies(n_queries * n_classes);
+  class_energies<T>(problem.points(), problem.labels.data(), {margins.data(), n, 1},
+                    problem.points().slice(0, n_queries), 0.5, {energies.data(), n_queries, n_classes}, team);
+  for (Index at = 0; at < n_queries * n_classes; at += 7) {
+    double target = kInfinity<double>;
+    for (Index j = 0; j < n; ++j) {
+      if (problem.labels[j] == at % n_classes) target = std::min(target, problem.distance(at / n_classes, j));
+    }
+    double expected = target;
+    for (Index l = 0; l < n; ++l) {
+      if (problem.labels[l] == at % n_classes) continue;
+      const double distance = problem.distance(at / n_classes, l);
+      expected += (std::max(0.0, 1 + target - distance) + std::max(0.0, 2 - distance)) / 2;
+    }
+    CHECK(energies[at] == expected || close(energies[at], expected, problem.kTolerance));
+  }
+}
+
 template <class T>
 void check_sums(const Problem<T>& problem, const Team& team) {
   const Index dim = problem.dim;
@@ -198,6 +224,7 @@ void check_all(Index n, Index dim, double step, int threads) {
   check_softmax(problem, team);
   check_hinge(problem, team);
   check_neighbors(problem, team);
+  check_energies(problem, team);
   check_sums(problem, team);
   if constexpr (std::is_same_v<T, double>) check_linkage(problem, team);
 }

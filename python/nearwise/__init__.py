@@ -21,6 +21,7 @@ from nearwise._neighbors.energy import EnergyClassifier
 from nearwise._neighbors.index import Index
 from nearwise._neighbors.local_lmnn import LocalLMNN
 from nearwise._neighbors.verification import PairClassifier
+from nearwise._storage import load, save
 
 __version__ = version("nearwise")
 
@@ -44,13 +45,15 @@ __all__ = [
     "evaluation",
     "kernels",
     "linkage",
+    "load",
     "reference",
+    "save",
     "show_config",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    # Imported on first use, since it needs an extra.
-    if name == "plot":
+    # Imported on first use, since each needs an extra.
+    if name in ("dask", "plot"):
         return import_module(f"nearwise.{name}")
     raise AttributeError(f"module 'nearwise' has no attribute {name!r}")

@@ -10,4 +10,6 @@ Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.int32]
 #: Whatever a user may pass as a table or as labels: an array, a list, a data frame.
 Table: TypeAlias = Any
+#: A checked table: a C-contiguous array, or a SciPy `csr_array`.
+Points: TypeAlias = Any
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None

@@ -33,15 +33,15 @@ class _Rankings:
         queries = items if Q is None else view.check(Q, "Q")
         self._index = Index(view.coordinates(items, "item", np.float64))
         self._queries = view.coordinates(queries, "query", np.float64)
-        classes, self._labels = encode_labels(y, len(items))
+        classes, self._labels = encode_labels(y, len(self._index))
         self._query_labels: Array = self._labels
         if Q is not None:
             asked, codes = encode_labels(y_query, None, "y_query")
-            check_same_length("Q", len(queries), "y_query", len(codes))
+            check_same_length("Q", len(self._queries), "y_query", len(codes))
             known = {label: code for code, label in enumerate(classes.tolist())}
             self._query_labels = np.array([known.get(label, -1) for label in asked.tolist()])[codes]
-        self.depth = len(items) - self._leaves_self_out
-        self.n_queries = len(queries)
+        self.depth = len(self._index) - self._leaves_self_out
+        self.n_queries = len(self._queries)
 
     def matches(self, rows: slice, k: int) -> Array:
         found = self._index.search(self._queries[rows], k + self._leaves_self_out)

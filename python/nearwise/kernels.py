@@ -7,10 +7,11 @@ process may, release the GIL, and never hold an n×n array. Distances are square
 import numpy as np
 
 from nearwise._engine import Engine, running
-from nearwise._fitting.data import DenseData, apply_map, sampled_median
+from nearwise._fitting.accumulate import list_groups
+from nearwise._fitting.data import DenseData
 from nearwise._fitting.margin_loss import MarginLoss, MarginTerms
-from nearwise._fitting.moments import list_groups
 from nearwise._fitting.objectives import Scoring, SoftmaxLoss
+from nearwise._fitting.points import apply_map, sampled_median
 from nearwise._typing import Array, Rows, Table
 from nearwise._validation.arrays import (
     check_map,
@@ -125,11 +126,12 @@ def chunklet_covariance(X: Table, chunklets: Table) -> Array:
     members, bounds = list_groups(encode_groups(chunklets, len(X), "chunklets"))
     if len(members) == 0:
         raise ValueError("No two rows share an id in chunklets, so there is no covariance.")
+    check_memory("The covariance", (X.shape[1],) * 2, 64, "Use RCA, which works in the span.")
     with running() as (core, threads):
         count, _, _, within, _ = core.group_sums(X, members, bounds, sampled_median(X), threads)
     if len(members) < len(X) or not np.isfinite(within).all():
         check_values(X)
-    return (within / count).astype(X.dtype)
+    return np.asarray(within / count, X.dtype)
 
 
 def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:

@@ -42,6 +42,10 @@ def _name(metric: Any) -> str:
     return "Euclidean" if metric is None else type(final_learner(metric, "metric")).__name__
 
 
+def _dense(Z: Table) -> Table:
+    return Z.toarray() if hasattr(Z, "toarray") else Z
+
+
 def _flatten(Z: Array) -> Array:
     """The rows in a plane: as they are if they fit, else their first principal components."""
     plane = PCA(2, random_state=0).fit_transform(Z) if Z.shape[1] > 2 else Z
@@ -74,7 +78,7 @@ def embedding(X: Table, y: Table, *, metric: Any = None, ax: Axes | None = None)
 
     Call it without `metric` for the picture before learning.
     """
-    plane = _flatten(check_points(X if metric is None else metric.transform(X)))
+    plane = _flatten(check_points(X if metric is None else _dense(metric.transform(X))))
     classes, labels = encode_labels(y, len(plane))
     ax = _axes(ax, title=_name(metric), xticks=[], yticks=[])
     palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")

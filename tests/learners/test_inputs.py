@@ -1,6 +1,4 @@
-"""What real input gets from every learner. A new learner joins by being listed."""
-
-import tracemalloc
+"""What real input gets from every learner."""
 
 import numpy as np
 import pandas as pd
@@ -9,15 +7,22 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import nearwise as nw
-from helpers import assert_close, blobs, knn_error
+from helpers import (
+    FROM_CLASSES,
+    FROM_GROUPS,
+    LEARNERS,
+    assert_close,
+    blobs,
+    dense,
+    knn_error,
+    peak_bytes,
+)
 
-FROM_CLASSES = [nw.NCA, nw.LMNN, nw.AutoMetric]
-FROM_GROUPS = [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity, nw.MMC]
-every = pytest.mark.parametrize("Learner", FROM_CLASSES + FROM_GROUPS)
+every = pytest.mark.parametrize("Learner", LEARNERS)
 
 
 def same_fit(first, second):
-    np.testing.assert_array_equal(first.components_, second.components_)
+    np.testing.assert_array_equal(dense(first.components_), dense(second.components_))
 
 
 @every
@@ -62,13 +67,51 @@ def test_wide_data_stays_in_its_span(Learner):
     random = np.random.default_rng(0)
     y = np.arange(150) % 5
     X = random.normal(size=(150, 10_000)) + 0.25 * random.normal(size=(5, 10_000))[y]
-    tracemalloc.start()
-    model = nw.KNNClassifier(Learner()).fit(X[:100], y[:100])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    model = nw.KNNClassifier(Learner())
+    assert peak_bytes(lambda: model.fit(X[:100], y[:100])) < 10_000**2 * 8 / 5
     assert model.learner_.components_.shape == (99, 10_000)
-    assert peak < 10_000**2 * 8 / 5
     assert model.score(X[100:], y[100:]) > 0.9
+
+
+@every
+@pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
+def test_ten_pairs_in_thirty_dimensions(Learner):
+    X, y = blobs(60, 30, separation=2)
+    ids = np.full(60, -1) if Learner in FROM_GROUPS else 100 + np.arange(60)
+    ids[np.argsort(y, kind="stable").reshape(10, 6)[:, :2]] = np.arange(10)[:, None]
+    assert nw.evaluation.neighbor_purity(X, y, 1, metric=Learner().fit(X, ids))[0] > 0.9
+
+
+@every
+def test_many_small_classes_beside_lone_rows(Learner):
+    y = np.concatenate([np.arange(10).repeat(5), np.arange(10, 30)])
+    random = np.random.default_rng(0)
+    X = 3 * random.normal(size=(30, 5))[y] + random.normal(size=(70, 5)) * [0.3, 0.3, 0.3, 0.3, 9]
+    purity = nw.evaluation.neighbor_purity(X, y, 1, metric=Learner().fit(X, y))
+    assert purity > nw.evaluation.neighbor_purity(X, y, 1) + 0.1
+
+
+@every
+def test_classes_far_apart_stay_apart(Learner):
+    X, y = blobs(200, 3, n_classes=2, separation=0)
+    X[y == 1, 0] += 100
+    assert knn_error(Learner(), X, y) == 0
+
+
+@every
+def test_the_same_fit_twice_gives_the_same_bits(Learner):
+    X, y = blobs(700, 10)
+    same_fit(Learner(n_jobs=2).fit(X, y), Learner(n_jobs=2).fit(X, y))
+
+
+@pytest.mark.parametrize("Learner", FROM_GROUPS)
+@pytest.mark.parametrize("n_features", [4, 300])
+def test_pairs_of_equal_points(Learner, n_features):
+    A = np.random.default_rng(0).normal(size=(30, n_features))
+    with pytest.raises(ValueError, match="one point twice"):
+        Learner().fit_pairs(A, A)
+    B = np.vstack([A[:1], A[1:] + 0.1 * A[:-1]])
+    assert np.isfinite(Learner().fit_pairs(A, B).similarity(A, B)).all()
 
 
 @every

@@ -93,3 +93,33 @@ def test_classes_far_apart_end_about_a_margin_apart():
     X[y == 1, 0] += 100
     Z = nw.LMNN().fit_transform(X, y)
     assert 0.9 < cdist(Z[y == 0], Z[y == 1], "sqeuclidean").min() < 2
+
+
+def test_a_later_pass_takes_its_targets_from_the_learned_metric(wine):
+    X, y = wine
+    once, twice = (nw.LMNN(n_passes=n, dtype="float64").fit(X, y) for n in (1, 2))
+    wanted = nw.kernels.target_neighbors(once.transform(X), y, 3)
+    np.testing.assert_array_equal(twice.targets_, wanted)
+    assert twice.loss_curve_[-1] == pytest.approx(true_loss(twice, X, y))
+    assert twice.loss_curve_[-1] < once.loss_curve_[-1] / 2
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_only_the_nearest_impostors_count(backend):
+    X, y = blobs(90, 4, separation=0.6)
+    model = nw.LMNN(n_impostors=2, backend=backend).fit(X, y)
+    d = cdist(*[model.transform(X)] * 2, "sqeuclidean")
+    pulls = np.take_along_axis(d, model.targets_, 1)
+    rivals = np.sort(np.where(y[:, None] != y, d, np.inf))[:, :2]
+    loss = pulls.sum() + (1 + pulls[:, :, None] - rivals[:, None]).clip(0).sum()
+    assert model.loss_curve_[-1] == pytest.approx(loss / 90, rel=1e-5)
+    assert loss / 90 < true_loss(model, X, y)
+
+
+def test_the_penalty_is_on_the_map_of_standardised_features(wine):
+    X, y = wine
+    model = nw.LMNN(alpha=30).fit(X, y)
+    penalty = 30 * ((model.components_ * X.std(axis=0)) ** 2).sum() / len(X)
+    assert model.loss_curve_[-1] == pytest.approx(true_loss(model, X, y) + penalty, rel=1e-5)
+    standardised = nw.LMNN(alpha=30).fit(X / X.std(axis=0), y, targets=model.targets_)
+    assert standardised.loss_curve_[-1] == pytest.approx(model.loss_curve_[-1], rel=1e-3)

@@ -4,7 +4,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
 import nearwise as nw
-from helpers import blobs, knn_error
+from helpers import blobs, knn_error, peak_bytes
 
 
 @pytest.mark.parametrize("loss", ["accuracy", "log"])
@@ -34,3 +34,42 @@ def test_a_larger_penalty_gives_a_smaller_map(wine):
 def test_two_dimensions_keep_the_digits_apart_better_than_pca(digits):
     X, y = (part[:900] for part in digits)
     assert knn_error(nw.NCA(2), X, y) < 0.8 * knn_error(None, PCA(2).fit_transform(X), y)
+
+
+@pytest.fixture
+def hidden():
+    """Only features 3 and 7 tell the classes apart, and neither does alone."""
+    X = np.random.default_rng(0).normal(size=(400, 12))
+    return X * np.logspace(-3, 3, 12), (X[:, 3] > 0) ^ (X[:, 7] > 0)
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_importances_find_the_features_that_matter_in_any_units(hidden, diagonal):
+    X, y = hidden
+    shares = nw.NCA(diagonal=diagonal).fit(X, y).feature_importances_
+    assert shares.sum() == pytest.approx(1)
+    assert shares[[3, 7]].sum() > 0.9
+    rescaled = nw.NCA(diagonal=diagonal).fit(X * np.logspace(0, 4, 12), y)
+    np.testing.assert_allclose(rescaled.feature_importances_, shares, atol=0.01)
+
+
+def test_a_diagonal_map_selects_features(hidden):
+    X, y = hidden
+    model = nw.NCA(2, diagonal=True).fit(X, y)
+    assert sorted(model.components_.indices) == [3, 7]
+    assert knn_error(model, X, y) < 0.1 < 0.4 < knn_error(None, X, y)
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_a_diagonal_fit_ends_where_the_papers_objective_is_flat(backend):
+    X, y = blobs(150, 3, separation=0.5)
+    options = {"alpha": 0, "tol": 1e-10, "dtype": "float64", "backend": backend}
+    L = (model := nw.NCA(diagonal=True, **options).fit(X, y)).components_.toarray()
+    value, gradient = nw.reference.nca_objective(L, X, y, "log")
+    assert model.loss_curve_[-1] == pytest.approx(-value / 150)
+    assert abs(np.diag(gradient)).max() < 1e-2
+
+
+def test_a_diagonal_fit_needs_memory_linear_in_the_features():
+    X = np.random.default_rng(0).normal(size=(60, 30_000))
+    assert peak_bytes(lambda: nw.NCA(diagonal=True).fit(X, np.arange(60) % 2)) < 5 * X.nbytes

@@ -12,10 +12,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearwise as nw
-from helpers import assert_close
+from helpers import LEARNERS, assert_close
 
-MAHALANOBIS = [nw.NCA, nw.LMNN, nw.RCA, nw.ConstraintFLD, nw.MMC, nw.AutoMetric]
-LEARNERS = [*MAHALANOBIS, nw.CodingSimilarity]
+MAHALANOBIS = [Learner for Learner in LEARNERS if hasattr(Learner, "get_metric")]
 OTHERS = [
     nw.NCA(diagonal=True),
     nw.EnergyClassifier(),

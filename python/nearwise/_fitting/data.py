@@ -3,39 +3,20 @@
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from nearwise._engine import Engine
-from nearwise._typing import Array
-from nearwise._validation.arrays import row_blocks
-
-_SAMPLE_ROWS = 255
-
-
-def sample_rows(X: Array, count: int = _SAMPLE_ROWS) -> Array:
-    """Evenly spaced rows, in float64."""
-    return np.asarray(X[:: -(-len(X) // count)], np.float64)
-
-
-def sampled_median(X: Array) -> Array:
-    """A centre that no outlier can move, and that equals a constant column exactly."""
-    sample = np.sort(sample_rows(X), axis=0)
-    return np.array(sample[len(sample) // 2])
-
-
-def apply_map(X: Array, centre: Array | None, L: Any, dtype: Any) -> Array:
-    """Return (X − centre) Lᵀ, computed in float64 a block at a time. L may be None or sparse."""
-    result = np.empty((len(X), X.shape[1] if L is None else L.shape[0]), dtype)
-    for rows in row_blocks(*X.shape):
-        block = X[rows] if centre is None else X[rows] - centre
-        result[rows] = block if L is None else block @ L.T
-    return result
+from nearwise._fitting.moments import is_wide
+from nearwise._fitting.points import apply_map, centred, column_forms, gram, scaled
+from nearwise._typing import Array, Points
+from nearwise._validation.arrays import check_span
 
 
 class Data(Protocol):
     """Points X, seen through the parameters A of a map. Arrays returned are reused."""
 
     engine: Engine
+    dtype: np.dtype[np.floating]
 
     def project(self, A: Array) -> Array:
         """Return the embedding Z."""
@@ -48,8 +29,12 @@ class DenseData:
     """Z = X Aᵀ, for rows that are already centred."""
 
     def __init__(self, rows: Array, engine: Engine) -> None:
-        self.rows, self.engine = rows, engine
+        self.rows, self.dtype, self.engine = rows, rows.dtype, engine
         self._embedding: Array = np.empty((0, 0))
+
+    def __copy__(self) -> "DenseData":
+        """The same rows, with an embedding of its own."""
+        return DenseData(self.rows, self.engine)
 
     def project(self, A: Array) -> Array:
         if self._embedding.shape != (len(self.rows), len(A)):
@@ -66,7 +51,7 @@ class DiagonalData:
     """Z = X diag(A), for a vector A and rows that are already centred."""
 
     def __init__(self, rows: Array, engine: Engine) -> None:
-        self.rows, self.engine = rows, engine
+        self.rows, self.dtype, self.engine = rows, rows.dtype, engine
         self._embedding = np.empty_like(rows)
 
     def project(self, A: Array) -> Array:
@@ -75,6 +60,31 @@ class DiagonalData:
 
     def backproject(self, gradient: Array) -> Array:
         return np.asarray(np.einsum("ij,ij->j", gradient, self.rows, dtype=np.float64))
+
+
+class SparseDiagonalData:
+    """The same for wide sparse rows, but turned into as many axes as there are rows."""
+
+    def __init__(self, rows: Points, dtype: np.dtype[np.floating], engine: Engine) -> None:
+        check_span(rows.shape[0])
+        self._rows, self.dtype, self.engine = rows, dtype, engine
+
+    def project(self, A: Array) -> Array:
+        squares, vectors = np.linalg.eigh(gram(self._rows, A))
+        lengths = np.sqrt(np.where(squares > 1e-12 * squares[-1], squares, 0))
+        self._weights, self._inverse = A, (vectors / np.where(lengths > 0, lengths, np.inf)).T
+        return np.ascontiguousarray(vectors * lengths, self.dtype)
+
+    def backproject(self, gradient: Array) -> Array:
+        return np.asarray(self._weights * column_forms(gradient @ self._inverse, self._rows))
+
+
+def diagonal_data(X: Points, centre: Array, scale: Array, dtype: Any, engine: Engine) -> Data:
+    """The centred and scaled rows, to be seen through a vector of weights."""
+    if issparse(X) and is_wide(*X.shape):
+        return SparseDiagonalData(scaled(centred(X, centre), scale), dtype, engine)
+    stretch = diagonal_components(scale, scale, None)
+    return DiagonalData(apply_map(X, centre, stretch, dtype), engine)
 
 
 def diagonal_components(weights: Array, spread: Array, n_components: int | None) -> Any:

@@ -23,10 +23,15 @@ class Discriminant:
     """
 
     span: Span
-    #: The vectors v as rows, over the features.
-    directions: Array
+    #: The vectors v as maps of the span's coordinates, and the features' scale for leaving it.
+    vectors: Array
+    scale: Array
     shares: Array
     shrinkage: float
+
+    def directions(self, count: int) -> Array:
+        """The first vectors as rows, over the features."""
+        return self.span.to_features(self.vectors[:count], self.scale)
 
 
 def _oracle_shrinkage(correlations: Array, n_features: int, freedom: float) -> float:
@@ -44,10 +49,11 @@ def _singular(n_flat: int, n_directions: int) -> ValueError:
     )
 
 
-def _diagonal_target(variances: Array, spread: Array, freedom: float) -> Array:
+def _diagonal_target(grouped: Moments, variances: Array, spread: Array, freedom: float) -> Array:
     """The features' variances within groups, each drawn a little towards the typical share."""
     typical = (variances * reciprocal(spread) ** 2)[spread > 0].mean()
-    if not typical > 1e-24:
+    # Over a basis, the variances are what is left when sums cancel, and so are never quite 0.
+    if not typical > (1e-24 if grouped.basis is None else 1e-14):
         raise ValueError(
             "Every similar pair is one point twice, so nothing shows which differences to ignore."
         )
@@ -62,7 +68,7 @@ def feature_variances(
     spread = feature_spread(grouped.diagonal(grouped.total), grouped.mean)
     variances = grouped.diagonal(within).clip(0)
     shrinkage = 1.0 if shrinkage is None else shrinkage
-    variances += shrinkage * (_diagonal_target(variances, spread, freedom) - variances)
+    variances += shrinkage * (_diagonal_target(grouped, variances, spread, freedom) - variances)
     if (is_flat := (variances < _SMALLEST_SHARE * spread**2)).any():
         raise _singular(int(is_flat.sum()), int(np.count_nonzero(spread)))
     return spread, variances, shrinkage
@@ -78,7 +84,7 @@ def solve_discriminant(
     """
     span = Span(total)
     n_varying = np.count_nonzero(span.spread)
-    target = _diagonal_target(grouped.diagonal(within), span.spread, freedom)
+    target = _diagonal_target(grouped, grouped.diagonal(within), span.spread, freedom)
     scale = reciprocal(np.sqrt(target))
 
     # In the scaled features' principal components, the diagonal matrix is the identity.
@@ -95,4 +101,4 @@ def solve_discriminant(
     shares, vectors = scipy.linalg.eigh(W, T, check_finite=False)
     if shares[0] < _SMALLEST_SHARE * min(1, shares[-1]):
         raise _singular(int((shares < _SMALLEST_SHARE).sum()), span.rank)
-    return Discriminant(span, span.to_features(vectors.T @ principal, scale), shares, shrinkage)
+    return Discriminant(span, vectors.T @ principal, scale, shares, shrinkage)

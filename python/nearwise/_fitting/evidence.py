@@ -1,26 +1,22 @@
 """What rows in groups or in pairs tell a closed-form learner. Batches of it merge."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from nearwise._engine import Engine
-from nearwise._fitting.data import sampled_median
-from nearwise._fitting.moments import (
-    NARROW,
-    Moments,
+from nearwise._fitting.accumulate import (
     group_moments,
     list_groups,
+    listed_pair_moments,
     pair_moments,
     row_moments,
 )
+from nearwise._fitting.moments import Moments
 from nearwise._fitting.outliers import dominating_rows
-from nearwise._typing import Array, Rows
+from nearwise._fitting.points import sampled_median
+from nearwise._typing import Array, Points, Rows
 from nearwise._validation.arrays import check_values
-
-#: Pairs given by row number are copied out of X in batches of about this many values.
-_BATCH_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -43,10 +39,10 @@ class Evidence:
         )
 
 
-def _checked(evidence: Evidence, parts: dict[str, Array]) -> Evidence:
+def _checked(evidence: Evidence, parts: dict[str, Points]) -> Evidence:
     """Look for bad values and outliers, reading the rows again only if the moments show some."""
     everything = evidence.grouped.merged(evidence.loose)
-    variance = float(np.trace(everything.total)) if everything.count > 0 else 0.0
+    variance = everything.total_variance
     for name, X in parts.items():
         if not variance < 1e250:
             check_values(X, name)
@@ -55,24 +51,22 @@ def _checked(evidence: Evidence, parts: dict[str, Array]) -> Evidence:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def from_groups(X: Array, groups: Rows, engine: Engine) -> Evidence:
+def from_groups(X: Points, groups: Rows, engine: Engine) -> Evidence:
     """X's values need not have been checked."""
-    if X.shape[1] > NARROW:  # wide rows may pass through LAPACK, whose errors would say nothing
-        check_values(X)
     members, bounds = list_groups(groups)
-    is_loose = np.ones(len(X), bool)
+    is_loose = np.ones(len(groups), bool)
     is_loose[members] = False
     evidence = Evidence(
         group_moments(X, members, bounds, engine),
         row_moments(X, np.flatnonzero(is_loose), engine),
-        len(X),
+        len(groups),
         len(members) - (len(bounds) - 1),
         sampled_median(X),
     )
     return _checked(evidence, {"X": X})
 
 
-def from_pairs(A: Array, B: Array, is_similar: Array, weights: Array, engine: Engine) -> Evidence:
+def from_pairs(A: Points, B: Points, is_similar: Array, weights: Array, engine: Engine) -> Evidence:
     """A weight counts a pair that many times, where it is not below 1."""
     similar, others = weights * is_similar, weights * ~is_similar
     loose = pair_moments(A, B, others, engine) if others.any() else Moments.empty(A.shape[1])
@@ -80,21 +74,14 @@ def from_pairs(A: Array, B: Array, is_similar: Array, weights: Array, engine: En
     shares = similar / (similar.max() or 1)
     freedom = max(similar.sum(), shares.sum() ** 2 / ((shares**2).sum() or 1))
     grouped = pair_moments(A, B, similar, engine)
-    evidence = Evidence(grouped, loose, 2 * len(A), float(freedom), sampled_median(A))
+    evidence = Evidence(grouped, loose, 2 * len(weights), float(freedom), sampled_median(A))
     return _checked(evidence, {"A": A, "B": B})
 
 
-def from_listed_pairs(X: Array, pairs: Array, n_chunklets: int, engine: Engine) -> Evidence:
+def from_listed_pairs(X: Points, pairs: Array, n_chunklets: int, engine: Engine) -> Evidence:
     """The pairs of rows as they are given, with no closure taken."""
     check_values(X)
-    n_batches = 1 + len(pairs) * X.shape[1] // max(_BATCH_VALUES, X.shape[1] ** 2)
-    batches = (
-        pair_moments(X[batch[:, 0]], X[batch[:, 1]], np.ones(len(batch)), engine)
-        for batch in np.array_split(pairs, n_batches)
-        if len(batch) > 0
-    )
-    nothing = Moments.empty(X.shape[1])
     # Pairs that share rows repeat one another.
     freedom = len(np.unique(pairs)) - n_chunklets
-    grouped = reduce(Moments.merged, batches, nothing)
-    return _checked(Evidence(grouped, nothing, len(X), freedom, sampled_median(X)), {"X": X})
+    grouped, nothing = listed_pair_moments(X, pairs, engine), Moments.empty(X.shape[1])
+    return _checked(Evidence(grouped, nothing, X.shape[0], freedom, sampled_median(X)), {"X": X})

@@ -1,12 +1,14 @@
 """LMNN's loss, for one metric or for one in each region, put together from kernels."""
 
-from dataclasses import dataclass, field, replace
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
 
 from nearwise._engine.protocol import Pairs
-from nearwise._fitting.data import DenseData
+from nearwise._fitting.data import Data
 from nearwise._fitting.descent import Relaxation
 from nearwise._fitting.objectives import Scoring, Scratch
 from nearwise._typing import Array, Rows
@@ -25,7 +27,7 @@ _SPARE_IMPOSTORS = 5
 class _Region:
     """Rows that share a map, which measures every distance to them."""
 
-    data: DenseData
+    data: Data
     items: Rows | None
     #: The pairs whose target is one of the items, and their places in the flat table of targets.
     target_pairs: Pairs
@@ -48,12 +50,34 @@ class MarginTerms:
     regions: Rows | None = None
 
 
-class MarginLoss:
-    """Called, it takes all pairs. `at` gives a cheaper relaxation."""
+class RelaxableLoss(ABC):
+    """Called, it takes all pairs or those of a working set. `at` gives a cheaper relaxation."""
 
     is_exact = True
 
-    def __init__(self, data: DenseData, terms: MarginTerms, scoring: Scoring) -> None:
+    @abstractmethod
+    def __call__(self, A: Array, working_set: Any = None) -> tuple[float, Array]: ...
+
+    @abstractmethod
+    def working_set(self, A: Array) -> Any:
+        """The impostors and near misses under a map, or None if they are too many to list."""
+
+    @abstractmethod
+    def union(self, first: Any, second: Any) -> Any:
+        """Two working sets as one, or None likewise."""
+
+    def at(self, x: Array) -> Relaxation:
+        return self.on(self.working_set(x))
+
+    def on(self, working_set: Any) -> Relaxation:
+        return self if working_set is None else _WorkingSetLoss(self, working_set)
+
+    def joined(self, other: Relaxation) -> Relaxation:
+        return self
+
+
+class MarginLoss(RelaxableLoss):
+    def __init__(self, data: Data, terms: MarginTerms, scoring: Scoring) -> None:
         self._terms, self._scoring = terms, scoring
         self._core, self.threads = data.engine
         n_rows = len(terms.labels)
@@ -65,14 +89,14 @@ class MarginLoss:
         else:
             self.cap = n_anchors * min(PAIRS_PER_ROW, n_rows // _SWEEP_ADVANTAGE)
 
-        self._unit_margins = np.where(terms.targets >= 0, 1, -np.inf).astype(data.rows.dtype)
+        self._unit_margins = np.where(terms.targets >= 0, 1, -np.inf).astype(data.dtype)
         if terms.regions is None:
             self._regions = [self._region(data, None)]
         else:
             members = (terms.regions == region for region in range(terms.regions.max() + 1))
-            self._regions = [self._region(DenseData(data.rows, data.engine), m) for m in members]
+            self._regions = [self._region(copy.copy(data), m) for m in members]
 
-    def _region(self, data: DenseData, is_member: Array | None) -> _Region:
+    def _region(self, data: Data, is_member: Array | None) -> _Region:
         targets = self._terms.targets
         is_listed = targets >= 0 if is_member is None else (targets >= 0) & is_member[targets]
         slots = np.flatnonzero(is_listed)
@@ -152,22 +176,25 @@ class MarginLoss:
         radii = margins.max(axis=1) * margins.dtype.type(padding)
         return self._search(embeddings, radii, self._candidates, limit)
 
-    def at(self, x: Array) -> Relaxation:
+    def working_set(self, A: Array) -> list[Pairs] | None:
         for padding in _PADDINGS:
-            if (pairs := self.impostors(x, padding, self.cap)) is not None:
-                return _WorkingSetLoss(self, pairs)
-        return self
+            if (pairs := self.impostors(A, padding, self.cap)) is not None:
+                return pairs
+        return None
 
-    def joined(self, other: Relaxation) -> Relaxation:
-        return self
+    def union(self, first: list[Pairs] | None, second: list[Pairs] | None) -> list[Pairs] | None:
+        if first is None or second is None:
+            return None
+        pairs = [a.merged(b, self.threads) for a, b in zip(first, second, strict=True)]
+        return None if sum(map(len, pairs)) > self.cap else pairs
 
 
 @dataclass
 class _WorkingSetLoss:
     """The loss over listed pairs only. It is the true loss while they include every impostor."""
 
-    loss: MarginLoss
-    pairs: list[Pairs]
+    loss: RelaxableLoss
+    pairs: Any
     is_exact: bool = False
 
     def __call__(self, x: Array) -> tuple[float, Array]:
@@ -179,6 +206,4 @@ class _WorkingSetLoss:
     def joined(self, other: Relaxation) -> Relaxation:
         if other.is_exact:
             return other
-        both = zip(self.pairs, cast(_WorkingSetLoss, other).pairs, strict=True)
-        pairs = [mine.merged(theirs, self.loss.threads) for mine, theirs in both]
-        return self.loss if sum(map(len, pairs)) > self.loss.cap else replace(self, pairs=pairs)
+        return self.loss.on(self.loss.union(self.pairs, cast(_WorkingSetLoss, other).pairs))

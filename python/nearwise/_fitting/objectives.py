@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -86,14 +87,25 @@ class SoftmaxLoss:
 
 
 class SpreadLoss:
-    """Minus MMC's objective: the mean length of the mapped differences, over the map's norm."""
+    """Minus MMC's objective: the mean length of the mapped differences, over the map's norm.
 
-    def __init__(self, differences: Data, weights: Array) -> None:
-        self._data, self._weights = differences, weights / weights.sum()
+    For a diagonal map, `differences` is a table of their squares, dense or sparse.
+    """
+
+    def __init__(self, differences: Any, weights: Array) -> None:
+        self._differences, self._weights = differences, weights / weights.sum()
 
     def __call__(self, A: Array) -> tuple[float, Array]:
-        Z = self._data.project(A)
-        lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
+        is_diagonal = A.ndim == 1
+        if is_diagonal:
+            lengths = np.sqrt(self._differences @ A**2)
+        else:
+            Z = self._differences.project(A)
+            lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
+        pulls = self._weights / np.maximum(lengths, 1e-150)
+        if is_diagonal:
+            gradient = A * (pulls @ self._differences)
+        else:
+            gradient = self._differences.backproject(np.multiply(Z, pulls[:, None], out=Z))
         mean, norm = float(self._weights @ lengths), float(np.linalg.norm(A))
-        Z *= (self._weights / np.maximum(lengths, 1e-150))[:, None]
-        return -mean / norm, (A * (mean / norm**2) - self._data.backproject(Z)) / norm
+        return -mean / norm, (A * (mean / norm**2) - gradient) / norm

@@ -1,18 +1,20 @@
 """Choosing a learner by cross-validation."""
 
 import math
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
 
 from nearwise._engine import running
-from nearwise._fitting.data import apply_map, diagonal_components, sampled_median
+from nearwise._fitting.data import diagonal_components, diagonal_data
 from nearwise._fitting.outliers import robust_spread
+from nearwise._fitting.points import apply_map, sampled_median, scaled
 from nearwise._fitting.span import reciprocal
 from nearwise._learners.base import MahalanobisLearner, all_or_nothing
 from nearwise._learners.labelled import make_request
@@ -20,7 +22,7 @@ from nearwise._learners.lmnn import LMNN
 from nearwise._learners.nca import NCA
 from nearwise._learners.rca import RCA
 from nearwise._neighbors.voting import elect
-from nearwise._typing import Array, Rows, Seed, Table
+from nearwise._typing import Array, Points, Rows, Seed, Table
 from nearwise._validation.arrays import check_features, warn
 from nearwise._validation.labels import check_classes
 from nearwise._validation.parameters import (
@@ -39,7 +41,7 @@ _BETTER, _WORSE = 1.0, 1.0
 _REFIT_COST = 1.6
 
 #: Takes training rows and labels, and returns components.
-Candidate = Callable[[Array, Rows], Any]
+Candidate = Callable[[Points, Rows], Any]
 
 
 @dataclass
@@ -130,11 +132,11 @@ class AutoMetric(MahalanobisLearner):
         budget = (
             math.inf if self.time_budget is None else check_real("time_budget", self.time_budget)
         )
-        deadline = time.monotonic() + budget
+        deadline = monotonic() + budget
         X = check_features(self, X, reset=True, min_rows=2)
-        labels = check_classes(y, len(X))
+        labels = check_classes(y, X.shape[0])
         check_n_components(self.n_components, X.shape[1])
-        check_integer("n_neighbors", self.n_neighbors, 1, len(X), f"n_samples={len(X)}")
+        check_integer("n_neighbors", self.n_neighbors, 1, len(labels), f"n_samples={len(labels)}")
         folds = _split(labels, check_integer("cv", self.cv, 2), check_seed(self.random_state))
         self._centre = sampled_median(X)
         self._spread = robust_spread(X, self._centre)
@@ -174,26 +176,31 @@ class AutoMetric(MahalanobisLearner):
         self,
         trial: _Trial,
         leader: _Trial,
-        X: Array,
+        X: Points,
         labels: Rows,
         folds: list[Array],
         deadline: float,
     ) -> None:
         for is_scored in folds:
             paces = [t.seconds / len(t.mistakes) for t in (trial, leader) if t.mistakes]
-            began = time.monotonic()
+            began = monotonic()
             if began + (1 + _REFIT_COST) * max(paces, default=0) >= deadline:
                 return
             try:
                 L = trial.candidate(X[~is_scored], labels[~is_scored])
             except ValueError:  # this fold is too degenerate for this learner
                 return
-            trial.mistakes.append(
-                self._mistakes(apply_map(X, self._centre, L, float), labels, is_scored)
-            )
-            trial.seconds += time.monotonic() - began
+            trial.mistakes.append(self._mistakes(self._embed(X, L), labels, is_scored))
+            trial.seconds += monotonic() - began
             if leader.mistakes and len(trial.mistakes) > 1 and trial.lead_over(leader) < -_WORSE:
                 return
+
+    def _embed(self, X: Points, L: Any) -> Array:
+        if not (issparse(X) and issparse(L)):
+            return apply_map(X, self._centre, L, float)
+        with running(self.backend, self.n_jobs) as engine:
+            data = diagonal_data(X, self._centre, L.sum(axis=0), np.dtype(float), engine)
+            return data.project(np.ones(X.shape[1]))
 
     def _mistakes(self, Z: Array, labels: Rows, is_scored: Array) -> Array:
         known, queries = Z[~is_scored], Z[is_scored]
@@ -206,12 +213,12 @@ class AutoMetric(MahalanobisLearner):
 
     def _candidates(self, labels: Rows, deadline: float) -> Iterator[tuple[str, Candidate]]:
         common: dict[str, Any] = {"n_jobs": self.n_jobs, "backend": self.backend}
-        timed = {**common, "callback": lambda _: time.monotonic() >= deadline}
+        timed = {**common, "callback": lambda _: monotonic() >= deadline}
         d, k = self.n_components, self.n_neighbors
         standardising = reciprocal(self._spread)
         alphas: list[float] = []
 
-        def default_nca(X: Array, y: Rows) -> Any:
+        def default_nca(X: Points, y: Rows) -> Any:
             model = NCA(d, **timed).fit(X, y)
             alphas.append(model.alpha_)
             return model.components_
@@ -221,13 +228,14 @@ class AutoMetric(MahalanobisLearner):
                 NCA(d, alpha=factor * (alphas or [1])[0], **timed).fit(X, y).components_
             )
 
-        def rescaled(model: Any, scale: Array | float = 1) -> Candidate:
-            return lambda X, y: (
-                model.fit(X if np.isscalar(scale) else X * scale, y).components_ * scale
-            )
+        def plain(model: Any) -> Candidate:
+            return lambda X, y: model.fit(X, y).components_
+
+        def standardised(model: Any) -> Candidate:
+            return lambda X, y: model.fit(scaled(X, standardising), y).components_ * standardising
 
         def euclidean(scale: Array) -> Candidate:
-            def fit(X: Array, y: Rows) -> Any:
+            def fit(X: Points, y: Rows) -> Any:
                 if d is None:
                     return diagonal_components(scale, self._spread, None)
                 with running(self.backend, self.n_jobs) as engine:
@@ -242,14 +250,11 @@ class AutoMetric(MahalanobisLearner):
         yield "NCA", default_nca
         yield "Euclidean", euclidean((self._spread > 0) / self._spread.max())
         yield "Euclidean, standardised", euclidean(standardising)
-        yield "RCA", rescaled(RCA(d, **common))
+        yield "RCA", plain(RCA(d, **common))
         if d is None and labels.max() < len(standardising):
-            yield "RCA, Fisher's axes only", rescaled(RCA(int(labels.max()), **common))
+            yield "RCA, Fisher's axes only", plain(RCA(int(labels.max()), **common))
         yield "NCA, weaker penalty", nca(1 / 4)
         yield "NCA, stronger penalty", nca(3)
-        yield "NCA, diagonal", rescaled(NCA(d, diagonal=True, **timed))
-        yield "LMNN", rescaled(lmnn())
-        yield (
-            "LMNN, standardised, 3 passes",
-            rescaled(lmnn(n_passes=3, n_impostors=10), standardising),
-        )
+        yield "NCA, diagonal", plain(NCA(d, diagonal=True, **timed))
+        yield "LMNN", plain(lmnn())
+        yield "LMNN, standardised, 3 passes", standardised(lmnn(n_passes=3, n_impostors=10))

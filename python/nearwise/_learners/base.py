@@ -5,11 +5,12 @@ from functools import wraps
 from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from nearwise._fitting.data import apply_map
-from nearwise._typing import Array, Table
+from nearwise._fitting.points import apply_map, dense
+from nearwise._typing import Array, Points, Table
 from nearwise._validation.arrays import (
     check_features,
     check_memory,
@@ -50,7 +51,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
+        tags.target_tags.required = tags.input_tags.sparse = True
         return tags
 
     def _require_fitted(self) -> None:
@@ -64,7 +65,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if hasattr(inner, name):
                 setattr(self, name, getattr(inner, name))
 
-    def _check_input(self, X: Table, name: str = "X") -> Array:
+    def _check_input(self, X: Table, name: str = "X") -> Points:
         self._require_fitted()
         return check_features(self, X, name, reset=False)
 
@@ -108,26 +109,28 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         """Each query's offset, from its coordinates."""
         return np.zeros(len(queries))
 
-    def _symmetric_form(self, X: Array) -> tuple[Array, Array, Array]:
+    def _symmetric_form(self, X: Points) -> tuple[Array, Array, Array]:
         """Points z, signs and offsets o, such that −similarity = Σ signs (z − z′)² + o + o′."""
-        return self._coordinates(X, "item"), np.ones(self._n_features_out), np.zeros(len(X))
+        return self._coordinates(X, "item"), np.ones(self._n_features_out), np.zeros(X.shape[0])
 
-    def _coordinates(self, X: Array, side: str, dtype: Any = np.float64) -> Array:
+    def _coordinates(self, X: Points, side: str, dtype: Any = np.float64) -> Array:
         return apply_map(X, self._centre, self._side_map(side), dtype)
 
-    def transform(self, X: Table) -> Array:
+    def transform(self, X: Table) -> Any:
         """Map rows into the learned space, as `X @ components_.T`.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
 
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            Float32 if X is, else float64.
+            Float32 if X is, else float64. It is a CSR array if X is sparse and the map diagonal.
         """
         X = self._check_input(X)
+        if issparse(X) and issparse(self.components_):
+            return (X @ self.components_.T).astype(X.dtype)
         return apply_map(X, None, self.components_, X.dtype)
 
     def embed(self, X: Table, side: str) -> Array:
@@ -163,13 +166,14 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         """
         X = self._check_input(X)
         Y = X if Y is None else self._check_input(Y, "Y")
-        dtype = np.result_type(X, Y)
+        dtype = np.result_type(X.dtype, Y.dtype)
+        shape = X.shape[0], Y.shape[0]
         way_out = "Use nearwise.Index for the most similar rows, or paired_similarity."
-        check_memory("The similarity matrix", (len(X), len(Y)), dtype.itemsize, way_out)
+        check_memory("The similarity matrix", shape, dtype.itemsize, way_out)
 
         items = self._coordinates(Y, "item")
         item_norms = np.einsum("ij,ij->i", items, items)
-        result = np.empty((len(X), len(Y)), dtype)
+        result = np.empty(shape, dtype)
         for rows in row_blocks(*result.shape):
             queries = self._coordinates(X[rows], "query")
             norms = np.einsum("ij,ij->i", queries, queries)[:, None] + item_norms
@@ -192,8 +196,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         ndarray of shape (n_pairs,)
         """
         X, Y = self._check_input(X), self._check_input(Y, "Y")
-        check_same_length("X", len(X), "Y", len(Y))
-        result = np.empty(len(X), np.result_type(X, Y))
+        check_same_length("X", X.shape[0], "Y", Y.shape[0])
+        result = np.empty(X.shape[0], np.result_type(X.dtype, Y.dtype))
         for rows in row_blocks(*X.shape):
             queries = self._coordinates(X[rows], "query")
             differences = queries - self._coordinates(Y[rows], "item")
@@ -221,8 +225,7 @@ class MahalanobisLearner(Learner):
         self._require_fitted()
         size = self.n_features_in_
         check_memory("The Mahalanobis matrix", (size, size), 8, "Use components_ instead.")
-        matrix = self.components_.T @ self.components_
-        return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
+        return dense(self.components_.T @ self.components_)
 
     def pair_distance(self, pairs: Table) -> Array:
         """Return the distance, not squared, within each of (n_pairs, 2, n_features) pairs."""

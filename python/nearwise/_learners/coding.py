@@ -4,11 +4,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from nearwise._fitting.data import apply_map
 from nearwise._fitting.discriminant import Discriminant
+from nearwise._fitting.points import apply_map
 from nearwise._learners.fld import by_signal_to_noise, fisher_axes
 from nearwise._learners.from_pairs import ClosedFormLearner
-from nearwise._typing import Array, Table
+from nearwise._typing import Array, Points, Table
 
 
 class CodingSimilarity(ClosedFormLearner):
@@ -85,7 +85,7 @@ class CodingSimilarity(ClosedFormLearner):
         squares = np.square(queries, dtype=np.float64)
         return np.asarray(squares @ self._unexplained - np.log(self._unexplained).sum() / 2)
 
-    def _symmetric_form(self, X: Array) -> tuple[Array, Array, Array]:
+    def _symmetric_form(self, X: Points) -> tuple[Array, Array, Array]:
         # With q and r both rows' query coordinates, ‖q − ρr‖² = ρ(q − r)² + (1 − ρ)(q² − ρr²).
         rho, q = self.correlations_, self._coordinates(X, "query")
         own = (q**2 @ (1 - rho) ** 2 - self._offsets(q)) / 2

@@ -20,7 +20,7 @@ def fisher_axes(solution: Discriminant, n_components: int) -> tuple[Array, Array
     correlations[: len(found)] = np.where(abs(found) < 1e-12, 0, found.clip(-1 + 1e-12, 1 - 1e-15))
     if correlations[0] <= 0:
         warn("Similar rows are no more alike than any others, so the learned metric says nothing.")
-    return solution.span.finish(solution.directions[:n_components], n_components), correlations
+    return solution.span.finish(solution.directions(n_components), n_components), correlations
 
 
 def by_signal_to_noise(directions: Array, correlations: Array) -> Array:

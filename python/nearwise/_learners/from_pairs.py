@@ -7,7 +7,7 @@ from nearwise._engine import Engine, running
 from nearwise._fitting.discriminant import Discriminant, solve_discriminant
 from nearwise._fitting.evidence import Evidence, from_groups, from_listed_pairs, from_pairs
 from nearwise._learners.base import Learner, all_or_nothing
-from nearwise._typing import Array, Rows, Table
+from nearwise._typing import Array, Points, Rows, Table
 from nearwise._validation.arrays import check_features, check_same_length
 from nearwise._validation.parameters import check_n_components, check_real_or_auto
 from nearwise._validation.supervision import (
@@ -27,16 +27,16 @@ class PairLearner(Learner):
 
     def _check_pairs(
         self, A: Table, B: Table, y: Table, sample_weight: Table
-    ) -> tuple[Array, Array, Array, Array]:
+    ) -> tuple[Points, Points, Array, Array]:
         """Return both sides in one precision, whether each pair is similar, and its weight."""
         A = check_features(self, A, "A", reset=True)
         B = check_features(self, B, "B", reset=False)
-        check_same_length("A", len(A), "B", len(B))
+        check_same_length("A", A.shape[0], "B", B.shape[0])
         if A.dtype != B.dtype:
             A, B = A.astype(float, copy=False), B.astype(float, copy=False)
-        return A, B, check_pair_labels(y, len(A)), check_weights(sample_weight, len(A))
+        return A, B, check_pair_labels(y, A.shape[0]), check_weights(sample_weight, A.shape[0])
 
-    def _gather(self, X: Array, supervision: Rows | Constraints, engine: Engine) -> Evidence:
+    def _gather(self, X: Points, supervision: Rows | Constraints, engine: Engine) -> Evidence:
         if isinstance(supervision, Constraints):
             n_chunklets = int(supervision.chunklets().max()) + 1
             return from_listed_pairs(X, supervision.similar, n_chunklets, engine)
@@ -92,7 +92,7 @@ class ClosedFormLearner(PairLearner):
         self, X: Table, y: Table, constraints: object, engine: Engine, *, reset: bool
     ) -> Evidence:
         X = check_features(self, X, reset=reset, scan=False, min_rows=2 if reset else 1)
-        return self._gather(X, check_supervision(y, constraints, len(X)), engine)
+        return self._gather(X, check_supervision(y, constraints, X.shape[0]), engine)
 
     @all_or_nothing
     def fit(
@@ -102,7 +102,7 @@ class ClosedFormLearner(PairLearner):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
             A C-ordered float32 or float64 array, memory-mapped or not, is read in place.
         y : array-like of shape (n_samples,), optional
             Each row's class or chunklet. −1, None and NaN mean that it is in none.

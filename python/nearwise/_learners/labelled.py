@@ -10,8 +10,8 @@ from nearwise._fitting.sampling import EVERYTHING, Sampler, check_batch_size
 from nearwise._fitting.training_set import TrainingSet, whiten
 from nearwise._learners.base import MahalanobisLearner
 from nearwise._learners.iterative import Iterative
-from nearwise._typing import Array, Rows, Seed, Table
-from nearwise._validation.arrays import check_features, check_map
+from nearwise._typing import Array, Points, Rows, Seed, Table
+from nearwise._validation.arrays import check_map
 from nearwise._validation.labels import check_classes
 from nearwise._validation.parameters import (
     check_choice,
@@ -44,7 +44,9 @@ class Request:
         """A start other than "auto", as a map of the whitened coordinates, of any size."""
         span, raw = self.training.span, self.training.raw_scale
         if name == "identity" and self.n_components < span.rank:
-            return np.asarray((span.axes * raw[:, None])[raw > 0][: self.rank])
+            first = np.zeros((self.rank, len(raw)))
+            first[np.arange(self.rank), np.flatnonzero(raw)[: self.rank]] = raw.max()
+            return span.from_features(first)
         if name in ("identity", "pca"):
             return span.principal_map(raw)[: self.rank]
         if name == "random":
@@ -64,7 +66,7 @@ class Request:
         L = span.to_features(A, scale)
         if not isinstance(self.init, str) and span.rank < len(span.mean):
             # The data say nothing of directions off their span, so a given start's part stays.
-            L = L + self.init - span.to_features(self.init @ span.axes, scale)
+            L = L + self.init - span.to_features(span.from_features(self.init), scale)
         return span.finish(span.strongest_first(L), self.n_components)
 
 
@@ -86,7 +88,7 @@ def make_sampler(batch_size: Any, labels: Rows, random: np.random.Generator) -> 
 
 
 def make_request(
-    X: Array,
+    X: Points,
     y: Table,
     n_components: int | None,
     dtype: Any,
@@ -94,23 +96,26 @@ def make_request(
     engine: Engine,
     start: tuple[Any, str] = ("auto", "init"),
     batch_size: Any = None,
+    kind: type[TrainingSet] = TrainingSet,
 ) -> Request:
     """`start` is the value given, and what to call it in an error."""
     precision, random = check_precision(dtype), check_seed(random_state)
-    labels = check_classes(y, len(X))
+    labels = check_classes(y, X.shape[0])
     n_components = check_n_components(n_components, X.shape[1])
     init = check_start(*start, n_components, X.shape[1])
     sampler = make_sampler(batch_size, labels, random)
+    if sampler is None:
+        kind.check_room(len(labels), min(n_components or X.shape[1], len(labels)), precision)
 
     probed = (EVERYTHING if sampler is None else sampler.draw()).rows
-    training = TrainingSet(X, labels, precision, engine, probed)
+    training = kind(X, labels, precision, engine, probed)
     if not isinstance(init, str):
         n_components = len(init)
-        if not (init @ training.span.axes).any():
+        if not training.span.from_features(init).any():
             raise ValueError(
                 f"{start[1]} maps every row of X to one point, where no fit can start."
             )
-    n_components = n_components or training.span.default_components(len(X))
+    n_components = n_components or training.span.default_components(len(labels))
     return Request(training, n_components, init, random, sampler)
 
 
@@ -130,11 +135,21 @@ class LabelledLearner(Iterative, MahalanobisLearner):
         previous = self._previous_components()
         return (self.init, "init") if previous is None else (previous, "The map kept by warm_start")
 
-    def _request(self, X: Table, y: Table, engine: Engine) -> Request:
-        start = self._start()
-        X = check_features(self, X, reset=True, min_rows=2)
+    def _learn(self, X: Points, y: Table, kind: type[TrainingSet]) -> None:
+        """Fit checked rows, reached through a training set of that kind."""
+        raise NotImplementedError
+
+    def _request(self, X: Points, y: Table, engine: Engine, kind: type[TrainingSet]) -> Request:
         request = make_request(
-            X, y, self.n_components, self.dtype, self.random_state, engine, start, self.batch_size
+            X,
+            y,
+            self.n_components,
+            self.dtype,
+            self.random_state,
+            engine,
+            self._start(),
+            self.batch_size,
+            kind,
         )
         self._centre, self._spread = request.training.centre, request.training.span.spread
         self.batch_size_ = request.sampler and request.sampler.batch_size

@@ -4,11 +4,12 @@ from typing import Any, ClassVar
 
 from nearwise._engine import running
 from nearwise._fitting.monitor import Callback
+from nearwise._fitting.training_set import TrainingSet
 from nearwise._learners.base import all_or_nothing
 from nearwise._learners.labelled import LabelledLearner, Request
 from nearwise._learners.lmnn_fit import MarginFit, Settings, check_push_weight
-from nearwise._typing import Seed, Table
-from nearwise._validation.arrays import check_targets
+from nearwise._typing import Points, Seed, Table
+from nearwise._validation.arrays import check_features, check_targets
 from nearwise._validation.parameters import check_integer, check_real
 
 
@@ -124,15 +125,19 @@ class LMNN(LabelledLearner):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
             Class labels.
         targets : array-like of shape (n_samples, k), optional
             Row numbers to use as the targets, with −1 for none.
         """
+        self._learn(check_features(self, X, reset=True, min_rows=2), y, TrainingSet, targets)
+        return self
+
+    def _learn(self, X: Points, y: Table, kind: type[TrainingSet], targets: Table = None) -> None:
         n_passes = check_integer("n_passes", self.n_passes, 1)
         with running(self.backend, self.n_jobs) as engine, self._monitored() as monitor:
-            request = self._request(X, y, engine)
+            request = self._request(X, y, engine, kind)
             fit = MarginFit(request, self._settings(request, targets), monitor)
             fit.run_pass()
             for _ in range(1, n_passes):
@@ -142,7 +147,6 @@ class LMNN(LabelledLearner):
                 fit.retarget()
                 fit.run_pass()
             self.components_, self.targets_ = fit.components(fit.parameters), fit.terms().targets
-        return self
 
     def _settings(self, request: Request, targets: Table) -> Settings:
         labels = request.training.labels

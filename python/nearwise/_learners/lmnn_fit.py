@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._fitting.data import DenseData
+from nearwise._fitting.data import Data
 from nearwise._fitting.descent import minimize_in_rounds
-from nearwise._fitting.margin_loss import MarginLoss, MarginTerms
+from nearwise._fitting.margin_loss import MarginTerms
 from nearwise._fitting.monitor import Monitor
 from nearwise._fitting.objectives import Scoring
 from nearwise._fitting.quasi_newton import QuasiNewton
 from nearwise._fitting.sampling import EVERYTHING, Sample, solve_in_samples
 from nearwise._fitting.training_set import in_coordinates, whiten
 from nearwise._learners.labelled import Request
-from nearwise._typing import Array, Rows
+from nearwise._typing import Array, Points, Rows
 from nearwise._validation.parameters import check_real
 
 #: The mean squared distance to a target at the start: about where fits end up.
@@ -49,7 +49,7 @@ class MarginFit:
         self._request, self._settings, self._monitor = request, settings, monitor
         training = self._training = request.training
         monitor.unit = 1e-3
-        monitor.be_patient_for(len(training.X), 25)
+        monitor.be_patient_for(len(training.labels), 25)
 
         #: The last sample's targets, as rows of X.
         self.targets = settings.given_targets
@@ -64,17 +64,15 @@ class MarginFit:
         rows, columns = np.nonzero(nearest >= 0)
         scatter = training.pair_scatter(rows, nearest[rows, columns])
 
-        standardised = training.span.whitening * training.span.spread
-        penalty = settings.alpha * standardised @ standardised.T
+        penalty = np.diag(settings.alpha / training.span.variances)
         self._change = whiten(scatter + penalty / max(len(rows), 1), _RIDGE)
         self._penalty = self._change @ penalty @ self._change.T if settings.alpha else 0
         self.data = training.data(self._change)
         self.parameters = self._start(nearest)
         monitor.to_components = self.components
 
-    def _nearest(self, points: Array, labels: Rows, anchors: Rows | None) -> Array:
-        core, threads = self._training.engine
-        return core.find_targets(points, labels, anchors, self._settings.n_neighbors, threads)
+    def _nearest(self, points: Points, labels: Rows, anchors: Rows | None) -> Array:
+        return self._training.find_targets(points, labels, anchors, self._settings.n_neighbors)
 
     def _start(self, targets: Array) -> Array:
         request = self._request
@@ -93,14 +91,14 @@ class MarginFit:
         few = np.full_like(targets, -1)
         few[anchors] = targets[anchors]
         terms = MarginTerms(self._training.labels[self._training.probed], few, 1, anchors=anchors)
-        loss = MarginLoss(self.data, terms, Scoring())
+        loss = self._training.margin_loss(self.data, terms, Scoring())
         return np.asarray(min(starts, key=lambda start: loss(start)[0]))
 
     def components(self, A: Array) -> Array:
         return self._request.to_components(A @ self._change, self._training.raw_scale)
 
     def parameters_of(self, L: Array) -> Array:
-        return in_coordinates(L @ self._training.span.axes, self._change)
+        return in_coordinates(self._training.span.from_features(L), self._change)
 
     def terms(self) -> MarginTerms:
         """Those of the whole loss, with the current targets."""
@@ -118,7 +116,7 @@ class MarginFit:
                 self.data.project(self.parameters), self._training.labels, None
             )
 
-    def _sampled(self, sample: Sample) -> tuple[DenseData, MarginTerms]:
+    def _sampled(self, sample: Sample) -> tuple[Data, MarginTerms]:
         training, rows = self._training, sample.rows
         anchor_rows = rows[sample.anchors]
         given = self._settings.given_targets if self._target_map is None else None
@@ -136,15 +134,16 @@ class MarginFit:
                 training.X[rows] if self._target_map is None else data.project(self._target_map)
             )
             targets = self._nearest(points, labels, anchors)
-            self.targets = np.full((len(training.X), targets.shape[1]), -1)
+            self.targets = np.full((len(training.labels), targets.shape[1]), -1)
             self.targets[rows] = np.where(targets >= 0, rows[targets], -1)
         return data, replace(self.terms(), labels=labels, targets=targets, anchors=anchors)
 
     def _solve(self, sample: Sample, start: Array, optimiser: QuasiNewton, steps: int) -> Array:
         data, terms = (self.data, self.terms()) if sample is EVERYTHING else self._sampled(sample)
-        n_rows = len(self._training.X)
+        n_rows = len(self._training.labels)
         count = n_rows if terms.anchors is None else len(terms.anchors)
-        loss = MarginLoss(data, terms, Scoring(count, self._penalty * (count / n_rows)))
+        scoring = Scoring(count, self._penalty * (count / n_rows))
+        loss = self._training.margin_loss(data, terms, scoring)
         return minimize_in_rounds(loss.at(start), start, self._monitor, optimiser, steps)
 
     def run_pass(self) -> None:

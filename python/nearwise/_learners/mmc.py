@@ -2,23 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nearwise._constraints import Constraints, draw_dissimilar
 from nearwise._engine import Engine, running
-from nearwise._fitting.data import DenseData, DiagonalData, diagonal_components
+from nearwise._fitting.data import DenseData, diagonal_components
 from nearwise._fitting.descent import minimize
 from nearwise._fitting.discriminant import feature_variances
 from nearwise._fitting.evidence import Evidence, from_pairs
 from nearwise._fitting.monitor import Callback
 from nearwise._fitting.objectives import SpreadLoss
+from nearwise._fitting.points import dense, scaled, stack, times_transposed
 from nearwise._fitting.span import descending_eigh, reciprocal
+from nearwise._fitting.training_set import in_coordinates
 from nearwise._learners.base import MahalanobisLearner, all_or_nothing
 from nearwise._learners.from_pairs import PairLearner
 from nearwise._learners.iterative import Iterative
-from nearwise._typing import Array, Seed, Table
+from nearwise._typing import Array, Points, Seed, Table
 from nearwise._validation.arrays import check_features, row_blocks
 from nearwise._validation.parameters import check_flag, check_seed
 from nearwise._validation.supervision import check_supervision
@@ -27,21 +29,24 @@ from nearwise._validation.supervision import check_supervision
 _DRAWN_PER_ROW = 10
 _MOST_DRAWN = 20_000
 
+#: What `SpreadLoss` takes, a start, and what turns the parameters into components.
+_Problem = tuple[Any, Array, Callable[[Array], Any]]
+
 
 @dataclass(frozen=True)
 class _Dissimilar:
     """The pairs A[first] and B[second]."""
 
-    A: Array
-    B: Array
+    A: Points
+    B: Points
     first: Array
     second: Array
     weights: Array
 
-    def differences(self, change: Callable[[Array], Array]) -> Array:
+    def differences(self, change: Callable[[Points], Points]) -> Points:
         blocks = row_blocks(len(self.first), self.A.shape[1])
         pairs = ((self.A[self.first[rows]], self.B[self.second[rows]]) for rows in blocks)
-        return np.vstack([change(np.subtract(a, b, dtype=np.float64)) for a, b in pairs])
+        return stack([change(a.astype(np.float64) - b) for a, b in pairs])
 
 
 class MMC(Iterative, PairLearner, MahalanobisLearner):
@@ -123,14 +128,14 @@ class MMC(Iterative, PairLearner, MahalanobisLearner):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,), optional
             Each row's class or chunklet. −1, None and NaN mean that it is in none.
         constraints : Constraints, optional
             In place of y.
         """
         X = check_features(self, X, reset=True, min_rows=2)
-        known = check_supervision(y, constraints, len(X))
+        known = check_supervision(y, constraints, X.shape[0])
         if not isinstance(known, Constraints):
             dissimilar = self._draw(X, known)
         elif len(known.dissimilar) == 0:
@@ -176,7 +181,7 @@ class MMC(Iterative, PairLearner, MahalanobisLearner):
             raise ValueError("All the rows are in one class or chunklet, so none are dissimilar.")
         return pairs
 
-    def _draw(self, X: Array, groups: Array) -> _Dissimilar:
+    def _draw(self, X: Points, groups: Array) -> _Dissimilar:
         first, second = self._draw_rows(groups).T
         return _Dissimilar(X, X, first, second, np.ones(len(first)))
 
@@ -186,48 +191,59 @@ class MMC(Iterative, PairLearner, MahalanobisLearner):
             raise ValueError(f"warm_start needs the last fit's {previous.shape[1]} features.")
         is_diagonal = check_flag("diagonal", self.diagonal)
         prepare = self._prepare_diagonal if is_diagonal else self._prepare_full
-        data, start, to_components = prepare(evidence, dissimilar, previous, engine)
-        if not data.rows.any():
+        differences, start, to_components = prepare(evidence, dissimilar, previous, engine)
+        if not start.any():
             raise ValueError("Every dissimilar pair is one point twice, so none can be spread.")
 
         similar = evidence.grouped
+        scatter = similar.count * similar.half_differences
 
-        def normalised(A: Array) -> Array:
+        def normalised(A: Array) -> Any:
             L = to_components(A)
-            mapped = L if similar.basis is None else L @ similar.basis.T
-            total = similar.count * ((mapped @ similar.half_differences) * mapped).sum()
+            if is_diagonal:
+                total = (L * L).sum(axis=0) @ similar.diagonal(scatter)
+            else:
+                mapped = L if similar.basis is None else times_transposed(L, similar.basis)
+                total = ((mapped @ scatter) * mapped).sum()
             return L / np.sqrt(total) if total > 0 else L
 
         with self._monitored() as monitor:
             monitor.to_components = normalised
-            loss = SpreadLoss(data, dissimilar.weights)
+            loss = SpreadLoss(differences, dissimilar.weights)
             self.components_ = normalised(minimize(loss, start / np.linalg.norm(start), monitor))
 
     def _prepare_full(
-        self, evidence: Evidence, dissimilar: _Dissimilar, previous: Array | None, engine: Engine
-    ) -> tuple[DenseData | DiagonalData, Array, Callable[[Array], Array]]:
+        self, evidence: Evidence, dissimilar: _Dissimilar, previous: Any, engine: Engine
+    ) -> _Problem:
         """In coordinates that whiten the similar pairs, their constraint is on the map's norm."""
         solution, n_components = self._solve(evidence)
-        span, whitening = solution.span, solution.directions / np.sqrt(solution.shares)[:, None]
-        data = DenseData(dissimilar.differences(lambda block: block @ whitening.T), engine)
-        if previous is not None and previous.shape[0] == n_components:
-            start = np.linalg.solve((whitening @ span.axes).T, (previous @ span.axes).T).T
+        span, change = solution.span, solution.vectors / np.sqrt(solution.shares)[:, None]
+        whitening = span.feature_map(change, solution.scale)
+        data = DenseData(
+            dissimilar.differences(lambda rows: times_transposed(rows, whitening)), engine
+        )
+        if previous is not None and previous.shape[0] == n_components and data.rows.any():
+            start = in_coordinates(span.from_features(previous), change)
         else:
             variances, directions = descending_eigh(data.backproject(data.rows))
             start = (directions * np.sqrt(variances.clip(0))[:, None])[:n_components]
-        return data, start, lambda A: span.finish(span.strongest_first(A @ whitening), n_components)
+
+        def to_components(A: Array) -> Array:
+            return span.finish(span.strongest_first(dense(A @ whitening)), n_components)
+
+        return data, start, to_components
 
     def _prepare_diagonal(
-        self, evidence: Evidence, dissimilar: _Dissimilar, previous: Array | None, engine: Engine
-    ) -> tuple[DenseData | DiagonalData, Array, Callable[[Array], Array]]:
+        self, evidence: Evidence, dissimilar: _Dissimilar, previous: Any, engine: Engine
+    ) -> _Problem:
         shrinkage, n_components = self._check_request(evidence)
         similar = evidence.grouped
         spread, variances, self.shrinkage_ = feature_variances(
             similar, similar.half_differences, evidence.freedom, shrinkage
         )
         self._spread, scale = spread, (spread > 0) * reciprocal(np.sqrt(variances))
-        data = DiagonalData(dissimilar.differences(lambda block: block * scale), engine)
-        start = np.sqrt((data.rows**2).mean(axis=0))
-        if previous is not None:
+        squares = dissimilar.differences(lambda rows: scaled(rows, scale) ** 2)
+        start = np.sqrt(squares.sum(axis=0))
+        if previous is not None and start.any():
             start = np.sqrt(variances * (previous * previous).sum(axis=0))
-        return data, start, lambda A: diagonal_components(abs(A) * scale, spread, n_components)
+        return squares, start, lambda A: diagonal_components(abs(A) * scale, spread, n_components)

@@ -7,10 +7,11 @@ import numpy as np
 from nearwise._engine import Engine, running
 from nearwise._fitting.monitor import Callback
 from nearwise._fitting.sampling import Sampler
+from nearwise._fitting.training_set import TrainingSet
 from nearwise._learners.base import all_or_nothing
 from nearwise._learners.labelled import LabelledLearner, make_sampler
 from nearwise._learners.nca_fit import DiagonalSetup, SoftmaxProblem, full_problem
-from nearwise._typing import Seed, Table
+from nearwise._typing import Points, Seed, Table
 from nearwise._validation.arrays import check_features, check_map
 from nearwise._validation.labels import check_classes
 from nearwise._validation.parameters import (
@@ -128,28 +129,30 @@ class NCA(LabelledLearner):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
             Class labels.
         """
+        self._learn(check_features(self, X, reset=True, min_rows=2), y, TrainingSet)
+        return self
+
+    def _learn(self, X: Points, y: Table, kind: type[TrainingSet]) -> None:
         check_choice("loss", self.loss, LOG_FLOORS)
         alpha = check_real_or_auto("alpha", self.alpha, 1e12)
         with running(self.backend, self.n_jobs) as engine, self._monitored() as monitor:
             if check_flag("diagonal", self.diagonal):
                 problem, sampler = self._diagonal_problem(X, y, alpha, engine)
             else:
-                request = self._request(X, y, engine)
+                request = self._request(X, y, engine, kind)
                 problem, sampler = full_problem(request, alpha), request.sampler
             self.alpha_ = problem.alpha
             self.components_ = problem.solve(self.loss, sampler, monitor)
-        return self
 
     def _diagonal_problem(
-        self, X: Table, y: Table, alpha: float | None, engine: Engine
+        self, X: Points, y: Table, alpha: float | None, engine: Engine
     ) -> tuple[SoftmaxProblem, Sampler | None]:
         init, name = self._start()
-        X = check_features(self, X, reset=True, min_rows=2)
-        labels = check_classes(y, len(X))
+        labels = check_classes(y, X.shape[0])
         n_components = check_n_components(self.n_components, X.shape[1])
         if isinstance(init, str) or init is None:
             init = check_choice("init", init, ("auto", "identity"), ", or an array, if diagonal")

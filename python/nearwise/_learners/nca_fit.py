@@ -7,24 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise._engine import Engine
-from nearwise._fitting.data import (
-    Data,
-    DiagonalData,
-    apply_map,
-    diagonal_components,
-    sampled_median,
-)
+from nearwise._fitting.data import Data, diagonal_components, diagonal_data
 from nearwise._fitting.descent import minimize
 from nearwise._fitting.monitor import Monitor
 from nearwise._fitting.neighborhoods import Neighborhoods
 from nearwise._fitting.objectives import Scoring, SoftmaxLoss
 from nearwise._fitting.outliers import robust_spread
-from nearwise._fitting.quasi_newton import QuasiNewton
+from nearwise._fitting.points import sampled_median
+from nearwise._fitting.quasi_newton import Objective, QuasiNewton
 from nearwise._fitting.sampling import EVERYTHING, Sample, Sampler, solve_in_samples
 from nearwise._fitting.span import descending_eigh, reciprocal
 from nearwise._fitting.training_set import TrainingSet, in_coordinates
 from nearwise._learners.labelled import Request
-from nearwise._typing import Array, Rows
+from nearwise._typing import Array, Points, Rows
 
 # These three were chosen on the accuracy suite, where the error is flat for a factor of 2 around.
 #: At the start, the tenth neighbour is typically this much farther than the first, squared.
@@ -47,13 +42,14 @@ class SoftmaxProblem:
     alpha: float
     penalty: Array | float
     to_components: Callable[[Array], Any]
+    softmax_loss: Callable[..., Objective] = SoftmaxLoss
 
     def solve(self, loss: str, sampler: Sampler | None, monitor: Monitor) -> Any:
         def descend(sample: Sample, start: Array, optimiser: QuasiNewton, steps: int) -> Array:
             count = len(self.labels if sample.anchors is None else sample.anchors)
             scoring = Scoring(count, self.penalty * (count / len(self.labels)))
             data, labels = self.data(sample.rows), self.labels[sample.rows]
-            objective = SoftmaxLoss(data, labels, loss, scoring, sample.anchors, monitor.tol)
+            objective = self.softmax_loss(data, labels, loss, scoring, sample.anchors, monitor.tol)
             return minimize(objective, start, monitor, optimiser, steps)
 
         monitor.unit, monitor.to_components = 1, self.to_components
@@ -108,7 +104,7 @@ def _choose_prior(training: TrainingSet) -> tuple[_Probed, Array]:
 def _choose_start(request: Request, prior: Array, scatter: Array) -> Array:
     training = request.training
     if not isinstance(request.init, str):
-        return np.asarray(request.init @ training.span.axes)
+        return training.span.from_features(request.init)
     if request.init != "auto":
         maps = [request.named_start(request.init)]
     elif request.rank == len(prior):
@@ -144,22 +140,20 @@ def full_problem(request: Request, alpha: float | None) -> SoftmaxProblem:
         alpha,
         np.diag(alpha / stiffness) if alpha else 0,
         lambda A: request.to_components(A @ change, scale),
+        training.softmax_loss,
     )
 
 
 class DiagonalSetup:
     """The prior is the standardised features, and nothing larger than X is ever made."""
 
-    def __init__(self, X: Array, labels: Rows, dtype: Any, engine: Engine) -> None:
+    def __init__(self, X: Points, labels: Rows, dtype: Any, engine: Engine) -> None:
         self._X, self._labels, self._dtype, self._engine = X, labels, dtype, engine
         self.centre = sampled_median(X)
         self.spread = robust_spread(X, self.centre)
 
-    def _data(self, rows: Any, scale: Array) -> DiagonalData:
-        stretch = diagonal_components(scale, self.spread, None)
-        return DiagonalData(
-            apply_map(self._X[rows], self.centre, stretch, self._dtype), self._engine
-        )
+    def _data(self, rows: Any, scale: Array) -> Data:
+        return diagonal_data(self._X[rows], self.centre, scale, self._dtype, self._engine)
 
     def problem(
         self,
@@ -170,7 +164,8 @@ class DiagonalSetup:
     ) -> SoftmaxProblem:
         rows = (EVERYTHING if sampler is None else sampler.draw()).rows
         standardising = reciprocal(self.spread)
-        near = Neighborhoods(self._data(rows, standardising).rows, self._labels[rows], self._engine)
+        standardised = self._data(rows, standardising).project(np.ones(len(standardising)))
+        near = Neighborhoods.probe(standardised, self._labels[rows], self._engine)
         scale = standardising * np.sqrt(_START_GAP / (near.gap or len(standardising)))
         alpha = _penalty_strength(self._labels, near) if alpha is None else alpha
         start = (scale > 0) * 1.0 if isinstance(init, str) else init * reciprocal(scale)

@@ -8,7 +8,7 @@ from nearwise._fitting.discriminant import Discriminant, solve_discriminant
 from nearwise._fitting.evidence import Evidence, from_groups
 from nearwise._learners.base import MahalanobisLearner
 from nearwise._learners.from_pairs import ClosedFormLearner
-from nearwise._typing import Array, Rows
+from nearwise._typing import Points, Rows
 
 
 class RCA(ClosedFormLearner, MahalanobisLearner):
@@ -39,7 +39,7 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
         The shrinkage used.
     """
 
-    def _gather(self, X: Array, supervision: Rows | Constraints, engine: Engine) -> Evidence:
+    def _gather(self, X: Points, supervision: Rows | Constraints, engine: Engine) -> Evidence:
         if isinstance(supervision, Constraints):
             supervision = supervision.chunklets().astype(np.int32)
         return from_groups(X, supervision, engine)
@@ -52,9 +52,9 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
         )
 
     def _adopt(self, solution: Discriminant, n_components: int) -> None:
-        L = solution.directions / np.sqrt(solution.shares)[:, None]
+        L = solution.directions(n_components) / np.sqrt(solution.shares[:n_components, None])
         if n_components < L.shape[1]:
-            self.components_ = solution.span.finish(L[:n_components], n_components)
+            self.components_ = solution.span.finish(L, n_components)
         else:
             # Rotating L itself keeps its metric, even where the SVD has lost the smallest values.
             left, _, right = np.linalg.svd(L, full_matrices=False)

@@ -51,6 +51,11 @@ class KNNClassifier(Voter):
         self.weights = weights
         self.n_jobs = n_jobs
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.learner is not None
+        return tags
+
     def _check_vote(self) -> int:
         check_choice("weights", self.weights, ("uniform", "softmax"))
         n_rows = len(self._labels)
@@ -61,7 +66,7 @@ class KNNClassifier(Voter):
         """Fit the learner, and index the training rows."""
         self.classes_, self._labels = encode_labels(y, None)
         if self.learner is None:
-            self.learner_, X = None, check_features(self, X, reset=True)
+            self.learner_, X = None, check_features(self, X, reset=True, sparse=False)
             check_same_length("X", len(X), "y", len(self._labels))
         else:
             # X goes on unchecked, since a pipeline may take what is not numeric.

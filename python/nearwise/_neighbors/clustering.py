@@ -6,11 +6,11 @@ import numpy as np
 
 from nearwise._engine import running
 from nearwise._neighbors.metric import Metric
-from nearwise._typing import Array, Table
+from nearwise._typing import Array, Points, Table
 from nearwise._validation.parameters import check_integer, check_real
 
 
-def _merge_all(metric: Metric, rows: Array, n_jobs: int | None, backend: str) -> Array:
+def _merge_all(metric: Metric, rows: Points, n_jobs: int | None, backend: str) -> Array:
     """The linkage matrix, with minus the mean similarities as its heights."""
     with running(backend, n_jobs) as (core, threads):
         return core.average_linkage(*metric.symmetric_form(rows), threads)
@@ -72,8 +72,9 @@ def cluster(
         raise ValueError("Give either n_clusters or threshold, and not both.")
     view = Metric(metric)
     rows = view.check(X)
+    n_rows = rows.shape[0]
     if threshold is None:
-        n_merges = len(rows) - check_integer("n_clusters", n_clusters, 1, len(rows), "X's rows")
+        n_merges = n_rows - check_integer("n_clusters", n_clusters, 1, n_rows, "X's rows")
     else:
         threshold = check_real("threshold", threshold, -np.inf)
         if threshold > 0 and (view.learner is None or view.learner._is_symmetric):
@@ -85,9 +86,9 @@ def cluster(
     if threshold is not None:
         n_merges = int((tree[:, 2] <= -threshold).sum())
 
-    parents = np.arange(len(rows) + n_merges)
-    parents[tree[:n_merges, :2].astype(np.intp)] = len(rows) + np.arange(n_merges)[:, None]
+    parents = np.arange(n_rows + n_merges)
+    parents[tree[:n_merges, :2].astype(np.intp)] = n_rows + np.arange(n_merges)[:, None]
     while not np.array_equal(parents, grandparents := parents[parents]):
         parents = grandparents
-    _, firsts, labels = np.unique(parents[: len(rows)], return_index=True, return_inverse=True)
+    _, firsts, labels = np.unique(parents[:n_rows], return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[labels]

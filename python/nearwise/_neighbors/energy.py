@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin, clone
 from nearwise._engine import running
 from nearwise._fitting.data import DenseData
 from nearwise._fitting.margin_loss import MarginLoss, MarginTerms
+from nearwise._fitting.neighborhoods import find_targets
 from nearwise._fitting.objectives import Scoring
 from nearwise._learners.base import Estimator, all_or_nothing
 from nearwise._learners.lmnn import LMNN
@@ -57,9 +58,7 @@ class EnergyClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             targets = lmnn.targets_
             if lmnn.batch_size_ is not None:  # then most rows have not been given any
                 space = rows if lmnn.n_passes == 1 else points
-                targets = engine.core.find_targets(
-                    space, labels, None, targets.shape[1], engine.threads
-                )
+                targets = find_targets(space, labels, None, targets.shape[1], engine)
             loss = MarginLoss(DenseData(points, engine), MarginTerms(labels, targets, 1), Scoring())
             self._margins = loss.measure(np.eye(points.shape[1]))[2]
         self._points, self._labels = points, labels

@@ -1,6 +1,6 @@
 """Exact search for the most similar rows."""
 
-import copy
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from nearwise._engine.protocol import Searcher
 from nearwise._fitting.neighborhoods import without_selves
 from nearwise._neighbors.metric import Metric
 from nearwise._typing import Array, Table
-from nearwise._validation.arrays import MOST_ROWS, check_memory
+from nearwise._validation.arrays import MOST_ROWS, check_memory, check_points
 from nearwise._validation.parameters import check_integer
 
 
@@ -59,7 +59,7 @@ class Index:
     ) -> None:
         self.n_jobs = n_jobs
         self._backend = backend
-        self._metric = Metric(copy.deepcopy(metric))
+        self._metric = Metric.snapshot(metric)
         self._segments: tuple[_Segment, ...] = ()
         self._columns = _column_names(X)
         self.add(X)
@@ -69,6 +69,34 @@ class Index:
 
     def __repr__(self) -> str:
         return f"<Index of {len(self)} rows under {self._metric.model or 'Euclidean distance'}>"
+
+    def _state(self) -> dict[str, Any]:
+        """What `_restore` takes."""
+        whole = reduce(_Segment.joined, self._segments)
+        return {
+            "items": whole.items,
+            "queries": None if whole.queries is whole.items else whole.queries,
+            "metric": self._metric.model,
+            "columns": self._columns,
+            "n_jobs": self.n_jobs,
+            "backend": self._backend,
+        }
+
+    @classmethod
+    def _restore(
+        cls, items: Array, queries: Array | None, metric: Any, columns: Any, **options: Any
+    ) -> "Index":
+        index = cls.__new__(cls)
+        index.n_jobs, index._backend = options["n_jobs"], options["backend"]
+        index._metric, index._columns = Metric(metric), columns
+        items, learner = check_points(items, "items"), index._metric.learner
+        is_symmetric = learner is None or learner._is_symmetric
+        queries = items if is_symmetric else check_points(queries, "queries")
+        width = items.shape[1] if learner is None else learner._n_features_out
+        if (queries.shape, queries.dtype) != (items.shape, items.dtype) or items.shape[1] != width:
+            raise ValueError("the index's rows do not suit its metric")
+        index._segments = (_Segment(items, queries),)
+        return index
 
     def _coordinates(self, X: Table, name: str, sides: tuple[str, ...]) -> list[Array]:
         rows = self._metric.check(X, name)
@@ -126,8 +154,7 @@ class Index:
             else:
                 (queries,) = self._coordinates(Q, "Q", ("query",))
                 distances, rows = self._nearest(queries, k, engine)
-        offsets = self._metric.offsets(queries)[:, None]
-        return np.subtract(offsets, distances, out=distances, casting="same_kind"), rows
+        return self._metric.similarities(queries, distances), rows
 
     def _nearest(self, queries: Array, k: int, engine: Engine) -> tuple[Array, Array]:
         check_memory("The neighbours", (len(queries), k), 16, "Search for fewer queries at a time.")

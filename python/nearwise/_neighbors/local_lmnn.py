@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.cluster import KMeans
 
 from nearwise._engine import running
-from nearwise._fitting.data import apply_map
 from nearwise._fitting.descent import minimize_in_rounds
 from nearwise._fitting.margin_loss import MarginLoss
 from nearwise._fitting.monitor import Callback, Monitor
 from nearwise._fitting.objectives import Scoring
+from nearwise._fitting.points import apply_map
 from nearwise._fitting.training_set import TrainingSet
 from nearwise._learners.base import all_or_nothing
 from nearwise._learners.iterative import Iterative
@@ -105,7 +105,7 @@ class LocalLMNN(Voter, Iterative):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
         regions : array-like of shape (n_samples,), optional
             Rows with one value share a metric. A region may hold several classes.
@@ -113,8 +113,9 @@ class LocalLMNN(Voter, Iterative):
         previous = self._previous_components()
         alpha = check_real("alpha", self.alpha, 0, 1e12)
         X = check_features(self, X, reset=True, min_rows=2)
-        self.classes_, self._labels = encode_labels(y, len(X))
-        k = check_integer("n_neighbors", self.n_neighbors, 1, len(X), f"n_samples={len(X)}")
+        n_rows = X.shape[0]
+        self.classes_, self._labels = encode_labels(y, n_rows)
+        k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
         settings = Settings(k, check_push_weight(self.push_weight))
 
         with running(self.backend, self.n_jobs) as engine, self._monitored() as monitor:
@@ -125,17 +126,17 @@ class LocalLMNN(Voter, Iterative):
             self.regions_ = (
                 self._find_regions(request.training)
                 if regions is None
-                else encode_labels(regions, len(X), "regions")[1]
+                else encode_labels(regions, n_rows, "regions")[1]
             )
             shape = (int(self.regions_.max()) + 1, *fit.parameters.shape)
-            values = shape[1] * (len(X) + 30 * shape[2])
+            values = shape[1] * (n_rows + 30 * shape[2])
             check_memory("The regions' embeddings", (shape[0], values), 8, "Use fewer regions.")
 
             monitor.unit, monitor.patience = first.unit, first.patience
             monitor.to_components = lambda maps: np.stack([fit.components(A) for A in maps])
             start = self._start(fit, request, previous, shape)
             terms = replace(fit.terms(), regions=self.regions_)
-            loss = MarginLoss(fit.data, terms, Scoring(len(X), alpha, fit.parameters))
+            loss = MarginLoss(fit.data, terms, Scoring(n_rows, alpha, fit.parameters))
             self.components_ = monitor.to_components(
                 minimize_in_rounds(loss.at(start), start, monitor)
             )
@@ -166,9 +167,14 @@ class LocalLMNN(Voter, Iterative):
         count = check_integer("regions_per_class", self.regions_per_class, 1)
         regions = self._labels.astype(np.int64) * count
         seed = int(check_seed(self.random_state).integers(2**31))
-        for label in range(len(self.classes_) if count > 1 else 0):
-            # The standardised features show a class's modes; the global map may have folded them.
-            points = training.X[self._labels == label] * training.span.inverse_spread
+        if count == 1:
+            return self._labels
+        # The standardised features show a class's modes; the global map may have folded them.
+        span = training.span
+        standardising = np.diag(np.sqrt(span.variances)) @ span.whitening
+        for label in range(len(self.classes_)):
+            rows = training.X[self._labels == label]
+            points = apply_map(rows, training.centre, standardising, np.float32)
             distinct = len(np.unique(points, axis=0))
             means = KMeans(min(count, distinct), n_init=3, random_state=seed)
             regions[self._labels == label] += means.fit_predict(points)

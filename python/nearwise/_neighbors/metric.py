@@ -1,12 +1,13 @@
 """One view of whatever is passed as `metric=`: a learner, a pipeline that ends in one, or None."""
 
+import copy
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from nearwise._learners.base import Learner
-from nearwise._typing import Array, Table
+from nearwise._typing import Array, Points, Table
 from nearwise._validation.arrays import check_points
 
 
@@ -39,21 +40,30 @@ class Metric:
         if self.learner is not None:
             self.learner._require_fitted()
 
-    def check(self, X: Table, name: str = "X") -> Array:
+    @classmethod
+    def snapshot(cls, metric: Any) -> "Metric":
+        """A view that later fits of the metric leave unchanged."""
+        # A callback need not be copyable, or want to be copied.
+        callback = getattr(cls(metric).learner, "callback", None)
+        return cls(copy.deepcopy(metric, {id(callback): callback}))
+
+    def check(self, X: Table, name: str = "X") -> Points:
         """Return checked rows, taken through any steps before the learner."""
         if self.learner is None:
             return check_points(X, name)
         return self.learner._check_input(learner_input(self.model, X), name)
 
-    def coordinates(self, rows: Array, side: str, dtype: Any) -> Array:
+    def coordinates(self, rows: Points, side: str, dtype: Any) -> Array:
         if self.learner is None:
-            return rows.astype(dtype, copy=False)
+            return np.asarray(rows, dtype)
         return self.learner._coordinates(rows, side, dtype)
 
-    def offsets(self, queries: Array) -> Array:
-        return np.zeros(len(queries)) if self.learner is None else self.learner._offsets(queries)
+    def similarities(self, queries: Array, distances: Array) -> Array:
+        """From the queries' coordinates and a row of squared distances for each."""
+        offsets = 0 if self.learner is None else self.learner._offsets(queries)[:, None]
+        return np.asarray(offsets - distances, distances.dtype)
 
-    def symmetric_form(self, rows: Array) -> tuple[Array, Array, Array]:
+    def symmetric_form(self, rows: Points) -> tuple[Array, Array, Array]:
         if self.learner is None:
             return rows.astype(np.float64, copy=False), np.ones(rows.shape[1]), np.zeros(len(rows))
         return self.learner._symmetric_form(rows)

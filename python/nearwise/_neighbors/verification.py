@@ -57,7 +57,7 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
-        tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = tags.classifier_tags.multi_class = False
         return tags
 
     @all_or_nothing

@@ -10,11 +10,13 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_array, validate_data
 
-from nearwise._typing import Array, Rows, Table
+from nearwise._typing import Array, Points, Rows, Table
 
 MOST_ROWS = 2**31 - 1
 #: Squares of larger values, summed over many rows, would overflow float64.
 LARGEST_VALUE = 1e140
+#: A fit solves dense eigenproblems of size min(rows, features), in cubic time.
+LARGEST_SPAN = 10_000
 _OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
 
@@ -32,60 +34,87 @@ def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
-def check_values(X: Array, name: str = "X") -> None:
-    """Refuse NaN, infinity and values too large to square, saying where the first one is."""
+def _first_bad_value(X: Points) -> tuple[int, int] | None:
     largest = min(LARGEST_VALUE, float(np.finfo(X.dtype).max))
+    if scipy.sparse.issparse(X):
+        for place in np.flatnonzero(~(np.abs(X.data) <= largest))[:1]:
+            return int(np.searchsorted(X.indptr, place, "right")) - 1, X.indices[place]
+        return None
     for rows in row_blocks(*X.shape):
         block = X[rows]
-        if block.min() >= -largest and block.max() <= largest:
-            continue
-        row, column = np.argwhere(~(np.abs(block) <= largest))[0]
-        value, place = block[row, column], f"row {rows.start + row}, column {column}"
-        if np.isfinite(value):
-            raise ValueError(f"{name} has {value:g} at {place}, too large to square. Rescale it.")
-        kind = "NaN" if np.isnan(value) else "infinity"
-        raise ValueError(f"{name} contains {kind} at {place}. Impute it, or drop that row.")
+        if not (block.min() >= -largest and block.max() <= largest):
+            row, column = np.argwhere(~(np.abs(block) <= largest))[0]
+            return rows.start + row, column
+    return None
 
 
-def check_points(X: Table, name: str = "X", *, min_rows: int = 1, scan: bool = True) -> Array:
-    """Return X as a C-contiguous matrix: float32 if it was, else float64. Copies only if it must.
+def check_values(X: Points, name: str = "X", first_row: int = 0) -> None:
+    """Refuse NaN, infinity and values too large to square, saying where the first one is."""
+    if (found := _first_bad_value(X)) is None:
+        return
+    value, place = X[found], f"row {first_row + found[0]}, column {found[1]}"
+    if np.isfinite(value):
+        raise ValueError(f"{name} has {value:g} at {place}, too large to square. Rescale it.")
+    kind = "NaN" if np.isnan(value) else "infinity"
+    raise ValueError(f"{name} contains {kind} at {place}. Impute it, or drop that row.")
 
-    With `scan=False` the values are left for the caller to pass to `check_values`.
-    """
-    if scipy.sparse.issparse(X):
-        raise TypeError(f"{name} is sparse, which is not supported here. Pass {name}.toarray().")
-    shape: Any = getattr(X, "shape", ())
-    if len(shape) == 2 and shape[0] > MOST_ROWS:
-        raise ValueError(f"{name} has {shape[0]:,} rows, and the limit is {MOST_ROWS:,}.")
+
+def check_row_count(n_rows: int, name: str, min_rows: int = 0) -> None:
+    if n_rows > MOST_ROWS:
+        raise ValueError(f"{name} has {n_rows:,} rows, and the limit is {MOST_ROWS:,}.")
+    if n_rows < min_rows:
+        raise ValueError(f"{name} has {n_rows} sample(s), but needs at least {min_rows}.")
+
+
+def _convert(X: Table, name: str) -> Points:
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values. Impute them, or drop those rows.")
-
     if isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.ndim == 2 and X.shape[1] > 0:
-        dtype = np.float32 if X.dtype.itemsize == 4 else np.float64
-        points: Array = np.ascontiguousarray(X, dtype=dtype)
+        points = np.ascontiguousarray(X, np.float32 if X.dtype.itemsize == 4 else np.float64)
     else:
         points = check_array(
             X,
+            accept_sparse="csr",
             dtype=[np.float64, np.float32],
             order="C",
             ensure_all_finite=False,
             ensure_min_samples=0,
             input_name=name,
         )
-    if len(points) < min_rows:
-        raise ValueError(f"{name} has {len(points)} sample(s), but needs at least {min_rows}.")
-    if not points.flags.aligned:
-        points = points.copy()
+    if not scipy.sparse.issparse(points):
+        return points if points.flags.aligned else points.copy()
+    # SciPy tidies a matrix in place when it needs to, and the input must not change.
+    rows = scipy.sparse.csr_array(points, copy=not points.has_canonical_format)
+    rows.sum_duplicates()
+    return rows
+
+
+def check_points(
+    X: Table, name: str = "X", *, min_rows: int = 1, scan: bool = True, sparse: bool = False
+) -> Points:
+    """Return X as a C-contiguous or CSR matrix, in float32 if it was, else in float64.
+
+    It is copied only if it must be. With `scan=False` the caller must use `check_values`.
+    """
+    if scipy.sparse.issparse(X) and not sparse:
+        raise TypeError(
+            f"{name} is sparse, and sparse input is supported only through a learner. Pass one "
+            f"where it is taken, or pass {name}.toarray()."
+        )
+    if len(shape := getattr(X, "shape", ())) == 2:
+        check_row_count(shape[0], name)
+    points = _convert(X, name)
+    check_row_count(points.shape[0], name, min_rows)
     if scan:
         check_values(points, name)
     return points
 
 
 def check_features(
-    estimator: Any, X: Table, name: str = "X", *, reset: bool, **options: Any
-) -> Array:
+    estimator: Any, X: Table, name: str = "X", *, reset: bool, sparse: bool = True, **options: Any
+) -> Points:
     """`check_points`, and record or compare the estimator's number and names of features."""
-    points = check_points(X, name, **options)
+    points = check_points(X, name, sparse=sparse, **options)
     is_plain = isinstance(X, np.ndarray) and not hasattr(estimator, "feature_names_in_")
     if is_plain and reset:
         estimator.n_features_in_ = points.shape[1]
@@ -93,6 +122,14 @@ def check_features(
         named = X if hasattr(X, "columns") else points
         validate_data(estimator, named, reset=reset, skip_check_array=True)
     return points
+
+
+def check_span(size: int) -> None:
+    if size > LARGEST_SPAN:
+        raise ValueError(
+            f"X has at least {size:,} rows and as many features, and a fit needs one of the two to "
+            f"be at most {LARGEST_SPAN:,}. Put PCA or TruncatedSVD before the learner."
+        )
 
 
 def check_same_length(first: str, n_first: int, second: str, n_second: int) -> None:
@@ -105,7 +142,7 @@ def check_same_length(first: str, n_first: int, second: str, n_second: int) -> N
 
 def check_map(L: Table, name: str, n_features: int) -> Array:
     """Return a linear map from `n_features` dimensions."""
-    matrix = check_points(L, name)
+    matrix: Array = check_points(L, name)
     if matrix.shape[1] != n_features:
         raise ValueError(
             f"{name} has shape {matrix.shape}, but needs a column for each of X's {n_features}."

@@ -92,21 +92,35 @@ def check_classes(y: Table, n_rows: int) -> Rows:
     return labels
 
 
-def encode_groups(y: Table, n_rows: int | None, name: str = "y") -> Rows:
-    """Return each row's group code, with −1 for the ids that mean no group: −1, None and NaN."""
-    values = as_column(y, n_rows, name)
+def name_groups(values: Array, name: str) -> tuple[Array, Rows]:
+    """Return the sorted ids, and each row's code with −1 for no group: −1, None and NaN."""
     grouped = ~_find_missing(values)
     if values.dtype.kind in "ifO":
         grouped[grouped] = values[grouped] != -1
     if grouped.all():
-        return _encode(values, name)[1]
+        return _encode(values, name)
+    groups = np.full(len(values), -1, np.int32)
+    ids, groups[grouped] = _encode(values[grouped], name)
+    return ids, groups
 
-    ids, codes = _encode(values[grouped], name)
-    if len(ids) == 1 and ids[0] == 1 and not _find_missing(values).any():
+
+def count_missing(values: Array) -> int:
+    return int(_find_missing(values).sum())
+
+
+def warn_of_signs(ids: Array, name: str) -> None:
+    """For labels in which all the rows without a group have −1."""
+    if len(ids) == 1 and ids[0] == 1:
         warn(
             f"{name} holds only -1 and +1, and -1 means 'in no group' here. If they are two "
             f"classes, pass {name} > 0."
         )
-    groups = np.full(len(values), -1, np.int32)
-    groups[grouped] = codes
+
+
+def encode_groups(y: Table, n_rows: int | None, name: str = "y") -> Rows:
+    """Return each row's group code, or −1."""
+    values = as_column(y, n_rows, name)
+    ids, groups = name_groups(values, name)
+    if len(ids) == 1 and groups.min() < 0 and count_missing(values) == 0:
+        warn_of_signs(ids, name)
     return groups

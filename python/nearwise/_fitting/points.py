@@ -1,0 +1,125 @@
+"""Operations on a table of rows, dense or sparse. None of them makes a sparse table dense."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse import csr_array, issparse
+
+from nearwise._typing import Array, Points
+from nearwise._validation.arrays import check_memory, row_blocks
+
+_SAMPLE_ROWS = 255
+
+
+@dataclass(frozen=True)
+class Product:
+    """The matrix left @ right, kept as its factors because `right` is sparse and wide."""
+
+    left: Array
+    right: Any
+    __array_ufunc__ = None  # makes numpy leave `array @ product` to __rmatmul__
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.left), self.right.shape[1]
+
+    def __rmatmul__(self, other: Array) -> "Product":
+        return Product(other @ self.left, self.right)
+
+    def toarray(self) -> Array:
+        return np.asarray(self.left @ self.right)
+
+
+def product(left: Array, right: Points) -> Any:
+    return Product(left, right) if issparse(right) else left @ right
+
+
+def dense(matrix: Any) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+
+
+def times_transposed(X: Points, L: Any) -> Array:
+    """X Lᵀ, where L may also be a `Product`."""
+    if isinstance(L, Product):
+        return np.asarray(dense(X @ L.right.T) @ L.left.T)
+    return dense(X @ L.T)
+
+
+def stack(parts: list[Points]) -> Points:
+    if any(map(issparse, parts)):
+        return csr_array(scipy.sparse.vstack([csr_array(part) for part in parts]))
+    return np.vstack(parts)
+
+
+def scaled(X: Points, scale: Array) -> Points:
+    """Each column times its scale."""
+    if issparse(X):
+        return csr_array((X.data * scale[X.indices], X.indices, X.indptr), X.shape)
+    return X * scale
+
+
+def sample_step(n_rows: int) -> int:
+    return -(-n_rows // _SAMPLE_ROWS)
+
+
+def sample_rows(X: Points) -> Points:
+    """A few hundred evenly spaced rows, in float64."""
+    return X[:: sample_step(X.shape[0])].astype(np.float64)
+
+
+def sampled_median(X: Points) -> Array:
+    """A centre that no outlier can move, and that equals a constant column exactly."""
+    sample = sample_rows(X)
+    if not issparse(sample):
+        return np.array(np.sort(sample, axis=0)[len(sample) // 2])
+    centre = np.zeros(X.shape[1])
+    filled = np.flatnonzero(2 * np.bincount(sample.indices) >= sample.shape[0])
+    centre[filled] = sampled_median(sample[:, filled].toarray())
+    return centre
+
+
+def centred(X: Points, median: Array) -> Points:
+    """X − median. A median is 0 in every column that is mostly 0, so sparse X stays sparse."""
+    if issparse(X):
+        return X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(median[None])
+    return X - median
+
+
+def squared_lengths(X: Points, median: Array) -> Array:
+    blocks = (centred(X[rows], median) for rows in row_blocks(*X.shape))
+    return np.concatenate([(block * block).sum(axis=1) for block in blocks])
+
+
+def gram(X: Points, scale: Array) -> Array:
+    """The inner products of the scaled rows."""
+    rows = scaled(X, scale)
+    return times_transposed(rows, rows)
+
+
+def column_forms(matrix: Array, X: Points) -> Array:
+    """The diagonal of Xᵀ matrix X."""
+    columns = X.T.tocsr() if issparse(X) else X.T
+    blocks = (columns[some] for some in row_blocks(*columns.shape))
+    return np.concatenate([(block * (block @ matrix)).sum(axis=1) for block in blocks])
+
+
+def apply_map(X: Points, centre: Array | None, L: Any, dtype: Any) -> Array:
+    """Return (X − centre) Lᵀ, computed in float64 a block at a time. L may be None or sparse."""
+    shape = X.shape[0], (X.shape[1] if L is None else L.shape[0])
+    if issparse(X):
+        check_memory("The mapped rows", shape, np.dtype(dtype).itemsize, "Use fewer n_components.")
+        result = np.empty(shape, dtype)
+        # SciPy would copy a C-ordered map for every block.
+        L = np.asfortranarray(L) if isinstance(L, np.ndarray) else L
+        shift = 0 if centre is None else times_transposed(centre[None], L)
+        for rows in row_blocks(*shape):
+            result[rows] = times_transposed(X[rows], L) - shift
+        return result
+
+    result = np.empty(shape, dtype)
+    for rows in row_blocks(*X.shape):
+        block = X[rows] if centre is None else X[rows] - centre
+        result[rows] = block if L is None else times_transposed(block, L)
+    return result

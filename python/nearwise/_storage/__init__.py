@@ -1,0 +1,50 @@
+"""Saving and loading models, without pickle."""
+
+import os
+from typing import IO, Any
+
+from nearwise._neighbors.index import Index
+from nearwise._storage.archive import Archive, write_archive
+from nearwise._storage.decoding import decode
+from nearwise._storage.encoding import Encoder
+from nearwise._storage.schema import check_fitted
+
+
+def save(model: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:
+    """Write a fitted estimator or an `Index` as a .npz file that later releases can read.
+
+    A path is used as it is given, and is replaced in one step: a save that fails leaves the old
+    file whole. A `callback` is left out, with a warning. Steps from other libraries, such as a
+    scaler in a `Pipeline`, cannot be saved this way; joblib can pickle those models.
+
+    Parameters
+    ----------
+    model : fitted estimator, or Index
+    file : path, or binary file open for writing
+    """
+    if isinstance(model, str | os.PathLike):
+        raise TypeError("save takes the model first, and then the file.")
+    encoder = Encoder()
+    tree = encoder.encode(model, "")
+    if not (isinstance(tree, dict) and ("parameters" in tree or isinstance(model, Index))):
+        raise TypeError(f"model must be a nearwise estimator or Index, not {type(model).__name__}.")
+    if not isinstance(model, Index):
+        check_fitted(model)
+    write_archive(file, tree, encoder.arrays)
+
+
+def load(file: str | os.PathLike[str] | IO[bytes]) -> Any:
+    """Read a model that `save` wrote. Nothing in the file is executed.
+
+    Parameters
+    ----------
+    file : path, or seekable binary file open for reading
+
+    Raises
+    ------
+    ValueError
+        If the file is cut short, damaged, of another kind or of a newer format, holds a pickle, or
+        would inflate to far more than its size.
+    """
+    with Archive.opened(file) as archive:
+        return decode(archive)

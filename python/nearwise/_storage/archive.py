@@ -1,0 +1,158 @@
+"""The container: a .npz file of plain arrays and a JSON header, written whole and read warily."""
+
+import json
+import math
+import os
+import secrets
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from importlib.metadata import version
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from nearwise._typing import Array
+
+FORMAT = 1
+#: `save` does not compress. A file that was compressed later may grow by this factor, or to this.
+_MOST_INFLATION = 20
+_ALWAYS_ALLOWED_BYTES = 2**25
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError)
+
+
+class Refusal(Exception):
+    """Why a file cannot be loaded, as the end of a sentence that begins with its name."""
+
+
+def _is_path(file: Any, method: str) -> bool:
+    if not isinstance(file, str | os.PathLike) and not hasattr(file, method):
+        raise TypeError(f"file must be a path or an open binary file, not {type(file).__name__}.")
+    return isinstance(file, str | os.PathLike)
+
+
+@contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A new file that takes the path's place, and its permissions, once it is whole."""
+    target = os.path.realpath(path)
+    if not os.path.isdir(folder := os.path.dirname(target)):
+        raise FileNotFoundError(f"Cannot save to {path}: there is no folder {folder}.")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise ValueError(f"Cannot save to {path}: it exists, and is not a regular file.")
+    draft = os.path.join(folder, f".nearwise-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as stream:
+            with suppress(FileNotFoundError):
+                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+def write_archive(file: Any, model: Any, arrays: dict[str, Array]) -> None:
+    header = {"library": "nearwise", "format": FORMAT, "version": version("nearwise")}
+    text = np.array(json.dumps({**header, "model": model}).encode())
+    with (
+        _replacing(file) if _is_path(file, "write") else nullcontext(file) as stream,
+        zipfile.ZipFile(stream, "w") as container,
+    ):
+        for name, array in {"header": text, **arrays}.items():
+            with container.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
+
+
+def _open_container(stream: IO[bytes]) -> zipfile.ZipFile:
+    start = stream.tell()
+    magic = stream.read(2)
+    size = stream.seek(0, os.SEEK_END) - start
+    if magic.startswith(b"\x80"):
+        raise Refusal("is a pickle, which is never read here. If you trust it, use joblib.load")
+    if not b"PK".startswith(magic):
+        raise Refusal("is not a nearwise model: it is another kind of file than .npz")
+    try:
+        container = zipfile.ZipFile(stream)
+    except (*_DAMAGE, ValueError):
+        raise Refusal("is cut short or damaged: its list of contents is missing") from None
+    inflated = sum(entry.file_size for entry in container.infolist())
+    if inflated > max(_MOST_INFLATION * size, _ALWAYS_ALLOWED_BYTES):
+        raise Refusal(
+            f"would inflate from {size:,} to {inflated:,} bytes, more than the {_MOST_INFLATION} "
+            "times allowed. If you trust it, store it uncompressed"
+        )
+    return container
+
+
+class Archive:
+    def __init__(self, container: zipfile.ZipFile) -> None:
+        self._arrays = {
+            entry.filename.removesuffix(".npy"): entry for entry in container.infolist()
+        }
+        self._container = container
+        header = None
+        if "header" in self._arrays and (text := self.take("header")).shape == ():
+            with suppress(ValueError, TypeError, RecursionError):
+                header = json.loads(text.item())
+        if not isinstance(header, dict) or header.get("library") != "nearwise":
+            for name in list(self._arrays):
+                self._check_entry(name, only_pickles=True)
+            raise Refusal("is not a nearwise model: it is an archive with no nearwise header")
+        if isinstance(header.get("format"), int) and header["format"] > FORMAT:
+            raise Refusal(
+                f"has the newer format {header['format']}, from nearwise {header.get('version')}, "
+                f"and this release reads up to format {FORMAT}. Upgrade nearwise"
+            )
+        if header.get("format") != FORMAT:
+            raise Refusal("is damaged: its header has no valid format")
+        self.model = header.get("model")
+
+    @classmethod
+    @contextmanager
+    def opened(cls, file: Any) -> Iterator["Archive"]:
+        is_path = _is_path(file, "read")
+        with open(file, "rb") if is_path else nullcontext(file) as stream:
+            if not isinstance(stream.read(0), bytes):
+                raise TypeError("file is open as text. Open it with mode 'rb'.")
+            try:
+                with _open_container(stream) as container:
+                    yield cls(container)
+            except Refusal as refusal:
+                raise ValueError(f"{file if is_path else 'The file'} {refusal}.") from None
+
+    def _check_entry(self, name: str, *, only_pickles: bool = False) -> None:
+        """Read an array's description, so that nothing is allocated on its word alone."""
+        entry = self._arrays[name]
+        is_sound = holds_objects = False
+        if entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            with (
+                suppress(*_DAMAGE, ValueError, SyntaxError, TypeError, TokenError),
+                self._container.open(entry) as stream,
+            ):
+                if npy.read_magic(stream) == (1, 0):
+                    shape, _, dtype = npy.read_array_header_1_0(stream)
+                    holds_objects = dtype.hasobject
+                    size = math.prod(shape) * dtype.itemsize
+                    is_sound = dtype.itemsize > 0 and size == entry.file_size - stream.tell()
+        if holds_objects:
+            raise Refusal(f"holds a pickle in {name!r}, which is never read")
+        if not (is_sound or only_pickles):
+            raise Refusal(f"is damaged: {name!r} is not the array that it claims to be")
+
+    def take(self, name: str) -> Array:
+        """Read an array. Each can be had once, so a header cannot multiply the memory needed."""
+        if name not in self._arrays:
+            raise Refusal(f"is damaged: it lacks the array {name!r}")
+        self._check_entry(name)
+        try:
+            with self._container.open(self._arrays.pop(name)) as stream:
+                array: Array = npy.read_array(stream, allow_pickle=False)  # type: ignore[no-untyped-call,unused-ignore]
+        except (*_DAMAGE, ValueError):
+            raise Refusal(f"is damaged: the array {name!r} fails its checksum") from None
+        return array.astype(array.dtype.newbyteorder("="), copy=False)

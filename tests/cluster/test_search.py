@@ -1,0 +1,59 @@
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import nearwise as nw
+from helpers import assert_close, blobs
+
+pytestmark = pytest.mark.usefixtures("client")
+
+X, Y = blobs(400, 5)
+SHARDED = da.from_array(X, ((0, 150, 2, 0, 248), (3, 2)))
+METRICS = [nw.CodingSimilarity(2).fit(X, Y), make_pipeline(StandardScaler(), nw.NCA(3)).fit(X, Y)]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_transform(metric):
+    assert_close(nw.dask.transform(metric, SHARDED).compute(), metric.transform(X), 1e-13)
+    some = nw.dask.transform(metric, SHARDED[SHARDED[:, 0] > 0].astype(np.float32))
+    assert some.dtype == some.compute().dtype == np.float32
+    assert_close(some.compute(), metric.transform(X[X[:, 0] > 0]), 1e-5)
+
+
+def test_transform_is_lazy_and_keeps_the_fit_it_was_given():
+    unreadable = da.from_delayed(dask.delayed(int)("not a number"), (9, 5), float)
+    assert nw.dask.transform(METRICS[0], unreadable).shape == (9, 2)
+    model = nw.RCA().fit(X, Y)
+    wanted, lazy = model.transform(X), nw.dask.transform(model, SHARDED)
+    model.fit(2 * X, Y)
+    assert_close(lazy.compute(), wanted, 1e-13)
+
+
+@pytest.mark.parametrize("metric", [None, *METRICS])
+def test_search_equals_the_index(metric):
+    index, Q = nw.Index(X, metric), X[:50] + 0.1
+    for given, plain in [(Q, Q), (da.from_array(Q, 20), Q), (None, None)]:
+        scores, rows = dask.compute(*nw.dask.search(SHARDED, given, 7, metric=metric))
+        assert_close(scores, index.search(plain, 7)[0], 1e-12)
+        np.testing.assert_array_equal(rows, index.search(plain, 7)[1])
+
+
+def test_ties_go_to_the_lower_row_across_many_chunks():
+    grid = X.round().astype(np.float32)
+    scores, rows = nw.dask.search(da.from_array(grid, (19, -1)), grid, 30)
+    assert scores.dtype == np.float32
+    np.testing.assert_array_equal(rows, nw.reference.nearest(grid, grid, 30)[1])
+
+
+def test_bad_requests():
+    with pytest.raises(ValueError, match="from 1 to 400"):
+        nw.dask.search(SHARDED, X, 401)
+    with pytest.raises(ValueError, match="X's 5 features"):
+        nw.dask.search(SHARDED, X[:, :4])
+    with pytest.raises(ValueError, match="has 4 features"):
+        nw.dask.transform(METRICS[0], SHARDED[:, :4])
+    with pytest.raises(ValueError, match="NaN at row 399"):
+        nw.dask.search(da.from_array(np.vstack([X[1:], X[0] * np.nan]), 100), X)

@@ -1,0 +1,68 @@
+"""One small fitted model of each kind, and what each must answer.
+
+`python tests/storage/models.py FOLDER` saves them with their answers. That is done once for each
+format, and the files are never rewritten: they stand for what users have saved.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.pipeline import make_pipeline
+
+import nearwise as nw
+
+Y = np.arange(24) % 3
+X = np.cos(np.arange(96).reshape(24, 4) ** 2) + np.eye(3, 4)[Y]
+NAMES = np.array(["a", "b", "c"], object)[Y]
+WIDE = sp.hstack([X, sp.eye(24, 300)], "csr")
+PAIRS = np.stack([X[:-3], np.vstack([X[3:15], X[13:22]])], axis=1)
+
+
+def fit_models():
+    frame = pd.DataFrame(X, columns=list("wxyz"))
+    coding = nw.CodingSimilarity(2).fit(X, Y)
+    return {
+        "nca": nw.NCA(2, init=np.eye(2, 4), dtype=np.float64).fit(X, Y),
+        "nca_diagonal": nw.NCA(diagonal=True, random_state=np.random.default_rng(1)).fit(X, Y),
+        "lmnn": nw.LMNN(batch_size=12, random_state=np.random.RandomState(1)).fit(X, Y),
+        "rca_named": nw.RCA(2).set_output(transform="pandas").fit(frame, Y),
+        "fld_wide": nw.ConstraintFLD(2).fit(WIDE, Y),
+        "coding": coding,
+        "mmc": nw.MMC().fit(X, Y),
+        "auto": nw.AutoMetric(cv=2).fit(X, Y),
+        "knn": nw.KNNClassifier(weights="softmax").fit(X, NAMES),
+        "knn_pipeline": nw.KNNClassifier(make_pipeline(nw.RCA(3), nw.NCA())).fit(X, Y > 0),
+        "pairs": nw.PairClassifier(nw.RCA()).fit(PAIRS, np.arange(21) < 12),
+        "energy": nw.EnergyClassifier().fit(X, NAMES.astype(str)),
+        "local": nw.LocalLMNN().fit(X, Y),
+        "index": nw.Index(X[:20].astype(np.float32), coding).add(X[20:]),
+    }
+
+
+def answers(model):
+    """Numbers that depend on everything that the model holds for answering."""
+    if isinstance(model, nw.Index):
+        return np.hstack([*model.search(X, 3), *model.search(None, 3)])
+    if isinstance(model, nw.PairClassifier):
+        return model.decision_function(PAIRS)
+    rows = WIDE if model.n_features_in_ > 4 else X + 0.3
+    if hasattr(model, "feature_names_in_"):
+        rows = pd.DataFrame(rows, columns=list("wxyz"))
+    if hasattr(model, "classes_"):
+        scores = getattr(model, "decision_function", None) or model.predict_proba
+        return np.column_stack([scores(rows), model.predict(rows) == model.classes_[0]])
+    found = [model.similarity(rows), np.asarray(model.transform(rows)), model.feature_importances_]
+    if hasattr(model, "partial_fit"):
+        found.append(model.partial_fit(rows[:12], Y[:12]).similarity(rows))
+    return np.concatenate([part.ravel() for part in found])
+
+
+if __name__ == "__main__":
+    folder, models = Path(sys.argv[1]), fit_models()
+    for name, model in models.items():
+        nw.save(model, folder / f"{name}.npz")
+    wanted = {name: answers(model).astype(np.float32) for name, model in models.items()}
+    np.savez_compressed(folder / "answers.npz", **wanted)

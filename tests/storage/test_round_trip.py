@@ -1,0 +1,120 @@
+import copy
+import io
+import json
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import nearwise as nw
+from helpers import assert_close
+from nearwise._storage import archive
+from nearwise._storage.schema import ESTIMATORS
+from storage.models import X, Y, answers, fit_models
+
+HERE = Path(__file__).parent
+MODELS = fit_models()
+
+
+def reloaded(model):
+    nw.save(model, stream := io.BytesIO())
+    return nw.load(io.BytesIO(stream.getvalue()))
+
+
+def through_joblib(model):
+    joblib.dump(model, stream := io.BytesIO())
+    return joblib.load(io.BytesIO(stream.getvalue()))
+
+
+def test_every_public_estimator_is_covered():
+    public = {name for name in nw.__all__ if hasattr(getattr(nw, name), "fit")}
+    assert public == set(ESTIMATORS) - {"Pipeline"}
+    assert public | {"Index"} == {type(model).__name__ for model in MODELS.values()}
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "route", [reloaded, through_joblib, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_a_model_comes_back_whole(name, route):
+    model = copy.deepcopy(MODELS[name])
+    back = route(model)
+    assert type(back) is type(model)
+    assert vars(back).keys() == vars(model).keys()
+    np.testing.assert_array_equal(answers(back), answers(model))
+
+
+@pytest.mark.parametrize("name", ["nca", "nca_diagonal", "lmnn"])
+def test_the_parameters_fit_again_to_the_same_model(name):
+    first, second = (clone(model).fit(X, Y) for model in (MODELS[name], reloaded(MODELS[name])))
+    np.testing.assert_array_equal(first.transform(X), second.transform(X))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("version", range(1, archive.FORMAT + 1))
+def test_files_of_every_released_format_still_open(name, version):
+    folder = HERE / f"format_{version}"
+    with np.load(folder / "answers.npz") as wanted:
+        assert_close(answers(nw.load(folder / f"{name}.npz")), wanted[name], 1e-5)
+
+
+def test_names_and_the_choice_of_output_are_kept():
+    model = reloaded(MODELS["rca_named"])
+    assert list(model.transform(pd.DataFrame(X, columns=list("wxyz")))) == ["rca0", "rca1"]
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(pd.DataFrame(X, columns=list("zyxw")))
+
+
+def test_numpy_alone_can_apply_a_saved_map(tmp_path):
+    nw.save(MODELS["nca"], tmp_path / "model")
+    with np.load(tmp_path / "model") as arrays:
+        assert_close(X @ arrays["components_"].T, MODELS["nca"].transform(X), 1e-15)
+        assert json.loads(arrays["header"].item())["model"]["type"] == "NCA"
+
+
+def test_a_loaded_index_can_grow():
+    index = reloaded(MODELS["index"]).add(X[:1] + 9)
+    assert index.search(X[:1] + 9, 1)[1] == 24
+
+
+def test_what_cannot_be_saved_is_named():
+    with pytest.warns(UserWarning, match="callback cannot be saved"):
+        assert reloaded(nw.NCA(callback=lambda step: False).fit(X, Y)).callback is None
+    with pytest.raises(TypeError, match=r"StandardScaler.*joblib"):
+        reloaded(nw.KNNClassifier(make_pipeline(StandardScaler(), nw.RCA())).fit(X, Y))
+    with pytest.raises(TypeError, match="estimator or Index"):
+        reloaded(X)
+    with pytest.raises(NotFittedError):
+        reloaded(nw.NCA())
+    with pytest.raises(NotFittedError):
+        reloaded(make_pipeline(nw.NCA()))
+
+
+def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    def fill_the_disk(stream, *arguments, **options):
+        stream.write(b"half")
+        raise OSError("No space left on device")
+
+    nw.save(MODELS["nca"], path := tmp_path / "model.npz")
+    before = path.read_bytes()
+    monkeypatch.setattr(archive.npy, "write_array", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        nw.save(MODELS["mmc"], path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_save_keeps_links_and_permissions(tmp_path):
+    (path := tmp_path / "model.npz").touch(0o600)
+    (link := tmp_path / "latest").symlink_to(path)
+    nw.save(MODELS["mmc"], link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert isinstance(nw.load(path), nw.MMC)
