@@ -29,10 +29,24 @@ inline void require(bool holds, const char* name, const char* what) {
 }
 
 template <class T>
-const T* aligned_data(const Array<T>& array, const char* name) {
+bool is_aligned(const Array<T>& array) {
   const void* data = static_cast<const py::array&>(array).data();
-  require(reinterpret_cast<std::uintptr_t>(data) % alignof(T) == 0, name, "is not aligned");
-  return static_cast<const T*>(data);
+  return reinterpret_cast<std::uintptr_t>(data) % alignof(T) == 0;
+}
+
+// An array that has come through a socket lies at any offset in its message, and is copied.
+template <class T>
+Array<T> aligned(const Array<T>& array) {
+  return is_aligned(array) ? array : Array<T>(array.attr("copy")());
+}
+
+// Valid until the binding returns.
+template <class T>
+const T* aligned_data(const Array<T>& array) {
+  if (is_aligned(array)) return array.data();
+  const Array<T> copy = aligned(array);
+  py::detail::loader_life_support::add_patient(copy);
+  return copy.data();
 }
 
 template <class T>
@@ -43,13 +57,13 @@ Matrix<const T> matrix(const Array<T>& array, const char* name, Index rows = kAn
   require(array.shape(0) <= kLargest && array.shape(1) <= kLargest, name, "is too large");
   require(rows == kAny || array.shape(0) == rows, name, "has the wrong number of rows");
   require(cols == kAny || array.shape(1) == cols, name, "has the wrong number of columns");
-  return {aligned_data(array, name), array.shape(0), array.shape(1)};
+  return {aligned_data(array), array.shape(0), array.shape(1)};
 }
 
 template <class T>
 Matrix<T> output(Array<T>& array, const char* name, Index rows = kAny, Index cols = kAny) {
   const Matrix<const T> view = matrix(array, name, rows, cols);
-  require(array.writeable(), name, "must be writeable");
+  require(array.writeable() && is_aligned(array), name, "must be writeable and aligned");
   return {array.mutable_data(), view.rows, view.cols};
 }
 
@@ -57,7 +71,7 @@ template <class T>
 const T* values(const Array<T>& array, const char* name, Index size = kAny) {
   require(array.ndim() == 1, name, "must be a vector");
   require(size == kAny || array.size() == size, name, "has the wrong length");
-  return aligned_data(array, name);
+  return aligned_data(array);
 }
 
 inline const Row* numbers_below(Index end, const Array<Row>& array, const char* name,

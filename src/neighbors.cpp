@@ -16,7 +16,8 @@ struct HeldSearcher {
 };
 
 template <class T>
-HeldSearcher<T> make_searcher(const Array<T>& points, Index expected_queries, int threads) {
+HeldSearcher<T> make_searcher(const Array<T>& given, Index expected_queries, int threads) {
+  const Array<T> points = aligned(given);
   const auto x = matrix(points, "points");
   return {points, x, without_gil(threads, [&](const Team& team) {
             return Searcher<T>(x, {nullptr, x.rows}, expected_queries, team);

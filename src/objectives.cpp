@@ -39,7 +39,8 @@ py::tuple graph_state(const PairGraph& graph) {
 }
 
 PairGraph graph_from_state(const py::tuple& state) {
-  return make_graph(state[0].cast<Index>(), state[1].cast<Array<Row>>(), state[2].cast<Array<Row>>());
+  return make_graph(state[0].cast<Index>(), state[1].cast<Array<Row>>(),
+                    state[2].cast<Array<Row>>());
 }
 
 PairGraph merge(const PairGraph& graph, const PairGraph& other, int threads) {
@@ -155,7 +156,8 @@ void bind_objectives(py::module_& module) {
   py::class_<PairGraph> graphs(module, "PairGraph");
   graphs.def(py::init(&make_graph), py::arg("n_rows"), exact("anchors"), exact("items"))
       .def("__len__", &PairGraph::size)
-      .def("__sizeof__", [](const PairGraph& graph) { return 12 * graph.size() + 8 * graph.n_rows(); })
+      .def("__sizeof__",
+           [](const PairGraph& graph) { return 12 * graph.size() + 8 * graph.n_rows(); })
       .def(py::pickle(&graph_state, &graph_from_state))
       .def("pairs", list_pairs)
       .def("merged", merge, py::arg("other"), py::arg("threads"));

@@ -61,5 +61,10 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
+def unaligned(array):
+    """A read-only copy at an odd address, as one from a socket can be."""
+    return np.frombuffer(b"." + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
 def dense(matrix):
     return matrix.toarray() if hasattr(matrix, "toarray") else matrix

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from helpers import unaligned
 from nearwise import _core
 
 
@@ -32,6 +33,7 @@ def sound_calls(dtype):
     ]
 
 
+@np.errstate(invalid="ignore")
 def spoiled(random, value):
     odd = [None, "x", -1, 0, 1, 20, 2**40, 2**63 - 1, -(2**63), np.nan, np.inf, np.zeros(3)]
     if isinstance(value, np.ndarray):
@@ -42,11 +44,9 @@ def spoiled(random, value):
         poked.flat[random.integers(value.size, size=random.choice([1, 99]))] = random.choice(
             extremes
         )
-        unaligned = np.frombuffer(b"." + value.tobytes(), value.dtype, offset=1).reshape(
-            value.shape
-        )
-        odd = [None, *[poked] * 6, unaligned, value[:0], value[:1], value[1:], value[::-1].copy()]
-        odd += [value[..., :0], value[..., 1:].copy(), value[None], value.astype("f2"), value * 0]
+        odd = [None, *[poked] * 6, value[:0], value[:1], value[1:], value[::-1].copy()]
+        odd += [value[..., :0], value[..., 1:].copy(), value[None], value.astype("i2")]
+        odd += [np.zeros_like(value), unaligned(value)]
     return odd[random.integers(len(odd))]
 
 

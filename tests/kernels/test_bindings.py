@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from helpers import unaligned
 from nearwise import _core
 
 POINTS = np.arange(12.0).reshape(6, 2)
@@ -60,3 +61,12 @@ def test_listed_rows_are_checked():
         _core.group_sums(POINTS, LABELS, np.array([0, 7]), POINTS[0], 1)
     with pytest.raises(ValueError, match="k is out"):
         _core.searcher(POINTS, 1, 1).search(POINTS, 7, 1)
+
+
+def test_unaligned_input_is_read_and_unaligned_output_refused():
+    Z = np.random.default_rng(0).normal(size=(50, 3))
+    searcher = _core.searcher(unaligned(Z), 50, 1)
+    np.testing.assert_array_equal(searcher.search(unaligned(Z), 1, 1)[1].ravel(), np.arange(50))
+    output = np.frombuffer(bytearray(1 + Z.nbytes), offset=1).reshape(Z.shape)
+    with pytest.raises(ValueError, match="aligned"):
+        _core.project(Z, Z[:3], output, 1)

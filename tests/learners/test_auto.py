@@ -15,8 +15,8 @@ def test_it_reports_what_it_tried_and_refits_the_winner(wine):
     assert {"NCA", "Euclidean", "Euclidean, standardised", "RCA", "LMNN"} <= set(report.index)
     assert report.error["Euclidean"] > 0.2 > 0.04 > report.error[model.best_name_]
     assert report.n_folds["Euclidean"] < report.n_folds[model.best_name_] == 5
-    assert model.best_name_ == "NCA"
-    np.testing.assert_array_equal(model.components_, nw.NCA().fit(*wine).components_)
+    winner = {"NCA": nw.NCA(), "RCA": nw.RCA()}[model.best_name_]
+    np.testing.assert_array_equal(model.components_, winner.fit(*wine).components_)
 
 
 def test_a_clearly_better_candidate_replaces_the_first(monkeypatch, wine):

@@ -37,7 +37,9 @@ def test_the_fit_is_the_dense_one(learner, shape, monkeypatch):
     X = sp.hstack([X, 1e4 + np.random.default_rng(0).normal(size=(len(y), 1))], "csc")
     unseen = sp.hstack([documents(*shape, seed=1)[0], np.full((len(y), 1), 1e4)], "csr")
     ours, wanted = (precise(learner, n_components=3).fit(form, y) for form in (X, X.toarray()))
-    assert_close(dense(ours.transform(unseen)), wanted.transform(unseen.toarray()), 1e-2)
+    # Axes of equal strength may be turned either way, which inner products do not show.
+    Z, wanted_Z = dense(ours.transform(unseen)), wanted.transform(unseen.toarray())
+    assert_close(Z @ Z.T, wanted_Z @ wanted_Z.T, 1e-2)
     assert_close(ours.similarity(unseen, X), wanted.similarity(unseen.toarray(), X.toarray()), 1e-2)
     assert_close(ours.similarity(unseen, X), ours.similarity(unseen.toarray(), X.toarray()), 1e-9)
 

@@ -32,6 +32,13 @@ class Sample(NamedTuple):
 EVERYTHING = Sample(slice(None), None)
 
 
+def labels_of(labels: Rows, rows: Any) -> Rows:
+    """Those of some rows, numbered afresh: the kernels want no more classes than rows."""
+    if rows is EVERYTHING.rows:
+        return labels
+    return np.unique(labels[rows], return_inverse=True)[1].astype(np.int32)
+
+
 def check_batch_size(value: Any, n_rows: int) -> int | None:
     """Return the anchors in a batch, or None for the exact fit."""
     if isinstance(value, str) and value == "auto":

@@ -23,7 +23,7 @@ from nearwise._learners.nca import NCA
 from nearwise._learners.rca import RCA
 from nearwise._neighbors.voting import elect
 from nearwise._typing import Array, Points, Rows, Seed, Table
-from nearwise._validation.arrays import check_features, warn
+from nearwise._validation.arrays import check_features, check_span, warn
 from nearwise._validation.labels import check_classes
 from nearwise._validation.parameters import (
     check_integer,
@@ -135,6 +135,7 @@ class AutoMetric(MahalanobisLearner):
         deadline = monotonic() + budget
         X = check_features(self, X, reset=True, min_rows=2)
         labels = check_classes(y, X.shape[0])
+        check_span(min(X.shape))
         check_n_components(self.n_components, X.shape[1])
         check_integer("n_neighbors", self.n_neighbors, 1, len(labels), f"n_samples={len(labels)}")
         folds = _split(labels, check_integer("cv", self.cv, 2), check_seed(self.random_state))

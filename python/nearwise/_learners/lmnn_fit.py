@@ -11,7 +11,7 @@ from nearwise._fitting.margin_loss import MarginTerms
 from nearwise._fitting.monitor import Monitor
 from nearwise._fitting.objectives import Scoring
 from nearwise._fitting.quasi_newton import QuasiNewton
-from nearwise._fitting.sampling import EVERYTHING, Sample, solve_in_samples
+from nearwise._fitting.sampling import EVERYTHING, Sample, labels_of, solve_in_samples
 from nearwise._fitting.training_set import in_coordinates, whiten
 from nearwise._learners.labelled import Request
 from nearwise._typing import Array, Points, Rows
@@ -54,11 +54,10 @@ class MarginFit:
         #: The last sample's targets, as rows of X.
         self.targets = settings.given_targets
         self._target_map: Array | None = None
+        self._probed_labels = labels_of(training.labels, training.probed)
         nearest = self.targets
         if nearest is None or request.sampler is not None:
-            nearest = self._nearest(
-                training.X[training.probed], training.labels[training.probed], None
-            )
+            nearest = self._nearest(training.X[training.probed], self._probed_labels, None)
         if self.targets is None and request.sampler is None:
             self.targets = nearest
         rows, columns = np.nonzero(nearest >= 0)
@@ -90,7 +89,7 @@ class MarginFit:
         anchors = np.arange(0, len(targets), 1 + len(targets) // _TRIAL_ROWS, dtype=np.int32)
         few = np.full_like(targets, -1)
         few[anchors] = targets[anchors]
-        terms = MarginTerms(self._training.labels[self._training.probed], few, 1, anchors=anchors)
+        terms = MarginTerms(self._probed_labels, few, 1, anchors=anchors)
         loss = self._training.margin_loss(self.data, terms, Scoring())
         return np.asarray(min(starts, key=lambda start: loss(start)[0]))
 
@@ -123,7 +122,7 @@ class MarginFit:
         if given is not None:
             rows = np.union1d(rows, given[anchor_rows][given[anchor_rows] >= 0])
         anchors = np.searchsorted(rows, anchor_rows).astype(np.int32)
-        data, labels = training.data(self._change, rows), training.labels[rows]
+        data, labels = training.data(self._change, rows), labels_of(training.labels, rows)
 
         if given is not None:
             targets = np.full((len(rows), given.shape[1]), -1)

@@ -15,7 +15,7 @@ from nearwise._fitting.objectives import Scoring, SoftmaxLoss
 from nearwise._fitting.outliers import robust_spread
 from nearwise._fitting.points import sampled_median
 from nearwise._fitting.quasi_newton import Objective, QuasiNewton
-from nearwise._fitting.sampling import EVERYTHING, Sample, Sampler, solve_in_samples
+from nearwise._fitting.sampling import EVERYTHING, Sample, Sampler, labels_of, solve_in_samples
 from nearwise._fitting.span import descending_eigh, reciprocal
 from nearwise._fitting.training_set import TrainingSet, in_coordinates
 from nearwise._learners.labelled import Request
@@ -48,7 +48,7 @@ class SoftmaxProblem:
         def descend(sample: Sample, start: Array, optimiser: QuasiNewton, steps: int) -> Array:
             count = len(self.labels if sample.anchors is None else sample.anchors)
             scoring = Scoring(count, self.penalty * (count / len(self.labels)))
-            data, labels = self.data(sample.rows), self.labels[sample.rows]
+            data, labels = self.data(sample.rows), labels_of(self.labels, sample.rows)
             objective = self.softmax_loss(data, labels, loss, scoring, sample.anchors, monitor.tol)
             return minimize(objective, start, monitor, optimiser, steps)
 

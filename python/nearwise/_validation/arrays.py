@@ -69,6 +69,7 @@ def check_row_count(n_rows: int, name: str, min_rows: int = 0) -> None:
 def _convert(X: Table, name: str) -> Points:
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values. Impute them, or drop those rows.")
+    points: Points
     if isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.ndim == 2 and X.shape[1] > 0:
         points = np.ascontiguousarray(X, np.float32 if X.dtype.itemsize == 4 else np.float64)
     else:
@@ -101,7 +102,8 @@ def check_points(
             f"{name} is sparse, and sparse input is supported only through a learner. Pass one "
             f"where it is taken, or pass {name}.toarray()."
         )
-    if len(shape := getattr(X, "shape", ())) == 2:
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 2:
         check_row_count(shape[0], name)
     points = _convert(X, name)
     check_row_count(points.shape[0], name, min_rows)

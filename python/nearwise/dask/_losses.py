@@ -82,7 +82,7 @@ class _Embedded:
 def _share(anchors: Rows | None, rows: slice) -> Rows:
     if anchors is None:
         return np.arange(rows.start, rows.stop, dtype=np.int32)
-    return anchors[(rows.start <= anchors) & (anchors < rows.stop)]
+    return anchors[np.flatnonzero((rows.start <= anchors) & (anchors < rows.stop))]
 
 
 def _keep(value: Any) -> Any:

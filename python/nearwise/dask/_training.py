@@ -12,6 +12,7 @@ from nearwise._fitting.moments import Moments, Pieces
 from nearwise._fitting.neighborhoods import Neighborhoods, choose_probes, find_targets
 from nearwise._fitting.outliers import far_rows, is_suspect, report_far_rows, typical_square
 from nearwise._fitting.points import apply_map, sample_step, sampled_median
+from nearwise._fitting.sampling import labels_of
 from nearwise._fitting.training_set import EMBEDDING_COPIES, TrainingSet, difference_scatter
 from nearwise._typing import Array, Rows
 from nearwise._validation.arrays import check_values
@@ -90,7 +91,7 @@ class ShardedTrainingSet(TrainingSet):
             is_anchor[anchors] = True
         members, found = [np.flatnonzero(teams == team) for team in np.unique(teams)], []
         for rows, seat in zip(members, self._seats, strict=False):
-            codes = np.unique(labels[rows], return_inverse=True)[1].astype(np.int32)
+            codes = labels_of(labels, rows)
             asking = np.flatnonzero(is_anchor[rows]).astype(np.int32)
             block = points[rows].stacked()
             found.append(
