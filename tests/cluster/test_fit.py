@@ -92,7 +92,7 @@ def test_one_evaluation_equals_one_machines():
 
 @pytest.mark.parametrize(
     "learner",
-    [nw.NCA(3), nw.NCA(batch_size=200), nw.LMNN(), nw.LMNN(3, n_passes=2), nw.LMNN(batch_size=200)],
+    [nw.NCA(3), nw.NCA(batch_size=200), nw.LMNN(3), nw.LMNN(n_passes=2), nw.LMNN(batch_size=200)],
     ids=repr,
 )
 def test_whole_fits_reach_one_machines_loss(learner, monkeypatch):

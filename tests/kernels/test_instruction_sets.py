@@ -1,5 +1,6 @@
 """The set in use is fixed at import, so each of the others is tested in a process of its own."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,7 @@ from nearwise import _core
 OTHERS = [name for name in _core.supported_instruction_sets() if name != _core.instruction_set()]
 
 
-@pytest.mark.parametrize("name", OTHERS)
-def test_twins_agree(name):
+def run_twins(name):
     twins = Path(__file__).with_name("test_twins.py")
     code = f"""
         import pytest
@@ -19,7 +19,19 @@ def test_twins_agree(name):
         assert _core.instruction_set() == {name!r}
         raise SystemExit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", {str(twins)!r}]))
     """
-    assert " passed" in run_python(code, timeout=900, NEARWISE_ISA=name)
+    return run_python(code, timeout=900, NEARWISE_ISA=name, OMP_WAIT_POLICY="passive")
+
+
+@pytest.fixture(scope="module")
+def runs():
+    """Side by side, since most of their time is the reference's, on one thread."""
+    with ThreadPoolExecutor() as pool:
+        yield {name: pool.submit(run_twins, name) for name in OTHERS}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_twins_agree(name, runs):
+    assert " passed" in runs[name].result()
 
 
 def test_an_override_that_the_cpu_lacks_is_refused():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 import nearwise as nw
 from helpers import assert_close, blobs
@@ -86,10 +87,9 @@ def test_softmax_sweep(log_floor, case):
 def away_from_kinks(Z, margins):
     """Move margins off the distances, where rounding could switch a whole term on or off."""
     Z, moved = Z.astype(float), margins.copy()
-    for i, j in np.argwhere(np.isfinite(margins)):
-        distances = ((Z - Z[i]) ** 2).sum(axis=1)
-        while (abs(distances / moved[i, j] - 1) < 1e-5).any():
-            moved[i, j] *= 1.0001
+    for row, distances in zip(moved, cdist(Z, Z, "sqeuclidean"), strict=True):
+        while (is_close := (abs(distances / row[:, None] - 1) < 1e-5).any(axis=1)).any():
+            row[is_close] *= 1.0001
     return moved
 
 

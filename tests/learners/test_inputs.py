@@ -78,8 +78,15 @@ def test_wide_data_stays_in_its_span(Learner):
 def test_ten_pairs_in_thirty_dimensions(Learner):
     X, y = blobs(60, 30, separation=2)
     ids = np.full(60, -1) if Learner in FROM_GROUPS else 100 + np.arange(60)
-    ids[np.argsort(y, kind="stable").reshape(10, 6)[:, :2]] = np.arange(10)[:, None]
-    assert nw.evaluation.neighbor_purity(X, y, 1, metric=Learner().fit(X, ids))[0] > 0.9
+    pairs = np.argsort(y, kind="stable").reshape(10, 6)[:, :2]
+    ids[pairs] = np.arange(10)[:, None]
+    model = Learner().fit(X, ids)
+    if Learner in FROM_GROUPS:
+        assert nw.evaluation.neighbor_purity(X, y, 1, metric=model)[0] > 0.9
+    else:
+        # As classes, the ids set every other row apart, so the blobs are not what was taught.
+        before, after = (nw.Index(X, metric).search(k=1)[1][pairs, 0] for metric in (None, model))
+        assert (after == pairs[:, ::-1]).sum() > (before == pairs[:, ::-1]).sum()
 
 
 @every
