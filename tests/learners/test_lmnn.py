@@ -123,3 +123,19 @@ def test_the_penalty_is_on_the_map_of_standardised_features(wine):
     assert model.loss_curve_[-1] == pytest.approx(true_loss(model, X, y) + penalty, rel=1e-5)
     standardised = nw.LMNN(alpha=30).fit(X / X.std(axis=0), y, targets=model.targets_)
     assert standardised.loss_curve_[-1] == pytest.approx(model.loss_curve_[-1], rel=1e-3)
+
+
+@pytest.mark.parametrize("growth", [1.01, 0.01], ids=["sometimes", "always"])
+def test_drawing_rounds_back_changes_no_result(growth, monkeypatch):
+    X, y = blobs(1500, 10, n_classes=10)
+    wanted = nw.LMNN().fit(X, y).loss_curve_[-1]
+    near, outcomes = margin_loss.MarginLoss.near, []
+
+    def watched(*arguments):
+        outcomes.append(near(*arguments))
+        return outcomes[-1]
+
+    monkeypatch.setattr(margin_loss, "_MOST_GROWTH", growth)
+    monkeypatch.setattr(margin_loss.MarginLoss, "near", watched)
+    assert nw.LMNN().fit(X, y).loss_curve_[-1] == pytest.approx(wanted, rel=1e-3)
+    assert None in outcomes

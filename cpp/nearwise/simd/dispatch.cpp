@@ -8,6 +8,7 @@ namespace {
 
 InstructionSet choose() {
   const std::vector<InstructionSet> supported = supported_instruction_sets();
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): read once, and nothing here sets the environment
   const char* wanted = std::getenv("NEARWISE_ISA");
   if (wanted == nullptr || *wanted == '\0') return supported.back();
 

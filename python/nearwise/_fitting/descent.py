@@ -50,11 +50,25 @@ class Relaxation(Protocol):
     def at(self, x: Array) -> "Relaxation":
         """Make one for `x`. This is the costly step."""
 
+    def near(self, x: Array) -> "Relaxation | None":
+        """The same, but given up early if `x` has strayed so far that it would be much larger."""
+
     def joined(self, other: "Relaxation") -> "Relaxation":
         """Make one that is tight wherever either is."""
 
 
 _FIRST_ROUND = 3
+_MOST_RETREATS = 2
+
+
+def _check(relaxation: Relaxation, best: Point, hoped: Point) -> tuple[Relaxation, Point]:
+    """Return a relaxation for the end of a round, and that end, drawn back if it overshot."""
+    end = hoped
+    for _ in range(1 + _MOST_RETREATS):
+        if (fresh := relaxation.near(end.x)) is not None:
+            return fresh, end
+        end = evaluate(relaxation, (best.x + end.x) / 2)
+    return relaxation.at(hoped.x), hoped
 
 
 def minimize_in_rounds(
@@ -67,7 +81,7 @@ def minimize_in_rounds(
     """Descend on a relaxation made for `start`, checking the true loss after each round.
 
     Rounds lengthen while the gains prove real. Where they do not, the relaxation is tightened,
-    and a round that raised the true loss is undone. The curve holds true losses only.
+    and a round that raised the true loss is halved or undone. The curve holds true losses only.
     """
     optimiser = optimiser or QuasiNewton(start.size, has_kinks=True)
     best = evaluate(relaxation, start)
@@ -83,16 +97,16 @@ def minimize_in_rounds(
                 relaxation = relaxation.at(best.x)
             continue
 
-        fresh = relaxation.at(hoped.x)
-        actual = evaluate(fresh, hoped.x)
-        shortfall = actual.value - hoped.value
-        if shortfall <= (best.value - hoped.value) / 2:
-            relaxation, steps = fresh, 2 * steps
+        fresh, kept = _check(relaxation, best, hoped)
+        actual = evaluate(fresh, kept.x)
+        shortfall = actual.value - kept.value
+        if shortfall <= (best.value - kept.value) / 2:
+            relaxation, steps = fresh, 2 * steps if kept is hoped else steps
         else:
             relaxation = relaxation.joined(fresh)
         monitor.curve += [best.value] * (len(losses) - 1)
         best = actual if actual.value < best.value else best
         monitor.curve.append(best.value)
-        is_confirmed = monitor.is_negligible(shortfall, actual.value)
+        is_confirmed = kept is hoped and monitor.is_negligible(shortfall, actual.value)
         monitor.converged = has_settled and is_confirmed
     return best.x

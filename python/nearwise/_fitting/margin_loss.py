@@ -21,6 +21,8 @@ PAIRS_PER_ROW = 192
 _SWEEP_ADVANTAGE = 12
 #: Where only the nearest impostors count, the working set holds this many times as many.
 _SPARE_IMPOSTORS = 5
+#: A round whose end has this many times the impostors of its start has overshot.
+_MOST_GROWTH = 4
 
 
 @dataclass
@@ -69,6 +71,9 @@ class RelaxableLoss(ABC):
     def at(self, x: Array) -> Relaxation:
         return self.on(self.working_set(x))
 
+    def near(self, x: Array, working_set: Any = None) -> Relaxation | None:
+        return self.at(x)
+
     def on(self, working_set: Any) -> Relaxation:
         return self if working_set is None else _WorkingSetLoss(self, working_set)
 
@@ -82,7 +87,7 @@ class MarginLoss(RelaxableLoss):
         self._core, self.threads = data.engine
         n_rows = len(terms.labels)
         self._most = min(terms.most_impostors or n_rows, n_rows)
-        n_anchors = n_rows if terms.anchors is None else len(terms.anchors)
+        n_anchors = self._n_anchors = n_rows if terms.anchors is None else len(terms.anchors)
         self._candidates = min(_SPARE_IMPOSTORS * self._most, n_rows)
         if self._most < n_rows:
             self.cap = 4 * n_anchors * self._candidates
@@ -182,6 +187,13 @@ class MarginLoss(RelaxableLoss):
                 return pairs
         return None
 
+    def near(self, x: Array, working_set: list[Pairs] | None = None) -> Relaxation | None:
+        known = self.cap if working_set is None else sum(map(len, working_set))
+        if (limit := int(_MOST_GROWTH * (known + self._n_anchors))) >= self.cap:
+            return self.at(x)
+        pairs = self.impostors(x, _PADDINGS[0], limit)
+        return None if pairs is None else self.on(pairs)
+
     def union(self, first: list[Pairs] | None, second: list[Pairs] | None) -> list[Pairs] | None:
         if first is None or second is None:
             return None
@@ -202,6 +214,9 @@ class _WorkingSetLoss:
 
     def at(self, x: Array) -> Relaxation:
         return self.loss.at(x)
+
+    def near(self, x: Array) -> Relaxation | None:
+        return self.loss.near(x, self.pairs)
 
     def joined(self, other: Relaxation) -> Relaxation:
         if other.is_exact:
