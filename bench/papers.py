@@ -53,16 +53,19 @@ def errors(setting: Setting, split: Split, **options: Any) -> dict[str, float]:
     return dict(zip(RULES, (voted, error_of(rule, split)), strict=True))
 
 
-def validation_splits(split: Split) -> list[Split]:
-    """Five folds, of which large sets use only as many as hold 2,000 rows."""
+def validation_splits(split: Split, in_order: bool = False) -> list[Split]:
+    """Five folds. If they are shuffled, large sets use only as many as hold 2,000 rows."""
     X, y = split[:2]
-    folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))
-    return [Split(X[a], y[a], X[b], y[b]) for a, b in folds[: -(-10_000 // len(X))]]
+    shuffling = {} if in_order else {"shuffle": True, "random_state": 0}
+    folds = list(StratifiedKFold(5, **shuffling).split(X, y))
+    return [
+        Split(X[a], y[a], X[b], y[b]) for a, b in folds[: 5 if in_order else -(-10_000 // len(X))]
+    ]
 
 
-def tune(split: Split, **options: Any) -> dict[str, tuple[Setting, float]]:
+def tune(split: Split, in_order: bool = False, **options: Any) -> dict[str, tuple[Setting, float]]:
     """Each rule's best setting, and its validation error."""
-    folds = validation_splits(split)
+    folds = validation_splits(split, in_order)
 
     @cache
     def validated(setting: Setting) -> dict[str, float]:
@@ -79,9 +82,11 @@ def tune(split: Split, **options: Any) -> dict[str, tuple[Setting, float]]:
     return chosen
 
 
-def tuned_errors(split: Split, **options: Any) -> tuple[dict[str, float], dict[str, Any]]:
+def tuned_errors(
+    split: Split, in_order: bool = False, **options: Any
+) -> tuple[dict[str, float], dict[str, Any]]:
     warnings.simplefilter("ignore")
-    chosen = tune(split, **options)
+    chosen = tune(split, in_order, **options)
     tested = {setting: errors(setting, split, **options) for setting, _ in chosen.values()}
     found = {rule: tested[setting][rule] for rule, (setting, _) in chosen.items()}
     return {"Euclidean": knn_error(split), **found}, chosen
@@ -155,7 +160,10 @@ STUDIES: dict[str, Callable[[], None]] = {
     "wine": lambda: repeated("wine", lambda seed: random_split("wine", seed)),
     "balance": lambda: repeated("balance", lambda seed: random_split("balance", seed)),
     "orl": lambda: repeated("ORL", face_split),
-    "isolet": lambda: report("Isolet", [tuned_errors(workload("isolet", None, 172))]),
+    # Its rows come speaker by speaker, and the test's speakers are new, so a fold's should be too.
+    "isolet": lambda: report(
+        "Isolet", [tuned_errors(workload("isolet", None, 172), in_order=True)]
+    ),
     "mnist": mnist,
     "nca": nca_on_mnist,
 }

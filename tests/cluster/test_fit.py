@@ -147,6 +147,15 @@ def test_errors_and_warnings_reach_the_caller(Learner, monkeypatch):
         nw.dask.fit(Learner(), SHARDED, Y)
 
 
+def test_a_tiny_last_chunk_does_not_judge_its_own_outliers():
+    rows = X.copy()
+    rows[-1] = rows[-2] + 1e-6
+    nw.dask.fit(nw.RCA(), da.from_array(rows, ((597, 3), 6)), Y)
+    rows[-1] = 1e8
+    with pytest.warns(UserWarning, match="Row 599 of X"):
+        nw.dask.fit(nw.RCA(1), da.from_array(rows, ((599, 1), 6)), Y)
+
+
 def test_what_cannot_work_is_refused_before_x_is_read():
     huge = da.zeros((500_000, 200), chunks=(100_000, -1))
     with pytest.raises(ValueError, match=r"embedding to fit on each worker.*batch_size"):

@@ -1,7 +1,9 @@
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.sparse import csr_matrix
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -57,3 +59,15 @@ def test_bad_requests():
         nw.dask.transform(METRICS[0], SHARDED[:, :4])
     with pytest.raises(ValueError, match="NaN at row 399"):
         nw.dask.search(da.from_array(np.vstack([X[1:], X[0] * np.nan]), 100), X)
+    with pytest.raises(ValueError, match="NaN at row 399"):
+        nw.dask.transform(
+            METRICS[0], da.from_array(np.vstack([X[1:], X[0] * np.nan]), 100)
+        ).compute()
+    with pytest.raises(TypeError, match="sparse chunks"):
+        nw.dask.transform(METRICS[0], SHARDED.map_blocks(csr_matrix, meta=csr_matrix((0, 0))))
+
+
+def test_queries_in_a_frame_must_keep_the_fits_columns():
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    with pytest.raises(ValueError, match="columns must be those of the fit"):
+        nw.dask.search(SHARDED, frame.iloc[:, ::-1], metric=nw.RCA().fit(frame, Y))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 
 import nearwise as nw
@@ -135,6 +136,39 @@ def test_an_outlier_is_named(Learner, iris):
     X[17] = 1e8
     with pytest.warns(UserWarning, match="Row 17 of X"):
         assert np.isfinite(Learner().fit(X, y).components_).all()
+
+
+@pytest.mark.parametrize("value", [999, 9999, 1e8])
+@pytest.mark.parametrize(
+    "learner", [nw.NCA(), nw.NCA(diagonal=True), nw.LMNN(), nw.LMNN(batch_size=99)], ids=repr
+)
+def test_a_row_of_placeholders_does_not_spoil_an_iterative_fit(learner, value, wine):
+    X, y = wine
+    clean = nw.evaluation.neighbor_purity(X, y, 1, metric=learner.fit(X, y))[0]
+    with pytest.warns(UserWarning, match="Row 178 of X"):
+        learner.fit(np.vstack([X, np.full(13, value)]), np.append(y, 0))
+    assert nw.evaluation.neighbor_purity(X, y, 1, metric=learner)[0] > clean - 0.02 > 0.9
+
+
+@pytest.mark.parametrize("Learner", [L for L in FROM_GROUPS if L is not nw.MMC])
+@pytest.mark.parametrize("shape", [(2000, 50), (200, 400)])
+def test_uncorrelated_noise_does_not_shrink_the_signal_away(Learner, shape):
+    random = np.random.default_rng(0)
+    y = np.arange(shape[0] + 500) % 4
+    X = random.normal(size=(len(y), shape[1]))
+    X += 3.5 / shape[1] ** 0.5 * random.normal(size=(4, shape[1]))[y]
+    model = nw.KNNClassifier(Learner(3)).fit(X[500:], y[500:])
+    assert model.learner_.shrinkage_ > 0.9
+    assert model.score(X[:500], y[:500]) > 0.85
+
+
+@pytest.mark.parametrize("Learner", [L for L in LEARNERS if hasattr(L, "get_metric")])
+def test_the_metric_function_checks_its_vectors(Learner, iris):
+    X, y = iris
+    distance = Learner().fit(X, y).get_metric()
+    assert distance(sp.csr_matrix(X[:1]), X[60]) == distance(X[0], X[60]) > 0
+    with pytest.raises(ValueError, match="3 and 4 values"):
+        distance(X[0, :3], X[1])
 
 
 @every

@@ -84,3 +84,13 @@ def test_the_energy_rule_gives_every_row_its_margins(data):
     rule = nw.EnergyClassifier(nw.LMNN(batch_size=500)).fit(X[:4000], y[:4000])
     assert np.isfinite(rule._margins).all()
     assert 1 - rule.score(X[4000:], y[4000:]) < error(None, X, y)
+
+
+@labelled
+def test_a_few_pairs_among_lone_rows_are_not_lost(Learner):
+    random = np.random.default_rng(0)
+    y = np.concatenate([np.arange(30).repeat(2), np.arange(30, 2970)])
+    X = 3 * random.normal(size=(3000, 5))[y] + 0.1 * random.normal(size=(3000, 5))
+    X = np.hstack([X, 4 * random.normal(size=(3000, 5))])
+    nearest = nw.Index(X, Learner(batch_size=32).fit(X, y)).search(k=1)[1][:60, 0]
+    assert (y[nearest] == y[:60]).mean() > 0.9

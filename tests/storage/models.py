@@ -56,6 +56,8 @@ def answers(model):
         return np.column_stack([scores(rows), model.predict(rows) == model.classes_[0]])
     found = [model.similarity(rows), np.asarray(model.transform(rows)), model.feature_importances_]
     if hasattr(model, "partial_fit"):
+        # Fixed, so that a better estimate in a later release does not count as a lost file.
+        model.set_params(shrinkage=0.5)
         found.append(model.partial_fit(rows[:12], Y[:12]).similarity(rows))
     return np.concatenate([part.ravel() for part in found])
 

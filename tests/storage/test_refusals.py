@@ -79,3 +79,10 @@ def test_a_pickle_inside_is_not_run(tmp_path):
 
 def test_a_file_that_was_compressed_later_opens():
     assert isinstance(nw.load(io.BytesIO(rewritten(save=np.savez_compressed))), nw.NCA)
+
+
+def test_a_file_open_as_text_is_refused():
+    with pytest.raises(TypeError, match="mode 'wb'"):
+        nw.save(nw.Index([[0.0]]), io.StringIO())
+    with pytest.raises(TypeError, match="mode 'rb'"):
+        nw.load(io.StringIO())

@@ -13,6 +13,8 @@ from nearwise._typing import Array
 _SMALLEST_SHARE = 1e-12
 #: A feature's variance within groups is backed by this many pairs' worth of the features' mean.
 _PRIOR_PAIRS = 2
+#: Shrunk all the way, the covariance between groups would no longer tell one axis from another.
+_MOST_SIGNAL_SHRINKAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,26 @@ def feature_variances(
     return spread, variances, shrinkage
 
 
+def _shrunk(covariance: Array, shrinkage: float, n_features: int) -> Array:
+    result = (1 - shrinkage) * covariance
+    result[np.diag_indices(len(result))] += shrinkage * np.trace(covariance) / n_features
+    return result
+
+
+def _solve_shrunk(
+    W: Array, T: Array, of_noise: float, of_signal: float, n_features: int
+) -> tuple[Array, Array]:
+    """Return the shares and vectors, with W shrunk by one amount and T − W by another."""
+    within = _shrunk(W, of_noise, n_features)
+    if of_signal == of_noise:
+        shares, vectors = scipy.linalg.eigh(within, _shrunk(T, of_noise, n_features))
+        return shares, vectors
+    # This total need not be positive. A ratio under a half would be a correlation under −1.
+    ratios, vectors = scipy.linalg.eigh(within + _shrunk(T - W, of_signal, n_features), within)
+    shares = 1 / ratios[::-1].clip(0.5)
+    return shares, vectors[:, ::-1] * np.sqrt(shares)
+
+
 def solve_discriminant(
     total: Moments, grouped: Moments, within: Array, freedom: float, shrinkage: float | None
 ) -> Discriminant:
@@ -83,7 +105,7 @@ def solve_discriminant(
     does not depend on the features' units.
     """
     span = Span(total)
-    n_varying = np.count_nonzero(span.spread)
+    n_varying = int(np.count_nonzero(span.spread))
     target = _diagonal_target(grouped, grouped.diagonal(within), span.spread, freedom)
     scale = reciprocal(np.sqrt(target))
 
@@ -91,14 +113,13 @@ def solve_discriminant(
     principal = span.principal_map(scale)
     T = principal @ principal.T
     W = principal @ span.whitened(within, grouped.basis) @ principal.T
+    of_signal = _MOST_SIGNAL_SHRINKAGE
     if shrinkage is None:
-        shrinkage = _oracle_shrinkage(W, int(n_varying), freedom)
-    for covariance in (T, W):
-        mean_variance = np.trace(covariance) / n_varying
-        covariance *= 1 - shrinkage
-        covariance[np.diag_indices(span.rank)] += shrinkage * mean_variance
+        # W may be truly diagonal, as after PCA, and shrink wholly while T is well known.
+        shrinkage = _oracle_shrinkage(W, n_varying, freedom)
+        of_signal = min(of_signal, _oracle_shrinkage(T, n_varying, freedom))
 
-    shares, vectors = scipy.linalg.eigh(W, T, check_finite=False)
+    shares, vectors = _solve_shrunk(W, T, shrinkage, min(shrinkage, of_signal), n_varying)
     if shares[0] < _SMALLEST_SHARE * min(1, shares[-1]):
         raise _singular(int((shares < _SMALLEST_SHARE).sum()), span.rank)
     return Discriminant(span, vectors.T @ principal, scale, shares, shrinkage)

@@ -42,11 +42,11 @@ class Evidence:
 def _checked(evidence: Evidence, parts: dict[str, Points]) -> Evidence:
     """Look for bad values and outliers, reading the rows again only if the moments show some."""
     everything = evidence.grouped.merged(evidence.loose)
-    variance = everything.total_variance
+    variances = everything.variances
     for name, X in parts.items():
-        if not variance < 1e250:
+        if not variances.sum() < 1e250:
             check_values(X, name)
-        dominating_rows(X, evidence.centre, variance / 2, name)
+        dominating_rows(X, evidence.centre, variances, name)
     return evidence
 
 

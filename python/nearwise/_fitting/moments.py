@@ -49,8 +49,9 @@ class Moments:
         return np.asarray((self.sums[_BETWEEN] + self.sums[_WITHIN]) / self.count)
 
     @property
-    def total_variance(self) -> float:
-        return float(self.diagonal(self.total).sum()) if self.count > 0 else 0.0
+    def variances(self) -> Array:
+        """Each feature's."""
+        return self.diagonal(self.total) if self.count > 0 else np.zeros(len(self.mean))
 
     @property
     def within(self) -> Array:

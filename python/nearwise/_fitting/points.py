@@ -87,11 +87,6 @@ def centred(X: Points, median: Array) -> Points:
     return X - median
 
 
-def squared_lengths(X: Points, median: Array) -> Array:
-    blocks = (centred(X[rows], median) for rows in row_blocks(*X.shape))
-    return np.concatenate([(block * block).sum(axis=1) for block in blocks])
-
-
 def gram(X: Points, scale: Array) -> Array:
     """The inner products of the scaled rows."""
     rows = scaled(X, scale)

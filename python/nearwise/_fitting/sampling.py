@@ -27,9 +27,11 @@ class Sample(NamedTuple):
     #: Ascending rows of X, and the places among them of the anchors.
     rows: Any
     anchors: Rows | None
+    #: Their share of the rows that have a classmate. The others add nothing to a gradient.
+    share: float
 
 
-EVERYTHING = Sample(slice(None), None)
+EVERYTHING = Sample(slice(None), None, 1)
 
 
 def labels_of(labels: Rows, rows: Any) -> Rows:
@@ -59,16 +61,27 @@ class Sampler:
         places = np.arange(len(labels)) - np.searchsorted(sorted_labels, sorted_labels)
         self._run_starts = np.flatnonzero(places % _RUN_LENGTH == 0)
         self._run_lengths = np.diff(self._run_starts, append=len(labels))
+        self._n_paired = int(self._run_lengths[self._run_lengths > 1].sum())
+
+    def _shuffled_runs(self) -> Array:
+        """A batch's worth of runs with two rows or more come first, however rare those are."""
+        runs = self._random.permutation(len(self._run_starts))
+        paired = np.flatnonzero(self._run_lengths[runs] > 1)
+        rows_so_far = self._run_lengths[runs[paired]].cumsum()
+        first = paired[: 1 + np.searchsorted(rows_so_far, self.batch_size)]
+        return np.concatenate([runs[first], np.delete(runs, first)])
 
     def draw(self) -> Sample:
-        runs = self._random.permutation(len(self._run_starts))[: self._n_items]
+        runs = self._shuffled_runs()[: self._n_items]
         lengths = self._run_lengths[runs]
         is_used = np.cumsum(lengths) - lengths < self._n_items
         runs, lengths = runs[is_used], lengths[is_used]
         shifts = self._run_starts[runs] - (np.cumsum(lengths) - lengths)
-        rows = np.sort(self._by_class[shifts.repeat(lengths) + np.arange(lengths.sum())])
-        anchors = self._random.choice(len(rows), self.batch_size, replace=False)
-        return Sample(rows, np.sort(anchors).astype(np.int32))
+        rows = self._by_class[shifts.repeat(lengths) + np.arange(lengths.sum())]
+        order = np.argsort(rows)
+        paired = np.flatnonzero(lengths.repeat(lengths)[order] > 1)
+        anchors = self._random.choice(paired, min(self.batch_size, len(paired)), replace=False)
+        return Sample(rows[order], np.sort(anchors).astype(np.int32), len(anchors) / self._n_paired)
 
 
 #: Descends on one sample from a start, for at most so many steps, and returns where it got to.

@@ -13,7 +13,7 @@ from nearwise._fitting.margin_loss import MarginLoss, RelaxableLoss
 from nearwise._fitting.moments import Moments
 from nearwise._fitting.neighborhoods import Neighborhoods, find_targets
 from nearwise._fitting.objectives import SoftmaxLoss
-from nearwise._fitting.outliers import dominating_rows
+from nearwise._fitting.outliers import dominating_rows, set_apart
 from nearwise._fitting.points import apply_map, sampled_median
 from nearwise._fitting.quasi_newton import Objective
 from nearwise._fitting.span import Span, descending_eigh
@@ -41,11 +41,13 @@ class TrainingSet:
         self.probed = probed
         self.centre = self._find_centre()
         self._moments = self._class_moments(labels)
-        far = self._dominating_rows(self._moments.total_variance)
+        far = self._dominating_rows(self._moments.variances)
         if len(far) > 0:
             kept = labels.copy()
             kept[far] = -1
             self._moments = self._class_moments(kept)
+        #: `labels` is what the losses see, in which a dominating row has no classmates.
+        self.given_labels, self.labels = labels, set_apart(labels, far)
         self.span = Span(self._moments)
         self.raw_scale: Array = (self.span.spread > 0) / self.span.spread.max()
 
@@ -91,8 +93,8 @@ class TrainingSet:
     def _class_moments(self, labels: Rows) -> Moments:
         return group_moments(self.X, *list_groups(labels, smallest=1), self.engine)
 
-    def _dominating_rows(self, total_variance: float) -> Array:
-        return dominating_rows(self.X, self.centre, total_variance)
+    def _dominating_rows(self, variances: Array) -> Array:
+        return dominating_rows(self.X, self.centre, variances)
 
     def _mapped(self, rows: Any, L: Any) -> Any:
         return apply_map(self.X[rows], self.centre, L, self.dtype)

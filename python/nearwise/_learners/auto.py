@@ -140,7 +140,7 @@ class AutoMetric(MahalanobisLearner):
         check_integer("n_neighbors", self.n_neighbors, 1, len(labels), f"n_samples={len(labels)}")
         folds = _split(labels, check_integer("cv", self.cv, 2), check_seed(self.random_state))
         self._centre = sampled_median(X)
-        self._spread = robust_spread(X, self._centre)
+        self._spread = robust_spread(X, self._centre)[0]
 
         trials: list[_Trial] = []
         candidates = list(self._candidates(labels, deadline))

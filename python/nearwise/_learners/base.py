@@ -212,7 +212,13 @@ class _Distance:
         self._components = components.copy()
 
     def __call__(self, u: Table, v: Table, squared: bool = False) -> float:
-        difference = self._components @ (np.asarray(u, float) - np.asarray(v, float)).ravel()
+        u, v = (np.asarray(dense(x) if issparse(x) else x, float).ravel() for x in (u, v))
+        if not len(u) == len(v) == self._components.shape[1]:
+            raise ValueError(
+                f"u and v have {len(u)} and {len(v)} values, but the metric has "
+                f"{self._components.shape[1]} features."
+            )
+        difference = self._components @ (u - v)
         square = float(difference @ difference)
         return square if squared else square**0.5
 

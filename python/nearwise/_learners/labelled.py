@@ -52,7 +52,7 @@ class Request:
         if name == "random":
             return np.asarray(self.random.standard_normal((self.rank, span.rank)))
         # Fisher's axes are the first of RCA's.
-        n_classes = int(self.training.labels.max()) + 1
+        n_classes = int(self.training.given_labels.max()) + 1
         if name == "lda" and self.n_components >= n_classes:
             raise ValueError(
                 f"init='lda' gives at most {n_classes - 1} components for {n_classes} classes, "

@@ -149,7 +149,7 @@ class LMNN(LabelledLearner):
             self.components_, self.targets_ = fit.components(fit.parameters), fit.terms().targets
 
     def _settings(self, request: Request, targets: Table) -> Settings:
-        labels = request.training.labels
+        labels = request.training.given_labels
         if targets is None:
             k = check_integer("n_neighbors", self.n_neighbors, 1, len(labels), "the rows of X")
         else:

@@ -139,9 +139,7 @@ class MarginFit:
 
     def _solve(self, sample: Sample, start: Array, optimiser: QuasiNewton, steps: int) -> Array:
         data, terms = (self.data, self.terms()) if sample is EVERYTHING else self._sampled(sample)
-        n_rows = len(self._training.labels)
-        count = n_rows if terms.anchors is None else len(terms.anchors)
-        scoring = Scoring(count, self._penalty * (count / n_rows))
+        scoring = Scoring(sample.share * len(self._training.labels), sample.share * self._penalty)
         loss = self._training.margin_loss(data, terms, scoring)
         return minimize_in_rounds(loss.at(start), start, self._monitor, optimiser, steps)
 

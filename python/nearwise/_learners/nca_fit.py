@@ -12,7 +12,7 @@ from nearwise._fitting.descent import minimize
 from nearwise._fitting.monitor import Monitor
 from nearwise._fitting.neighborhoods import Neighborhoods
 from nearwise._fitting.objectives import Scoring, SoftmaxLoss
-from nearwise._fitting.outliers import robust_spread
+from nearwise._fitting.outliers import robust_spread, set_apart
 from nearwise._fitting.points import sampled_median
 from nearwise._fitting.quasi_newton import Objective, QuasiNewton
 from nearwise._fitting.sampling import EVERYTHING, Sample, Sampler, labels_of, solve_in_samples
@@ -46,8 +46,7 @@ class SoftmaxProblem:
 
     def solve(self, loss: str, sampler: Sampler | None, monitor: Monitor) -> Any:
         def descend(sample: Sample, start: Array, optimiser: QuasiNewton, steps: int) -> Array:
-            count = len(self.labels if sample.anchors is None else sample.anchors)
-            scoring = Scoring(count, self.penalty * (count / len(self.labels)))
+            scoring = Scoring(sample.share * len(self.labels), sample.share * self.penalty)
             data, labels = self.data(sample.rows), labels_of(self.labels, sample.rows)
             objective = self.softmax_loss(data, labels, loss, scoring, sample.anchors, monitor.tol)
             return minimize(objective, start, monitor, optimiser, steps)
@@ -91,7 +90,7 @@ def _choose_prior(training: TrainingSet) -> tuple[_Probed, Array]:
 
     variances, directions = descending_eigh(prior.map @ training.within_classes @ prior.map.T)
     if variances[0] > 0:
-        freedom = len(training.labels) - int(training.labels.max()) - 1
+        freedom = max(1, len(training.labels) - int(training.labels.max()) - 1)
         ridge = (min(1, span.rank / freedom) ** 2 + 1e-4) * variances.mean()
         A = directions @ prior.map / (variances.clip(0) + ridge)[:, None] ** 0.25
         A /= np.linalg.norm(A)
@@ -148,9 +147,10 @@ class DiagonalSetup:
     """The prior is the standardised features, and nothing larger than X is ever made."""
 
     def __init__(self, X: Points, labels: Rows, dtype: Any, engine: Engine) -> None:
-        self._X, self._labels, self._dtype, self._engine = X, labels, dtype, engine
+        self._X, self._dtype, self._engine = X, dtype, engine
         self.centre = sampled_median(X)
-        self.spread = robust_spread(X, self.centre)
+        self.spread, far = robust_spread(X, self.centre)
+        self._labels = set_apart(labels, far)
 
     def _data(self, rows: Any, scale: Array) -> Data:
         return diagonal_data(self._X[rows], self.centre, scale, self._dtype, self._engine)

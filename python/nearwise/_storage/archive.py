@@ -1,5 +1,6 @@
 """The container: a .npz file of plain arrays and a JSON header, written whole and read warily."""
 
+import io
 import json
 import math
 import os
@@ -32,6 +33,8 @@ class Refusal(Exception):
 def _is_path(file: Any, method: str) -> bool:
     if not isinstance(file, str | os.PathLike) and not hasattr(file, method):
         raise TypeError(f"file must be a path or an open binary file, not {type(file).__name__}.")
+    if isinstance(file, io.TextIOBase):
+        raise TypeError(f"file is open as text. Open it with mode '{method[0]}b'.")
     return isinstance(file, str | os.PathLike)
 
 
@@ -118,8 +121,6 @@ class Archive:
     def opened(cls, file: Any) -> Iterator["Archive"]:
         is_path = _is_path(file, "read")
         with open(file, "rb") if is_path else nullcontext(file) as stream:
-            if not isinstance(stream.read(0), bytes):
-                raise TypeError("file is open as text. Open it with mode 'rb'.")
             try:
                 with _open_container(stream) as container:
                     yield cls(container)

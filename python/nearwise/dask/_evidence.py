@@ -9,7 +9,7 @@ import numpy as np
 from nearwise._fitting.accumulate import piece_moments, row_moments
 from nearwise._fitting.evidence import Evidence
 from nearwise._fitting.moments import Moments, Pieces
-from nearwise._fitting.outliers import far_rows, is_suspect, report_far_rows, typical_square
+from nearwise._fitting.outliers import Yardstick, report_far_rows
 from nearwise._fitting.points import sampled_median
 from nearwise._typing import Array
 from nearwise._validation.arrays import check_same_length, check_values
@@ -24,6 +24,8 @@ from nearwise.dask._shards import Kernels, Shards, merged_in_tree, task
 
 #: A task carries a mean for each group that spans chunks, and those may take this many bytes.
 MOST_CARRIED_BYTES = 2**28
+#: A chunk judges its own outliers, and needs this many rows to know what is usual.
+_FEWEST_ROWS = 32
 
 
 def check_carried(n_groups: int, n_features: int) -> None:
@@ -102,18 +104,17 @@ def _read_chunk(
         grouped = piece_moments(X, numbers[codes], sizes[codes], engine)
         loose = row_moments(X, np.flatnonzero(numbers[codes] < 0), engine)
 
-    variance, centre = grouped.moments.merged(loose).total_variance, sampled_median(X)
-    if not variance < 1e250:
+    variances, centre = grouped.moments.merged(loose).variances, sampled_median(X)
+    if not variances.sum() < 1e250:
         check_values(X, "X", first_row)
-    typical = typical_square(X, centre)
-    rows, ratios = np.empty(0, np.intp), np.empty(0)
-    if is_suspect(variance, typical):
-        rows, ratios = far_rows(X, centre, typical, n_rows)
+    yardstick, rows, ratios = Yardstick(X, centre), np.empty(0, np.intp), np.empty(0)
+    if yardstick.is_suspect(variances):
+        rows, ratios = yardstick.far_rows(X, n_rows)
     return _Findings(grouped, loose, centre, rows + first_row, ratios)
 
 
 def gather_evidence(X: Shards, y: Any) -> Evidence:
-    n_rows = X.shape[0]
+    n_rows, X = X.shape[0], X.coarsened(_FEWEST_ROWS)
     if not isinstance(y, da.Array):
         y = da.from_array(as_column(y, n_rows), (tuple(np.diff(X.bounds).tolist()),), name=False)
     if y.ndim != 1:

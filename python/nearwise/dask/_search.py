@@ -8,6 +8,8 @@ import dask.array as da
 import numpy as np
 
 from nearwise._fitting.neighborhoods import without_selves
+from nearwise._fitting.points import dense
+from nearwise._learners.base import Learner
 from nearwise._neighbors.index import best_of
 from nearwise._neighbors.metric import Metric
 from nearwise._typing import Array
@@ -32,9 +34,12 @@ def _check_width(model: Any, name: str, n_columns: float) -> None:
         raise ValueError(f"{name} has {n_columns} features, but the model has {expected}.")
 
 
-def _transform_block(block: Array, model: Any, shape: tuple[int, int], kind: Any) -> Array:
-    if len(block) == 0:
-        return np.empty(shape, kind)
+def _transform_block(block: Array, first_row: Array, model: Any, width: int, kind: Any) -> Array:
+    if block.shape[0] == 0:
+        return np.empty((0, width), kind)
+    if isinstance(model, Learner):  # a pipeline may impute
+        name = "X" if first_row[0] >= 0 else "A chunk of X"
+        check_values(check_points(block, name, scan=False), name, max(0, int(first_row[0])))
     return np.asarray(model.transform(block), kind)
 
 
@@ -54,10 +59,12 @@ def transform(learner: Any, X: Any) -> Any:
     dtype, width = np.float32 if X.dtype == np.float32 else np.float64, final._n_features_out
     # A copy, since the learner may be fitted again before the array is computed.
     model = dask.delayed(Metric.snapshot(learner).model, traverse=False)
-    each = partial(_transform_block, shape=(0, width), kind=dtype)
+    starts = np.nan_to_num(np.cumsum([0, *X.chunks[0][:-1]]), nan=-1).astype(np.int64)
     return da.blockwise(
-        each, "ik", X, "ij", model, None,
-        new_axes={"k": width}, concatenate=True, meta=np.empty((0, 0), dtype),
+        partial(_transform_block, width=width, kind=dtype), "ik",
+        X, "ij", da.from_array(starts, 1), "i", model, None,
+        new_axes={"k": width}, concatenate=True, align_arrays=False,
+        adjust_chunks={"i": X.chunks[0]}, meta=np.empty((0, 0), dtype),
     )  # fmt: skip
 
 
@@ -108,6 +115,13 @@ def _finish(found: Found, queries: Array, metric: Metric, selves: slice | None) 
     return metric.similarities(queries, found[0]), found[1]
 
 
+def _as_chunks(Q: Any, metric: Any) -> Any:
+    names = getattr(metric, "feature_names_in_", None)
+    if names is not None and list(getattr(Q, "columns", names)) != list(names):
+        raise ValueError(f"Q's columns must be those of the fit, in its order: {list(names)}.")
+    return da.from_array(dense(check_points(Q, "Q", sparse=True)), ("auto", -1), name=False)
+
+
 def search(
     X: Any, Q: Any = None, k: int = 10, *, metric: Any = None, n_jobs: int | None = None
 ) -> tuple[Any, Any]:
@@ -134,7 +148,7 @@ def search(
     n_items = items.shape[0]
     k = check_integer("k", k, 1, n_items - (Q is None), f"X has {n_items} rows")
     is_lazy = Q is None or isinstance(Q, da.Array)
-    asked = Q if is_lazy else da.from_array(check_points(Q, "Q"), ("auto", -1), name=False)
+    asked = Q if is_lazy else _as_chunks(Q, metric)
     if Q is not None:
         check_table(asked, "Q")
     queries = items if Q is None else Shards.of(asked, kernels)

@@ -15,6 +15,7 @@ import dask.array as da
 import numpy as np
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
+from scipy.sparse import issparse
 
 from nearwise._engine import Engine, running
 from nearwise._typing import Array
@@ -140,6 +141,14 @@ class Shards:
             cut.blocks.append(task(stack_blocks, *parts, on=cut.seat(at)))
         return cut
 
+    def coarsened(self, fewest: int) -> "Shards":
+        """The same rows, with blocks of fewer than so many joined to their neighbours."""
+        bounds, end = [0], self.shape[0]
+        for bound in self.bounds.tolist():
+            if bounds[-1] + fewest <= bound <= end - fewest:
+                bounds.append(bound)
+        return self if len(bounds) == len(self.blocks) else self.recut(np.array([*bounds, end]))
+
     def seated(self, seats: Sequence[str | None]) -> "Shards":
         """The same rows in equal blocks, one for each seat."""
         count = min(len(seats), self.shape[0])
@@ -157,6 +166,8 @@ def check_table(X: Any, name: str) -> None:
         )
     if X.ndim != 2 or X.shape[1] == 0:
         raise ValueError(f"{name} must have rows and columns, not the shape {X.shape}.")
+    if issparse(da.utils.meta_from_array(X)):
+        raise TypeError(f"{name} has sparse chunks, and nearwise.dask takes only dense ones.")
 
 
 def check_shards(X: Any, kernels: Kernels, min_rows: int = 1) -> Shards:

@@ -10,7 +10,7 @@ from nearwise._engine import Engine
 from nearwise._fitting.accumulate import piece_moments
 from nearwise._fitting.moments import Moments, Pieces
 from nearwise._fitting.neighborhoods import Neighborhoods, choose_probes, find_targets
-from nearwise._fitting.outliers import far_rows, is_suspect, report_far_rows, typical_square
+from nearwise._fitting.outliers import Yardstick, report_far_rows
 from nearwise._fitting.points import apply_map, sample_step, sampled_median
 from nearwise._fitting.sampling import labels_of
 from nearwise._fitting.training_set import EMBEDDING_COPIES, TrainingSet, difference_scatter
@@ -22,10 +22,10 @@ from nearwise.dask._search import nearest
 from nearwise.dask._shards import Kernels, Shards, merged_in_tree, task
 
 
-def _survey(X: Array) -> tuple[Array, float]:
-    with np.errstate(invalid="ignore", over="ignore"):
-        centre = sampled_median(X)
-        return centre, typical_square(X, centre)
+@np.errstate(invalid="ignore", over="ignore")
+def _survey(X: Array) -> tuple[Array, Yardstick]:
+    centre = sampled_median(X)
+    return centre, Yardstick(X, centre)
 
 
 def _class_pieces(
@@ -113,7 +113,7 @@ class ShardedTrainingSet(TrainingSet):
     def _find_centre(self) -> Array:
         n_rows = len(self.labels)
         sample = self.X[np.arange(0, n_rows, sample_step(n_rows))].stacked()
-        centre, self._typical = task(_survey, sample).compute()
+        centre, self._yardstick = task(_survey, sample).compute()
         return np.asarray(centre)
 
     def _class_moments(self, labels: Rows) -> Moments:
@@ -135,13 +135,11 @@ class ShardedTrainingSet(TrainingSet):
         found: Pieces = merged_in_tree(Pieces.merged, pieces).compute()
         return found.moments
 
-    def _dominating_rows(self, total_variance: float) -> Array:
-        if not is_suspect(total_variance, self._typical):
+    def _dominating_rows(self, variances: Array) -> Array:
+        if not self._yardstick.is_suspect(variances):
             return np.empty(0, np.intp)
-        given = {"centre": self.centre, "typical": self._typical, "n_rows": len(self.labels)}
-        rows, ratios = zip(
-            *dask.compute(*(task(far_rows, b, **given) for b in self.X.blocks)), strict=True
-        )
+        found = (task(self._yardstick.far_rows, b, n_rows=len(self.labels)) for b in self.X.blocks)
+        rows, ratios = zip(*dask.compute(*found), strict=True)
         numbers = [each + start for each, start in zip(rows, self.X.bounds, strict=False)]
         return report_far_rows(np.concatenate(numbers), np.concatenate(ratios))
 
