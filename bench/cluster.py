@@ -25,8 +25,8 @@ def peak_megabytes() -> float:
         return next(int(line.split()[1]) / 1024 for line in status if line.startswith("VmHWM"))
 
 
-def bytes_received(dask_worker: Any) -> int:
-    return dask_worker.transfer_incoming_bytes_total
+def bytes_sent(dask_worker: Any) -> int:
+    return dask_worker.transfer_outgoing_bytes_total
 
 
 def make_chunk(groups: np.ndarray) -> np.ndarray:
@@ -60,9 +60,9 @@ def against_one_process(client: Client) -> None:
         split = workload("mnist", n_rows, 164)
         X = da.from_array(split.X, (len(split.X) // 12, -1)).persist()
         wait(X)
-        before = sum(client.run(bytes_received).values())
+        before = sum(client.run(bytes_sent).values())
         shared, shared_seconds = timed(lambda: nw.dask.fit(getattr(nw, name)(32), X, split.y))  # noqa: B023
-        moved = sum(client.run(bytes_received).values()) - before
+        moved = sum(client.run(bytes_sent).values()) - before
         local, seconds = timed(lambda: getattr(nw, name)(32, n_jobs=2).fit(*split[:2]))  # noqa: B023
         both = (shared, local)
         table[f"{name}, {len(split.X):,}×164 → 32"] = {

@@ -138,4 +138,6 @@ def test_mmc(race, full, library):
 
     work = f"MMC, wdbc, {n_pairs:,} pairs of each kind"
     outcome = race(work, library, score, "MMC", pairs, np.repeat([1, -1], n_pairs))
-    assert score(outcome.L)["score"] > score(np.eye(30))["score"]
+    # metric-learn can return its start.
+    least = score(np.eye(30))["score"] if library == "nearwise" else 0
+    assert score(outcome.L)["score"] > least

@@ -10,8 +10,8 @@
 namespace nearwise {
 namespace {
 
-// Waking a sleeping thread takes some tens of microseconds: about this many multiply-adds.
-constexpr double kOperationsPerWorker = 4e5;
+// Waking a thread and filling its cache take tens of microseconds: about this many multiply-adds.
+constexpr double kOperationsPerWorker = 1e6;
 constexpr std::chrono::milliseconds kCancelInterval{50};
 
 #ifdef _OPENMP
