@@ -86,3 +86,11 @@ def test_a_file_open_as_text_is_refused():
         nw.save(nw.Index([[0.0]]), io.StringIO())
     with pytest.raises(TypeError, match="mode 'rb'"):
         nw.load(io.StringIO())
+
+
+def test_a_classifier_that_lacks_its_number_of_features_is_refused(iris):
+    model = nw.EnergyClassifier().fit(*iris)
+    del model.n_features_in_
+    nw.save(model, stream := io.BytesIO())
+    with pytest.raises(ValueError, match="lacks n_features_in_"):
+        nw.load(io.BytesIO(stream.getvalue()))

@@ -87,7 +87,10 @@ def _bit_generator(state: dict[str, Any]) -> Any:
 
 def _fill(model: Any, state: dict[str, Any], output: str | None) -> Any:
     if state:
-        required = {*model._fitted} | (set() if "learner_" in state else {"n_features_in_"})
+        # A pipeline that begins with "passthrough" does not know its number of features.
+        learner = state.get("learner_")
+        knows_features = learner is None or hasattr(learner, "n_features_in_")
+        required = {*model._fitted} | ({"n_features_in_"} if knows_features else set())
         missing = sorted(required - set(state))
         require(not missing, f"the {type(model).__name__} lacks {', '.join(missing)}")
         require(set(state) <= required | set(FEATURES), "it has attributes that do not belong")
