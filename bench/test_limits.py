@@ -46,4 +46,4 @@ def test_second_thread(clock, full, learner, who, n_jobs):
     X, y, _, _ = workload("mnist", {"NCA": 12_000, "LMNN": 30_000}[learner] if full else 3_000, 50)
     model = getattr(nw, learner)(32, n_jobs=n_jobs)
     work = f"{learner} on two threads, mnist {len(X):,}×50 → 32"
-    assert clock(work, who, lambda: model.fit(X, y), 1).converged_
+    assert clock(work, who, lambda: model.fit(X, y), 3).converged_

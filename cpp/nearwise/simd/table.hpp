@@ -48,6 +48,8 @@ struct Hits {
   Row* items[kStripRows];  // room for a whole chunk
   Index counts[kStripRows];
   Index tiles;  // a running count of those that their boxes could not rule out
+  // What each stage's check has saved of late, in coordinates. While negative it is not made.
+  Index credit[kMostStages];
 };
 
 template <class T>

@@ -11,6 +11,10 @@ namespace {
 template <class T>
 constexpr Index kWidth = 2 * kLanes<T>;
 
+// Checking whether a tile can be dropped costs about as much as this many of its coordinates.
+constexpr Index kCheckCost = 3;
+constexpr Index kMostCredit = 1024;
+
 Index dimension(const Stages& stages) { return stages.ends[stages.count - 1]; }
 
 template <class T>
@@ -52,17 +56,17 @@ struct Tile {
   Index panel;
 };
 
-// Carries tiles through one stage, keeps those with a pair still in reach, and returns how many.
+// Carries tiles through some stages, keeps those with a pair still in reach, and returns how many.
 // No branch depends on the data, so the processor can overlap one tile with the next.
 template <class T, bool IsFirst, bool ItemsHaveReach>
-Index advance(const Stages& stages, int stage, const Strip<T>& strip, const Chunk<T>& chunk,
-              Tile<T>* tiles, Index count) {
+Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
+              const Chunk<T>& chunk, Tile<T>* tiles, Index count) {
   constexpr Index lanes = kLanes<T>;
-  const Index first_axis = IsFirst ? 0 : stages.ends[stage - 1];
+  const Index first_axis = IsFirst ? 0 : stages.ends[first - 1];
   const T* const first_anchors = strip.coordinates + first_axis * kStripRows;
   const T* const last_anchors = strip.coordinates + stages.ends[stage] * kStripRows;
   const Index stride = panel_size<T>(stages);
-  const T* const all_norms = chunk.panels + stage * kWidth<T>;
+  const T* const all_norms = chunk.panels + first * kWidth<T>;
   const T* const all_items = chunk.panels + (stages.count + first_axis) * kWidth<T>;
   // In memory, where they cost a load each. In registers they would crowd out the tile.
   volatile Vector<T> limits[kStripRows];
@@ -77,11 +81,17 @@ Index advance(const Stages& stages, int stage, const Strip<T>& strip, const Chun
     const Index panel = tiles[at].panel;
     const T* norms = all_norms + panel * stride;
     const T* items = all_items + panel * stride;
+    Vector<T> left_norms = load(norms);
+    Vector<T> right_norms = load(norms + lanes);
+    for (int later = 1; later <= stage - first; ++later) {
+      left_norms += load(norms + later * kWidth<T>);
+      right_norms += load(norms + later * kWidth<T> + lanes);
+    }
     Vector<T> left[kStripRows];
     Vector<T> right[kStripRows];
     NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
-      left[row] = IsFirst ? load(norms) : load(norms) + tiles[at].left[row];
-      right[row] = IsFirst ? load(norms + lanes) : load(norms + lanes) + tiles[at].right[row];
+      left[row] = IsFirst ? left_norms : left_norms + tiles[at].left[row];
+      right[row] = IsFirst ? right_norms : right_norms + tiles[at].right[row];
     }
     const T* anchors = first_anchors;
     do {
@@ -159,9 +169,22 @@ bool scan_panels(const Stages& stages, const Strip<T>& strip, const Chunk<T>& ch
   Index count = 0;
   for (; panels != 0; panels &= panels - 1) tiles[count++].panel = lowest(panels);
   hits.tiles += count;
-  count = advance<T, true, ItemsHaveReach>(stages, 0, strip, chunk, tiles, count);
-  for (int stage = 1; stage < stages.count && count > 0; ++stage) {
-    count = advance<T, false, ItemsHaveReach>(stages, stage, strip, chunk, tiles, count);
+  for (int first = 0, stage = 0; stage < stages.count && count > 0; ++stage) {
+    Index& credit = hits.credit[stage];
+    if (stage + 1 < stages.count && credit < 0) {
+      credit += 2;  // so that it is tried again in time
+      continue;
+    }
+    const Index kept =
+        first == 0
+            ? advance<T, true, ItemsHaveReach>(stages, 0, stage, strip, chunk, tiles, count)
+            : advance<T, false, ItemsHaveReach>(stages, first, stage, strip, chunk, tiles, count);
+    if (stage + 1 < stages.count) {
+      const Index saved = (count - kept) * (stages.ends[stage + 1] - stages.ends[stage]);
+      credit = smaller(credit + saved - kCheckCost * count, kMostCredit);
+    }
+    count = kept;
+    first = stage + 1;
   }
   if (count == 0) return false;
   list_hits<T, ItemsHaveReach>(strip, strip.half_norms[stages.count - 1], chunk, tiles, count,
