@@ -17,8 +17,9 @@ BUILD := build/$(notdir $(VENV))-editable
 demo: $(VENV)/.built
 	$(RUN) docs/examples/demo.py
 
+# Two processes share the cores, so idle OpenMP threads must not spin.
 test: $(VENV)/.built $(VENV)/.has-test
-	$(RUN) -m pytest -q $(TEST)
+	OMP_WAIT_POLICY=passive $(RUN) -m pytest -q -n 2 --dist loadfile -p no:benchmark $(TEST)
 
 fuzz: $(VENV)/.built $(VENV)/.has-test
 	$(RUN) -m pytest -q tests/fuzz --cases 10000 $(TEST)
