@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.metrics import auc
 
+from nearwise._fitting.points import dense
 from nearwise._neighbors.index import Index
 from nearwise._neighbors.metric import Metric, final_learner
 from nearwise._typing import Array, Table
@@ -40,10 +41,6 @@ def _axes(ax: Axes | None, *, counts: bool = False, **labels: Any) -> Axes:
 
 def _name(metric: Any) -> str:
     return "Euclidean" if metric is None else type(final_learner(metric, "metric")).__name__
-
-
-def _dense(Z: Table) -> Table:
-    return Z.toarray() if hasattr(Z, "toarray") else Z
 
 
 def _flatten(Z: Array) -> Array:
@@ -78,7 +75,7 @@ def embedding(X: Table, y: Table, *, metric: Any = None, ax: Axes | None = None)
 
     Call it without `metric` for the picture before learning.
     """
-    plane = _flatten(check_points(X if metric is None else _dense(metric.transform(X))))
+    plane = _flatten(check_points(X if metric is None else dense(metric.transform(X))))
     classes, labels = encode_labels(y, len(plane))
     ax = _axes(ax, title=_name(metric), xticks=[], yticks=[])
     palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")

@@ -64,10 +64,11 @@ _MOST_RETREATS = 2
 def _check(relaxation: Relaxation, best: Point, hoped: Point) -> tuple[Relaxation, Point]:
     """Return a relaxation for the end of a round, and that end, drawn back if it overshot."""
     end = hoped
-    for _ in range(1 + _MOST_RETREATS):
+    for retreats in range(1 + _MOST_RETREATS):
+        if retreats > 0:
+            end = evaluate(relaxation, (best.x + end.x) / 2)
         if (fresh := relaxation.near(end.x)) is not None:
             return fresh, end
-        end = evaluate(relaxation, (best.x + end.x) / 2)
     return relaxation.at(hoped.x), hoped
 
 

@@ -1,7 +1,7 @@
 """Operations on a table of rows, dense or sparse. None of them makes a sparse table dense."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse
@@ -37,7 +37,8 @@ def product(left: Array, right: Points) -> Any:
 
 
 def dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+    """A sparse matrix or a `Product` multiplied out, and anything else as it is."""
+    return cast(Array, matrix.toarray() if hasattr(matrix, "toarray") else matrix)
 
 
 def times_transposed(X: Points, L: Any) -> Array:

@@ -212,7 +212,7 @@ class _Distance:
         self._components = components.copy()
 
     def __call__(self, u: Table, v: Table, squared: bool = False) -> float:
-        u, v = (np.asarray(dense(x) if issparse(x) else x, float).ravel() for x in (u, v))
+        u, v = (np.asarray(dense(x), float).ravel() for x in (u, v))
         if not len(u) == len(v) == self._components.shape[1]:
             raise ValueError(
                 f"u and v have {len(u)} and {len(v)} values, but the metric has "

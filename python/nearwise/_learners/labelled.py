@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nearwise._engine import Engine
+from nearwise._fitting.points import dense
 from nearwise._fitting.sampling import EVERYTHING, Sampler, check_batch_size
 from nearwise._fitting.training_set import TrainingSet, whiten
 from nearwise._learners.base import MahalanobisLearner
@@ -73,7 +74,7 @@ class Request:
 def check_start(init: Any, name: str, n_components: int | None, n_features: int) -> str | Array:
     if isinstance(init, str) or init is None:
         return check_choice("init", init, _STARTS, also=", or an array")
-    start = check_map(init.toarray() if hasattr(init, "toarray") else init, name, n_features)
+    start = check_map(dense(init), name, n_features)
     if len(start) != (n_components or min(len(start), n_features)):
         raise ValueError(
             f"{name} has {len(start)} rows, but needs n_components={n_components} of them, and at "

@@ -61,7 +61,9 @@ class Metric:
     def similarities(self, queries: Array, distances: Array) -> Array:
         """From the queries' coordinates and a row of squared distances for each."""
         offsets = 0 if self.learner is None else self.learner._offsets(queries)[:, None]
-        return np.asarray(offsets - distances, distances.dtype)
+        # Straight into the distances' precision, with no float64 copy of a large result.
+        result: Array = np.subtract(offsets, distances, out=np.empty_like(distances))
+        return result
 
     def symmetric_form(self, rows: Points) -> tuple[Array, Array, Array]:
         if self.learner is None:
