@@ -52,9 +52,9 @@ const T* aligned_data(const Array<T>& array) {
 template <class T>
 Matrix<const T> matrix(const Array<T>& array, const char* name, Index rows = kAny,
                        Index cols = kAny) {
-  constexpr Index kLargest = std::numeric_limits<Row>::max();
+  constexpr Index kMaxSize = std::numeric_limits<Row>::max();
   require(array.ndim() == 2 && array.shape(1) > 0, name, "must be a matrix with columns");
-  require(array.shape(0) <= kLargest && array.shape(1) <= kLargest, name, "is too large");
+  require(array.shape(0) <= kMaxSize && array.shape(1) <= kMaxSize, name, "is too large");
   require(rows == kAny || array.shape(0) == rows, name, "has the wrong number of rows");
   require(cols == kAny || array.shape(1) == cols, name, "has the wrong number of columns");
   return {aligned_data(array), array.shape(0), array.shape(1)};

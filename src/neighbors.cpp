@@ -53,12 +53,12 @@ void bind_for(py::module_& module, const char* searcher_name) {
         const auto z = matrix(points, "points");
         require(z.rows > 0, "points", "must have rows");
         const Row* codes = numbers_below(z.rows, labels, "labels", z.rows);
-        const auto bounds = matrix(margins, "margins", z.rows);
+        const auto margin_view = matrix(margins, "margins", z.rows);
         const auto q = matrix(queries, "queries", kAny, z.cols);
         Array<double> energies({q.rows, Index{*std::max_element(codes, codes + z.rows)} + 1});
         const auto view = output(energies, "energies");
         without_gil(threads, [&](const Team& team) {
-          class_energies(z, codes, bounds, q, push_weight, view, team);
+          class_energies(z, codes, margin_view, q, push_weight, view, team);
         });
         return energies;
       },

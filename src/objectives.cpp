@@ -8,7 +8,7 @@ namespace nearwise::bindings {
 namespace {
 
 PairGraph make_graph(Index n_rows, const Array<Row>& anchors, const Array<Row>& items) {
-  require(n_rows >= 0 && n_rows <= PairGraph::kMostPairs, "n_rows", "is out of range");
+  require(n_rows >= 0 && n_rows <= PairGraph::kMaxPairs, "n_rows", "is out of range");
   const Row* from = numbers_below(n_rows, anchors, "anchors");
   const Row* to = numbers_below(n_rows, items, "items", anchors.size());
   require(std::is_sorted(from, from + anchors.size()), "anchors", "must not descend");
@@ -56,10 +56,10 @@ PairGraph merge(const PairGraph& graph, const PairGraph& other, int threads) {
 template <class T, class Push>
 py::tuple with_hinge(Matrix<const T> points, const Array<T>& margins, double weight,
                      Array<T>& gradient, int threads, Push push) {
-  const auto bounds = matrix(margins, "margins", points.rows);
+  const auto margin_view = matrix(margins, "margins", points.rows);
   const auto g = output(gradient, "gradient", points.rows, points.cols);
-  Array<T> slopes({bounds.rows, bounds.cols});
-  const Hinge<T> hinge{bounds, static_cast<T>(weight), output(slopes, "slopes")};
+  Array<T> slopes({margin_view.rows, margin_view.cols});
+  const Hinge<T> hinge{margin_view, static_cast<T>(weight), output(slopes, "slopes")};
   const double value = without_gil(threads, [&](const Team& team) { return push(hinge, g, team); });
   return py::make_tuple(value, slopes);
 }
@@ -69,14 +69,14 @@ void bind_sweeps(py::module_& module) {
   module.def(
       "softmax_sweep",
       [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors, double log_floor,
-         double cut, Array<T> gradient, int threads) {
+         double cutoff, Array<T> gradient, int threads) {
         const auto pairs = pairing(points, labels, anchors, std::nullopt);
         const auto g = output(gradient, "gradient", pairs.points.rows, pairs.points.cols);
         require(log_floor == 0 || (log_floor >= 1e-15 && log_floor <= 1), "log_floor",
                 "must be 0, or between 1e-15 and 1");
-        require(cut >= 0 && cut <= 40, "cut", "must be between 0 and 40");
+        require(cutoff >= 0 && cutoff <= 40, "cut", "must be between 0 and 40");
         return without_gil(threads, [&](const Team& team) {
-          return softmax_sweep(pairs, log_floor, cut, g, team);
+          return softmax_sweep(pairs, log_floor, cutoff, g, team);
         });
       },
       exact("points"), exact("labels"), exact("anchors"), py::arg("log_floor"), py::arg("cut"),
@@ -99,12 +99,14 @@ void bind_sweeps(py::module_& module) {
   module.def(
       "find_impostors",
       [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors,
-         const RowList& items, const Array<T>& radii, Index most, Index limit, int threads) {
+         const RowList& items, const Array<T>& radii, Index max_impostors, Index max_pairs,
+         int threads) {
         const auto pairs = pairing(points, labels, anchors, items);
-        const T* reach = values(radii, "radii", pairs.points.rows);
-        require(most >= 1, "most", "must be positive");
+        const T* radii_sq = values(radii, "radii", pairs.points.rows);
+        require(max_impostors >= 1, "most", "must be positive");
         return without_gil(threads, [&](const Team& team) {
-          return find_impostors(pairs, reach, most, std::min(limit, PairGraph::kMostPairs), team);
+          return find_impostors(pairs, radii_sq, max_impostors,
+                                std::min(max_pairs, PairGraph::kMaxPairs), team);
         });
       },
       exact("points"), exact("labels"), exact("anchors"), exact("items"), exact("radii"),
@@ -138,12 +140,12 @@ void bind_listed(py::class_<PairGraph>& graphs) {
   graphs.def(
       "hinge",
       [](const PairGraph& graph, const Array<T>& points, const Array<T>& margins, double weight,
-         Index most, Array<T> gradient, int threads) {
+         Index max_impostors, Array<T> gradient, int threads) {
         const auto z = matrix(points, "points", graph.n_rows());
-        require(most >= 1, "most", "must be positive");
+        require(max_impostors >= 1, "most", "must be positive");
         return with_hinge(z, margins, weight, gradient, threads,
                           [&](const Hinge<T>& hinge, Matrix<T> g, const Team& team) {
-                            return hinge_pairs(graph, z, hinge, most, g, team);
+                            return hinge_pairs(graph, z, hinge, max_impostors, g, team);
                           });
       },
       exact("points"), exact("margins"), py::arg("weight"), py::arg("most"), exact("gradient"),

@@ -9,7 +9,7 @@ void bind_runtime(py::module_& module) {
   const py::object capsule = py::module_::import("nearwise._blas").attr("routines");
   const void* routines = PyCapsule_GetPointer(capsule.ptr(), "nearwise.blas_routines");
   if (routines == nullptr) throw py::error_already_set();
-  lend_blas(*static_cast<const BlasRoutines*>(routines));
+  set_blas(*static_cast<const BlasRoutines*>(routines));
 
   module.def("instruction_set", [] { return simd::instruction_set().name; });
   module.def("supported_instruction_sets", [] {

@@ -38,11 +38,11 @@ struct Problem {
   Pairing<T> pairing() const { return {points(), labels.data(), {nullptr, n}, {nullptr, n}}; }
   double distance(Index i, Index j) const { return squares[i * n + j]; }
 
-  void add_pull(Index i, Index j, double weight, std::vector<double>& gradient) const {
+  void add_pair_gradient(Index i, Index j, double weight, std::vector<double>& gradient) const {
     for (Index axis = 0; weight != 0 && axis < dim; ++axis) {
-      const double pull = 2 * weight * (points()[i][axis] - points()[j][axis]);
-      gradient[i * dim + axis] += pull;
-      gradient[j * dim + axis] -= pull;
+      const double term = 2 * weight * (points()[i][axis] - points()[j][axis]);
+      gradient[i * dim + axis] += term;
+      gradient[j * dim + axis] -= term;
     }
   }
 
@@ -67,7 +67,7 @@ template <class T>
 void check_softmax(const Problem<T>& problem, const Team& team) {
   const Index n = problem.n;
   std::vector<double> expected(n * problem.dim);
-  std::vector<double> shares(n);
+  std::vector<double> weights(n);
   double expected_value = 0;
   for (Index i = 0; i < n; ++i) {
     double nearest = kInfinity<double>;
@@ -77,14 +77,14 @@ void check_softmax(const Problem<T>& problem, const Team& team) {
     double total = 0;
     double own = 0;
     for (Index j = 0; j < n; ++j) {
-      shares[j] = j == i ? 0 : std::exp(nearest - problem.distance(i, j));
-      total += shares[j];
-      own += problem.labels[j] == problem.labels[i] ? shares[j] : 0;
+      weights[j] = j == i ? 0 : std::exp(nearest - problem.distance(i, j));
+      total += weights[j];
+      own += problem.labels[j] == problem.labels[i] ? weights[j] : 0;
     }
     expected_value += own / total;
     for (Index j = 0; j < n; ++j) {
       const double same = problem.labels[j] == problem.labels[i] ? 1 : 0;
-      problem.add_pull(i, j, shares[j] / total * (own / total - same), expected);
+      problem.add_pair_gradient(i, j, weights[j] / total * (own / total - same), expected);
     }
   }
   std::vector<T> gradient(expected.size());
@@ -107,7 +107,7 @@ void check_hinge(const Problem<T>& problem, const Team& team) {
       if (problem.labels[l] == problem.labels[i] || problem.distance(i, l) >= margins[i]) continue;
       expected_value += margins[i] - problem.distance(i, l);
       expected_slopes[i] += 1;
-      problem.add_pull(i, l, -1, expected);
+      problem.add_pair_gradient(i, l, -1, expected);
     }
   }
 

@@ -23,15 +23,16 @@ bool throws(Work work) {
 
 void test_team() {
   std::vector<int> owners(100, -1);
-  Team(3).deal(100, [&](Index task, int worker) { owners[task] = worker; });
+  Team(3).parallel_for_static(100, [&](Index task, int worker) { owners[task] = worker; });
   for (int task = 0; task < 100; ++task) CHECK(owners[task] == task % 3);
 
   std::atomic<Index> covered{0};
-  Team(4).share_ranges(103, 10, [&](Index begin, Index end, int) { covered += end - begin; });
+  Team(4).parallel_for_ranges(103, 10,
+                              [&](Index begin, Index end, int) { covered += end - begin; });
   CHECK(covered == 103);
 
   CHECK(throws<std::domain_error>([] {
-    Team(3).share(50, [](Index task, int) {
+    Team(3).parallel_for(50, [](Index task, int) {
       if (task == 20) throw std::domain_error("from a worker");
     });
   }));
@@ -39,7 +40,7 @@ void test_team() {
   CancelFlag cancel([] { return true; });
   std::atomic<int> done{0};
   CHECK(throws<Cancelled>([&] {
-    Team(2, &cancel).deal(10000, [&](Index, int) {
+    Team(2, &cancel).parallel_for_static(10000, [&](Index, int) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
       ++done;
     });

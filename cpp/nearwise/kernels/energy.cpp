@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "nearwise/kernels/shortlist.hpp"
+#include "nearwise/kernels/top_k_heap.hpp"
 #include "nearwise/sweep/block.hpp"
 
 namespace nearwise {
@@ -14,7 +14,7 @@ struct Classes {
   const Panels<T>& panels;
   Matrix<const T> margins;    // by row
   std::vector<Index> starts;  // of each class, and the end
-  std::vector<T> radii;       // the longest margin
+  std::vector<T> radii_sq;    // the longest margin
 };
 
 template <class T>
@@ -29,7 +29,7 @@ class EnergyWorker {
         stride_(panels_.n_panels() * panels_.width()),
         distances_(simd::kStripRows * stride_) {}
 
-  void fill(const Placed<T>& queries, Index begin, Index end, Matrix<double> energies) {
+  void fill(const OrderedPoints<T>& queries, Index begin, Index end, Matrix<double> energies) {
     block_.load(queries, begin, end);
     for (Index strip = 0; strip < block_.n_strips(); ++strip) {
       team_.check_cancelled();
@@ -62,23 +62,23 @@ class EnergyWorker {
   // Each push term is a sum over all the points, less the sum over the class joined.
   void fill_row(const T* distances, double* energies) {
     margins_.clear();
-    double all_intrusions = 0;
+    double all_violations = 0;
     for (Index label = 0; label < n_classes(); ++label) {
-      const double intrusions = intrusions_into(label, distances);
-      all_intrusions += intrusions;
-      energies[label] = take_targets(label, distances) - push_weight_ * intrusions;
+      const double violations = margin_violations(label, distances);
+      all_violations += violations;
+      energies[label] = target_energy(label, distances) - push_weight_ * violations;
     }
     for (Index label = 0; label < n_classes(); ++label) {
-      energies[label] += push_weight_ * all_intrusions;
+      energies[label] += push_weight_ * all_violations;
     }
     add_pushes_from_all(distances, energies);
   }
 
   // How far the query comes inside the margins of a class's points.
-  double intrusions_into(Index label, const T* distances) const {
+  double margin_violations(Index label, const T* distances) const {
     double total = 0;
     for (Index at = classes_.starts[label]; at < classes_.starts[label + 1]; ++at) {
-      if (distances[at] >= classes_.radii[at]) continue;
+      if (distances[at] >= classes_.radii_sq[at]) continue;
       const T* margins = classes_.margins[panels_.items().rows[at]];
       for (Index target = 0; target < classes_.margins.cols; ++target) {
         total += std::max<double>(0, margins[target] - distances[at]);
@@ -88,12 +88,12 @@ class EnergyWorker {
   }
 
   // Returns the pull of the query's targets in a class, less the push from that class's points.
-  double take_targets(Index label, const T* distances) {
+  double target_energy(Index label, const T* distances) {
     const T* begin = distances + classes_.starts[label];
     const T* end = distances + classes_.starts[label + 1];
     if (begin == end) return kInfinity<double>;
     targets_.reset(classes_.margins.cols);
-    for (const T* at = begin; at < end; ++at) targets_.offer({*at, 0});
+    for (const T* at = begin; at < end; ++at) targets_.push({*at, 0});
     const std::vector<Neighbor>& targets = targets_.sorted();
     const double weight =
         static_cast<double>(classes_.margins.cols) / static_cast<double>(targets.size());
@@ -144,7 +144,7 @@ class EnergyWorker {
   Block<T> block_;
   Index stride_;
   Buffer<T> distances_;
-  Shortlist targets_;
+  TopKHeap targets_;
   std::vector<Margin> margins_;
   std::vector<double> counts_;
   std::vector<double> sums_;
@@ -155,23 +155,24 @@ class EnergyWorker {
 template <class T>
 void class_energies(Matrix<const T> points, const Row* labels, Matrix<const T> margins,
                     Matrix<const T> queries, double push_weight, Matrix<double> energies,
-                    const Team& everyone) {
-  const Team team = everyone.for_work(sweep_work(queries.rows, points.rows, points.cols + 100));
+                    const Team& full_team) {
+  const Team team = full_team.for_work(sweep_work(queries.rows, points.rows, points.cols + 100));
   // No pair can be skipped, so turning to the principal axes would not pay.
   const Panels<T> panels(points, {nullptr, points.rows}, 0, team, labels);
   Classes<T> classes{panels, margins, std::vector<Index>(energies.cols + 1), {}};
   for (const Row row : panels.items().rows) {
     ++classes.starts[labels[row] + 1];
-    classes.radii.push_back(*std::max_element(margins[row], margins[row] + margins.cols));
+    classes.radii_sq.push_back(*std::max_element(margins[row], margins[row] + margins.cols));
   }
   std::partial_sum(classes.starts.begin(), classes.starts.end(), classes.starts.begin());
 
-  const Placed<T> placed = panels.place_anchors(queries, {nullptr, queries.rows}, team);
+  const OrderedPoints<T> transformed =
+      panels.prepare_anchors(queries, {nullptr, queries.rows}, team);
   for_each_block(
       queries.rows, team,
       [&] { return std::make_unique<EnergyWorker<T>>(classes, push_weight, team); },
       [&](EnergyWorker<T>& worker, Index begin, Index end) {
-        worker.fill(placed, begin, end, energies);
+        worker.fill(transformed, begin, end, energies);
       });
 }
 

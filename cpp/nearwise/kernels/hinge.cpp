@@ -8,25 +8,25 @@ namespace {
 template <class T>
 class HingeLoss {
  public:
-  struct Reach {
-    T limit;
+  struct RadiusState {
+    T radius_sq;
   };
 
   HingeLoss(const Hinge<T>& hinge, const Row* labels)
       : kernels_(simd::kernels<T>()), hinge_(hinge), labels_(labels) {}
 
-  Reach start(Row anchor) const {
+  RadiusState start(Row anchor) const {
     const T* margins = hinge_.margins[anchor];
     return {*std::max_element(margins, margins + hinge_.margins.cols)};
   }
 
-  bool narrow(Reach&, Row, const T*, const Label<T>*, Index) const { return false; }
+  bool shrink_radius(RadiusState&, Row, const T*, const Label<T>*, Index) const { return false; }
 
-  Term weigh(Row anchor, T* values, const Label<T>* labels, Index count) const {
-    Term term{};
+  LossTerm evaluate(Row anchor, T* values, const Label<T>* labels, Index count) const {
+    LossTerm term{};
     term.value =
         kernels_.hinge(values, labels, count, labels_[anchor], hinge_.margins[anchor],
-                       hinge_.margins.cols, hinge_.weight, hinge_.slopes[anchor], &term.in_reach);
+                       hinge_.margins.cols, hinge_.weight, hinge_.slopes[anchor], &term.in_radius);
     return term;
   }
 
@@ -36,13 +36,13 @@ class HingeLoss {
   const Row* labels_;
 };
 
-// Puts all but the `most` smallest distances out of reach. Ties go to the earlier.
+// Puts all but the `max_impostors` smallest distances out of reach. Ties go to the earlier.
 template <class T>
-void keep_nearest(T* distances, Index count, Index most, std::vector<T>& scratch) {
+void keep_nearest(T* distances, Index count, Index max_impostors, std::vector<T>& scratch) {
   scratch.assign(distances, distances + count);
-  std::nth_element(scratch.begin(), scratch.begin() + most - 1, scratch.end());
-  const T last = scratch[most - 1];
-  Index ties = std::count(scratch.begin(), scratch.begin() + most, last);
+  std::nth_element(scratch.begin(), scratch.begin() + max_impostors - 1, scratch.end());
+  const T last = scratch[max_impostors - 1];
+  Index ties = std::count(scratch.begin(), scratch.begin() + max_impostors, last);
   for (Index at = 0; at < count; ++at) {
     if (distances[at] > last || (distances[at] == last && ties-- <= 0)) {
       distances[at] = kInfinity<T>;
@@ -61,7 +61,7 @@ double hinge_sweep(const Pairing<T>& pairing, const Hinge<T>& hinge, Matrix<T> g
 
 template <class T>
 double hinge_pairs(const PairGraph& graph, Matrix<const T> points, const Hinge<T>& hinge,
-                   Index most, Matrix<T> gradient, const Team& team) {
+                   Index max_impostors, Matrix<T> gradient, const Team& team) {
   const Index k = hinge.margins.cols;
   Buffer<T> values(graph.size());  // distances, then their derivatives
   std::vector<double> sums(ceil_div(points.rows, PairGraph::kRowsPerTask));
@@ -70,15 +70,17 @@ double hinge_pairs(const PairGraph& graph, Matrix<const T> points, const Hinge<T
   // Most anchors have too few pairs to fill a vector, so this goes pair by pair, with no branches.
   graph.for_rows(0, team, [&](Index begin, Index end) {
     std::vector<T> scratch;
-    for (Index anchor = begin; most < points.rows && anchor < end; ++anchor) {
+    for (Index anchor = begin; max_impostors < points.rows && anchor < end; ++anchor) {
       const Index count = graph.offset(anchor + 1) - graph.offset(anchor);
-      if (count > most) keep_nearest(&values[graph.offset(anchor)], count, most, scratch);
+      if (count > max_impostors) {
+        keep_nearest(&values[graph.offset(anchor)], count, max_impostors, scratch);
+      }
     }
     std::vector<Row> violations((end - begin) * k);
     double sum = 0;
-    for (Index place = graph.offset(begin); place < graph.offset(end); ++place) {
-      const Row anchor = graph.pairs()[place].anchor;
-      const T distance = std::min(values[place], std::numeric_limits<T>::max());
+    for (Index edge = graph.offset(begin); edge < graph.offset(end); ++edge) {
+      const Row anchor = graph.pairs()[edge].anchor;
+      const T distance = std::min(values[edge], std::numeric_limits<T>::max());
       Row violated = 0;
       for (Index target = 0; target < k; ++target) {
         const Row is_inside = distance < hinge.margins[anchor][target];
@@ -86,7 +88,7 @@ double hinge_pairs(const PairGraph& graph, Matrix<const T> points, const Hinge<T
         violated += is_inside;
       }
       sum -= static_cast<double>(violated) * distance;
-      values[place] = -hinge.weight * static_cast<T>(violated);
+      values[edge] = -hinge.weight * static_cast<T>(violated);
     }
     for (Index at = 0; at < (end - begin) * k; ++at) {
       sum += static_cast<double>(violations[at]) * std::max(hinge.margins[begin][at], T{0});

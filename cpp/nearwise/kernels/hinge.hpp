@@ -19,10 +19,10 @@ template <class T>
 double hinge_sweep(const Pairing<T>& pairing, const Hinge<T>& hinge, Matrix<T> gradient,
                    const Team& team);
 
-// Over listed pairs of different classes, counting only each anchor's `most` nearest.
+// Over listed pairs of different classes, counting only each anchor's `max_impostors` nearest.
 // Adds the gradient in the points.
 template <class T>
 double hinge_pairs(const PairGraph& pairs, Matrix<const T> points, const Hinge<T>& hinge,
-                   Index most, Matrix<T> gradient, const Team& team);
+                   Index max_impostors, Matrix<T> gradient, const Team& team);
 
 }  // namespace nearwise

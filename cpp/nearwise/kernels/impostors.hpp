@@ -9,10 +9,10 @@
 namespace nearwise {
 
 // The pairs of different classes whose squared distance is below the anchor's radius, keeping
-// each anchor's `most` nearest. `radii` has one for every point. Gives up, early, if there are
-// more than `limit` pairs.
+// each anchor's `max_impostors` nearest. `radii_sq` has one for every point. Gives up, early, if
+// there are more than `max_pairs` pairs.
 template <class T>
-std::optional<PairGraph> find_impostors(const Pairing<T>& pairing, const T* radii, Index most,
-                                        Index limit, const Team& team);
+std::optional<PairGraph> find_impostors(const Pairing<T>& pairing, const T* radii_sq,
+                                        Index max_impostors, Index max_pairs, const Team& team);
 
 }  // namespace nearwise

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "nearwise/kernels/shortlist.hpp"
+#include "nearwise/kernels/top_k_heap.hpp"
 #include "nearwise/simd/dispatch.hpp"
 
 namespace nearwise {
@@ -30,10 +30,10 @@ class Clusters {
         panels_(round_up(count_, width_) * (dim_ + 1), 0),
         distances_(round_up(count_, width_)),
         query_(dim_),
-        names_(count_),
+        ids_(count_),
         sizes_(count_, 1) {
-    std::iota(names_.begin(), names_.end(), 0);
-    slots_ = names_;
+    std::iota(ids_.begin(), ids_.end(), 0);
+    slots_ = ids_;
     for (Index slot = 0; slot < distances_.size(); ++slot) {
       offset(slot) = slot < count_ ? offsets[slot] : kInfinity<double>;
       for (Index axis = 0; slot < count_ && axis < dim_; ++axis) {
@@ -42,22 +42,23 @@ class Clusters {
     }
   }
 
-  bool is_active(Row name) const { return slots_[name] >= 0; }
+  bool is_active(Row id) const { return slots_[id] >= 0; }
 
   // The nearest other cluster. A tie goes to `preferred` if it is one, else to the lowest name.
-  Neighbor nearest(Row name, Row preferred, const Team& everyone) {
-    const Index self = slots_[name];
+  Neighbor nearest(Row id, Row preferred, const Team& full_team) {
+    const Index self = slots_[id];
     for (Index axis = 0; axis < dim_; ++axis) query_[axis] = mean(self, axis);
-    const double own = std::exchange(offset(self), kInfinity<double>);
+    const double own_offset = std::exchange(offset(self), kInfinity<double>);
 
     const Index n_panels = ceil_div(count_, width_);
     // These threads are still spinning from the last search, so little work is needed to pay.
-    const Team team = everyone.for_work(16.0 * static_cast<double>(count_ * (dim_ + 4)));
+    const Team team = full_team.for_work(16.0 * static_cast<double>(count_ * (dim_ + 4)));
     bests_.resize(team.size());
-    team.deal(team.size(), [&](Index part, int) {
-      bests_[part] = scan(part * n_panels / team.size(), (part + 1) * n_panels / team.size(), own);
+    team.parallel_for_static(team.size(), [&](Index part, int) {
+      bests_[part] =
+          scan(part * n_panels / team.size(), (part + 1) * n_panels / team.size(), own_offset);
     });
-    offset(self) = own;
+    offset(self) = own_offset;
 
     const Neighbor best = *std::min_element(bests_.begin(), bests_.end());
     if (!std::isfinite(best.distance)) {
@@ -67,26 +68,26 @@ class Clusters {
     return keeps ? Neighbor{best.distance, preferred} : best;
   }
 
-  void merge(Row gone, Row kept) {
-    const Index from = slots_[gone];
+  void merge(Row removed, Row kept) {
+    const Index from = slots_[removed];
     const Index to = slots_[kept];
-    const double share = sizes_[gone] / (sizes_[gone] + sizes_[kept]);
+    const double fraction = sizes_[removed] / (sizes_[removed] + sizes_[kept]);
     double separation = 0;
     for (Index axis = 0; axis < dim_; ++axis) {
       const double step = mean(from, axis) - mean(to, axis);
       separation += signs_[axis] * step * step;
-      mean(to, axis) += share * step;
+      mean(to, axis) += fraction * step;
     }
-    offset(to) += share * (offset(from) - offset(to)) + share * (1 - share) * separation;
-    sizes_[kept] += sizes_[gone];
+    offset(to) += fraction * (offset(from) - offset(to)) + fraction * (1 - fraction) * separation;
+    sizes_[kept] += sizes_[removed];
 
     const Index last = --count_;
     for (Index axis = 0; axis < dim_; ++axis) mean(from, axis) = mean(last, axis);
     offset(from) = offset(last);
     offset(last) = kInfinity<double>;
-    names_[from] = names_[last];
-    slots_[names_[from]] = static_cast<Row>(from);
-    slots_[gone] = -1;
+    ids_[from] = ids_[last];
+    slots_[ids_[from]] = static_cast<Row>(from);
+    slots_[removed] = -1;
   }
 
  private:
@@ -96,14 +97,14 @@ class Clusters {
     return panels_[(slot / width_ * (dim_ + 1) + axis + 1) * width_ + slot % width_];
   }
 
-  Neighbor scan(Index first_panel, Index end_panel, double own) {
+  Neighbor scan(Index first_panel, Index end_panel, double own_offset) {
     const Index begin = first_panel * width_;
     const double least = kernels_.signed_distances(
-        query_.data(), own, signs_, dim_, panels_.data() + begin * (dim_ + 1),
+        query_.data(), own_offset, signs_, dim_, panels_.data() + begin * (dim_ + 1),
         end_panel - first_panel, distances_.data() + begin);
     Neighbor best{least, std::numeric_limits<Row>::max()};
     for (Index slot = begin; slot < std::min(count_, end_panel * width_); ++slot) {
-      if (distances_[slot] == least) best.row = std::min(best.row, names_[slot]);
+      if (distances_[slot] == least) best.row = std::min(best.row, ids_[slot]);
     }
     return best;
   }
@@ -117,13 +118,13 @@ class Clusters {
   Buffer<double> distances_;
   std::vector<double> query_;
   std::vector<Neighbor> bests_;
-  std::vector<Row> names_;     // by slot
+  std::vector<Row> ids_;       // by slot
   std::vector<Row> slots_;     // by name
   std::vector<double> sizes_;  // by name
 };
 
 // Follows nearest neighbours until two are each other's, which average linkage may then merge.
-std::vector<Merge> follow_chains(Clusters& clusters, Index n_points, const Team& team) {
+std::vector<Merge> nearest_neighbor_chain(Clusters& clusters, Index n_points, const Team& team) {
   std::vector<Merge> merges;
   std::vector<Row> chain;
   std::vector<bool> in_chain(n_points);
@@ -176,7 +177,7 @@ void number_clusters(const std::vector<Merge>& merges, Matrix<double> tree) {
 void average_linkage(Matrix<const double> points, const double* signs, const double* offsets,
                      Matrix<double> tree, const Team& team) {
   Clusters clusters(points, signs, offsets);
-  std::vector<Merge> merges = follow_chains(clusters, points.rows, team);
+  std::vector<Merge> merges = nearest_neighbor_chain(clusters, points.rows, team);
   std::stable_sort(merges.begin(), merges.end(),
                    [](const Merge& a, const Merge& b) { return a.height < b.height; });
   number_clusters(merges, tree);

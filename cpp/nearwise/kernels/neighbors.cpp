@@ -1,6 +1,6 @@
 #include "nearwise/kernels/neighbors.hpp"
 
-#include "nearwise/kernels/shortlist.hpp"
+#include "nearwise/kernels/top_k_heap.hpp"
 #include "nearwise/support/blas.hpp"
 #include "nearwise/sweep/block.hpp"
 
@@ -30,7 +30,7 @@ struct SearchWorker {
   SearchWorker(const Panels<T>& panels, const Team& team) : block(panels, team) {}
 
   Block<T> block;
-  Shortlist shortlists[kMostBlockRows];
+  TopKHeap heaps[kMaxBlockRows];
 };
 
 template <class T>
@@ -66,31 +66,31 @@ Searcher<T>::Searcher(Matrix<const T> points, Selection items, Index expected_qu
 
 template <class T>
 void Searcher<T>::search(Matrix<const T> queries, Selection selection, bool are_items,
-                         Neighbors<T> result, const Team& everyone) const {
+                         Neighbors<T> result, const Team& full_team) const {
   const Index dim = points_.cols;
-  const Team team = everyone.for_work(sweep_work(selection.size, panels_.items().size(), dim));
-  const Placed<T> anchors = panels_.place_anchors(queries, selection, team);
+  const Team team = full_team.for_work(sweep_work(selection.size, panels_.items().size(), dim));
+  const OrderedPoints<T> anchors = panels_.prepare_anchors(queries, selection, team);
   const std::vector<Row>& item_rows = panels_.items().rows;
 
   for_each_block(
       anchors.size(), team, [&] { return std::make_unique<SearchWorker<T>>(panels_, team); },
       [&](SearchWorker<T>& worker, Index begin, Index end) {
         worker.block.load(anchors, begin, end);
-        for (Index at = 0; at < end - begin; ++at) worker.shortlists[at].reset(result.rows.cols);
+        for (Index at = 0; at < end - begin; ++at) worker.heaps[at].reset(result.rows.cols);
         worker.block.sweep([&](Index anchor, const Row* items, Index count) {
           const Row query = anchors.rows[begin + anchor];
-          Shortlist& shortlist = worker.shortlists[anchor];
+          TopKHeap& heap = worker.heaps[anchor];
           for (Index at = 0; at < count; ++at) __builtin_prefetch(points_[item_rows[items[at]]]);
           for (Index at = 0; at < count; ++at) {
             const Row row = item_rows[items[at]];
             if (are_items && row == query) continue;
-            shortlist.offer({exact_distance(queries[query], points_[row], dim), row});
+            heap.push({exact_distance(queries[query], points_[row], dim), row});
           }
-          worker.block.set_reach(anchor, shortlist.reach());
+          worker.block.set_radius_sq(anchor, heap.radius_sq());
           return true;
         });
         for (Index at = 0; at < end - begin; ++at) {
-          write_row(worker.shortlists[at].sorted(), anchors.rows[begin + at], result);
+          write_row(worker.heaps[at].sorted(), anchors.rows[begin + at], result);
         }
       });
 }
@@ -127,9 +127,9 @@ void find_targets(const Pairing<T>& pairing, Matrix<std::int64_t> targets, const
     }
   }
   team.for_work(small_work)
-      .at_most(kMostBlasCallers)
-      .share(static_cast<Index>(small.size()),
-             [&](Index at, int) { search_class(small[at], Team()); });
+      .at_most(kMaxBlasCallers)
+      .parallel_for(static_cast<Index>(small.size()),
+                    [&](Index at, int) { search_class(small[at], Team()); });
 }
 
 template class Searcher<float>;

@@ -33,7 +33,7 @@ PairGraph PairGraph::canonical(Index n_rows, const std::vector<std::vector<Pair>
 void PairGraph::group_by_anchor(Index n_rows, const std::vector<Pair>* lists, std::size_t n_lists) {
   Index total = 0;
   for (std::size_t at = 0; at < n_lists; ++at) total += static_cast<Index>(lists[at].size());
-  if (total > kMostPairs) throw std::length_error("more than 2**31 - 1 pairs cannot be listed");
+  if (total > kMaxPairs) throw std::length_error("more than 2**31 - 1 pairs cannot be listed");
 
   offsets_.assign(n_rows + 1, 0);
   for (std::size_t at = 0; at < n_lists; ++at) {
@@ -53,15 +53,15 @@ void PairGraph::index_by_item() {
   std::partial_sum(item_offsets_.begin(), item_offsets_.end(), item_offsets_.begin());
   by_item_.resize(size());
   std::vector<Row> next = item_offsets_;
-  for (Row place = 0; place < size(); ++place) by_item_[next[pairs_[place].item]++] = place;
+  for (Row edge = 0; edge < size(); ++edge) by_item_[next[pairs_[edge].item]++] = edge;
 }
 
 void PairGraph::for_rows(Index dim, const Team& team,
                          const std::function<void(Index, Index)>& visit) const {
   // A scattered pair costs what a tile pays for some 100 + 8 × dim multiply-adds.
   team.for_work(static_cast<double>(size()) * static_cast<double>(100 + 8 * dim))
-      .share_ranges(n_rows(), kRowsPerTask,
-                    [&](Index begin, Index end, int) { visit(begin, end); });
+      .parallel_for_ranges(n_rows(), kRowsPerTask,
+                           [&](Index begin, Index end, int) { visit(begin, end); });
 }
 
 template <class T>
@@ -80,21 +80,21 @@ void PairGraph::add_gradient(Matrix<const T> points, const T* weights, Matrix<T>
   for_rows(points.cols, team, [&](Index begin, Index end) {
     // The pairs with a weight, turned so that the row to move is first. Listing them takes no
     // branch, where skipping the others would mispredict one in three.
-    const Index most = offset(end) - offset(begin) + item_offsets_[end] - item_offsets_[begin];
-    Buffer<Pair> active(most);
-    Buffer<T> active_weights(most);
+    const Index capacity = offset(end) - offset(begin) + item_offsets_[end] - item_offsets_[begin];
+    Buffer<Pair> active(capacity);
+    Buffer<T> active_weights(capacity);
     Index count = 0;
     const auto list = [&](Pair pair, T weight) {
       active[count] = pair;
       active_weights[count] = weight;
       count += weight != 0;
     };
-    for (Index place = offset(begin); place < offset(end); ++place) {
-      list(pairs_[place], weights[place]);
+    for (Index edge = offset(begin); edge < offset(end); ++edge) {
+      list(pairs_[edge], weights[edge]);
     }
     for (Index slot = item_offsets_[begin]; slot < item_offsets_[end]; ++slot) {
-      const Row place = by_item_[slot];
-      list({pairs_[place].item, pairs_[place].anchor}, weights[place]);
+      const Row edge = by_item_[slot];
+      list({pairs_[edge].item, pairs_[edge].anchor}, weights[edge]);
     }
     kernels.pair_gradient(points.data, points.cols, active.data(), count, active_weights.data(),
                           gradient.data);

@@ -11,7 +11,7 @@ namespace nearwise {
 class PairGraph {
  public:
   static constexpr Index kRowsPerTask = 256;
-  static constexpr Index kMostPairs = std::numeric_limits<Row>::max();
+  static constexpr Index kMaxPairs = std::numeric_limits<Row>::max();
 
   // The pairs of each anchor stay in the order given.
   PairGraph(Index n_rows, const std::vector<Pair>& pairs);

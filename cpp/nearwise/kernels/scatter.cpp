@@ -58,19 +58,19 @@ class Accumulator {
 
   // Groups of one size share a factor, so their residuals need one product for both sums.
   double* next_residual(Index group_size) {
-    if (group_size != pending_size_) settle();
+    if (group_size != pending_size_) flush_pending();
     pending_size_ = group_size;
     return residuals_.next_row();
   }
 
   const GroupSums& finish() {
-    settle();
+    flush_pending();
     means_.flush();
     return sums_;
   }
 
  private:
-  void settle() {
+  void flush_pending() {
     if (pending_size_ == 0) return;
     residuals_.flush();
     const auto size = static_cast<double>(pending_size_);
@@ -95,15 +95,15 @@ void mirror(std::vector<double>& matrix, Index dim) {
 
 // Deals add(accumulator, begin, end) over the ranges of `count` rows, and merges the results.
 template <class Add>
-GroupSums accumulate(Index count, Index dim, const Team& everyone, Add add) {
+GroupSums accumulate(Index count, Index dim, const Team& full_team, Add add) {
   const Team team =
-      everyone.for_work(static_cast<double>(count) * static_cast<double>(dim * (dim + 32)))
-          .at_most(kMostBlasCallers)
+      full_team.for_work(static_cast<double>(count) * static_cast<double>(dim * (dim + 32)))
+          .at_most(kMaxBlasCallers)
           .at_most(kScratchBytes / (4 * dim * dim * Index{sizeof(double)}));
   const Index step =
       std::clamp<Index>(ceil_div(count, team.size()), 1, kBlockRows * kBlocksPerTask);
   std::vector<std::unique_ptr<Accumulator>> accumulators(team.size());
-  team.deal(ceil_div(count, step), [&](Index task, int worker) {
+  team.parallel_for_static(ceil_div(count, step), [&](Index task, int worker) {
     if (!accumulators[worker]) accumulators[worker] = std::make_unique<Accumulator>(dim);
     add(*accumulators[worker], task * step, std::min(count, (task + 1) * step));
   });
@@ -147,7 +147,7 @@ std::vector<std::vector<double>> sum_large_groups(Matrix<const T> points, const 
   }
   const auto n_pieces = static_cast<Index>(pieces.size());
   team.for_work(4.0 * kBlockRows * static_cast<double>(n_pieces * points.cols))
-      .share(n_pieces, [&](Index at, int) {
+      .parallel_for(n_pieces, [&](Index at, int) {
         Piece& piece = pieces[at];
         piece.sum.resize(points.cols);
         sum_rows(points, members + piece.begin, piece.end - piece.begin, origin, piece.sum.data());
@@ -194,8 +194,8 @@ GroupSums group_sums(Matrix<const T> points, const Row* members, const std::int6
       } else {
         sum_rows(points, members + first, size, origin, mean.data());
       }
-      const double share = 1 / static_cast<double>(size);
-      for (double& value : mean) value *= share;
+      const double inverse_size = 1 / static_cast<double>(size);
+      for (double& value : mean) value *= inverse_size;
       if (first >= begin) sums.add_mean(mean.data(), static_cast<double>(size));
       if (size == 1) continue;
 

@@ -10,34 +10,34 @@ namespace {
 template <class T>
 class SoftmaxLoss {
  public:
-  struct Reach {
-    T limit = kInfinity<T>;
+  struct RadiusState {
+    T radius_sq = kInfinity<T>;
     simd::Minima<T> nearest{kInfinity<T>, kInfinity<T>};
   };
 
-  SoftmaxLoss(const Row* labels, double log_floor, double cut)
+  SoftmaxLoss(const Row* labels, double log_floor, double cutoff)
       : kernels_(simd::kernels<T>()),
         labels_(labels),
         log_floor_(log_floor),
-        cut_(static_cast<T>(cut)),
-        depth_(log_floor > 0 ? static_cast<T>(std::max(0.0, -std::log(log_floor))) : 0) {}
+        cutoff_(static_cast<T>(cutoff)),
+        floor_gap_(log_floor > 0 ? static_cast<T>(std::max(0.0, -std::log(log_floor))) : 0) {}
 
-  Reach start(Row) const { return {}; }
+  RadiusState start(Row) const { return {}; }
 
-  bool narrow(Reach& reach, Row anchor, const T* distances, const Label<T>* labels,
-              Index count) const {
-    simd::Minima<T> nearest = reach.nearest;
+  bool shrink_radius(RadiusState& state, Row anchor, const T* distances, const Label<T>* labels,
+                     Index count) const {
+    simd::Minima<T> nearest = state.nearest;
     for (Index at = 0; at < count; ++at) {
       nearest.any = std::min(nearest.any, distances[at]);
       const T own = labels[at] == labels_[anchor] ? distances[at] : kInfinity<T>;
       nearest.own_class = std::min(nearest.own_class, own);
     }
-    const T before = reach.limit;
-    reach = {limit(nearest), nearest};
-    return reach.limit < before;
+    const T before = state.radius_sq;
+    state = {radius_sq(nearest), nearest};
+    return state.radius_sq < before;
   }
 
-  Term weigh(Row anchor, T* values, const Label<T>* labels, Index count) const {
+  LossTerm evaluate(Row anchor, T* values, const Label<T>* labels, Index count) const {
     const Label<T> own = labels_[anchor];
     const simd::Minima<T> nearest = kernels_.minima(values, labels, count, own);
     if (nearest.any == kInfinity<T>) {
@@ -45,23 +45,23 @@ class SoftmaxLoss {
       return {value_of(0), 0};
     }
     double sums[2];
-    const Index in_reach =
-        kernels_.exponentiate(values, labels, count, own, nearest.any, limit(nearest), sums);
+    const Index in_radius =
+        kernels_.exponentiate(values, labels, count, own, nearest.any, radius_sq(nearest), sums);
     const double total = sums[0] + sums[1];
-    const double wrong = sums[0] / total;
-    const double right = sums[1] / total;
+    const double p_other = sums[0] / total;
+    const double p_own = sums[1] / total;
     // ∂p/∂d is p × share for a neighbour of another class, and -(1 - p) × share for the rest.
-    const double slope = (log_floor_ > 0 ? 1 / (right + log_floor_) : 1) / total;
-    kernels_.scale_by_class(values, labels, count, own, static_cast<T>(slope * right),
-                            static_cast<T>(-slope * wrong));
-    return {value_of(right), in_reach};
+    const double slope = (log_floor_ > 0 ? 1 / (p_own + log_floor_) : 1) / total;
+    kernels_.scale_by_class(values, labels, count, own, static_cast<T>(slope * p_own),
+                            static_cast<T>(-slope * p_other));
+    return {value_of(p_own), in_radius};
   }
 
  private:
   // A logarithm needs a small p to full relative precision, so the cut then counts from the
   // nearest of the anchor's own class, unless that is so far that p is under the floor.
-  T limit(simd::Minima<T> nearest) const {
-    return std::min(nearest.own_class, nearest.any + depth_) + cut_;
+  T radius_sq(simd::Minima<T> nearest) const {
+    return std::min(nearest.own_class, nearest.any + floor_gap_) + cutoff_;
   }
 
   double value_of(double p) const { return log_floor_ > 0 ? std::log(p + log_floor_) : p; }
@@ -69,16 +69,16 @@ class SoftmaxLoss {
   const simd::Kernels<T>& kernels_;
   const Row* labels_;
   double log_floor_;
-  T cut_;
-  T depth_;
+  T cutoff_;
+  T floor_gap_;
 };
 
 }  // namespace
 
 template <class T>
-double softmax_sweep(const Pairing<T>& pairing, double log_floor, double cut, Matrix<T> gradient,
+double softmax_sweep(const Pairing<T>& pairing, double log_floor, double cutoff, Matrix<T> gradient,
                      const Team& team) {
-  return gradient_sweep(pairing, SoftmaxLoss<T>(pairing.labels, log_floor, cut), gradient, team);
+  return gradient_sweep(pairing, SoftmaxLoss<T>(pairing.labels, log_floor, cutoff), gradient, team);
 }
 
 template double softmax_sweep(const Pairing<float>&, double, double, Matrix<float>, const Team&);

@@ -46,20 +46,22 @@ void row_distances(const T* anchor, const T* rows, Index dim, const Row* items, 
   }
 }
 
-template <class T, bool MovesItem, int Bytes = kVectorBytes>
-[[gnu::always_inline]] inline void pull_apart(const T* anchor, const T* item, T strength,
-                                              Index axis, Index dim, T* anchor_gradient,
-                                              T* item_gradient) {
+template <class T, bool UpdatesItem, int Bytes = kVectorBytes>
+[[gnu::always_inline]] inline void add_pair_gradient(const T* anchor, const T* item, T scale,
+                                                     Index axis, Index dim, T* anchor_gradient,
+                                                     T* item_gradient) {
   constexpr Index lanes = Bytes / sizeof(T);
   for (; axis + lanes <= dim; axis += lanes) {
-    const auto pull = strength * (load<Bytes>(anchor + axis) - load<Bytes>(item + axis));
-    store(anchor_gradient + axis, load<Bytes>(anchor_gradient + axis) + pull);
-    if constexpr (MovesItem) store(item_gradient + axis, load<Bytes>(item_gradient + axis) - pull);
+    const auto term = scale * (load<Bytes>(anchor + axis) - load<Bytes>(item + axis));
+    store(anchor_gradient + axis, load<Bytes>(anchor_gradient + axis) + term);
+    if constexpr (UpdatesItem) {
+      store(item_gradient + axis, load<Bytes>(item_gradient + axis) - term);
+    }
   }
   if constexpr (lanes > 1) {
     if (axis == dim) return;
-    pull_apart<T, MovesItem, Bytes / 2>(anchor, item, strength, axis, dim, anchor_gradient,
-                                        item_gradient);
+    add_pair_gradient<T, UpdatesItem, Bytes / 2>(anchor, item, scale, axis, dim, anchor_gradient,
+                                                 item_gradient);
   }
 }
 
@@ -69,8 +71,8 @@ void row_gradient(const T* anchor, const T* rows, Index dim, const Row* items, I
   for (Index at = 0; at < count; ++at) {
     if (weights[at] == 0) continue;
     const Index offset = items[at] * dim;
-    pull_apart<T, true>(anchor, rows + offset, 2 * weights[at], 0, dim, anchor_gradient,
-                        item_gradient + offset);
+    add_pair_gradient<T, true>(anchor, rows + offset, 2 * weights[at], 0, dim, anchor_gradient,
+                               item_gradient + offset);
   }
 }
 
@@ -89,8 +91,8 @@ void pair_gradient(const T* rows, Index dim, const Pair* pairs, Index count, con
   for (Index at = 0; at < count; ++at) {
     prefetch_row(rows + pairs[smaller(at + kPrefetchDistance, count - 1)].item * dim, dim);
     const Index offset = pairs[at].anchor * dim;
-    pull_apart<T, false>(rows + offset, rows + pairs[at].item * dim, 2 * weights[at], 0, dim,
-                         gradient + offset, nullptr);
+    add_pair_gradient<T, false>(rows + offset, rows + pairs[at].item * dim, 2 * weights[at], 0, dim,
+                                gradient + offset, nullptr);
   }
 }
 

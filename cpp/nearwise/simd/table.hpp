@@ -10,10 +10,10 @@ namespace nearwise::simd {
 // accumulators, which with three operands fit in sixteen registers.
 constexpr int kStripRows = 6;
 constexpr int kChunkPanels = 16;
-constexpr int kMostLanes = 16;
+constexpr int kMaxLanes = 16;
 // Bounding boxes cover this many leading coordinates.
 constexpr int kBoxAxes = 8;
-constexpr int kMostStages = 8;
+constexpr int kMaxStages = 8;
 
 // Bit p stands for panel p of a chunk.
 using PanelMask = std::uint32_t;
@@ -21,14 +21,14 @@ using PanelMask = std::uint32_t;
 // A tile adds up its distances in stages, and is dropped once all of them are out of reach.
 struct Stages {
   int count;
-  Index ends[kMostStages];  // the last is the dimension
+  Index ends[kMaxStages];  // the last is the dimension
 };
 
 template <class T>
 struct Strip {
-  const T* coordinates;                   // [axis][row]
-  T half_norms[kMostStages][kStripRows];  // up to each stage's end, less the rounding allowance
-  T reach[kStripRows];                    // squared; -inf for a row that only fills the strip
+  const T* coordinates;                  // [axis][row]
+  T half_norms[kMaxStages][kStripRows];  // up to each stage's end, less the rounding allowance
+  T radius_sq[kStripRows];               // squared; -inf for a row that only fills the strip
   T low[kBoxAxes];
   T high[kBoxAxes];
 };
@@ -39,8 +39,8 @@ struct Chunk {
   const T* panels;
   const T* boxes;  // [axis][low, high][panel]
   // Only where items have a reach too: one for each item, and the longest in each panel.
-  const T* item_reach;
-  const T* panel_reach;
+  const T* item_radius_sq;
+  const T* panel_radius_sq;
   Row first_item;
 };
 
@@ -49,7 +49,7 @@ struct Hits {
   Index counts[kStripRows];
   Index tiles;  // a running count of those that their boxes could not rule out
   // What each stage's check has saved of late, in coordinates. While negative it is not made.
-  Index credit[kMostStages];
+  Index credit[kMaxStages];
 };
 
 template <class T>
@@ -93,16 +93,17 @@ struct Kernels {
                         T* gradient);
 
   Minima<T> (*minima)(const T* values, const Label<T>* labels, Index count, Label<T> own);
-  // Turns distances within `reach` into exp(nearest - distance), and the rest into 0. Sums those
-  // of other classes into sums[0] and of its own into sums[1]. Returns how many were in reach.
+  // Turns distances within `radius_sq` into exp(nearest - distance), and the rest into 0. Sums
+  // those of other classes into sums[0] and of its own into sums[1]. Returns how many were in
+  // reach.
   Index (*exponentiate)(T* values, const Label<T>* labels, Index count, Label<T> own, T nearest,
-                        T reach, double* sums);
+                        T radius_sq, double* sums);
   void (*scale_by_class)(T* values, const Label<T>* labels, Index count, Label<T> own,
                          T other_factor, T own_factor);
   // Returns weight × Σ [margin - distance]₊ over all margins and the items of other classes.
   // Each distance becomes its derivative, and `slopes` the margins'.
   double (*hinge)(T* values, const Label<T>* labels, Index count, Label<T> own, const T* margins,
-                  Index n_margins, T weight, T* slopes, Index* in_reach);
+                  Index n_margins, T weight, T* slopes, Index* in_radius);
 };
 
 struct Table {

@@ -13,7 +13,7 @@ constexpr Index kWidth = 2 * kLanes<T>;
 
 // Checking whether a tile can be dropped costs about as much as this many of its coordinates.
 constexpr Index kCheckCost = 3;
-constexpr Index kMostCredit = 1024;
+constexpr Index kMaxCredit = 1024;
 
 Index dimension(const Stages& stages) { return stages.ends[stages.count - 1]; }
 
@@ -26,9 +26,9 @@ int lowest(std::uint32_t bits) { return __builtin_ctz(bits); }
 
 // The panels whose boxes come within reach of the strip's box.
 template <class T>
-PanelMask panels_in_reach(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk) {
-  T longest = strip.reach[0];
-  for (const T reach : strip.reach) longest = larger(longest, reach);
+PanelMask panels_in_radius(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk) {
+  T max_radius_sq = strip.radius_sq[0];
+  for (const T radius_sq : strip.radius_sq) max_radius_sq = larger(max_radius_sq, radius_sq);
   const Index axes = smaller<Index>(dimension(stages), kBoxAxes);
 
   PanelMask near = 0;
@@ -41,9 +41,11 @@ PanelMask panels_in_reach(const Stages& stages, const Strip<T>& strip, const Chu
           larger(larger(load(low) - strip.high[axis], strip.low[axis] - load(high)), Vector<T>{});
       distance += gap * gap;
     }
-    Vector<T> reach = splat(longest);
-    if (chunk.panel_reach != nullptr) reach = larger(reach, load(chunk.panel_reach + first));
-    near |= below<T>(distance, reach) << first;
+    Vector<T> radius_sq = splat(max_radius_sq);
+    if (chunk.panel_radius_sq != nullptr) {
+      radius_sq = larger(radius_sq, load(chunk.panel_radius_sq + first));
+    }
+    near |= below<T>(distance, radius_sq) << first;
   }
   return near;
 }
@@ -58,7 +60,7 @@ struct Tile {
 
 // Carries tiles through some stages, keeps those with a pair still in reach, and returns how many.
 // No branch depends on the data, so the processor can overlap one tile with the next.
-template <class T, bool IsFirst, bool ItemsHaveReach>
+template <class T, bool IsFirst, bool ItemsHaveRadius>
 Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
               const Chunk<T>& chunk, Tile<T>* tiles, Index count) {
   constexpr Index lanes = kLanes<T>;
@@ -72,8 +74,8 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
   volatile Vector<T> limits[kStripRows];
   volatile Vector<T> half_norms[kStripRows];
   for (int row = 0; row < kStripRows; ++row) {
-    limits[row] = splat(strip.reach[row] / 2 - strip.half_norms[stage][row]);
-    if constexpr (ItemsHaveReach) half_norms[row] = splat(strip.half_norms[stage][row]);
+    limits[row] = splat(strip.radius_sq[row] / 2 - strip.half_norms[stage][row]);
+    if constexpr (ItemsHaveRadius) half_norms[row] = splat(strip.half_norms[stage][row]);
   }
 
   Index kept = 0;
@@ -112,16 +114,16 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
       tiles[kept].right[row] = right[row];
       signs |= as_integers<T>(smaller(left[row], right[row]) - limits[row]);
     }
-    if constexpr (ItemsHaveReach) {
+    if constexpr (ItemsHaveRadius) {
       Vector<T> nearest_left = left[0] + half_norms[0];
       Vector<T> nearest_right = right[0] + half_norms[0];
       NEARWISE_UNROLLED for (int row = 1; row < kStripRows; ++row) {
         nearest_left = smaller(nearest_left, left[row] + half_norms[row]);
         nearest_right = smaller(nearest_right, right[row] + half_norms[row]);
       }
-      const T* reach = chunk.item_reach + panel * kWidth<T>;
-      signs |= as_integers<T>(nearest_left - load(reach) * T{0.5}) |
-               as_integers<T>(nearest_right - load(reach + lanes) * T{0.5});
+      const T* radius_sq = chunk.item_radius_sq + panel * kWidth<T>;
+      signs |= as_integers<T>(nearest_left - load(radius_sq) * T{0.5}) |
+               as_integers<T>(nearest_right - load(radius_sq + lanes) * T{0.5});
     }
     tiles[kept].panel = panel;
     kept += any_negative<T>(signs);
@@ -130,7 +132,7 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
 }
 
 // The tiles' bits are gathered first, so that each row's hits cost few mispredicted branches.
-template <class T, bool ItemsHaveReach>
+template <class T, bool ItemsHaveRadius>
 void list_hits(const Strip<T>& strip, const T* half_norms, const Chunk<T>& chunk,
                const Tile<T>* tiles, Index count, Hits& hits) {
   constexpr Index lanes = kLanes<T>;
@@ -140,16 +142,16 @@ void list_hits(const Strip<T>& strip, const T* half_norms, const Chunk<T>& chunk
     for (Index first = 0; first < count; first += tiles_per_word) {
       std::uint64_t bits = 0;
       for (Index at = first; at < smaller(count, first + tiles_per_word); ++at) {
-        Vector<T> left_reach = splat(strip.reach[row]);
-        Vector<T> right_reach = left_reach;
-        if constexpr (ItemsHaveReach) {
-          const T* reach = chunk.item_reach + tiles[at].panel * kWidth<T>;
-          left_reach = larger(left_reach, load(reach));
-          right_reach = larger(right_reach, load(reach + lanes));
+        Vector<T> left_radius_sq = splat(strip.radius_sq[row]);
+        Vector<T> right_radius_sq = left_radius_sq;
+        if constexpr (ItemsHaveRadius) {
+          const T* radius_sq = chunk.item_radius_sq + tiles[at].panel * kWidth<T>;
+          left_radius_sq = larger(left_radius_sq, load(radius_sq));
+          right_radius_sq = larger(right_radius_sq, load(radius_sq + lanes));
         }
         const std::uint64_t found =
-            below<T>(tiles[at].left[row], left_reach * T{0.5} - half_norms[row]) |
-            below<T>(tiles[at].right[row], right_reach * T{0.5} - half_norms[row]) << lanes;
+            below<T>(tiles[at].left[row], left_radius_sq * T{0.5} - half_norms[row]) |
+            below<T>(tiles[at].right[row], right_radius_sq * T{0.5} - half_norms[row]) << lanes;
         bits |= found << ((at - first) * kWidth<T>);
       }
       for (; bits != 0; bits &= bits - 1) {
@@ -162,7 +164,7 @@ void list_hits(const Strip<T>& strip, const T* half_norms, const Chunk<T>& chunk
   }
 }
 
-template <class T, bool ItemsHaveReach>
+template <class T, bool ItemsHaveRadius>
 bool scan_panels(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk,
                  PanelMask panels, Hits& hits) {
   Tile<T> tiles[kChunkPanels];
@@ -177,28 +179,28 @@ bool scan_panels(const Stages& stages, const Strip<T>& strip, const Chunk<T>& ch
     }
     const Index kept =
         first == 0
-            ? advance<T, true, ItemsHaveReach>(stages, 0, stage, strip, chunk, tiles, count)
-            : advance<T, false, ItemsHaveReach>(stages, first, stage, strip, chunk, tiles, count);
+            ? advance<T, true, ItemsHaveRadius>(stages, 0, stage, strip, chunk, tiles, count)
+            : advance<T, false, ItemsHaveRadius>(stages, first, stage, strip, chunk, tiles, count);
     if (stage + 1 < stages.count) {
       const Index saved = (count - kept) * (stages.ends[stage + 1] - stages.ends[stage]);
-      credit = smaller(credit + saved - kCheckCost * count, kMostCredit);
+      credit = smaller(credit + saved - kCheckCost * count, kMaxCredit);
     }
     count = kept;
     first = stage + 1;
   }
   if (count == 0) return false;
-  list_hits<T, ItemsHaveReach>(strip, strip.half_norms[stages.count - 1], chunk, tiles, count,
-                               hits);
+  list_hits<T, ItemsHaveRadius>(strip, strip.half_norms[stages.count - 1], chunk, tiles, count,
+                                hits);
   return true;
 }
 
 template <class T>
 bool find_hits(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk, PanelMask wanted,
                Hits& hits) {
-  const PanelMask near = wanted & panels_in_reach(stages, strip, chunk);
+  const PanelMask near = wanted & panels_in_radius(stages, strip, chunk);
   if (near == 0) return false;
-  return chunk.item_reach != nullptr ? scan_panels<T, true>(stages, strip, chunk, near, hits)
-                                     : scan_panels<T, false>(stages, strip, chunk, near, hits);
+  return chunk.item_radius_sq != nullptr ? scan_panels<T, true>(stages, strip, chunk, near, hits)
+                                         : scan_panels<T, false>(stages, strip, chunk, near, hits);
 }
 
 template <class T>
@@ -208,10 +210,10 @@ PanelMask tile_distances(const Stages& stages, const Strip<T>& strip, const Chun
   const Index dim = dimension(stages);
   PanelMask kept = 0;
   Index written = 0;
-  for (PanelMask rest = wanted & panels_in_reach(stages, strip, chunk); rest != 0;
+  for (PanelMask rest = wanted & panels_in_radius(stages, strip, chunk); rest != 0;
        rest &= rest - 1) {
     const T* norms = chunk.panels + lowest(rest) * panel_size<T>(stages);
-    std::uint32_t any_in_reach = 0;
+    std::uint32_t any_in_radius = 0;
     // Half a panel at a time: the differences need registers too.
     for (Index half = 0; half < kWidth<T>; half += lanes) {
       const T* items = norms + stages.count * kWidth<T> + half;
@@ -228,11 +230,11 @@ PanelMask tile_distances(const Stages& stages, const Strip<T>& strip, const Chun
       Vector<T> excess = splat(kInf<T>);
       NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
         store(rows[row] + written + half, distances[row]);
-        excess = smaller(distances[row] - strip.reach[row], excess);
+        excess = smaller(distances[row] - strip.radius_sq[row], excess);
       }
-      any_in_reach |= below<T>(excess, Vector<T>{});
+      any_in_radius |= below<T>(excess, Vector<T>{});
     }
-    if (any_in_reach != 0) {
+    if (any_in_radius != 0) {
       kept |= PanelMask{1} << lowest(rest);
       written += kWidth<T>;
     }
@@ -257,7 +259,7 @@ void tile_gradient(const Stages& stages, const Strip<T>& strip, const T* all_pan
     for (Index axis = 0; axis < dim; ++axis) {
       const T* items = all_panels + (stages.count + axis) * kWidth<T>;
       Vector<T> anchors[kStripRows];
-      Vector<T> pulls[kStripRows] = {};
+      Vector<T> anchor_sums[kStripRows] = {};
       NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
         anchors[row] = splat(strip.coordinates[axis * kStripRows + row]);
       }
@@ -265,20 +267,20 @@ void tile_gradient(const Stages& stages, const Strip<T>& strip, const T* all_pan
         const Index panel = panels[at];
         NEARWISE_UNROLLED for (Index half = 0; half < kWidth<T>; half += lanes) {
           const Vector<T> item = load(items + panel * stride + half);
-          Vector<T> pull{};
+          Vector<T> item_sum{};
           NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
             const Vector<T> weight = load(rows[row] + at * kWidth<T> + half);
             const Vector<T> difference = anchors[row] - item;
-            pulls[row] += weight * difference;
-            pull += weight * difference;
+            anchor_sums[row] += weight * difference;
+            item_sum += weight * difference;
           }
           T* gradient = item_gradient + (panel * dim + axis) * kWidth<T> + half;
-          store(gradient, load(gradient) - T{2} * pull);
+          store(gradient, load(gradient) - T{2} * item_sum);
         }
       }
       NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
         T* gradient = strip_gradient + (axis * kStripRows + row) * lanes;
-        store(gradient, load(gradient) + T{2} * pulls[row]);
+        store(gradient, load(gradient) + T{2} * anchor_sums[row]);
       }
     }
   }

@@ -22,9 +22,9 @@ Minima<T> minima(const T* values, const Label<T>* labels, Index count, Label<T> 
 }
 
 template <class T>
-Index exponentiate(T* values, const Label<T>* labels, Index count, Label<T> own, T nearest, T reach,
-                   double* sums) {
-  Integers<T> in_reach{};
+Index exponentiate(T* values, const Label<T>* labels, Index count, Label<T> own, T nearest,
+                   T radius_sq, double* sums) {
+  Integers<T> in_radius{};
   sums[0] = sums[1] = 0;
   for (Index first = 0; first < count; first += kSumLength) {
     const Index last = smaller(count, first + kSumLength);
@@ -33,18 +33,18 @@ Index exponentiate(T* values, const Label<T>* labels, Index count, Label<T> own,
 #pragma GCC unroll 2
     for (Index at = first; at < last; at += kLanes<T>) {
       const Vector<T> distance = load(values + at);
-      const Integers<T> counts = distance <= reach;
-      const Vector<T> value = counts ? exponential<T>(nearest - distance) : Vector<T>{};
+      const Integers<T> is_inside = distance <= radius_sq;
+      const Vector<T> value = is_inside ? exponential<T>(nearest - distance) : Vector<T>{};
       const Vector<T> own_value = load(labels + at) == own ? value : Vector<T>{};
       store(values + at, value);
       own_class += own_value;
       other_classes += value - own_value;
-      in_reach -= counts;
+      in_radius -= is_inside;
     }
     sums[0] += sum<T>(other_classes);
     sums[1] += sum<T>(own_class);
   }
-  return sum<Label<T>>(in_reach);
+  return sum<Label<T>>(in_radius);
 }
 
 template <class T>
@@ -58,13 +58,13 @@ void scale_by_class(T* values, const Label<T>* labels, Index count, Label<T> own
 
 template <class T>
 double hinge(T* values, const Label<T>* labels, Index count, Label<T> own, const T* margins,
-             Index n_margins, T weight, T* slopes, Index* in_reach) {
+             Index n_margins, T weight, T* slopes, Index* in_radius) {
   for (Index at = 0; at < count; at += kLanes<T>) {
     store(values + at, load(labels + at) == own ? splat(kInf<T>) : load(values + at));
   }
 
   double loss = 0;
-  *in_reach = 0;
+  *in_radius = 0;
   for (Index target = 0; target < n_margins; ++target) {
     const T margin = margins[target];
     Integers<T> violations{};
@@ -80,7 +80,7 @@ double hinge(T* values, const Label<T>* labels, Index count, Label<T> own, const
     }
     const Index violated = sum<Label<T>>(violations);
     slopes[target] = weight * static_cast<T>(violated);
-    *in_reach = larger(*in_reach, violated);
+    *in_radius = larger(*in_radius, violated);
   }
 
   for (Index at = 0; at < count; at += kLanes<T>) {

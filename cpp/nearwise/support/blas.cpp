@@ -15,7 +15,7 @@ int leading(Index cols) { return as_int(std::max<Index>(cols, 1)); }
 
 }  // namespace
 
-void lend_blas(const BlasRoutines& routines) { blas = routines; }
+void set_blas(const BlasRoutines& routines) { blas = routines; }
 
 template <class T>
 void gemm(Matrix<const T> a, Op op_a, Matrix<const T> b, Op op_b, Matrix<T> product) {

@@ -17,10 +17,10 @@ struct BlasRoutines {
 };
 
 // OpenBLAS has a fixed table of buffers, and aborts when more threads than that call it at once.
-constexpr Index kMostBlasCallers = 64;
+constexpr Index kMaxBlasCallers = 64;
 
 // Call once, before any kernel.
-void lend_blas(const BlasRoutines& routines);
+void set_blas(const BlasRoutines& routines);
 
 enum class Op : char { kAsIs = 'N', kTransposed = 'T' };
 

@@ -84,17 +84,17 @@ Team Team::for_work(double operations) const {
   return at_most(static_cast<Index>(std::min<double>(operations / kOperationsPerWorker, size_)));
 }
 
-void Team::share(Index tasks, const Task& task) const { run(tasks, false, task); }
+void Team::parallel_for(Index tasks, const Task& task) const { run(tasks, false, task); }
 
-void Team::deal(Index tasks, const Task& task) const { run(tasks, true, task); }
+void Team::parallel_for_static(Index tasks, const Task& task) const { run(tasks, true, task); }
 
-void Team::share_ranges(Index count, Index step, const RangeTask& task) const {
-  share(ceil_div(count, step), [&](Index range, int worker) {
+void Team::parallel_for_ranges(Index count, Index step, const RangeTask& task) const {
+  parallel_for(ceil_div(count, step), [&](Index range, int worker) {
     task(range * step, std::min(count, (range + 1) * step), worker);
   });
 }
 
-void Team::run(Index tasks, bool dealt, const Task& task) const {
+void Team::run(Index tasks, bool is_static, const Task& task) const {
   if (tasks <= 0) return;
   std::atomic<Index> next{0};
   std::atomic<bool> failed{false};
@@ -102,8 +102,8 @@ void Team::run(Index tasks, bool dealt, const Task& task) const {
 
   run_workers(at_most(tasks).size(), [&](int worker) {
     try {
-      Index at = dealt ? worker : next++;
-      for (; at < tasks && !failed; at = dealt ? at + size_ : next++) {
+      Index at = is_static ? worker : next++;
+      for (; at < tasks && !failed; at = is_static ? at + size_ : next++) {
         task(at, worker);
         check_cancelled();
       }

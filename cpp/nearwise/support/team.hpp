@@ -46,13 +46,13 @@ class Team {
   Team for_work(double operations) const;
 
   // Idle workers take the next task. For tasks whose results do not depend on who runs them.
-  void share(Index tasks, const Task& task) const;
-  void share_ranges(Index count, Index step, const RangeTask& task) const;
+  void parallel_for(Index tasks, const Task& task) const;
+  void parallel_for_ranges(Index count, Index step, const RangeTask& task) const;
   // Worker w runs tasks w, w + size, ... in order, so each worker's sums repeat bit for bit.
-  void deal(Index tasks, const Task& task) const;
+  void parallel_for_static(Index tasks, const Task& task) const;
 
  private:
-  void run(Index tasks, bool dealt, const Task& task) const;
+  void run(Index tasks, bool is_static, const Task& task) const;
 
   int size_;
   CancelFlag* cancel_;

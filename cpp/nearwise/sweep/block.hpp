@@ -6,13 +6,12 @@
 namespace nearwise {
 
 // Enough anchors that a chunk of items, once in cache, is used many times.
-constexpr Index kMostBlockRows = Index{40} * simd::kStripRows;
+constexpr Index kMaxBlockRows = Index{40} * simd::kStripRows;
 
 // Blocks small enough that every worker gets several.
 inline Index block_rows(Index n_anchors, const Team& team) {
-  const Index even_share = ceil_div(n_anchors, team.size() == 1 ? 1 : Index{8} * team.size());
-  return std::clamp<Index>(round_up(even_share, simd::kStripRows), simd::kStripRows,
-                           kMostBlockRows);
+  const Index even_split = ceil_div(n_anchors, team.size() == 1 ? 1 : Index{8} * team.size());
+  return std::clamp<Index>(round_up(even_split, simd::kStripRows), simd::kStripRows, kMaxBlockRows);
 }
 
 // One worker's current anchors, numbered from 0.
@@ -22,7 +21,7 @@ class Block {
   Block(const Panels<T>& panels, const Team& team)
       : panels_(panels),
         team_(team),
-        coordinates_(kMostBlockRows * panels.frame().dim()),
+        coordinates_(kMaxBlockRows * panels.frame().dim()),
         hit_items_(simd::kStripRows * panels.chunk_size()) {
     for (int row = 0; row < simd::kStripRows; ++row) {
       hits_.items[row] = &hit_items_[row * panels.chunk_size()];
@@ -30,15 +29,16 @@ class Block {
   }
 
   // Takes the anchors at positions begin..end, with unlimited reach.
-  void load(const Placed<T>& anchors, Index begin, Index end);
+  void load(const OrderedPoints<T>& anchors, Index begin, Index end);
 
   Index size() const { return size_; }
   Index n_strips() const { return ceil_div(size_, simd::kStripRows); }
   const simd::Strip<T>& strip(Index number) const { return strips_[number]; }
-  Index home_chunk(Index strip) const { return homes_[strip] / panels_.chunk_size(); }
+  Index start_chunk(Index strip) const { return start_leaves_[strip] / panels_.chunk_size(); }
 
-  void set_reach(Index anchor, double reach) {
-    strips_[anchor / simd::kStripRows].reach[anchor % simd::kStripRows] = panels_.widen(reach);
+  void set_radius_sq(Index anchor, double radius_sq) {
+    strips_[anchor / simd::kStripRows].radius_sq[anchor % simd::kStripRows] =
+        panels_.pad_radius_sq(radius_sq);
   }
 
   // Calls consume(anchor, item positions, count) with every item that may be in an anchor's
@@ -55,20 +55,20 @@ class Block {
   Team team_;
   Buffer<T> coordinates_;
   Buffer<Row> hit_items_;
-  simd::Strip<T> strips_[kMostBlockRows / simd::kStripRows];
-  Index homes_[kMostBlockRows / simd::kStripRows];
+  simd::Strip<T> strips_[kMaxBlockRows / simd::kStripRows];
+  Index start_leaves_[kMaxBlockRows / simd::kStripRows];
   Index size_ = 0;
   simd::Hits hits_{};
 };
 
 // The step-th of start, start + 1, start - 1, start + 2, ... on a ring of `count`.
-inline Index outward(Index start, Index step, Index count) {
+inline Index alternating_index(Index start, Index step, Index count) {
   const Index at = step % 2 == 1 ? start + (step + 1) / 2 : start - step / 2;
   return at < 0 ? at + count : at >= count ? at - count : at;
 }
 
 template <class T>
-void Block<T>::load(const Placed<T>& anchors, Index begin, Index end) {
+void Block<T>::load(const OrderedPoints<T>& anchors, Index begin, Index end) {
   const Index dim = anchors.dim;
   size_ = end - begin;
   for (Index number = 0; number < n_strips(); ++number) {
@@ -78,23 +78,23 @@ void Block<T>::load(const Placed<T>& anchors, Index begin, Index end) {
     strip.coordinates = coordinates;
     std::fill_n(strip.low, simd::kBoxAxes, kInfinity<T>);
     std::fill_n(strip.high, simd::kBoxAxes, -kInfinity<T>);
-    homes_[number] = anchors.homes[std::min(first + simd::kStripRows / 2, end - 1)];
+    start_leaves_[number] = anchors.start_leaves[std::min(first + simd::kStripRows / 2, end - 1)];
 
     for (int row = 0; row < simd::kStripRows; ++row) {
       const T* point = anchors[std::min(first + row, end - 1)];
-      const Extent<T> extent(point, panels_.frame());
-      strip.reach[row] = first + row < end ? kInfinity<T> : -kInfinity<T>;
+      const PointNorms<T> point_norms(point, panels_.frame());
+      strip.radius_sq[row] = first + row < end ? kInfinity<T> : -kInfinity<T>;
       T half_norm = 0;
       for (int stage = 0; stage < panels_.frame().stages().count; ++stage) {
-        half_norm += extent.half_norms[stage];
+        half_norm += point_norms.half_norms[stage];
         strip.half_norms[stage][row] = half_norm;
       }
       for (Index axis = 0; axis < dim; ++axis) {
         coordinates[axis * simd::kStripRows + row] = point[axis];
       }
       for (Index axis = 0; axis < std::min<Index>(dim, simd::kBoxAxes); ++axis) {
-        strip.low[axis] = std::min(strip.low[axis], point[axis] - extent.blur);
-        strip.high[axis] = std::max(strip.high[axis], point[axis] + extent.blur);
+        strip.low[axis] = std::min(strip.low[axis], point[axis] - point_norms.error_bound);
+        strip.high[axis] = std::max(strip.high[axis], point[axis] + point_norms.error_bound);
       }
     }
   }
@@ -121,33 +121,34 @@ template <class T>
 template <class Consume>
 Index Block<T>::sweep(Consume&& consume, Index first_item) {
   hits_.tiles = 0;
-  bool going = panels_.n_chunks() > 0;
+  bool keep_going = panels_.n_chunks() > 0;
 
   // Each strip starts at home, in ever wider rings, so that a reach which depends on the nearest
   // items is short before the bulk of the work.
-  for (Index strip = 0; going && strip < n_strips(); ++strip) {
-    const Index home = home_chunk(strip);
-    const simd::PanelMask present = panels_.panels_from(home, first_item);
-    const Index home_panel = homes_[strip] / panels_.width() % simd::kChunkPanels;
+  for (Index strip = 0; keep_going && strip < n_strips(); ++strip) {
+    const Index chunk_number = start_chunk(strip);
+    const simd::PanelMask present = panels_.panels_from(chunk_number, first_item);
+    const Index start_panel = start_leaves_[strip] / panels_.width() % simd::kChunkPanels;
     simd::PanelMask done = 0;
-    for (Index span = 1; going && span <= simd::kChunkPanels; span *= 2) {
-      const simd::PanelMask ring = ((simd::PanelMask{1} << span) - 1) << (home_panel / span * span);
-      const simd::PanelMask wanted = ring & present & ~done;
-      if (wanted != 0) going = scan(strip, panels_.chunk(home), wanted, consume);
-      done = ring;
+    for (Index span = 1; keep_going && span <= simd::kChunkPanels; span *= 2) {
+      const simd::PanelMask group = ((simd::PanelMask{1} << span) - 1)
+                                    << (start_panel / span * span);
+      const simd::PanelMask wanted = group & present & ~done;
+      if (wanted != 0) keep_going = scan(strip, panels_.chunk(chunk_number), wanted, consume);
+      done = group;
     }
   }
 
-  Index homes[kMostBlockRows / simd::kStripRows];
-  for (Index strip = 0; strip < n_strips(); ++strip) homes[strip] = home_chunk(strip);
-  for (Index step = 0; going && step < panels_.n_chunks(); ++step) {
-    const Index number = outward(homes[n_strips() / 2], step, panels_.n_chunks());
+  Index start_chunks[kMaxBlockRows / simd::kStripRows];
+  for (Index strip = 0; strip < n_strips(); ++strip) start_chunks[strip] = start_chunk(strip);
+  for (Index step = 0; keep_going && step < panels_.n_chunks(); ++step) {
+    const Index number = alternating_index(start_chunks[n_strips() / 2], step, panels_.n_chunks());
     const simd::PanelMask wanted = panels_.panels_from(number, first_item);
     if (wanted == 0) continue;
     if (step % 64 == 63) team_.check_cancelled();
     const simd::Chunk<T> chunk = panels_.chunk(number);
-    for (Index strip = 0; going && strip < n_strips(); ++strip) {
-      if (number != homes[strip]) going = scan(strip, chunk, wanted, consume);
+    for (Index strip = 0; keep_going && strip < n_strips(); ++strip) {
+      if (number != start_chunks[strip]) keep_going = scan(strip, chunk, wanted, consume);
     }
   }
   return hits_.tiles * simd::kStripRows * panels_.width();
@@ -157,11 +158,11 @@ Index Block<T>::sweep(Consume&& consume, Index first_item) {
 template <class MakeState, class Visit>
 void for_each_block(Index n_anchors, const Team& team, MakeState make_state, Visit visit) {
   std::vector<decltype(make_state())> states(team.size());
-  team.share_ranges(n_anchors, block_rows(n_anchors, team),
-                    [&](Index begin, Index end, int worker) {
-                      if (!states[worker]) states[worker] = make_state();
-                      visit(*states[worker], begin, end);
-                    });
+  team.parallel_for_ranges(n_anchors, block_rows(n_anchors, team),
+                           [&](Index begin, Index end, int worker) {
+                             if (!states[worker]) states[worker] = make_state();
+                             visit(*states[worker], begin, end);
+                           });
 }
 
 // The multiply-adds in a full sweep.

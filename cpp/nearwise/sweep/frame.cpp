@@ -14,7 +14,7 @@ constexpr Index kAxesSample = 1024;
 constexpr Index kRowsPerTask = 256;
 
 // Turning a point costs as much as comparing it with 2 × dim others, and the axes cost dim³.
-bool turning_pays(Index dim, Index n_items, Index n_anchors) {
+bool rotation_pays(Index dim, Index n_items, Index n_anchors) {
   return dim > simd::kBoxAxes && dim <= kAxesSample &&
          std::min(n_items, n_anchors) >= std::max<Index>(1024, 16 * dim);
 }
@@ -27,8 +27,9 @@ simd::Stages plan_stages(const std::vector<double>& variances) {
   simd::Stages stages{};
   for (const Index end : {8, 16, 32, 48, 64, 128, 256}) {
     if (3 * end > 2 * dim) break;
-    const double share = std::accumulate(variances.begin(), variances.begin() + end, 0.0) / total;
-    if (share > 0.4) stages.ends[stages.count++] = end;
+    const double fraction =
+        std::accumulate(variances.begin(), variances.begin() + end, 0.0) / total;
+    if (fraction > 0.4) stages.ends[stages.count++] = end;
   }
   stages.ends[stages.count++] = dim;
   return stages;
@@ -50,12 +51,12 @@ Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors)
     std::nth_element(sample.begin(), sample.begin() + size / 2, sample.end());
     centre_[axis] = sample[size / 2];
   }
-  if (turning_pays(dim_, items.size, n_anchors)) find_axes(points, items);
+  if (rotation_pays(dim_, items.size, n_anchors)) find_axes(points, items);
 
   const auto dim = static_cast<double>(dim_);
-  const double turning = axes_.empty() ? 0 : 8 * dim * std::sqrt(dim);
-  rounding_ = static_cast<T>((dim + 16) * std::numeric_limits<T>::epsilon() +
-                             turning * std::numeric_limits<double>::epsilon());
+  const double rotation_error = axes_.empty() ? 0 : 8 * dim * std::sqrt(dim);
+  relative_error_ = static_cast<T>((dim + 16) * std::numeric_limits<T>::epsilon() +
+                                   rotation_error * std::numeric_limits<double>::epsilon());
 }
 
 template <class T>
@@ -83,39 +84,40 @@ void Frame<T>::find_axes(Matrix<const T> points, Selection items) {
 }
 
 template <class T>
-Buffer<T> Frame<T>::place(Matrix<const T> points, Selection selection, const Team& team) const {
+Buffer<T> Frame<T>::transform(Matrix<const T> points, Selection selection, const Team& team) const {
   const double largest = std::sqrt(std::numeric_limits<T>::max() / static_cast<double>(16 * dim_));
-  Buffer<T> placed(selection.size * dim_);
+  Buffer<T> transformed(selection.size * dim_);
   const Team workers =
-      team.for_work(32.0 * static_cast<double>(placed.size())).at_most(kMostBlasCallers);
+      team.for_work(32.0 * static_cast<double>(transformed.size())).at_most(kMaxBlasCallers);
   std::vector<Buffer<double>> scratch(workers.size());
 
-  workers.share_ranges(selection.size, kRowsPerTask, [&](Index begin, Index end, int worker) {
-    const Index values = (end - begin) * dim_;
-    scratch[worker].reserve(2 * values);
-    Matrix<double> rows{scratch[worker].data(), end - begin, dim_};
-    for (Index at = begin; at < end; ++at) centre_row(points[selection[at]], rows[at - begin]);
-    if (!axes_.empty()) {
-      const Matrix<double> turned{rows.data + values, rows.rows, dim_};
-      gemm<double>(rows, Op::kAsIs, {axes_.data(), dim_, dim_}, Op::kTransposed, turned);
-      rows = turned;
-    }
-    if (!std::all_of(rows.data, rows.data + values,
-                     [&](double value) { return std::abs(value) < largest; })) {
-      throw std::overflow_error(
-          "the points are so far apart that their squared distances overflow; rescale them");
-    }
-    std::copy_n(rows.data, values, &placed[begin * dim_]);
-  });
-  return placed;
+  workers.parallel_for_ranges(
+      selection.size, kRowsPerTask, [&](Index begin, Index end, int worker) {
+        const Index values = (end - begin) * dim_;
+        scratch[worker].reserve(2 * values);
+        Matrix<double> rows{scratch[worker].data(), end - begin, dim_};
+        for (Index at = begin; at < end; ++at) centre_row(points[selection[at]], rows[at - begin]);
+        if (!axes_.empty()) {
+          const Matrix<double> rotated{rows.data + values, rows.rows, dim_};
+          gemm<double>(rows, Op::kAsIs, {axes_.data(), dim_, dim_}, Op::kTransposed, rotated);
+          rows = rotated;
+        }
+        if (!std::all_of(rows.data, rows.data + values,
+                         [&](double value) { return std::abs(value) < largest; })) {
+          throw std::overflow_error(
+              "the points are so far apart that their squared distances overflow; rescale them");
+        }
+        std::copy_n(rows.data, values, &transformed[begin * dim_]);
+      });
+  return transformed;
 }
 
 template <class T>
-void Frame<T>::turn_back(Matrix<T> vectors, const Team& team) const {
+void Frame<T>::rotate_back(Matrix<T> vectors, const Team& team) const {
   if (axes_.empty()) return;
   const std::vector<T> axes(axes_.begin(), axes_.end());
-  const Team workers = team.at_most(kMostBlasCallers);
-  workers.share_ranges(vectors.rows, kRowsPerTask, [&](Index begin, Index end, int) {
+  const Team workers = team.at_most(kMaxBlasCallers);
+  workers.parallel_for_ranges(vectors.rows, kRowsPerTask, [&](Index begin, Index end, int) {
     const std::vector<T> rows(vectors[begin], vectors[end]);
     gemm<T>({rows.data(), end - begin, dim_}, Op::kAsIs, {axes.data(), dim_, dim_}, Op::kAsIs,
             vectors.slice(begin, end));

@@ -18,12 +18,12 @@ class Frame {
   Index dim() const { return dim_; }
   const simd::Stages& stages() const { return stages_; }
   // Bounds the error of ‖a‖² + ‖b‖² - 2a·b in this frame, as a share of ‖a‖² + ‖b‖².
-  T rounding() const { return rounding_; }
+  T relative_error() const { return relative_error_; }
 
   // The selected rows in this frame. Throws std::overflow_error if their squares would overflow.
-  Buffer<T> place(Matrix<const T> points, Selection selection, const Team& team) const;
+  Buffer<T> transform(Matrix<const T> points, Selection selection, const Team& team) const;
   // Turns vectors of this frame, such as gradients, back to the caller's axes.
-  void turn_back(Matrix<T> vectors, const Team& team) const;
+  void rotate_back(Matrix<T> vectors, const Team& team) const;
 
  private:
   void find_axes(Matrix<const T> points, Selection items);
@@ -33,7 +33,7 @@ class Frame {
   std::vector<double> centre_;
   std::vector<double> axes_;  // as rows, strongest first; empty if not turned
   simd::Stages stages_;
-  T rounding_;
+  T relative_error_;
 };
 
 }  // namespace nearwise

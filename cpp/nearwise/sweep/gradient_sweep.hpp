@@ -35,7 +35,7 @@ class GradientWorker {
       const bool has_boxes = panels_.frame().dim() <= simd::kBoxAxes;
       compared = has_boxes ? kept : (2 * kept + (end - begin) * n_items) / 3;
     }
-    prefers_tiles_ = panels_.n_chunks() == 1 || static_cast<double>(state_.in_reach) >
+    prefers_tiles_ = panels_.n_chunks() == 1 || static_cast<double>(state_.in_radius) >
                                                     break_even() * static_cast<double>(*compared);
   }
 
@@ -65,21 +65,22 @@ class GradientWorker {
 // Returns the loss, and writes its gradient in every row of `pairing.points`.
 template <class T, class Loss>
 double gradient_sweep(const Pairing<T>& pairing, const Loss& loss, Matrix<T> gradient,
-                      const Team& everyone) {
+                      const Team& full_team) {
   const Index dim = pairing.points.cols;
   const Index n_items = pairing.items.size;
   const Index n_anchors = pairing.anchors.size;
   std::fill_n(gradient.data, gradient.rows * dim, T{0});
   if (n_items == 0 || n_anchors == 0) return 0;
 
-  const Team team = everyone.for_work(3 * sweep_work(n_anchors, n_items, dim));
+  const Team team = full_team.for_work(3 * sweep_work(n_anchors, n_items, dim));
   const Panels<T> panels(pairing.points, pairing.items, n_anchors, team);
-  const bool shared = pairing.is_all_against_all();
-  const Placed<T> others =
-      shared ? Placed<T>() : panels.place_anchors(pairing.points, pairing.anchors, team);
+  const bool all_pairs = pairing.is_all_against_all();
+  const OrderedPoints<T> separate_anchors =
+      all_pairs ? OrderedPoints<T>()
+                : panels.prepare_anchors(pairing.points, pairing.anchors, team);
   SweepPlan<T> plan{team,
                     panels,
-                    shared ? panels.items() : others,
+                    all_pairs ? panels.items() : separate_anchors,
                     std::vector<Label<T>>(panels.n_panels() * panels.width(), -1),
                     std::vector<Row>(gradient.rows, -1),
                     gradient};
@@ -91,23 +92,23 @@ double gradient_sweep(const Pairing<T>& pairing, const Loss& loss, Matrix<T> gra
 
   // Both routes' gradients, the longest lists, and the bands of tiles.
   const Index bytes_per_worker = n_items * (2 * dim + 96) * Index{sizeof(T)};
-  const Team sweepers = team.at_most(std::max<Index>(2, kGradientCopiesBytes / bytes_per_worker));
-  std::vector<std::unique_ptr<GradientWorker<T, Loss>>> workers(sweepers.size());
-  const Index step = std::min(block_rows(n_anchors, sweepers), kGradientBlockRows);
-  sweepers.deal(ceil_div(n_anchors, step), [&](Index block, int worker) {
-    auto& mine = workers[worker];
-    if (!mine) mine = std::make_unique<GradientWorker<T, Loss>>(plan, loss);
-    mine->add_block(block * step, std::min(n_anchors, (block + 1) * step));
+  const Team sweep_team = team.at_most(std::max<Index>(2, kGradientCopiesBytes / bytes_per_worker));
+  std::vector<std::unique_ptr<GradientWorker<T, Loss>>> workers(sweep_team.size());
+  const Index step = std::min(block_rows(n_anchors, sweep_team), kGradientBlockRows);
+  sweep_team.parallel_for_static(ceil_div(n_anchors, step), [&](Index block, int worker) {
+    auto& slot = workers[worker];
+    if (!slot) slot = std::make_unique<GradientWorker<T, Loss>>(plan, loss);
+    slot->add_block(block * step, std::min(n_anchors, (block + 1) * step));
   });
 
   workers.erase(std::remove(workers.begin(), workers.end(), nullptr), workers.end());
-  team.share_ranges(n_items, 1024, [&](Index begin, Index end, int) {
+  team.parallel_for_ranges(n_items, 1024, [&](Index begin, Index end, int) {
     for (Index position = begin; position < end; ++position) {
       T* total = gradient[panels.items().rows[position]];
       for (const auto& worker : workers) worker->add_item_gradient(position, total);
     }
   });
-  panels.frame().turn_back(gradient, team);
+  panels.frame().rotate_back(gradient, team);
 
   double value = 0;
   for (const auto& worker : workers) value += worker->value();

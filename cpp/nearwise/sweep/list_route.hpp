@@ -17,21 +17,21 @@ class ListRoute {
         gradient_(items_.size() * items_.dim, 0) {}
 
   // Returns how many pairs were compared, or nothing, with nothing added, if more than
-  // `allowance` would have to be listed.
-  std::optional<Index> add_block(Index allowance) {
+  // `budget` would have to be listed.
+  std::optional<Index> add_block(Index budget) {
     for (List& list : lists_) list.size = 0;
     const Index compared = state_.block.sweep([&](Index anchor, const Row* items, Index count) {
       append(anchor, items, count);
-      return (allowance -= count) >= 0;
+      return (budget -= count) >= 0;
     });
-    if (allowance < 0) return std::nullopt;
+    if (budget < 0) return std::nullopt;
 
     for (Index anchor = 0; anchor < state_.block.size(); ++anchor) {
       List& list = lists_[anchor];
       const Index padded = round_up(list.size, kernels_.lanes);
       std::fill(list.distances.data() + list.size, list.distances.data() + padded, kInfinity<T>);
       std::fill(list.labels.data() + list.size, list.labels.data() + padded, -1);
-      state_.weigh(anchor, list.distances.data(), list.labels.data(), padded);
+      state_.evaluate(anchor, list.distances.data(), list.labels.data(), padded);
       kernels_.row_gradient(state_.point(anchor), items_[0], items_.dim, list.items.data(),
                             list.size, list.distances.data(), state_.gradient(anchor),
                             gradient_.data());
@@ -40,8 +40,8 @@ class ListRoute {
   }
 
   void add_item_gradient(Index position, T* total) const {
-    const T* mine = &gradient_[position * items_.dim];
-    for (Index axis = 0; axis < items_.dim; ++axis) total[axis] += mine[axis];
+    const T* partial = &gradient_[position * items_.dim];
+    for (Index axis = 0; axis < items_.dim; ++axis) total[axis] += partial[axis];
   }
 
  private:
@@ -55,7 +55,7 @@ class ListRoute {
   void append(Index anchor, const Row* items, Index count) {
     List& list = lists_[anchor];
     const Index start = list.size;
-    const Index room = start + count + simd::kMostLanes;
+    const Index room = start + count + simd::kMaxLanes;
     if (room > list.items.size()) {
       list.items.reserve(room, start);
       list.distances.reserve(room, start);
@@ -73,11 +73,11 @@ class ListRoute {
     list.size += added;
     T* distances = &list.distances[start];
     kernels_.row_distances(state_.point(anchor), items_[0], items_.dim, kept, added, distances);
-    state_.narrow(anchor, distances, labels, added);
+    state_.shrink_radius(anchor, distances, labels, added);
   }
 
   SweepState<T, Loss>& state_;
-  const Placed<T>& items_;
+  const OrderedPoints<T>& items_;
   const simd::Kernels<T>& kernels_;
   List lists_[kGradientBlockRows];
   Buffer<T> gradient_;  // [position][axis]

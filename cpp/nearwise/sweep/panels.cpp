@@ -8,22 +8,23 @@ namespace {
 
 constexpr Index kBoxesSize = Index{2} * simd::kBoxAxes * simd::kChunkPanels;
 
-std::vector<Row> count_up(Index size) {
+std::vector<Row> identity_order(Index size) {
   std::vector<Row> numbers(size);
   std::iota(numbers.begin(), numbers.end(), 0);
   return numbers;
 }
 
 template <class T>
-Placed<T> reorder(Matrix<const T> placed, Selection selection, const std::vector<Row>& order,
-                  const Team& team) {
-  const Index dim = placed.cols;
-  Placed<T> result{dim, Buffer<T>(placed.rows * dim), std::vector<Row>(placed.rows), {}};
-  team.for_work(16.0 * static_cast<double>(placed.rows * dim))
-      .share_ranges(placed.rows, 1024, [&](Index begin, Index end, int) {
+OrderedPoints<T> reorder(Matrix<const T> transformed, Selection selection,
+                         const std::vector<Row>& order, const Team& team) {
+  const Index dim = transformed.cols;
+  OrderedPoints<T> result{
+      dim, Buffer<T>(transformed.rows * dim), std::vector<Row>(transformed.rows), {}};
+  team.for_work(16.0 * static_cast<double>(transformed.rows * dim))
+      .parallel_for_ranges(transformed.rows, 1024, [&](Index begin, Index end, int) {
         for (Index at = begin; at < end; ++at) {
           result.rows[at] = selection[order[at]];
-          std::copy_n(placed[order[at]], dim, &result.coordinates[at * dim]);
+          std::copy_n(transformed[order[at]], dim, &result.coordinates[at * dim]);
         }
       });
   return result;
@@ -32,28 +33,28 @@ Placed<T> reorder(Matrix<const T> placed, Selection selection, const std::vector
 }  // namespace
 
 template <class T>
-Extent<T>::Extent(const T* point, const Frame<T>& frame) {
+PointNorms<T>::PointNorms(const T* point, const Frame<T>& frame) {
   const simd::Stages& stages = frame.stages();
-  double whole = 0;
+  double norm_sq = 0;
   Index axis = 0;
   for (int stage = 0; stage < stages.count; ++stage) {
     double squares = 0;
     for (; axis < stages.ends[stage]; ++axis) squares += double{point[axis]} * point[axis];
     half_norms[stage] = static_cast<T>(squares / 2);
-    whole += squares;
+    norm_sq += squares;
   }
-  half_norms[0] -= static_cast<T>(frame.rounding() * whole / 2);
-  blur = static_cast<T>(frame.rounding() * std::sqrt(whole));
+  half_norms[0] -= static_cast<T>(frame.relative_error() * norm_sq / 2);
+  error_bound = static_cast<T>(frame.relative_error() * std::sqrt(norm_sq));
 }
 
 template <class T>
 Panels<T>::Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
                   const Row* classes)
     : kernels_(simd::kernels<T>()), frame_(points, items, n_anchors) {
-  const Buffer<T> coordinates = frame_.place(points, items, team);
-  const Matrix<const T> placed{coordinates.data(), items.size, points.cols};
+  const Buffer<T> coordinates = frame_.transform(points, items, team);
+  const Matrix<const T> transformed{coordinates.data(), items.size, points.cols};
 
-  std::vector<Row> order = count_up(items.size);
+  std::vector<Row> order = identity_order(items.size);
   std::vector<Index> bounds{0};
   if (classes != nullptr) {
     const auto precedes = [&](Row a, Row b) { return classes[items[a]] < classes[items[b]]; };
@@ -64,14 +65,14 @@ Panels<T>::Panels(Matrix<const T> points, Selection items, Index n_anchors, cons
   }
   bounds.push_back(items.size);
   // Within a single chunk there is too little to skip.
-  if (items.size > chunk_size()) order_.arrange(placed, order, bounds, width(), team);
-  items_ = reorder(placed, items, order, team);
-  items_.homes = count_up(items.size);
+  if (items.size > chunk_size()) order_.arrange(transformed, order, bounds, width(), team);
+  items_ = reorder(transformed, items, order, team);
+  items_.start_leaves = identity_order(items.size);
 
   panels_ = Buffer<T>(n_panels() * panel_size());
   boxes_ = Buffer<T>(n_chunks() * kBoxesSize);
   team.for_work(32.0 * static_cast<double>(panels_.size()))
-      .share(n_chunks(), [&](Index chunk, int) { pack_chunk(chunk); });
+      .parallel_for(n_chunks(), [&](Index chunk, int) { pack_chunk(chunk); });
 }
 
 template <class T>
@@ -96,16 +97,16 @@ void Panels<T>::pack_chunk(Index chunk) {
     }
     for (Index lane = 0; lane < filled; ++lane) {
       const T* point = items_[panel * lanes + lane];
-      const Extent<T> extent(point, frame_);
+      const PointNorms<T> point_norms(point, frame_);
       for (int stage = 0; stage < stages; ++stage) {
-        norms[stage * lanes + lane] = extent.half_norms[stage];
+        norms[stage * lanes + lane] = point_norms.half_norms[stage];
       }
       for (Index axis = 0; axis < dim; ++axis) coordinates[axis * lanes + lane] = point[axis];
       for (Index axis = 0; axis < std::min<Index>(dim, simd::kBoxAxes); ++axis) {
         T* low = boxes + 2 * axis * simd::kChunkPanels + (panel - first);
         T* high = low + simd::kChunkPanels;
-        *low = std::min(*low, point[axis] - extent.blur);
-        *high = std::max(*high, point[axis] + extent.blur);
+        *low = std::min(*low, point[axis] - point_norms.error_bound);
+        *high = std::max(*high, point[axis] + point_norms.error_bound);
       }
     }
   }
@@ -115,10 +116,11 @@ template <class T>
 simd::Chunk<T> Panels<T>::chunk(Index number) const {
   const Index first_panel = number * simd::kChunkPanels;
   const Index first_item = first_panel * width();
-  const bool reaching = !item_reach_.empty();
+  const bool items_have_radius = !item_radius_sq_.empty();
   return {&panels_[first_panel * panel_size()], &boxes_[number * kBoxesSize],
-          reaching ? &item_reach_[first_item] : nullptr,
-          reaching ? &panel_reach_[first_panel] : nullptr, static_cast<Row>(first_item)};
+          items_have_radius ? &item_radius_sq_[first_item] : nullptr,
+          items_have_radius ? &panel_radius_sq_[first_panel] : nullptr,
+          static_cast<Row>(first_item)};
 }
 
 template <class T>
@@ -132,41 +134,42 @@ simd::PanelMask Panels<T>::panels_from(Index chunk, Index first_item) const {
 }
 
 template <class T>
-Placed<T> Panels<T>::place_anchors(Matrix<const T> points, Selection anchors,
-                                   const Team& team) const {
-  const Buffer<T> coordinates = frame_.place(points, anchors, team);
-  const Matrix<const T> placed{coordinates.data(), anchors.size, points.cols};
-  std::vector<Row> homes(anchors.size);
+OrderedPoints<T> Panels<T>::prepare_anchors(Matrix<const T> points, Selection anchors,
+                                            const Team& team) const {
+  const Buffer<T> coordinates = frame_.transform(points, anchors, team);
+  const Matrix<const T> transformed{coordinates.data(), anchors.size, points.cols};
+  std::vector<Row> start_leaves(anchors.size);
   for (Index at = 0; at < anchors.size; ++at) {
-    homes[at] = static_cast<Row>(order_.locate(placed[at]));
+    start_leaves[at] = static_cast<Row>(order_.locate(transformed[at]));
   }
-  std::vector<Row> order = count_up(anchors.size);
-  std::stable_sort(order.begin(), order.end(), [&](Row a, Row b) { return homes[a] < homes[b]; });
+  std::vector<Row> order = identity_order(anchors.size);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](Row a, Row b) { return start_leaves[a] < start_leaves[b]; });
 
-  Placed<T> result = reorder(placed, anchors, order, team);
-  for (const Row at : order) result.homes.push_back(homes[at]);
+  OrderedPoints<T> result = reorder(transformed, anchors, order, team);
+  for (const Row at : order) result.start_leaves.push_back(start_leaves[at]);
   return result;
 }
 
 template <class T>
-void Panels<T>::give_items_reach(const std::vector<T>& reach) {
-  item_reach_.assign(n_panels() * width(), -kInfinity<T>);
-  panel_reach_.assign(n_chunks() * simd::kChunkPanels, -kInfinity<T>);
+void Panels<T>::set_item_radii_sq(const std::vector<T>& radii_sq) {
+  item_radius_sq_.assign(n_panels() * width(), -kInfinity<T>);
+  panel_radius_sq_.assign(n_chunks() * simd::kChunkPanels, -kInfinity<T>);
   for (Index at = 0; at < items_.size(); ++at) {
-    item_reach_[at] = widen(reach[at]);
-    panel_reach_[at / width()] = std::max(panel_reach_[at / width()], item_reach_[at]);
+    item_radius_sq_[at] = pad_radius_sq(radii_sq[at]);
+    panel_radius_sq_[at / width()] = std::max(panel_radius_sq_[at / width()], item_radius_sq_[at]);
   }
 }
 
 template <class T>
-T Panels<T>::widen(double reach) const {
+T Panels<T>::pad_radius_sq(double radius_sq) const {
   // The floor covers products that underflow.
   const double floor = static_cast<double>(frame_.dim()) * std::numeric_limits<T>::min();
-  return static_cast<T>(reach * (1 + frame_.rounding()) + floor);
+  return static_cast<T>(radius_sq * (1 + frame_.relative_error()) + floor);
 }
 
-template struct Extent<float>;
-template struct Extent<double>;
+template struct PointNorms<float>;
+template struct PointNorms<double>;
 template class Panels<float>;
 template class Panels<double>;
 

@@ -11,11 +11,11 @@ namespace nearwise {
 
 // Points in a frame, in sweep order. A "position" is a place in that order.
 template <class T>
-struct Placed {
+struct OrderedPoints {
   Index dim = 0;
-  Buffer<T> coordinates;   // [position][axis]
-  std::vector<Row> rows;   // the caller's row numbers
-  std::vector<Row> homes;  // the position of an item nearby, where a sweep should start
+  Buffer<T> coordinates;          // [position][axis]
+  std::vector<Row> rows;          // the caller's row numbers
+  std::vector<Row> start_leaves;  // the position of an item nearby, where a sweep should start
 
   Index size() const { return static_cast<Index>(rows.size()); }
   const T* operator[](Index position) const { return &coordinates[position * dim]; }
@@ -23,11 +23,11 @@ struct Placed {
 
 // What the tile filter needs to know of a point besides its coordinates.
 template <class T>
-struct Extent {
-  Extent(const T* point, const Frame<T>& frame);
+struct PointNorms {
+  PointNorms(const T* point, const Frame<T>& frame);
 
-  T half_norms[simd::kMostStages];  // of each stage's own coordinates; the first less the allowance
-  T blur;                           // how far rounding may have moved the point
+  T half_norms[simd::kMaxStages];  // of each stage's own coordinates; the first less the allowance
+  T error_bound;                   // how far rounding may have moved the point
 };
 
 template <class T>
@@ -39,7 +39,7 @@ class Panels {
 
   const simd::Kernels<T>& kernels() const { return kernels_; }
   const Frame<T>& frame() const { return frame_; }
-  const Placed<T>& items() const { return items_; }
+  const OrderedPoints<T>& items() const { return items_; }
   Index width() const { return kernels_.panel_width; }
   Index chunk_size() const { return width() * simd::kChunkPanels; }
   Index n_panels() const { return ceil_div(items_.size(), width()); }
@@ -51,11 +51,12 @@ class Panels {
   simd::PanelMask panels_from(Index chunk, Index first_item) const;
 
   // Other points in the items' frame, ordered by where they fall among the items.
-  Placed<T> place_anchors(Matrix<const T> points, Selection anchors, const Team& team) const;
+  OrderedPoints<T> prepare_anchors(Matrix<const T> points, Selection anchors,
+                                   const Team& team) const;
   // Makes pairs count that are within the item's reach, given by position, or the anchor's.
-  void give_items_reach(const std::vector<T>& reach);
-  // Slightly more than `reach`, so that rounding in the filter cannot lose a pair on the edge.
-  T widen(double reach) const;
+  void set_item_radii_sq(const std::vector<T>& radii_sq);
+  // Slightly more than `radius_sq`, so that rounding in the filter cannot lose a pair on the edge.
+  T pad_radius_sq(double radius_sq) const;
   // Frees the row-major copy of the items, which searches do not use.
   void drop_item_coordinates() { items_.coordinates = Buffer<T>(); }
 
@@ -66,11 +67,11 @@ class Panels {
   const simd::Kernels<T>& kernels_;
   Frame<T> frame_;
   SpatialOrder<T> order_;
-  Placed<T> items_;
+  OrderedPoints<T> items_;
   Buffer<T> panels_;
   Buffer<T> boxes_;
-  std::vector<T> item_reach_;
-  std::vector<T> panel_reach_;
+  std::vector<T> item_radius_sq_;
+  std::vector<T> panel_radius_sq_;
 };
 
 }  // namespace nearwise

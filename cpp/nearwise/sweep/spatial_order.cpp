@@ -5,26 +5,26 @@
 namespace nearwise {
 namespace {
 
-constexpr Index kSpreadSample = 32;
+constexpr Index kVarianceSample = 32;
 
 // The leading axis along which a sample of the entries varies most.
 template <class T, class Entry>
 Index widest_axis(Matrix<const T> points, const Entry* entries, Index count) {
   const Index axes = std::min<Index>(points.cols, simd::kBoxAxes);
-  const Index step = ceil_div(count, kSpreadSample);
+  const Index step = ceil_div(count, kVarianceSample);
   const T* origin = points[entries[0].row];
   double sums[simd::kBoxAxes] = {};
-  double spreads[simd::kBoxAxes] = {};
+  double variances[simd::kBoxAxes] = {};
   for (Index at = 0; at < count; at += step) {
     for (Index axis = 0; axis < axes; ++axis) {
       const double offset = points[entries[at].row][axis] - origin[axis];
       sums[axis] += offset;
-      spreads[axis] += offset * offset;
+      variances[axis] += offset * offset;
     }
   }
   const auto sampled = static_cast<double>(ceil_div(count, step));
-  for (Index axis = 0; axis < axes; ++axis) spreads[axis] -= sums[axis] * sums[axis] / sampled;
-  return std::max_element(spreads, spreads + axes) - spreads;
+  for (Index axis = 0; axis < axes; ++axis) variances[axis] -= sums[axis] * sums[axis] / sampled;
+  return std::max_element(variances, variances + axes) - variances;
 }
 
 }  // namespace
@@ -77,14 +77,14 @@ void SpatialOrder<T>::arrange(Matrix<const T> points, std::vector<Row>& order,
     ranges.erase(std::remove_if(ranges.begin(), ranges.end(), is_leaf), ranges.end());
     const auto count = static_cast<Index>(ranges.size());
     if (count == 0 || count >= workers.size()) break;
-    workers.share(count, [&](Index at, int) { split(points, entries.data(), ranges[at]); });
+    workers.parallel_for(count, [&](Index at, int) { split(points, entries.data(), ranges[at]); });
     for (Index at = 0; at < count; ++at) {
       ranges.push_back({middle(ranges[at]), ranges[at].end});
       ranges[at].end = ranges.back().begin;
     }
   }
-  workers.share(static_cast<Index>(ranges.size()),
-                [&](Index at, int) { split_to_leaves(points, entries.data(), ranges[at]); });
+  workers.parallel_for(static_cast<Index>(ranges.size()),
+                       [&](Index at, int) { split_to_leaves(points, entries.data(), ranges[at]); });
   for (Index at = 0; at < size_; ++at) order[at] = entries[at].row;
 }
 

@@ -9,9 +9,9 @@
 
 namespace nearwise {
 
-struct Term {
+struct LossTerm {
   double value;
-  Index in_reach;  // roughly how many items have a derivative
+  Index in_radius;  // roughly how many items have a derivative
 };
 
 // Fewer than in a search, since each anchor may hold a list.
@@ -21,7 +21,7 @@ template <class T>
 struct SweepPlan {
   Team team;
   const Panels<T>& panels;
-  const Placed<T>& anchors;
+  const OrderedPoints<T>& anchors;
   std::vector<Label<T>> labels;  // by item position, to the end of the last panel
   std::vector<Row> positions;    // by row; -1 if it is not an item
   Matrix<T> gradient;            // by row, in the frame's axes
@@ -36,11 +36,11 @@ class SweepState {
 
   void load(Index begin, Index end) {
     begin_ = begin;
-    in_reach = 0;
+    in_radius = 0;
     block.load(plan.anchors, begin, end);
     for (Index anchor = 0; anchor < block.size(); ++anchor) {
-      reach_[anchor] = loss_.start(row_of(anchor));
-      block.set_reach(anchor, reach_[anchor].limit);
+      radius_states_[anchor] = loss_.start(row_of(anchor));
+      block.set_radius_sq(anchor, radius_states_[anchor].radius_sq);
     }
   }
 
@@ -48,29 +48,29 @@ class SweepState {
   T* gradient(Index anchor) const { return plan.gradient[row_of(anchor)]; }
   Row position_as_item(Index anchor) const { return plan.positions[row_of(anchor)]; }
 
-  void narrow(Index anchor, const T* distances, const Label<T>* labels, Index count) {
-    if (loss_.narrow(reach_[anchor], row_of(anchor), distances, labels, count)) {
-      block.set_reach(anchor, reach_[anchor].limit);
+  void shrink_radius(Index anchor, const T* distances, const Label<T>* labels, Index count) {
+    if (loss_.shrink_radius(radius_states_[anchor], row_of(anchor), distances, labels, count)) {
+      block.set_radius_sq(anchor, radius_states_[anchor].radius_sq);
     }
   }
 
-  void weigh(Index anchor, T* distances, const Label<T>* labels, Index count) {
-    const Term term = loss_.weigh(row_of(anchor), distances, labels, count);
+  void evaluate(Index anchor, T* distances, const Label<T>* labels, Index count) {
+    const LossTerm term = loss_.evaluate(row_of(anchor), distances, labels, count);
     value += term.value;
-    in_reach += term.in_reach;
+    in_radius += term.in_radius;
   }
 
   const SweepPlan<T>& plan;
   Block<T> block;
   double value = 0;
-  Index in_reach = 0;  // in this block
+  Index in_radius = 0;  // in this block
 
  private:
   Row row_of(Index anchor) const { return plan.anchors.rows[begin_ + anchor]; }
 
   const Loss& loss_;
   Index begin_ = 0;
-  typename Loss::Reach reach_[kGradientBlockRows];
+  typename Loss::RadiusState radius_states_[kGradientBlockRows];
 };
 
 }  // namespace nearwise

@@ -24,7 +24,7 @@ class TileRoute {
     for (Band& band : bands_) {
       band.values = Buffer<T>(simd::kStripRows * stride_);
       band.labels = Buffer<Label<T>>(stride_);
-      band.pulls = Buffer<T>(dim_ * simd::kStripRows * kernels_.lanes);
+      band.lane_sums = Buffer<T>(dim_ * simd::kStripRows * kernels_.lanes);
       band.columns.assign(panels_.n_panels(), -1);
     }
   }
@@ -38,15 +38,15 @@ class TileRoute {
       const Index count = std::min(static_cast<Index>(bands_.size()), n_strips - first);
       const auto each_band = [&](auto visit) { std::for_each_n(bands_.begin(), count, visit); };
 
-      for (Index at = 0; at < count; ++at) start_at_home(bands_[at], first + at);
+      for (Index at = 0; at < count; ++at) start_band(bands_[at], first + at);
       for (Index chunk = 0; chunk < panels_.n_chunks(); ++chunk) {
         each_band([&](Band& band) {
-          if (chunk != band.home) append(band, chunk);
+          if (chunk != band.start_chunk) append(band, chunk);
         });
       }
-      each_band([&](Band& band) { kept += weigh(band); });
+      each_band([&](Band& band) { kept += evaluate(band); });
       for (Index chunk = 0; chunk < panels_.n_chunks(); ++chunk) {
-        each_band([&](Band& band) { pull_through(band, chunk); });
+        each_band([&](Band& band) { accumulate_gradient(band, chunk); });
       }
       each_band([&](Band& band) { add_anchor_gradients(band); });
     }
@@ -54,8 +54,8 @@ class TileRoute {
   }
 
   void add_item_gradient(Index position, T* total) const {
-    const T* mine = &gradient_[position / width_ * width_ * dim_ + position % width_];
-    for (Index axis = 0; axis < dim_; ++axis) total[axis] += mine[axis * width_];
+    const T* partial = &gradient_[position / width_ * width_ * dim_ + position % width_];
+    for (Index axis = 0; axis < dim_; ++axis) total[axis] += partial[axis * width_];
   }
 
  private:
@@ -63,33 +63,33 @@ class TileRoute {
   struct Band {
     Index strip = 0;
     Index rows = 0;
-    Index home = 0;
-    Index pulled = 0;  // how many of the panels have been through the gradient
+    Index start_chunk = 0;
+    Index n_done = 0;  // how many of the panels have been through the gradient
     std::vector<Row> panels;
     std::vector<Row> columns;  // where each panel is in the rows, or -1
     Buffer<T> values;          // distances, then their derivatives
     Buffer<Label<T>> labels;
-    Buffer<T> pulls;  // the strip's gradient, still spread over lanes
+    Buffer<T> lane_sums;  // the strip's gradient, still spread over lanes
   };
 
   static Index anchor(const Band& band, Index row) { return band.strip * simd::kStripRows + row; }
   Index size(const Band& band) const { return static_cast<Index>(band.panels.size()) * width_; }
   T* row_of(Band& band, Index row) const { return &band.values[row * stride_]; }
 
-  void start_at_home(Band& band, Index strip) {
+  void start_band(Band& band, Index strip) {
     for (const Row panel : band.panels) band.columns[panel] = -1;
     band.panels.clear();
     band.strip = strip;
     band.rows = std::min<Index>(simd::kStripRows, state_.block.size() - anchor(band, 0));
-    band.home = state_.block.home_chunk(strip);
-    band.pulled = 0;
-    std::fill_n(band.pulls.data(), band.pulls.size(), T{0});
+    band.start_chunk = state_.block.start_chunk(strip);
+    band.n_done = 0;
+    std::fill_n(band.lane_sums.data(), band.lane_sums.size(), T{0});
 
-    append(band, band.home);
+    append(band, band.start_chunk);
     if (panels_.n_chunks() == 1) return;
-    hide_selves(band);
+    mask_self_pairs(band);
     for (Index row = 0; row < band.rows; ++row) {
-      state_.narrow(anchor(band, row), row_of(band, row), band.labels.data(), size(band));
+      state_.shrink_radius(anchor(band, row), row_of(band, row), band.labels.data(), size(band));
     }
   }
 
@@ -107,7 +107,7 @@ class TileRoute {
     }
   }
 
-  void hide_selves(Band& band) {
+  void mask_self_pairs(Band& band) {
     for (Index row = 0; row < band.rows; ++row) {
       const Row self = state_.position_as_item(anchor(band, row));
       if (self < 0 || band.columns[self / width_] < 0) continue;
@@ -115,11 +115,11 @@ class TileRoute {
     }
   }
 
-  Index weigh(Band& band) {
-    hide_selves(band);
+  Index evaluate(Band& band) {
+    mask_self_pairs(band);
     for (Index row = 0; row < simd::kStripRows; ++row) {
       if (row < band.rows) {
-        state_.weigh(anchor(band, row), row_of(band, row), band.labels.data(), size(band));
+        state_.evaluate(anchor(band, row), row_of(band, row), band.labels.data(), size(band));
       } else {
         std::fill_n(row_of(band, row), size(band), T{0});
       }
@@ -128,27 +128,27 @@ class TileRoute {
   }
 
   // Takes the band's next panels, up to the end of a chunk.
-  void pull_through(Band& band, Index chunk) {
-    const Row* begin = band.panels.data() + band.pulled;
+  void accumulate_gradient(Band& band, Index chunk) {
+    const Row* begin = band.panels.data() + band.n_done;
     const Row* listed = band.panels.data() + band.panels.size();
     const Row* end = std::find_if(begin, listed, [&](Row panel) {
-      return panel / simd::kChunkPanels > chunk && panel / simd::kChunkPanels != band.home;
+      return panel / simd::kChunkPanels > chunk && panel / simd::kChunkPanels != band.start_chunk;
     });
     if (begin == end) return;
     const T* weights[simd::kStripRows];
     for (Index row = 0; row < simd::kStripRows; ++row) {
-      weights[row] = row_of(band, row) + band.pulled * width_;
+      weights[row] = row_of(band, row) + band.n_done * width_;
     }
     kernels_.tile_gradient(panels_.frame().stages(), state_.block.strip(band.strip), panels_.data(),
-                           begin, end - begin, weights, band.pulls.data(), gradient_.data());
-    band.pulled += end - begin;
+                           begin, end - begin, weights, band.lane_sums.data(), gradient_.data());
+    band.n_done += end - begin;
   }
 
   void add_anchor_gradients(const Band& band) {
     for (Index row = 0; row < band.rows; ++row) {
       T* gradient = state_.gradient(anchor(band, row));
       for (Index axis = 0; axis < dim_; ++axis) {
-        const T* parts = &band.pulls[(axis * simd::kStripRows + row) * kernels_.lanes];
+        const T* parts = &band.lane_sums[(axis * simd::kStripRows + row) * kernels_.lanes];
         gradient[axis] = std::accumulate(parts, parts + kernels_.lanes, gradient[axis]);
       }
     }

@@ -16,27 +16,27 @@ struct Neighbor {
   }
 };
 
-class Shortlist {
+class TopKHeap {
  public:
-  void reset(Index length, double radius = kInfinity<double>) {
+  void reset(Index k, double max_distance = kInfinity<double>) {
     heap_.clear();
-    length_ = static_cast<std::size_t>(length);
-    last_ = {radius, -1};
+    k_ = static_cast<std::size_t>(k);
+    worst_ = {max_distance, -1};
   }
 
   // Nothing farther than this can get in.
-  double reach() const { return last_.distance; }
+  double radius_sq() const { return worst_.distance; }
 
-  void offer(Neighbor candidate) {
-    if (!(candidate < last_)) return;
-    if (heap_.size() < length_) {
+  void push(Neighbor candidate) {
+    if (!(candidate < worst_)) return;
+    if (heap_.size() < k_) {
       heap_.push_back(candidate);
-      if (heap_.size() < length_) return;
+      if (heap_.size() < k_) return;
       std::make_heap(heap_.begin(), heap_.end());
     } else {
       replace_worst(candidate);
     }
-    last_ = heap_.front();
+    worst_ = heap_.front();
   }
 
   const std::vector<Neighbor>& sorted() {
@@ -48,8 +48,8 @@ class Shortlist {
   // One descent, where pop_heap and push_heap would take a descent and two ascents.
   void replace_worst(Neighbor candidate) {
     std::size_t hole = 0;
-    for (std::size_t child = 1; child < length_; child = 2 * hole + 1) {
-      if (child + 1 < length_) child += heap_[child] < heap_[child + 1];
+    for (std::size_t child = 1; child < k_; child = 2 * hole + 1) {
+      if (child + 1 < k_) child += heap_[child] < heap_[child + 1];
       if (!(candidate < heap_[child])) break;
       heap_[hole] = heap_[child];
       hole = child;
@@ -58,8 +58,8 @@ class Shortlist {
   }
 
   std::vector<Neighbor> heap_;
-  std::size_t length_ = 0;
-  Neighbor last_{};
+  std::size_t k_ = 0;
+  Neighbor worst_{};
 };
 
 }  // namespace nearwise
