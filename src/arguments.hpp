@@ -34,7 +34,7 @@ bool is_aligned(const Array<T>& array) {
   return reinterpret_cast<std::uintptr_t>(data) % alignof(T) == 0;
 }
 
-// An array that has come through a socket lies at any offset in its message, and is copied.
+// Copies an unaligned array, such as a view into a network message.
 template <class T>
 Array<T> aligned(const Array<T>& array) {
   return is_aligned(array) ? array : Array<T>(array.attr("copy")());
@@ -98,8 +98,8 @@ Pairing<T> pairing(const Array<T>& points, const Array<Row>& labels, const RowLi
           selection(anchors, "anchors", view.rows), selection(items, "items", view.rows)};
 }
 
-// Runs work(team) without the GIL. Python's signal handlers run now and then, and an exception
-// from one of them, such as KeyboardInterrupt, ends the work.
+// Runs work(team) without the GIL. Python's signal handlers run periodically, and an exception from
+// one of them, such as KeyboardInterrupt, ends the work.
 template <class Work>
 auto without_gil(int threads, Work work) {
   require(threads >= 1 && threads <= 4096, "threads", "must be between 1 and 4096");

@@ -27,7 +27,7 @@ Array<std::int64_t> list_pairs(const PairGraph& graph) {
   return result;
 }
 
-// A cluster moves lists of pairs between its workers.
+// Pickling lets Dask move lists of pairs between its workers.
 py::tuple graph_state(const PairGraph& graph) {
   Array<Row> anchors(graph.size());
   Array<Row> items(graph.size());

@@ -1,4 +1,4 @@
-// The machine: BLAS, instruction sets and threads.
+// The runtime environment: BLAS, instruction sets and threads.
 #include "arguments.hpp"
 #include "nearwise/simd/dispatch.hpp"
 #include "nearwise/support/blas.hpp"

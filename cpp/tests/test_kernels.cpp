@@ -124,7 +124,7 @@ void check_hinge(const Problem<T>& problem, const Team& team) {
     const double value = listed ? hinge_pairs(*pairs, problem.points(), hinge, n, view, team)
                                 : hinge_sweep(problem.pairing(), hinge, view, team);
     CHECK(close(value, expected_value, problem.kTolerance));
-    // Turning rounds the coordinates, which can move a pair that sits right on its margin.
+    // The rotation rounds the coordinates, which can move a pair that is exactly on its margin.
     if (listed || problem.n < 1024) {
       CHECK(all_close(slopes, expected_slopes, 0));
       CHECK(all_close(gradient, expected, problem.kTolerance));

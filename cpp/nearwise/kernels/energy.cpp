@@ -14,7 +14,7 @@ struct Classes {
   const Panels<T>& panels;
   Matrix<const T> margins;    // by row
   std::vector<Index> starts;  // of each class, and the end
-  std::vector<T> radii_sq;    // the longest margin
+  std::vector<T> radii_sq;    // each point's largest margin
 };
 
 template <class T>
@@ -33,7 +33,7 @@ class EnergyWorker {
     block_.load(queries, begin, end);
     for (Index strip = 0; strip < block_.n_strips(); ++strip) {
       team_.check_cancelled();
-      // With unlimited reach no panel is left out, so columns are positions.
+      // With an infinite radius no panel is dropped, so columns are positions.
       for (Index chunk = 0; chunk < panels_.n_chunks(); ++chunk) {
         T* rows[simd::kStripRows];
         for (Index row = 0; row < simd::kStripRows; ++row) {
@@ -74,7 +74,7 @@ class EnergyWorker {
     add_pushes_from_all(distances, energies);
   }
 
-  // How far the query comes inside the margins of a class's points.
+  // Σ [margin - distance]₊ over a class's points: their push terms with the query as an impostor.
   double margin_violations(Index label, const T* distances) const {
     double total = 0;
     for (Index at = classes_.starts[label]; at < classes_.starts[label + 1]; ++at) {
@@ -121,7 +121,7 @@ class EnergyWorker {
     for (Index at = 0; at < panels_.items().size(); ++at) {
       const double distance = distances[at];
       if (distance >= margins_.back().value) continue;
-      // A bisection without branches, which here could not be predicted.
+      // A binary search without branches, which would be mispredicted here.
       std::size_t above = 0;
       for (std::size_t span = margins_.size(); span > 1; span -= span / 2) {
         above += margins_[above + span / 2 - 1].value <= distance ? span / 2 : 0;
@@ -157,7 +157,7 @@ void class_energies(Matrix<const T> points, const Row* labels, Matrix<const T> m
                     Matrix<const T> queries, double push_weight, Matrix<double> energies,
                     const Team& full_team) {
   const Team team = full_team.for_work(sweep_work(queries.rows, points.rows, points.cols + 100));
-  // No pair can be skipped, so turning to the principal axes would not pay.
+  // No pair can be pruned, so pass 0 anchors to skip the rotation.
   const Panels<T> panels(points, {nullptr, points.rows}, 0, team, labels);
   Classes<T> classes{panels, margins, std::vector<Index>(energies.cols + 1), {}};
   for (const Row row : panels.items().rows) {

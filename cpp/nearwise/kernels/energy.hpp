@@ -1,4 +1,4 @@
-// The energy rule: what LMNN's loss would gain if a query joined each class.
+// The energy rule: how much LMNN's loss would rise if a query joined each class.
 #pragma once
 
 #include "nearwise/support/team.hpp"

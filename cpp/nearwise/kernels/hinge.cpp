@@ -36,7 +36,7 @@ class HingeLoss {
   const Row* labels_;
 };
 
-// Puts all but the `max_impostors` smallest distances out of reach. Ties go to the earlier.
+// Sets all but the `max_impostors` smallest distances to infinity. Ties go to the earlier.
 template <class T>
 void keep_nearest(T* distances, Index count, Index max_impostors, std::vector<T>& scratch) {
   scratch.assign(distances, distances + count);

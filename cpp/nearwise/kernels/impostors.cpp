@@ -30,7 +30,8 @@ class ImpostorWorker {
         rows_(panels.chunk_size()),
         distances_(panels.chunk_size()) {}
 
-  // Items go class by class, so the later classes hold each pair of classes once.
+  // Finds the impostors of both ends of a pair at once. Items are sorted by class, so sweeping only
+  // the later classes visits each pair once.
   void search_symmetric(Index begin, Index end, std::vector<Pair>& found) {
     load(begin, end);
     const auto later = std::upper_bound(item_data_.labels.begin(), item_data_.labels.end(),
@@ -76,7 +77,7 @@ class ImpostorWorker {
     }
   }
 
-  // Keeps the hits whose label is wanted, and takes their distances from the points as given.
+  // Keeps the hits whose label is wanted, and computes their distances from the original points.
   template <class Wanted>
   Index measure(Row anchor, const Row* items, Index count, Wanted wanted) {
     Index kept = 0;

@@ -1,4 +1,4 @@
-// The search for points of other classes inside each anchor's radius.
+// LMNN's impostor search: the points of other classes inside each anchor's radius.
 #pragma once
 
 #include <optional>
@@ -8,9 +8,9 @@
 
 namespace nearwise {
 
-// The pairs of different classes whose squared distance is below the anchor's radius, keeping
-// each anchor's `max_impostors` nearest. `radii_sq` has one for every point. Gives up, early, if
-// there are more than `max_pairs` pairs.
+// The pairs of different classes whose squared distance is below the anchor's entry in `radii_sq`,
+// keeping each anchor's `max_impostors` nearest. `radii_sq` has an entry for every point. Stops
+// early and returns nullopt if there are more than `max_pairs` pairs.
 template <class T>
 std::optional<PairGraph> find_impostors(const Pairing<T>& pairing, const T* radii_sq,
                                         Index max_impostors, Index max_pairs, const Team& team);

@@ -18,7 +18,7 @@ struct Merge {
   double height;
 };
 
-// The clusters not yet merged, each named by one of its points and packed into the first slots.
+// The active clusters, packed into the first slots. A cluster's id is one of its points' rows.
 class Clusters {
  public:
   Clusters(Matrix<const double> points, const double* signs, const double* offsets)
@@ -44,14 +44,14 @@ class Clusters {
 
   bool is_active(Row id) const { return slots_[id] >= 0; }
 
-  // The nearest other cluster. A tie goes to `preferred` if it is one, else to the lowest name.
+  // The nearest other cluster. A tie goes to `preferred`, unless that is -1, then to the lowest id.
   Neighbor nearest(Row id, Row preferred, const Team& full_team) {
     const Index self = slots_[id];
     for (Index axis = 0; axis < dim_; ++axis) query_[axis] = mean(self, axis);
     const double own_offset = std::exchange(offset(self), kInfinity<double>);
 
     const Index n_panels = ceil_div(count_, width_);
-    // These threads are still spinning from the last search, so little work is needed to pay.
+    // The threads are still spinning from the last search, so less work than usual repays them.
     const Team team = full_team.for_work(16.0 * static_cast<double>(count_ * (dim_ + 4)));
     bests_.resize(team.size());
     team.parallel_for_static(team.size(), [&](Index part, int) {
@@ -119,11 +119,12 @@ class Clusters {
   std::vector<double> query_;
   std::vector<Neighbor> bests_;
   std::vector<Row> ids_;       // by slot
-  std::vector<Row> slots_;     // by name
-  std::vector<double> sizes_;  // by name
+  std::vector<Row> slots_;     // by id
+  std::vector<double> sizes_;  // by id
 };
 
-// Follows nearest neighbours until two are each other's, which average linkage may then merge.
+// The nearest-neighbour chain algorithm: follows nearest neighbours until two clusters are each
+// other's, and merges those.
 std::vector<Merge> nearest_neighbor_chain(Clusters& clusters, Index n_points, const Team& team) {
   std::vector<Merge> merges;
   std::vector<Row> chain;
@@ -141,7 +142,7 @@ std::vector<Merge> nearest_neighbor_chain(Clusters& clusters, Index n_points, co
       chain.push_back(next.row);
       continue;
     }
-    // It is the link before the tip, unless rounding has broken a tie for an earlier one.
+    // `next` is the cluster before the tip, unless rounding broke a tie for an earlier one.
     while (in_chain[next.row]) {
       in_chain[chain.back()] = false;
       chain.pop_back();

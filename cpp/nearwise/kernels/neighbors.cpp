@@ -7,7 +7,7 @@
 namespace nearwise {
 namespace {
 
-// In float64 and in one fixed order, so that ties fall the same way on every CPU.
+// In float64 and in a fixed order, so that ties break the same way on every CPU.
 template <class T>
 double exact_distance(const T* a, const T* b, Index dim) {
   const auto square = [&](Index axis) {

@@ -6,7 +6,7 @@
 
 namespace nearwise {
 
-// A row of each for every query. Where neighbours run out, they hold inf and -1.
+// Both matrices have a row for every query, padded with inf and -1 where neighbours run out.
 template <class T>
 struct Neighbors {
   Matrix<T> distances;  // may be empty

@@ -58,7 +58,7 @@ void PairGraph::index_by_item() {
 
 void PairGraph::for_rows(Index dim, const Team& team,
                          const std::function<void(Index, Index)>& visit) const {
-  // A scattered pair costs what a tile pays for some 100 + 8 × dim multiply-adds.
+  // A listed pair costs about as much as 100 + 8 × dim multiply-adds in a tile.
   team.for_work(static_cast<double>(size()) * static_cast<double>(100 + 8 * dim))
       .parallel_for_ranges(n_rows(), kRowsPerTask,
                            [&](Index begin, Index end, int) { visit(begin, end); });
@@ -78,8 +78,8 @@ void PairGraph::add_gradient(Matrix<const T> points, const T* weights, Matrix<T>
                              const Team& team) const {
   const simd::Kernels<T>& kernels = simd::kernels<T>();
   for_rows(points.cols, team, [&](Index begin, Index end) {
-    // The pairs with a weight, turned so that the row to move is first. Listing them takes no
-    // branch, where skipping the others would mispredict one in three.
+    // The pairs with a nonzero weight, each with the row to update first. They are compacted
+    // without a branch, which would be mispredicted for about one pair in three.
     const Index capacity = offset(end) - offset(begin) + item_offsets_[end] - item_offsets_[begin];
     Buffer<Pair> active(capacity);
     Buffer<T> active_weights(capacity);

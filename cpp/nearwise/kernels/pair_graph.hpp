@@ -42,7 +42,7 @@ class PairGraph {
   std::vector<Row> offsets_;
   std::vector<Pair> pairs_;
   std::vector<Row> item_offsets_;
-  std::vector<Row> by_item_;  // places in pairs_
+  std::vector<Row> by_item_;  // indices into pairs_
 };
 
 }  // namespace nearwise

@@ -1,4 +1,4 @@
-// The two tall matrix products of a fit, shared among our threads while BLAS keeps to one.
+// The two tall matrix products of a fit, split among our threads, with BLAS on one thread each.
 #pragma once
 
 #include "nearwise/support/team.hpp"

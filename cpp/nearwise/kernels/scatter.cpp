@@ -10,14 +10,14 @@ namespace {
 // Rows that go to BLAS at once: enough to repay its packing, few enough to stay in cache.
 constexpr Index kBlockRows = 256;
 constexpr Index kBlocksPerTask = 8;
-// The workers' own matrices stay under this in all, however wide the data.
+// A limit on the total size of the workers' matrices, which reduces the team on wide data.
 constexpr Index kScratchBytes = Index{1} << 30;
 
 void add_scaled(const std::vector<double>& from, double factor, std::vector<double>& to) {
   for (std::size_t at = 0; at < from.size(); ++at) to[at] += factor * from[at];
 }
 
-// Rows wait here until there are enough for one call to BLAS.
+// Buffers rows until there are enough for one call to BLAS.
 class ScatterQueue {
  public:
   ScatterQueue(Index dim, std::vector<double>& scatter)
@@ -93,7 +93,7 @@ void mirror(std::vector<double>& matrix, Index dim) {
   }
 }
 
-// Deals add(accumulator, begin, end) over the ranges of `count` rows, and merges the results.
+// Runs add(accumulator, begin, end) on statically scheduled ranges of rows, and merges the results.
 template <class Add>
 GroupSums accumulate(Index count, Index dim, const Team& full_team, Add add) {
   const Team team =

@@ -50,7 +50,8 @@ class SoftmaxLoss {
     const double total = sums[0] + sums[1];
     const double p_other = sums[0] / total;
     const double p_own = sums[1] / total;
-    // ∂p/∂d is p × share for a neighbour of another class, and -(1 - p) × share for the rest.
+    // With q the probability of picking a neighbour, ∂p/∂d is p × q if it is of another class, and
+    // -(1 - p) × q if it is of the anchor's.
     const double slope = (log_floor_ > 0 ? 1 / (p_own + log_floor_) : 1) / total;
     kernels_.scale_by_class(values, labels, count, own, static_cast<T>(slope * p_own),
                             static_cast<T>(-slope * p_other));
@@ -58,8 +59,9 @@ class SoftmaxLoss {
   }
 
  private:
-  // A logarithm needs a small p to full relative precision, so the cut then counts from the
-  // nearest of the anchor's own class, unless that is so far that p is under the floor.
+  // The log loss needs a small p to full relative precision, so its cut-off counts from the nearest
+  // item of the anchor's class. Past a gap of -log(floor) that item's probability is under the
+  // floor, and the cut-off counts from there. Without a floor the gap is 0.
   T radius_sq(simd::Minima<T> nearest) const {
     return std::min(nearest.own_class, nearest.any + floor_gap_) + cutoff_;
   }

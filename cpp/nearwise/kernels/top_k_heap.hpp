@@ -1,4 +1,4 @@
-// The k best of a stream of neighbours.
+// The k nearest of a stream of neighbours, in a bounded max-heap.
 #pragma once
 
 #include <vector>
@@ -24,7 +24,7 @@ class TopKHeap {
     worst_ = {max_distance, -1};
   }
 
-  // Nothing farther than this can get in.
+  // No candidate with a larger squared distance can enter.
   double radius_sq() const { return worst_.distance; }
 
   void push(Neighbor candidate) {
@@ -45,7 +45,7 @@ class TopKHeap {
   }
 
  private:
-  // One descent, where pop_heap and push_heap would take a descent and two ascents.
+  // One sift-down, which is cheaper than pop_heap followed by push_heap.
   void replace_worst(Neighbor candidate) {
     std::size_t hole = 0;
     for (std::size_t child = 1; child < k_; child = 2 * hole + 1) {

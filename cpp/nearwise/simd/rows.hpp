@@ -6,7 +6,7 @@
 namespace nearwise::simd {
 namespace {
 
-// How many rows ahead memory is asked for: scattered rows defeat the hardware's own guess.
+// How many rows ahead to prefetch. The hardware prefetcher cannot predict scattered rows.
 constexpr Index kPrefetchDistance = 4;
 
 // Inlined, or GCC would see a function with no effect and drop its calls.
@@ -15,7 +15,7 @@ template <class T>
   for (Index axis = 0; axis < dim; axis += 64 / sizeof(T)) __builtin_prefetch(row + axis);
 }
 
-// Takes the axes from `axis` on in vectors of `Bytes`, and what is left in ever narrower ones.
+// Sums the axes from `axis` on in vectors of `Bytes`, and the remainder in narrower vectors.
 template <class T, int Bytes = kVectorBytes>
 [[gnu::always_inline]] inline T squared_distance(const T* a, const T* b, Index axis, Index dim) {
   if constexpr (Bytes == sizeof(T)) {

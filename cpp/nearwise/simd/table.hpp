@@ -1,5 +1,5 @@
-// What the vector kernels offer. This header is seen by code compiled for every instruction set,
-// so it holds data alone: of an inline function the linker would keep one copy, maybe AVX-512's.
+// The interface of the vector kernels. Code for every instruction set includes this header, so it
+// defines no functions: the linker keeps one copy of an inline function, which might be AVX-512's.
 #pragma once
 
 #include "nearwise/support/types.hpp"
@@ -18,7 +18,8 @@ constexpr int kMaxStages = 8;
 // Bit p stands for panel p of a chunk.
 using PanelMask = std::uint32_t;
 
-// A tile adds up its distances in stages, and is dropped once all of them are out of reach.
+// Partial-distance pruning: a tile sums its distances in stages of coordinates, and is dropped
+// after a stage if every partial distance is already outside the radius.
 struct Stages {
   int count;
   Index ends[kMaxStages];  // the last is the dimension
@@ -27,8 +28,8 @@ struct Stages {
 template <class T>
 struct Strip {
   const T* coordinates;                  // [axis][row]
-  T half_norms[kMaxStages][kStripRows];  // up to each stage's end, less the rounding allowance
-  T radius_sq[kStripRows];               // squared; -inf for a row that only fills the strip
+  T half_norms[kMaxStages][kStripRows];  // up to each stage's end, less the rounding error
+  T radius_sq[kStripRows];               // -inf for a padding row
   T low[kBoxAxes];
   T high[kBoxAxes];
 };
@@ -38,7 +39,7 @@ struct Chunk {
   // Each panel is [stage][item] half norms, infinite where it has no item, then [axis][item].
   const T* panels;
   const T* boxes;  // [axis][low, high][panel]
-  // Only where items have a reach too: one for each item, and the longest in each panel.
+  // Null unless items have radii too: one for each item, and the largest in each panel.
   const T* item_radius_sq;
   const T* panel_radius_sq;
   Row first_item;
@@ -47,8 +48,8 @@ struct Chunk {
 struct Hits {
   Row* items[kStripRows];  // room for a whole chunk
   Index counts[kStripRows];
-  Index tiles;  // a running count of those that their boxes could not rule out
-  // What each stage's check has saved of late, in coordinates. While negative it is not made.
+  Index tiles;  // a running count of the tiles that passed the box test
+  // Each stage's recent net saving, in coordinates. Its check is skipped while this is negative.
   Index credit[kMaxStages];
 };
 
@@ -64,11 +65,11 @@ struct Kernels {
   Index lanes;
   Index panel_width;
 
-  // Lists the pairs whose distance may be within the anchor's reach, or the item's if it has one.
-  // No such pair is missed. False if there are none, and then the lists are stale.
+  // Lists the pairs that may be inside the anchor's radius, or the item's if it has one. No such
+  // pair is missed. Returns false if every tile was dropped, and then the lists are stale.
   bool (*find_hits)(const Stages&, const Strip<T>&, const Chunk<T>&, PanelMask, Hits&);
-  // Appends to each of the strip's `rows` its exact distances to the panels that have an item in
-  // reach, and returns those panels.
+  // Appends to each of the strip's `rows` its distances, computed from differences, to the panels
+  // that have an item inside a radius of the strip. Returns those panels.
   PanelMask (*tile_distances)(const Stages&, const Strip<T>&, const Chunk<T>&, PanelMask,
                               T* const* rows);
   // Adds the gradient of Σ weight × distance over the tiles of the listed panels.
@@ -77,7 +78,7 @@ struct Kernels {
                         Index count, const T* const* weights, T* strip_gradient, T* item_gradient);
 
   // Writes Σ sign (anchor - item)² plus both offsets, over panels whose first row holds the items'
-  // offsets, and returns the least.
+  // offsets, and returns the minimum.
   T (*signed_distances)(const T* anchor, T offset, const T* signs, Index dim, const T* panels,
                         Index n_panels, T* distances);
 
@@ -87,15 +88,14 @@ struct Kernels {
   void (*row_gradient)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
                        const T* weights, T* anchor_gradient, T* item_gradient);
 
-  // And for listed pairs of its rows, where only the anchors' gradient is taken.
+  // The same for listed pairs of rows. Only the anchors' gradient is computed.
   void (*pair_distances)(const T* rows, Index dim, const Pair* pairs, Index count, T* distances);
   void (*pair_gradient)(const T* rows, Index dim, const Pair* pairs, Index count, const T* weights,
                         T* gradient);
 
   Minima<T> (*minima)(const T* values, const Label<T>* labels, Index count, Label<T> own);
-  // Turns distances within `radius_sq` into exp(nearest - distance), and the rest into 0. Sums
-  // those of other classes into sums[0] and of its own into sums[1]. Returns how many were in
-  // reach.
+  // Replaces distances up to `radius_sq` with exp(nearest - distance), and the rest with 0. Sums
+  // those of other classes into sums[0] and of class `own` into sums[1]. Returns how many it kept.
   Index (*exponentiate)(T* values, const Label<T>* labels, Index count, Label<T> own, T nearest,
                         T radius_sq, double* sums);
   void (*scale_by_class)(T* values, const Label<T>* labels, Index count, Label<T> own,

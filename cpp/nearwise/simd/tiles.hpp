@@ -24,7 +24,7 @@ Index panel_size(const Stages& stages) {
 
 int lowest(std::uint32_t bits) { return __builtin_ctz(bits); }
 
-// The panels whose boxes come within reach of the strip's box.
+// The box test: the panels whose bounding boxes are within the largest radius of the strip's box.
 template <class T>
 PanelMask panels_in_radius(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk) {
   T max_radius_sq = strip.radius_sq[0];
@@ -50,7 +50,7 @@ PanelMask panels_in_radius(const Stages& stages, const Strip<T>& strip, const Ch
   return near;
 }
 
-// A tile holds ‖b‖²/2 - a·b, so a pair is in reach where that is below (reach - ‖a‖²)/2.
+// A tile holds ‖b‖²/2 - a·b. A pair is inside the radius where that is below (radius_sq - ‖a‖²)/2.
 template <class T>
 struct Tile {
   Vector<T> left[kStripRows];
@@ -58,8 +58,8 @@ struct Tile {
   Index panel;
 };
 
-// Carries tiles through some stages, keeps those with a pair still in reach, and returns how many.
-// No branch depends on the data, so the processor can overlap one tile with the next.
+// Adds the stages from `first` to `stage` to the tiles, keeps those with a pair still inside the
+// radius, and returns how many. No branch depends on the data, so consecutive tiles can overlap.
 template <class T, bool IsFirst, bool ItemsHaveRadius>
 Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
               const Chunk<T>& chunk, Tile<T>* tiles, Index count) {
@@ -70,7 +70,7 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
   const Index stride = panel_size<T>(stages);
   const T* const all_norms = chunk.panels + first * kWidth<T>;
   const T* const all_items = chunk.panels + (stages.count + first_axis) * kWidth<T>;
-  // In memory, where they cost a load each. In registers they would crowd out the tile.
+  // Volatile keeps these in memory, at one load each. In registers they would spill the tile.
   volatile Vector<T> limits[kStripRows];
   volatile Vector<T> half_norms[kStripRows];
   for (int row = 0; row < kStripRows; ++row) {
@@ -107,7 +107,7 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
       items += kWidth<T>;
     } while (anchors != last_anchors);
 
-    // Only the sign bits of this matter: one is set where a pair is in reach.
+    // Only the sign bits of this matter: one is set where a pair is inside the radius.
     Integers<T> signs{};
     NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
       tiles[kept].left[row] = left[row];
@@ -174,7 +174,7 @@ bool scan_panels(const Stages& stages, const Strip<T>& strip, const Chunk<T>& ch
   for (int first = 0, stage = 0; stage < stages.count && count > 0; ++stage) {
     Index& credit = hits.credit[stage];
     if (stage + 1 < stages.count && credit < 0) {
-      credit += 2;  // so that it is tried again in time
+      credit += 2;  // so that a skipped check is eventually tried again
       continue;
     }
     const Index kept =
@@ -248,7 +248,7 @@ void tile_gradient(const Stages& stages, const Strip<T>& strip, const T* all_pan
                    T* item_gradient) {
   constexpr Index lanes = kLanes<T>;
   const Index dim = dimension(stages);
-  // Panels go in batches whose weights stay in the first-level cache while the axes pass.
+  // Panels go in batches whose weights stay in the L1 cache during the loop over axes.
   const Index batch = dim <= kBoxAxes ? 16 : 8;
   const T* rows[kStripRows];
   for (int row = 0; row < kStripRows; ++row) rows[row] = weights[row];
@@ -293,7 +293,7 @@ T signed_distances(const T* anchor, T offset, const T* signs, Index dim, const T
   Vector<T> least = splat(kInf<T>);
   for (Index panel = 0; panel < n_panels; ++panel) {
     const T* items = panels + panel * (dim + 1) * kWidth<T>;
-    // The offsets go in together, so that either end of a pair finds the same bits.
+    // The offsets are added first, so that d(a, b) and d(b, a) round identically.
     Vector<T> left = offset + load(items);
     Vector<T> right = offset + load(items + lanes);
     for (Index axis = 0; axis < dim; ++axis) {

@@ -64,7 +64,7 @@ V larger(V a, V b) {
   return a > b ? a : b;
 }
 
-// Combines the lanes by halves, which takes log₂(lanes) steps.
+// A horizontal reduction, in log₂(lanes) steps.
 template <class T, int Bytes = kVectorBytes, class Combine>
 T fold(Vector<T, Bytes> vector, Combine combine) {
   if constexpr (Bytes == 2 * sizeof(T)) {

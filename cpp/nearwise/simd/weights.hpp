@@ -6,7 +6,7 @@
 namespace nearwise::simd {
 namespace {
 
-// Running sums move to float64 after this many values, so that their error stays bounded.
+// Partial sums are added to a float64 total after this many values, to bound their error.
 constexpr Index kSumLength = 1024;
 
 template <class T>

@@ -18,7 +18,7 @@ constexpr T kInfinity = std::numeric_limits<T>::infinity();
 constexpr Index ceil_div(Index count, Index step) { return (count + step - 1) / step; }
 constexpr Index round_up(Index count, Index step) { return ceil_div(count, step) * step; }
 
-// A row-major matrix that someone else owns.
+// A non-owning view of a row-major matrix.
 template <class T>
 struct Matrix {
   T* data = nullptr;

@@ -7,7 +7,7 @@ namespace {
 
 BlasRoutines blas{};
 
-// Fortran reads a row-major matrix as its transpose, which turns our upper triangle into its lower.
+// Fortran reads a row-major matrix as its transpose, so our upper triangle is its lower.
 constexpr char kOurUpperTriangle = 'L';
 
 int as_int(Index value) { return static_cast<int>(value); }

@@ -1,4 +1,4 @@
-// Row-major calls into a BLAS and LAPACK that the host lends us. None is linked.
+// Row-major wrappers for BLAS and LAPACK. None is linked: the host supplies function pointers.
 #pragma once
 
 #include "nearwise/support/arrays.hpp"
@@ -32,7 +32,7 @@ void gemm(Matrix<const T> a, Op op_a, Matrix<const T> b, Op op_b, Matrix<T> prod
 void add_scatter(Matrix<const double> rows, Matrix<double> scatter);
 
 // Replaces a symmetric matrix, given by its upper triangle, with its eigenvectors as rows, for
-// ascending eigenvalues. False if LAPACK gave up.
+// ascending eigenvalues. Returns false if LAPACK fails.
 bool diagonalize(Matrix<double> matrix, double* eigenvalues);
 
 }  // namespace nearwise

@@ -16,9 +16,9 @@ constexpr std::chrono::milliseconds kCancelInterval{50};
 
 #ifdef _OPENMP
 
-// libgomp hangs in a forked child if the forking thread had a pool, so the pool is dissolved
+// libgomp hangs in a forked child if the forking thread had a thread pool, so the pool is released
 // first. That is safe only in a thread known to have run a team. In any other, a library sharing
-// our libgomp may have made the pool, and the child has to do without threads.
+// our libgomp may have made the pool, and the child runs on one thread.
 thread_local bool has_run_team = false;
 thread_local bool pool_dissolved = false;
 std::atomic<bool> threads_are_safe{true};
@@ -31,7 +31,7 @@ void in_child() {
 
 [[maybe_unused]] const int fork_handlers = pthread_atfork(before_fork, nullptr, in_child);
 
-// The runtime may grant fewer threads than asked, so a thread can stand in for several workers.
+// The runtime may grant fewer threads than requested, so a thread may run several workers.
 template <class Work>
 void run_workers(int workers, const Work& work) {
   if (workers == 1 || !threads_are_safe) {

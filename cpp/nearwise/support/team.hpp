@@ -1,4 +1,5 @@
-// The only door to OpenMP: loops that can be cancelled, carry exceptions out, and survive fork.
+// Parallel loops that can be cancelled, propagate exceptions and survive fork. All use of OpenMP
+// goes through here.
 #pragma once
 
 #include <atomic>
@@ -15,7 +16,7 @@ struct Cancelled : std::exception {
   const char* what() const noexcept override { return "the computation was cancelled"; }
 };
 
-// Any thread may check it. The one that made it also asks, now and then, whether to set it.
+// Any thread may check the flag. The thread that created it also polls `requested` to set it.
 class CancelFlag {
  public:
   explicit CancelFlag(std::function<bool()> requested) : requested_(std::move(requested)) {}
@@ -37,18 +38,18 @@ class Team {
       : size_(std::max(size, 1)), cancel_(cancel) {}
 
   int size() const { return size_; }
-  // Done after every task. A task that can take long does it along the way too.
+  // Called after every task. A long task should also call it as it goes.
   void check_cancelled() const {
     if (cancel_ != nullptr) cancel_->throw_if_set();
   }
   Team at_most(Index size) const;
-  // As many workers as `operations` multiply-adds can keep busy for longer than it takes to wake.
+  // A team small enough that `operations` multiply-adds repay waking each worker.
   Team for_work(double operations) const;
 
-  // Idle workers take the next task. For tasks whose results do not depend on who runs them.
+  // Dynamic scheduling: idle workers take the next task. Results must not depend on the worker.
   void parallel_for(Index tasks, const Task& task) const;
   void parallel_for_ranges(Index count, Index step, const RangeTask& task) const;
-  // Worker w runs tasks w, w + size, ... in order, so each worker's sums repeat bit for bit.
+  // Static scheduling: worker w runs tasks w, w + size, ..., so its sums repeat bit for bit.
   void parallel_for_static(Index tasks, const Task& task) const;
 
  private:

@@ -28,7 +28,7 @@ class Block {
     }
   }
 
-  // Takes the anchors at positions begin..end, with unlimited reach.
+  // Loads the anchors at positions begin..end, each with an infinite radius.
   void load(const OrderedPoints<T>& anchors, Index begin, Index end);
 
   Index size() const { return size_; }
@@ -41,9 +41,9 @@ class Block {
         panels_.pad_radius_sq(radius_sq);
   }
 
-  // Calls consume(anchor, item positions, count) with every item that may be in an anchor's
-  // reach, from position `first_item` on. The consumer may shorten the reach as it learns more,
-  // and ends the sweep by returning false. Returns how many pairs the boxes did not rule out.
+  // Calls consume(anchor, item positions, count) with every item that may be inside an anchor's
+  // radius, from position `first_item` on. The consumer may shrink the radius as it goes, and ends
+  // the sweep by returning false. Returns how many pairs passed the box test.
   template <class Consume>
   Index sweep(Consume&& consume, Index first_item = 0);
 
@@ -61,7 +61,7 @@ class Block {
   simd::Hits hits_{};
 };
 
-// The step-th of start, start + 1, start - 1, start + 2, ... on a ring of `count`.
+// Element `step` of start, start + 1, start - 1, start + 2, ..., modulo `count`.
 inline Index alternating_index(Index start, Index step, Index count) {
   const Index at = step % 2 == 1 ? start + (step + 1) / 2 : start - step / 2;
   return at < 0 ? at + count : at >= count ? at - count : at;
@@ -123,8 +123,8 @@ Index Block<T>::sweep(Consume&& consume, Index first_item) {
   hits_.tiles = 0;
   bool keep_going = panels_.n_chunks() > 0;
 
-  // Each strip starts at home, in ever wider rings, so that a reach which depends on the nearest
-  // items is short before the bulk of the work.
+  // Each strip scans its own leaf first, then groups of panels around it that double in size. A
+  // radius that depends on the nearest items is then small before most of the work.
   for (Index strip = 0; keep_going && strip < n_strips(); ++strip) {
     const Index chunk_number = start_chunk(strip);
     const simd::PanelMask present = panels_.panels_from(chunk_number, first_item);

@@ -13,14 +13,15 @@ constexpr Index kMedianSample = 31;
 constexpr Index kAxesSample = 1024;
 constexpr Index kRowsPerTask = 256;
 
-// Turning a point costs as much as comparing it with 2 × dim others, and the axes cost dim³.
+// Rotating a point costs as much as comparing it with 2 × dim others, and finding the axes costs
+// dim³. With up to kBoxAxes columns the box test already sees every coordinate.
 bool rotation_pays(Index dim, Index n_items, Index n_anchors) {
   return dim > simd::kBoxAxes && dim <= kAxesSample &&
          std::min(n_items, n_anchors) >= std::max<Index>(1024, 16 * dim);
 }
 
-// A check costs about three coordinates, so it is made only where the coordinates so far hold
-// much of the variance, and much of the work is still to do.
+// Chooses where partial distances are checked. A check costs about three coordinates, so a stage
+// ends only where the axes so far hold over 40% of the variance and a third of the axes remain.
 simd::Stages plan_stages(const std::vector<double>& variances) {
   const auto dim = static_cast<Index>(variances.size());
   const double total = std::accumulate(variances.begin(), variances.end(), 0.0);
@@ -40,7 +41,7 @@ simd::Stages plan_stages(const std::vector<double>& variances) {
 template <class T>
 Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors)
     : dim_(points.cols), centre_(dim_), stages_{1, {dim_}} {
-  // A median, unlike a mean, stays among the points however far one of them strays.
+  // The centre is a median of a sample, because one outlier can move a mean far from every point.
   std::vector<T> sample(std::min(items.size, kMedianSample));
   const auto size = static_cast<Index>(sample.size());
   for (Index axis = 0; size > 0 && axis < dim_; ++axis) {

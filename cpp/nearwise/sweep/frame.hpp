@@ -1,5 +1,5 @@
-// The coordinates that a sweep works in: centred, and turned to the principal axes so that the
-// first few coordinates already show most pairs to be far apart. Distances do not change.
+// The coordinate frame of a sweep: centred, and rotated to the principal axes (PCA) so that the
+// first few coordinates already show most pairs to be far apart. Distances change only by rounding.
 #pragma once
 
 #include <vector>
@@ -12,17 +12,17 @@ namespace nearwise {
 template <class T>
 class Frame {
  public:
-  // `n_anchors` says how much sweeping is to come, and so whether turning will pay.
+  // `n_anchors` is how many anchors to expect, which decides whether rotating is worth its cost.
   Frame(Matrix<const T> points, Selection items, Index n_anchors);
 
   Index dim() const { return dim_; }
   const simd::Stages& stages() const { return stages_; }
-  // Bounds the error of ‖a‖² + ‖b‖² - 2a·b in this frame, as a share of ‖a‖² + ‖b‖².
+  // Bounds the rounding error of ‖a‖² + ‖b‖² - 2a·b in this frame, relative to ‖a‖² + ‖b‖².
   T relative_error() const { return relative_error_; }
 
   // The selected rows in this frame. Throws std::overflow_error if their squares would overflow.
   Buffer<T> transform(Matrix<const T> points, Selection selection, const Team& team) const;
-  // Turns vectors of this frame, such as gradients, back to the caller's axes.
+  // Rotates vectors of this frame, such as gradients, back to the caller's axes.
   void rotate_back(Matrix<T> vectors, const Team& team) const;
 
  private:
@@ -31,7 +31,7 @@ class Frame {
 
   Index dim_;
   std::vector<double> centre_;
-  std::vector<double> axes_;  // as rows, strongest first; empty if not turned
+  std::vector<double> axes_;  // as rows, by descending variance; empty if not rotated
   simd::Stages stages_;
   T relative_error_;
 };

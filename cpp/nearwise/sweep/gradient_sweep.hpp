@@ -8,10 +8,11 @@
 
 namespace nearwise {
 
-// Every worker sums the items' gradient by itself. The team shrinks to keep the copies under this.
+// Each worker has its own copy of the items' gradient. Fewer workers run, down to two, to keep the
+// copies under this.
 constexpr Index kGradientCopiesBytes = Index{1} << 30;
 
-// Sends each block down the route that would have been cheaper for the last.
+// Sends each block down the route that would have been cheaper for the previous block.
 template <class T, class Loss>
 class GradientWorker {
  public:
@@ -31,7 +32,8 @@ class GradientWorker {
       state_.load(begin, end);
       if (!tiles_) tiles_.emplace(state_);
       const Index kept = tiles_->add_block();
-      // Where boxes rule out little, a tile out of reach has still cost a third of a kept one.
+      // Where boxes cover only some axes, assume that every tile's distances were computed. That
+      // costs a third of a kept tile.
       const bool has_boxes = panels_.frame().dim() <= simd::kBoxAxes;
       compared = has_boxes ? kept : (2 * kept + (end - begin) * n_items) / 3;
     }
@@ -47,9 +49,9 @@ class GradientWorker {
   }
 
  private:
-  // The share of pairs in reach at which the routes cost the same. A tile takes 2.5 more vector
-  // operations an axis than the filter, and some 20 for the weights, at two a cycle. A listed pair
-  // takes about 40 + dim cycles.
+  // The fraction of pairs inside the radius at which the routes cost the same. A tile takes 2.5
+  // more vector operations per axis than the filter, and about 20 for the weights, at two per
+  // cycle. A listed pair takes about 40 + dim cycles.
   double break_even() const {
     const auto dim = static_cast<double>(panels_.frame().dim());
     return (2.5 * dim + 20) / (2 * static_cast<double>(panels_.kernels().lanes) * (40 + dim));

@@ -1,4 +1,4 @@
-// A block's loss and gradient through lists of the items in reach: for when those are few.
+// The sparse route to a block's loss and gradient: a list of the items inside each anchor's radius.
 #pragma once
 
 #include <optional>
@@ -16,8 +16,8 @@ class ListRoute {
         kernels_(state.plan.panels.kernels()),
         gradient_(items_.size() * items_.dim, 0) {}
 
-  // Returns how many pairs were compared, or nothing, with nothing added, if more than
-  // `budget` would have to be listed.
+  // Returns how many pairs passed the box test. If more than `budget` pairs would be listed, it
+  // adds nothing and returns nullopt.
   std::optional<Index> add_block(Index budget) {
     for (List& list : lists_) list.size = 0;
     const Index compared = state_.block.sweep([&](Index anchor, const Row* items, Index count) {

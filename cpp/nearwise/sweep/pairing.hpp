@@ -4,8 +4,8 @@
 
 namespace nearwise {
 
-// What is swept against what. An anchor never meets itself. Results are sums over the anchors,
-// so sweeps of two halves of them add up to the whole.
+// The pairs of a sweep: every anchor with every item but itself. Results are sums over the anchors,
+// so sweeps of disjoint sets of anchors add up.
 template <class T>
 struct Pairing {
   Matrix<const T> points;

@@ -64,7 +64,7 @@ Panels<T>::Panels(Matrix<const T> points, Selection items, Index n_anchors, cons
     }
   }
   bounds.push_back(items.size);
-  // Within a single chunk there is too little to skip.
+  // A single chunk has too few panels for pruning to repay a k-d tree.
   if (items.size > chunk_size()) order_.arrange(transformed, order, bounds, width(), team);
   items_ = reorder(transformed, items, order, team);
   items_.start_leaves = identity_order(items.size);

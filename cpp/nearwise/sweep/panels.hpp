@@ -1,4 +1,4 @@
-// Points laid out for sweeping: items in panels, and anchors in an order that suits them.
+// The memory layout of a sweep: items packed into panels, and anchors sorted by k-d tree leaf.
 #pragma once
 
 #include <vector>
@@ -9,13 +9,13 @@
 
 namespace nearwise {
 
-// Points in a frame, in sweep order. A "position" is a place in that order.
+// Points in a frame, in sweep order. A "position" is an index into that order.
 template <class T>
 struct OrderedPoints {
   Index dim = 0;
   Buffer<T> coordinates;          // [position][axis]
   std::vector<Row> rows;          // the caller's row numbers
-  std::vector<Row> start_leaves;  // the position of an item nearby, where a sweep should start
+  std::vector<Row> start_leaves;  // an item position in each point's k-d tree leaf
 
   Index size() const { return static_cast<Index>(rows.size()); }
   const T* operator[](Index position) const { return &coordinates[position * dim]; }
@@ -26,14 +26,16 @@ template <class T>
 struct PointNorms {
   PointNorms(const T* point, const Frame<T>& frame);
 
-  T half_norms[simd::kMaxStages];  // of each stage's own coordinates; the first less the allowance
-  T error_bound;                   // how far rounding may have moved the point
+  // Half the squared norm of each stage's own coordinates. The first is reduced by the point's part
+  // of the rounding error, so that the filter underestimates distances.
+  T half_norms[simd::kMaxStages];
+  T error_bound;  // on how far rounding has moved the point
 };
 
 template <class T>
 class Panels {
  public:
-  // With `classes`, a label for each row of `points`, the items go class by class.
+  // With `classes`, a label for each row of `points`, the items are sorted by class first.
   Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
          const Row* classes = nullptr);
 
@@ -50,12 +52,12 @@ class Panels {
   // The panels of a chunk that hold the items from position `first_item` on.
   simd::PanelMask panels_from(Index chunk, Index first_item) const;
 
-  // Other points in the items' frame, ordered by where they fall among the items.
+  // Other points in the items' frame, sorted by the k-d tree leaf that they fall in.
   OrderedPoints<T> prepare_anchors(Matrix<const T> points, Selection anchors,
                                    const Team& team) const;
-  // Makes pairs count that are within the item's reach, given by position, or the anchor's.
+  // Gives each item, by position, a radius. A pair is then a hit if it is inside either end's.
   void set_item_radii_sq(const std::vector<T>& radii_sq);
-  // Slightly more than `radius_sq`, so that rounding in the filter cannot lose a pair on the edge.
+  // Slightly more than `radius_sq`, so that rounding cannot lose a pair on the boundary.
   T pad_radius_sq(double radius_sq) const;
   // Frees the row-major copy of the items, which searches do not use.
   void drop_item_coordinates() { items_.coordinates = Buffer<T>(); }

@@ -7,7 +7,7 @@ namespace {
 
 constexpr Index kVarianceSample = 32;
 
-// The leading axis along which a sample of the entries varies most.
+// Of the axes that the boxes cover, the one along which a sample has the largest variance.
 template <class T, class Entry>
 Index widest_axis(Matrix<const T> points, const Entry* entries, Index count) {
   const Index axes = std::min<Index>(points.cols, simd::kBoxAxes);
@@ -70,7 +70,7 @@ void SpatialOrder<T>::arrange(Matrix<const T> points, std::vector<Row>& order,
   for (std::size_t run = 1; run < bounds.size(); ++run) {
     ranges.push_back({bounds[run - 1], bounds[run]});
   }
-  // Level by level until every worker has subtrees of its own.
+  // Splits breadth-first until there is a subtree for every worker.
   const Team workers = team.for_work(1000.0 * static_cast<double>(size_));
   const auto is_leaf = [&](Range range) { return middle(range) == range.begin; };
   while (true) {

@@ -39,7 +39,7 @@ class SpatialOrder {
 
   Index size_ = 0;
   Index leaf_size_ = 1;
-  std::vector<Split> splits_;  // by position ÷ leaf size, which no two splits share
+  std::vector<Split> splits_;  // by position ÷ leaf size, which is unique to a split
 };
 
 }  // namespace nearwise

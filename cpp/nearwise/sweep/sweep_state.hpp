@@ -1,8 +1,11 @@
-// What the two routes of a gradient sweep share. A Loss provides, for anchors given by row:
+// The state that both routes of a gradient sweep use. A Loss provides, for anchors given by row:
 //
-//   Reach start(anchor)                                   Reach::limit is how far items can matter
-//   bool narrow(reach, anchor, distances, labels, count)  whether these distances shorten it
-//   Term weigh(anchor, distances, labels, count)          turns each distance into its derivative
+//   RadiusState start(anchor)
+//     Its member radius_sq is the squared distance past which items do not affect the loss.
+//   bool shrink_radius(state, anchor, distances, labels, count)
+//     Updates the state from some of the distances, and returns whether the radius shrank.
+//   LossTerm evaluate(anchor, distances, labels, count)
+//     Returns the anchor's loss, and replaces each distance with the derivative in it.
 #pragma once
 
 #include "nearwise/sweep/block.hpp"
@@ -14,7 +17,7 @@ struct LossTerm {
   Index in_radius;  // roughly how many items have a derivative
 };
 
-// Fewer than in a search, since each anchor may hold a list.
+// Smaller than a search's block, since each anchor may hold a list.
 constexpr Index kGradientBlockRows = Index{16} * simd::kStripRows;
 
 template <class T>
@@ -27,7 +30,7 @@ struct SweepPlan {
   Matrix<T> gradient;            // by row, in the frame's axes
 };
 
-// One worker's current anchors, with their reaches, and the loss that it has summed.
+// One worker's current anchors, their radii, and the loss that it has summed.
 template <class T, class Loss>
 class SweepState {
  public:

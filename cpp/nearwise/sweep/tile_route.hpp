@@ -1,4 +1,4 @@
-// A block's loss and gradient through whole tiles: for when many items are in reach.
+// The dense route to a block's loss and gradient: whole tiles, for when many pairs count.
 #pragma once
 
 #include <numeric>
@@ -19,7 +19,7 @@ class TileRoute {
         // An odd number of cache lines, so that a strip's rows fall in different cache sets.
         stride_(round_up(panels_.n_panels() * width_, 32) + 16),
         gradient_(panels_.n_panels() * width_ * dim_, 0),
-        // Strips go through the items together where those outweigh the strips' own rows.
+        // With many wide items, four strips share each pass over a chunk, to reuse it in cache.
         bands_(dim_ > simd::kBoxAxes && panels_.n_chunks() > 1 ? 4 : 1) {
     for (Band& band : bands_) {
       band.values = Buffer<T>(simd::kStripRows * stride_);
@@ -59,17 +59,17 @@ class TileRoute {
   }
 
  private:
-  // A strip against the panels in its reach: its home chunk's first, then the rest in order.
+  // A strip and the panels inside its radius: those of its start chunk, then the rest in order.
   struct Band {
     Index strip = 0;
     Index rows = 0;
     Index start_chunk = 0;
-    Index n_done = 0;  // how many of the panels have been through the gradient
+    Index n_done = 0;  // how many of the panels have been added to the gradient
     std::vector<Row> panels;
     std::vector<Row> columns;  // where each panel is in the rows, or -1
     Buffer<T> values;          // distances, then their derivatives
     Buffer<Label<T>> labels;
-    Buffer<T> lane_sums;  // the strip's gradient, still spread over lanes
+    Buffer<T> lane_sums;  // the strip's gradient, not yet summed over lanes
   };
 
   static Index anchor(const Band& band, Index row) { return band.strip * simd::kStripRows + row; }
@@ -127,7 +127,7 @@ class TileRoute {
     return band.rows * size(band);
   }
 
-  // Takes the band's next panels, up to the end of a chunk.
+  // Adds the gradient of the band's next panels, up to the end of `chunk`.
   void accumulate_gradient(Band& band, Index chunk) {
     const Row* begin = band.panels.data() + band.n_done;
     const Row* listed = band.panels.data() + band.panels.size();
