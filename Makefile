@@ -28,6 +28,7 @@ lint: $(VENV)/.built $(VENV)/.has-lint
 	$(RUN) -m ruff check
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
+	lint-imports --no-cache
 	clang-format --dry-run --Werror $(NATIVE)
 
 format: $(VENV)/.has-lint

@@ -74,12 +74,12 @@ void bind_sweeps(py::module_& module) {
         const auto g = output(gradient, "gradient", pairs.points.rows, pairs.points.cols);
         require(log_floor == 0 || (log_floor >= 1e-15 && log_floor <= 1), "log_floor",
                 "must be 0, or between 1e-15 and 1");
-        require(cutoff >= 0 && cutoff <= 40, "cut", "must be between 0 and 40");
+        require(cutoff >= 0 && cutoff <= 40, "cutoff", "must be between 0 and 40");
         return without_gil(threads, [&](const Team& team) {
           return softmax_sweep(pairs, log_floor, cutoff, g, team);
         });
       },
-      exact("points"), exact("labels"), exact("anchors"), py::arg("log_floor"), py::arg("cut"),
+      exact("points"), exact("labels"), exact("anchors"), py::arg("log_floor"), py::arg("cutoff"),
       exact("gradient"), py::arg("threads"));
 
   module.def(
@@ -102,15 +102,15 @@ void bind_sweeps(py::module_& module) {
          const RowList& items, const Array<T>& radii, Index max_impostors, Index max_pairs,
          int threads) {
         const auto pairs = pairing(points, labels, anchors, items);
-        const T* radii_sq = values(radii, "radii", pairs.points.rows);
-        require(max_impostors >= 1, "most", "must be positive");
+        const T* radii_sq = values(radii, "radii_sq", pairs.points.rows);
+        require(max_impostors >= 1, "max_impostors", "must be positive");
         return without_gil(threads, [&](const Team& team) {
           return find_impostors(pairs, radii_sq, max_impostors,
                                 std::min(max_pairs, PairGraph::kMaxPairs), team);
         });
       },
-      exact("points"), exact("labels"), exact("anchors"), exact("items"), exact("radii"),
-      py::arg("most"), py::arg("limit"), py::arg("threads"));
+      exact("points"), exact("labels"), exact("anchors"), exact("items"), exact("radii_sq"),
+      py::arg("max_impostors"), py::arg("max_pairs"), py::arg("threads"));
 }
 
 template <class T>
@@ -142,14 +142,14 @@ void bind_listed(py::class_<PairGraph>& graphs) {
       [](const PairGraph& graph, const Array<T>& points, const Array<T>& margins, double weight,
          Index max_impostors, Array<T> gradient, int threads) {
         const auto z = matrix(points, "points", graph.n_rows());
-        require(max_impostors >= 1, "most", "must be positive");
+        require(max_impostors >= 1, "max_impostors", "must be positive");
         return with_hinge(z, margins, weight, gradient, threads,
                           [&](const Hinge<T>& hinge, Matrix<T> g, const Team& team) {
                             return hinge_pairs(graph, z, hinge, max_impostors, g, team);
                           });
       },
-      exact("points"), exact("margins"), py::arg("weight"), py::arg("most"), exact("gradient"),
-      py::arg("threads"));
+      exact("points"), exact("margins"), py::arg("weight"), py::arg("max_impostors"),
+      exact("gradient"), py::arg("threads"));
 }
 
 }  // namespace

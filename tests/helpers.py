@@ -9,10 +9,15 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import nearwise as nw
 
-#: A new learner joins the suites of inputs, conventions and sparse rows by being listed here.
-FROM_CLASSES = [nw.NCA, nw.LMNN, nw.AutoMetric]
-FROM_GROUPS = [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity, nw.MMC]
-LEARNERS = FROM_CLASSES + FROM_GROUPS
+# Read from the exports, so that a new learner joins every suite that applies to it.
+ESTIMATORS = [getattr(nw, name) for name in nw.__all__ if hasattr(getattr(nw, name), "fit")]
+LEARNERS = [kind for kind in ESTIMATORS if hasattr(kind, "similarity")]
+FROM_GROUPS = [kind for kind in LEARNERS if hasattr(kind, "fit_pairs")]
+FROM_CLASSES = [kind for kind in LEARNERS if kind not in FROM_GROUPS]
+
+
+def learners_with(parameter):
+    return [kind for kind in LEARNERS if parameter in kind().get_params()]
 
 
 def blobs(n_rows, n_features, n_classes=3, separation=1.5, seed=0):

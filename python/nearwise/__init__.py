@@ -4,24 +4,24 @@ from importlib import import_module
 from importlib.metadata import version
 from types import ModuleType
 
-from nearwise import datasets, evaluation, kernels, reference
-from nearwise._constraints import Constraints
+from nearwise import datasets, evaluation, kernels
 from nearwise._engine.config import show_config
-from nearwise._fitting.monitor import Progress
-from nearwise._learners.auto import AutoMetric
+from nearwise._estimators.auto import AutoMetric
+from nearwise._estimators.energy import EnergyClassifier
+from nearwise._estimators.knn import KNNClassifier
+from nearwise._estimators.local_lmnn import LocalLMNN
+from nearwise._estimators.verification import PairClassifier
 from nearwise._learners.coding import CodingSimilarity
 from nearwise._learners.fld import ConstraintFLD
 from nearwise._learners.lmnn import LMNN
 from nearwise._learners.mmc import MMC
 from nearwise._learners.nca import NCA
 from nearwise._learners.rca import RCA
-from nearwise._neighbors.classifier import KNNClassifier
-from nearwise._neighbors.clustering import cluster, linkage
-from nearwise._neighbors.energy import EnergyClassifier
-from nearwise._neighbors.index import Index
-from nearwise._neighbors.local_lmnn import LocalLMNN
-from nearwise._neighbors.verification import PairClassifier
+from nearwise._optim.monitor import Progress
+from nearwise._search.clustering import cluster, linkage
+from nearwise._search.index import Index
 from nearwise._storage import load, save
+from nearwise._supervision.constraints import Constraints
 
 __version__ = version("nearwise")
 
@@ -46,7 +46,7 @@ __all__ = [
     "kernels",
     "linkage",
     "load",
-    "reference",
+    "reference",  # `_engine` has imported it, which makes it an attribute here
     "save",
     "show_config",
 ]

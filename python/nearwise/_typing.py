@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 #: Row numbers or class codes, as the core takes them.
-Rows: TypeAlias = NDArray[np.int32]
+Indices: TypeAlias = NDArray[np.int32]
 #: Whatever a user may pass as a table or as labels: an array, a list, a data frame.
 Table: TypeAlias = Any
 #: A checked table: a C-contiguous array, or a SciPy `csr_array`.
 Points: TypeAlias = Any
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+#: Count, total, and the between-group, within-group and unbiased within-group sums of squares.
+GroupSums: TypeAlias = tuple[float, Array, Array, Array, Array]

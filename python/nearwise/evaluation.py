@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pair_confusion_matrix, roc_curve
 
-from nearwise._fitting.neighborhoods import without_selves
-from nearwise._neighbors.index import Index
-from nearwise._neighbors.metric import Metric
+from nearwise._search.index import Index
+from nearwise._search.neighbors import without_selves
+from nearwise._search.similarity import as_similarity
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_points, check_same_length, row_blocks
-from nearwise._validation.labels import as_column, encode_labels
+from nearwise._validation.labels import as_column, check_pair_labels, encode_labels
 from nearwise._validation.parameters import check_integer
-from nearwise._validation.supervision import check_pair_labels
 
 __all__ = ["equal_error_rate", "neighbor_purity", "pairwise_f_score", "retrieval_roc"]
 
@@ -27,12 +26,12 @@ class _Rankings:
     def __init__(self, X: Table, y: Table, Q: Table, y_query: Table, metric: Any) -> None:
         if (Q is None) != (y_query is None):
             raise ValueError("Pass Q and y_query together, or neither.")
-        view = Metric(metric)
-        items = view.check(X)
+        similarity = as_similarity(metric)
+        items = similarity.check(X, "X")
         self._leaves_self_out = Q is None
-        queries = items if Q is None else view.check(Q, "Q")
-        self._index = Index(view.coordinates(items, "item", np.float64))
-        self._queries = view.coordinates(queries, "query", np.float64)
+        queries = items if Q is None else similarity.check(Q, "Q")
+        self._index = Index(similarity.item_map(items, np.float64))
+        self._queries = similarity.query_map(queries, np.float64)
         classes, self._labels = encode_labels(y, len(self._index))
         self._query_labels: Array = self._labels
         if Q is not None:
@@ -100,15 +99,11 @@ def retrieval_roc(
 
 def pairwise_f_score(y_true: Table, y_pred: Table) -> float:
     """Return the F-score of "in one cluster" as a test of "of one class", over all pairs."""
-    classes, clusters = (
-        encode_labels(y_true, None, "y_true")[1],
-        encode_labels(y_pred, None, "y_pred")[1],
-    )
+    classes = encode_labels(y_true, None, "y_true")[1]
+    clusters = encode_labels(y_pred, None, "y_pred")[1]
     check_same_length("y_true", len(classes), "y_pred", len(clusters))
-    (_, wrongly_joined), (wrongly_parted, joined) = pair_confusion_matrix(
-        classes, clusters
-    ).tolist()
-    mistakes = wrongly_joined + wrongly_parted
+    (_, false_joins), (false_splits, joined) = pair_confusion_matrix(classes, clusters).tolist()
+    mistakes = false_joins + false_splits
     return 1.0 if mistakes == 0 else float(2 * joined / (2 * joined + mistakes))
 
 

@@ -7,12 +7,13 @@ process may, release the GIL, and never hold an n×n array. Distances are square
 import numpy as np
 
 from nearwise._engine import Engine, running
-from nearwise._fitting.accumulate import list_groups
-from nearwise._fitting.data import DenseData
-from nearwise._fitting.margin_loss import MarginLoss, MarginTerms
-from nearwise._fitting.objectives import Scoring, SoftmaxLoss
-from nearwise._fitting.points import apply_map, sampled_median
-from nearwise._typing import Array, Rows, Table
+from nearwise._linalg.coordinates import Coordinates, coordinates
+from nearwise._linalg.points import sampled_median
+from nearwise._losses.lmnn import LMNNLoss
+from nearwise._losses.nca import LOG_FLOORS, NCALoss
+from nearwise._search import neighbors
+from nearwise._stats.accumulate import list_groups
+from nearwise._typing import Array, Indices, Points, Table
 from nearwise._validation.arrays import (
     check_map,
     check_memory,
@@ -22,7 +23,6 @@ from nearwise._validation.arrays import (
 )
 from nearwise._validation.labels import encode_groups, encode_labels
 from nearwise._validation.parameters import check_choice, check_integer, check_real
-from nearwise.reference._nca import LOG_FLOORS
 
 __all__ = [
     "chunklet_covariance",
@@ -34,18 +34,16 @@ __all__ = [
 ]
 
 #: `find_impostors` refuses to list more pairs than this.
-_MOST_IMPOSTORS = 2**28
+_MAX_IMPOSTORS = 2**28
 
 
-def _problem(L: Table, X: Table, y: Table, engine: Engine) -> tuple[Array, DenseData, Rows]:
+def _check(L: Table, X: Table, y: Table) -> tuple[Array, Points, Indices]:
     X = check_points(X)
-    data = DenseData(apply_map(X, sampled_median(X), None, X.dtype), engine)
-    return check_map(L, "L", X.shape[1]), data, encode_labels(y, len(X))[1]
+    return check_map(L, "L", X.shape[1]), X, encode_labels(y, len(X))[1]
 
 
-def _margin_loss(data: DenseData, labels: Rows, targets: Table, push_weight: float) -> MarginLoss:
-    terms = MarginTerms(labels, check_targets(targets, labels), push_weight)
-    return MarginLoss(data, terms, Scoring())
+def _centred(X: Points, engine: Engine) -> Coordinates:
+    return coordinates(X, sampled_median(X), None, X.dtype, engine)
 
 
 def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple[float, Array]:
@@ -60,10 +58,10 @@ def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple
         Σ p_i or Σ log(p_i + 1e-10), where p_i is the chance that row i picks one of its class.
     """
     check_choice("loss", loss, LOG_FLOORS)
+    L, X, labels = _check(L, X, y)
     with running() as engine:
-        L, data, labels = _problem(L, X, y, engine)
-        value, gradient = SoftmaxLoss(data, labels, loss, Scoring())(L)
-    return -value, -gradient.astype(data.rows.dtype)
+        value, gradient = NCALoss(_centred(X, engine), None, labels, loss)(L)
+    return -value, -gradient.astype(X.dtype)
 
 
 def lmnn_objective(
@@ -81,10 +79,11 @@ def lmnn_objective(
     push_weight : float, default=1.0
     """
     push_weight = check_real("push_weight", push_weight, 0, 1e12)
+    L, X, labels = _check(L, X, y)
     with running() as engine:
-        L, data, labels = _problem(L, X, y, engine)
-        value, gradient = _margin_loss(data, labels, targets, push_weight)(L)
-    return value, gradient.astype(data.rows.dtype)
+        targets = check_targets(targets, labels)
+        value, gradient = LMNNLoss(_centred(X, engine), None, labels, targets, push_weight)(L)
+    return value, gradient.astype(X.dtype)
 
 
 def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
@@ -92,12 +91,13 @@ def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
 
     The arguments are as in `lmnn_objective`, and the result has shape (n_pairs, 2).
     """
+    L, X, labels = _check(L, X, y)
     with running() as engine:
-        L, data, labels = _problem(L, X, y, engine)
-        found = _margin_loss(data, labels, targets, 1.0).impostors(L, 1.0, _MOST_IMPOSTORS)
+        loss = LMNNLoss(_centred(X, engine), None, labels, check_targets(targets, labels))
+        found = loss.impostors(L, 1.0, _MAX_IMPOSTORS)
     if found is None:
         raise ValueError(
-            f"There are more than {_MOST_IMPOSTORS:,} impostors, too many to list. "
+            f"There are more than {_MAX_IMPOSTORS:,} impostors, too many to list. "
             "lmnn_objective sums over them without a list."
         )
     return found[0].pairs()
@@ -112,8 +112,8 @@ def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
     labels = encode_labels(y, len(X))[1]
     k = check_integer("n_neighbors", n_neighbors, 1)
     check_memory("The targets", (len(X), k), 8, "Ask for fewer n_neighbors.")
-    with running() as (core, threads):
-        return core.find_targets(X, labels, None, k, threads)
+    with running() as engine:
+        return neighbors.find_targets(X, labels, None, k, engine)
 
 
 def chunklet_covariance(X: Table, chunklets: Table) -> Array:
@@ -127,8 +127,9 @@ def chunklet_covariance(X: Table, chunklets: Table) -> Array:
     if len(members) == 0:
         raise ValueError("No two rows share an id in chunklets, so there is no covariance.")
     check_memory("The covariance", (X.shape[1],) * 2, 64, "Use RCA, which works in the span.")
-    with running() as (core, threads):
-        count, _, _, within, _ = core.group_sums(X, members, bounds, sampled_median(X), threads)
+    with running() as engine:
+        sums = engine.core.group_sums(X, members, bounds, sampled_median(X), engine.threads)
+    count, _, _, within, _ = sums
     if len(members) < len(X) or not np.isfinite(within).all():
         check_values(X)
     return np.asarray(within / count, X.dtype)
@@ -143,5 +144,5 @@ def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
     Q = check_map(Q, "Q", X.shape[1]).astype(X.dtype, copy=False)
     k = check_integer("k", k, 1, len(X), "the rows of X")
     check_memory("The neighbours", (len(Q), k), 16, "Search for fewer queries at a time.")
-    with running() as (core, threads):
-        return core.searcher(X, len(Q), threads).search(Q, k, threads)
+    with running() as engine:
+        return neighbors.nearest(X, Q, k, engine)

@@ -10,9 +10,9 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.metrics import auc
 
-from nearwise._fitting.points import dense
-from nearwise._neighbors.index import Index
-from nearwise._neighbors.metric import Metric, final_learner
+from nearwise._linalg.points import dense
+from nearwise._search.index import Index
+from nearwise._search.similarity import as_similarity, final_learner
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_points
 from nearwise._validation.labels import encode_labels
@@ -28,7 +28,7 @@ except ImportError as error:
 
 __all__ = ["embedding", "loss_curve", "neighbors", "purity", "roc", "spectrum"]
 
-_MOST_LEGEND_ENTRIES = 12
+_MAX_LEGEND_ENTRIES = 12
 
 
 def _axes(ax: Axes | None, *, counts: bool = False, **labels: Any) -> Axes:
@@ -84,7 +84,7 @@ def embedding(X: Table, y: Table, *, metric: Any = None, ax: Axes | None = None)
         x, height = plane[labels == code].T
         ax.scatter(x, height, size, color=palette(code % palette.N), linewidths=0, label=str(label))
     ax.set_aspect("equal", adjustable="datalim")
-    if len(classes) <= _MOST_LEGEND_ENTRIES:
+    if len(classes) <= _MAX_LEGEND_ENTRIES:
         ax.legend(markerscale=(25 / size) ** 0.5, fontsize="small", handletextpad=0)
     return ax
 
@@ -109,10 +109,12 @@ def neighbors(
     k = check_integer("n_neighbors", n_neighbors, 1, len(points) - 1)
     labels = np.zeros(len(points)) if y is None else encode_labels(y, len(points))[1]
     found = {}
-    for view, rows in ((Metric(None), points), (Metric(metric), Metric(metric).check(X))):
-        index = Index(view.coordinates(rows, "item", np.float64))
-        ranked = index.search(view.coordinates(rows[[row]], "query", np.float64), k + 1)[1][0]
-        found[_name(view.model)] = ranked[ranked != row][:k]
+    for model, given in ((None, points), (metric, X)):
+        similarity = as_similarity(model)
+        rows = similarity.check(given, "X")
+        index = Index(similarity.item_map(rows, np.float64))
+        ranked = index.search(similarity.query_map(rows[[row]], np.float64), k + 1)[1][0]
+        found[_name(model)] = ranked[ranked != row][:k]
 
     ax = _axes(ax, xticks=[], yticks=[])
     if image_shape is None:

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
-import nearwise as nw
-from helpers import assert_close, blobs
+from helpers import assert_close, blobs, learners_with
 
-iterative = pytest.mark.parametrize("Learner", [nw.NCA, nw.LMNN, nw.MMC])
-labelled = pytest.mark.parametrize("Learner", [nw.NCA, nw.LMNN])
+iterative = pytest.mark.parametrize("Learner", learners_with("max_iter"))
+labelled = pytest.mark.parametrize("Learner", learners_with("init"))
 
 
 @pytest.fixture
@@ -90,3 +89,16 @@ def test_a_start_that_does_not_fit_is_refused(Learner, data):
     ]:
         with pytest.raises(ValueError, match=message):
             Learner(**options).fit(*data)
+
+
+@labelled
+def test_a_fit_that_stalls_is_not_called_converged(Learner, iris):
+    X, y = iris
+    with pytest.warns(ConvergenceWarning, match="stalled"):
+        assert not Learner(init=1e-5 * np.eye(4)).fit(X, y).converged_
+
+
+@iterative
+def test_a_fit_that_can_go_no_lower_has_converged(Learner):
+    X, y = blobs(60, 1, separation=2)
+    assert Learner(tol=0).fit(X, y).converged_

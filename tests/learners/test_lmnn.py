@@ -5,7 +5,8 @@ from scipy.spatial.distance import cdist
 
 import nearwise as nw
 from helpers import blobs, knn_error
-from nearwise._fitting import margin_loss
+from nearwise._losses import lmnn
+from nearwise._optim.descent import Overshoot
 
 
 def true_loss(model, X, y):
@@ -19,9 +20,9 @@ def sdp_optimum(X, y, targets, push_weight):
         return np.einsum("ij,ik->ijk", differences, differences).reshape(len(first), -1)
 
     anchors, columns = np.nonzero(targets >= 0)
-    pairs, rivals = np.nonzero(y[anchors, None] != y)
+    pairs, impostors = np.nonzero(y[anchors, None] != y)
     pulls = outer_rows(anchors, targets[anchors, columns])
-    gaps = pulls[pairs] - outer_rows(anchors[pairs], rivals)
+    gaps = pulls[pairs] - outer_rows(anchors[pairs], impostors)
     M = cp.Variable((X.shape[1],) * 2, PSD=True)
     flat = cp.vec(M, order="C")
     loss = pulls.sum(axis=0) @ flat + push_weight * cp.sum(cp.pos(1 + gaps @ flat))
@@ -50,7 +51,7 @@ def test_the_loss_reaches_the_sdp_optimum_on_unscaled_wine(wine):
 def test_the_cap_on_the_working_set_changes_no_result(pairs_per_row, monkeypatch):
     X, y = blobs(1500, 8, n_classes=8)
     wanted = nw.LMNN(tol=1e-7, dtype="float64").fit(X, y).loss_curve_[-1]
-    monkeypatch.setattr(margin_loss, "PAIRS_PER_ROW", pairs_per_row)
+    monkeypatch.setattr(lmnn, "_PAIRS_PER_ROW", pairs_per_row)
     model = nw.LMNN().fit(X, y)
     assert model.loss_curve_[-1] == pytest.approx(true_loss(model, X, y), rel=1e-5)
     assert model.loss_curve_[-1] == pytest.approx(wanted, rel=1e-3)
@@ -110,8 +111,8 @@ def test_only_the_nearest_impostors_count(backend):
     model = nw.LMNN(n_impostors=2, backend=backend).fit(X, y)
     d = cdist(*[model.transform(X)] * 2, "sqeuclidean")
     pulls = np.take_along_axis(d, model.targets_, 1)
-    rivals = np.sort(np.where(y[:, None] != y, d, np.inf))[:, :2]
-    loss = pulls.sum() + (1 + pulls[:, :, None] - rivals[:, None]).clip(0).sum()
+    impostors = np.sort(np.where(y[:, None] != y, d, np.inf))[:, :2]
+    loss = pulls.sum() + (1 + pulls[:, :, None] - impostors[:, None]).clip(0).sum()
     assert model.loss_curve_[-1] == pytest.approx(loss / 90, rel=1e-5)
     assert loss / 90 < true_loss(model, X, y)
 
@@ -129,13 +130,16 @@ def test_the_penalty_is_on_the_map_of_standardised_features(wine):
 def test_drawing_rounds_back_changes_no_result(growth, monkeypatch):
     X, y = blobs(1500, 10, n_classes=10)
     wanted = nw.LMNN().fit(X, y).loss_curve_[-1]
-    near, outcomes = margin_loss.MarginLoss.near, []
+    working_set, overshoots = lmnn.LMNNLoss.working_set, []
 
     def watched(*arguments):
-        outcomes.append(near(*arguments))
-        return outcomes[-1]
+        try:
+            return working_set(*arguments)
+        except Overshoot:
+            overshoots.append(arguments)
+            raise
 
-    monkeypatch.setattr(margin_loss, "_MOST_GROWTH", growth)
-    monkeypatch.setattr(margin_loss.MarginLoss, "near", watched)
+    monkeypatch.setattr(lmnn, "_MAX_GROWTH", growth)
+    monkeypatch.setattr(lmnn.LMNNLoss, "working_set", watched)
     assert nw.LMNN().fit(X, y).loss_curve_[-1] == pytest.approx(wanted, rel=1e-3)
-    assert None in outcomes
+    assert overshoots

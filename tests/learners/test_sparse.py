@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 import nearwise as nw
 from helpers import LEARNERS, assert_close, dense, peak_bytes
-from nearwise._fitting import accumulate
+from nearwise._stats import accumulate
 
 DIAGONAL = [nw.NCA(diagonal=True), nw.MMC(diagonal=True)]
 every = pytest.mark.parametrize("learner", [Learner() for Learner in LEARNERS] + DIAGONAL, ids=repr)

@@ -1,7 +1,8 @@
 """One small fitted model of each kind, and what each must answer.
 
 `python tests/storage/models.py FOLDER` saves them with their answers. That is done once for each
-format, and the files are never rewritten: they stand for what users have saved.
+format, and the files are never rewritten: they stand for what users have saved. The names in a
+folder's answers.npz list what it holds, so a later estimator need not be in an earlier folder.
 """
 
 import sys
@@ -24,7 +25,7 @@ PAIRS = np.stack([X[:-3], np.vstack([X[3:15], X[13:22]])], axis=1)
 def fit_models():
     frame = pd.DataFrame(X, columns=list("wxyz"))
     coding = nw.CodingSimilarity(2).fit(X, Y)
-    return {
+    models = {
         "nca": nw.NCA(2, init=np.eye(2, 4), dtype=np.float64).fit(X, Y),
         "nca_diagonal": nw.NCA(diagonal=True, random_state=np.random.default_rng(1)).fit(X, Y),
         "lmnn": nw.LMNN(batch_size=12, random_state=np.random.RandomState(1)).fit(X, Y),
@@ -40,6 +41,12 @@ def fit_models():
         "local": nw.LocalLMNN().fit(X, Y),
         "index": nw.Index(X[:20].astype(np.float32), coding).add(X[20:]),
     }
+    # Any other estimator is taken at its defaults.
+    covered = {type(model) for model in models.values()}
+    for kind in (getattr(nw, name) for name in nw.__all__):
+        if hasattr(kind, "fit") and kind not in covered:
+            models[kind.__name__.lower()] = kind().fit(X, Y)
+    return models
 
 
 def answers(model):

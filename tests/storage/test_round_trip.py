@@ -14,13 +14,25 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import nearwise as nw
-from helpers import assert_close
+from helpers import ESTIMATORS, assert_close
 from nearwise._storage import archive
-from nearwise._storage.schema import ESTIMATORS
+from nearwise._storage.migrations import current_format
 from storage.models import X, Y, answers, fit_models
 
 HERE = Path(__file__).parent
 MODELS = fit_models()
+
+
+def listed(version):
+    with np.load(HERE / f"format_{version}" / "answers.npz") as answers:
+        return list(answers)
+
+
+def layout(file):
+    """What a file says and holds, but for the release that wrote it."""
+    with np.load(file) as arrays:
+        header = json.loads(arrays["header"].item())
+        return header["model"], {name: arrays[name].tobytes() for name in set(arrays) - {"header"}}
 
 
 def reloaded(model):
@@ -34,9 +46,7 @@ def through_joblib(model):
 
 
 def test_every_public_estimator_is_covered():
-    public = {name for name in nw.__all__ if hasattr(getattr(nw, name), "fit")}
-    assert public == set(ESTIMATORS) - {"Pipeline"}
-    assert public | {"Index"} == {type(model).__name__ for model in MODELS.values()}
+    assert {*ESTIMATORS, nw.Index} == {type(model) for model in MODELS.values()}
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -57,8 +67,22 @@ def test_the_parameters_fit_again_to_the_same_model(name):
     np.testing.assert_array_equal(first.transform(X), second.transform(X))
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("version", range(1, archive.FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, current_format() + 1))
+def test_each_folder_of_released_files_lists_what_it_holds(version):
+    files = {path.stem for path in HERE.glob(f"format_{version}/*.npz")}
+    assert files == {*listed(version), "answers"}
+
+
+@pytest.mark.parametrize("name", listed(current_format()))
+def test_saved_names_do_not_follow_renames(name):
+    released = HERE / f"format_{current_format()}" / f"{name}.npz"
+    nw.save(nw.load(released), stream := io.BytesIO())
+    assert layout(io.BytesIO(stream.getvalue())) == layout(released)
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [(v, name) for v in range(1, current_format() + 1) for name in listed(v)]
+)
 def test_files_of_every_released_format_still_open(name, version):
     folder = HERE / f"format_{version}"
     with np.load(folder / "answers.npz") as wanted:
@@ -89,6 +113,8 @@ def test_what_cannot_be_saved_is_named():
         assert reloaded(nw.NCA(callback=lambda step: False).fit(X, Y)).callback is None
     with pytest.raises(TypeError, match=r"StandardScaler.*joblib"):
         reloaded(nw.KNNClassifier(make_pipeline(StandardScaler(), nw.RCA())).fit(X, Y))
+    with pytest.raises(TypeError, match="Cannot save the Mine"):
+        reloaded(type("Mine", (nw.RCA,), {})().fit(X, Y))
     with pytest.raises(TypeError, match="estimator or Index"):
         reloaded(X)
     with pytest.raises(NotFittedError):

@@ -2,31 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import NamedTuple, cast
 
 from nearwise._engine.protocol import Core
-from nearwise._engine.threads import count_threads, single_threaded_blas
-from nearwise._validation.parameters import check_choice, check_n_jobs
-
-_MODULES = {"native": "nearwise._core", "numpy": "nearwise.reference._core"}
+from nearwise._engine.threads import check_n_jobs, count_threads, native, single_threaded_blas
+from nearwise.reference import _core as twin
 
 
 class Engine(NamedTuple):
-    core: Core
+    backend: str
     threads: int
+
+    @property
+    def core(self) -> Core:
+        return cast(Core, twin if self.backend == "numpy" else native())
 
 
 @contextmanager
 def running(backend: str = "native", n_jobs: int | None = None) -> Iterator[Engine]:
     """Provide an engine, with BLAS held to one thread while the native core has the cores."""
-    check_choice("backend", backend, _MODULES)
+    if not isinstance(backend, str) or backend not in ("native", "numpy"):
+        raise ValueError(f"backend must be one of 'native', 'numpy', not {backend!r}.")
     n_jobs = check_n_jobs(n_jobs)
-    core = cast(Core, import_module(_MODULES[backend]))
     if backend == "numpy":
-        yield Engine(core, 1)
+        yield Engine(backend, 1)
         return
-    engine = Engine(core, count_threads(n_jobs))
+    engine = Engine(backend, count_threads(n_jobs))
     with single_threaded_blas:
         try:
             yield engine

@@ -5,14 +5,13 @@ from importlib.metadata import version
 
 from threadpoolctl import threadpool_info
 
-from nearwise._engine.threads import count_threads
+from nearwise._engine.threads import count_threads, native
 
 
 def show_config() -> None:
     """Print the versions, instruction set, thread count and BLAS in use."""
-    from nearwise import _core
-
-    supported = ", ".join(_core.supported_instruction_sets())
+    core = native()
+    supported = ", ".join(core.supported_instruction_sets())
     blas = [
         f"{pool['internal_api']} {pool['version']} ({pool['num_threads']} threads)"
         for pool in threadpool_info()
@@ -20,11 +19,11 @@ def show_config() -> None:
     ]
     facts = {
         "nearwise": version("nearwise"),
-        "instruction set": f"{_core.instruction_set()} (this CPU runs {supported})",
-        "OpenMP": "yes" if _core.has_openmp() else "no, so everything runs on one thread",
+        "instruction set": f"{core.instruction_set()} (this CPU runs {supported})",
+        "OpenMP": "yes" if core.has_openmp() else "no, so everything runs on one thread",
         "threads": count_threads(None),
         "BLAS": ", ".join(blas) or "not identified",
-        "compiler": _core.compiler(),
+        "compiler": core.compiler(),
         "platform": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         **{name: version(name) for name in ("numpy", "scipy", "scikit-learn")},
     }

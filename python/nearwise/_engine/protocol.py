@@ -6,20 +6,17 @@ are ascending row numbers, or None for every row, and results add up over disjoi
 
 from typing import Protocol
 
-from nearwise._typing import Array, Rows
-
-#: Count, total, and the between-group, within-group and unbiased within-group sums of squares.
-GroupSums = tuple[float, Array, Array, Array, Array]
+from nearwise._typing import Array, GroupSums, Indices
 
 
-class Pairs(Protocol):
+class PairList(Protocol):
     """A fixed list of (anchor, item) rows, ordered by anchor."""
 
     def __len__(self) -> int: ...
 
     def pairs(self) -> Array: ...
 
-    def merged(self, other: "Pairs", threads: int) -> "Pairs": ...
+    def merged(self, other: "PairList", threads: int) -> "PairList": ...
 
     def distances(self, points: Array, threads: int) -> Array: ...
 
@@ -27,9 +24,15 @@ class Pairs(Protocol):
         """Add the gradient of the weighted sum of the distances."""
 
     def hinge(
-        self, points: Array, margins: Array, weight: float, most: int, gradient: Array, threads: int
+        self,
+        points: Array,
+        margins: Array,
+        weight: float,
+        max_impostors: int,
+        gradient: Array,
+        threads: int,
     ) -> tuple[float, Array]:
-        """Like `hinge_sweep` on each anchor's `most` nearest pairs, but adding to `gradient`."""
+        """Like `hinge_sweep` on each anchor's nearest pairs only, and adding to `gradient`."""
 
 
 class Searcher(Protocol):
@@ -38,7 +41,7 @@ class Searcher(Protocol):
 
 
 class Core(Protocol):
-    def PairGraph(self, n_rows: int, anchors: Rows, items: Rows) -> Pairs: ...
+    def PairGraph(self, n_rows: int, anchors: Indices, items: Indices) -> PairList: ...
 
     def project(self, points: Array, map: Array, embedding: Array, threads: int) -> None: ...
 
@@ -47,24 +50,24 @@ class Core(Protocol):
     def softmax_sweep(
         self,
         points: Array,
-        labels: Rows,
-        anchors: Rows | None,
+        labels: Indices,
+        anchors: Indices | None,
         log_floor: float,
-        cut: float,
+        cutoff: float,
         gradient: Array,
         threads: int,
     ) -> float:
         """NCA's Σ p, or Σ log(p + log_floor) if the floor is positive. Fills `gradient`.
 
-        Neighbours whose share is below exp(−cut) times the nearest one's may be left out.
+        Neighbours whose probability is below exp(−cutoff) times the nearest one's may be left out.
         """
 
     def hinge_sweep(
         self,
         points: Array,
-        labels: Rows,
-        anchors: Rows | None,
-        items: Rows | None,
+        labels: Indices,
+        anchors: Indices | None,
+        items: Indices | None,
         margins: Array,
         weight: float,
         gradient: Array,
@@ -75,24 +78,24 @@ class Core(Protocol):
     def find_impostors(
         self,
         points: Array,
-        labels: Rows,
-        anchors: Rows | None,
-        items: Rows | None,
-        radii: Array,
-        most: int,
-        limit: int,
+        labels: Indices,
+        anchors: Indices | None,
+        items: Indices | None,
+        radii_sq: Array,
+        max_impostors: int,
+        max_pairs: int,
         threads: int,
-    ) -> Pairs | None:
-        """Each anchor's `most` nearest of other classes in its radius; None if over `limit`."""
+    ) -> PairList | None:
+        """Each anchor's nearest of other classes within its radius; None if over `max_pairs`."""
 
     def find_targets(
-        self, points: Array, labels: Rows, anchors: Rows | None, k: int, threads: int
+        self, points: Array, labels: Indices, anchors: Indices | None, k: int, threads: int
     ) -> Array: ...
 
     def searcher(self, points: Array, expected_queries: int, threads: int) -> Searcher: ...
 
     def group_sums(
-        self, points: Array, members: Rows, bounds: Array, origin: Array, threads: int
+        self, points: Array, members: Indices, bounds: Array, origin: Array, threads: int
     ) -> GroupSums:
         """Sums about `origin` over the groups members[bounds[g]:bounds[g + 1]]."""
 
@@ -107,7 +110,7 @@ class Core(Protocol):
     def class_energies(
         self,
         points: Array,
-        labels: Rows,
+        labels: Indices,
         margins: Array,
         queries: Array,
         push_weight: float,

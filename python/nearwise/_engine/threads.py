@@ -4,11 +4,34 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import joblib
 import scipy.linalg  # noqa: F401  (loaded first, or threadpoolctl would miss SciPy's BLAS)
 from threadpoolctl import ThreadpoolController
+
+_MAX_THREADS = 1024
+
+
+@cache
+def native() -> Any:
+    """The compiled core. It is imported on first use, so that the twin needs nothing compiled."""
+    return import_module("nearwise._core")
+
+
+def check_n_jobs(value: Any) -> int | None:
+    if value is None:
+        return None
+    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_integer or abs(int(value)) > _MAX_THREADS:
+        raise (ValueError if is_integer else TypeError)(
+            f"n_jobs must be an integer from {-_MAX_THREADS} to {_MAX_THREADS}, not {value!r}."
+        )
+    if value == 0:
+        raise ValueError("n_jobs cannot be 0. Use None for every core, or a number of threads.")
+    return int(value)
 
 
 @cache
@@ -18,11 +41,9 @@ def _within_quota(processors: int) -> int:
 
 def count_threads(n_jobs: int | None) -> int:
     """Resolve `n_jobs`. None and −1 honour the affinity mask, CPU quota and OpenMP's limit."""
-    from nearwise import _core
-
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    allowed = min(_within_quota(_core.processor_count()), _core.openmp_thread_limit())
+    allowed = min(_within_quota(native().processor_count()), native().openmp_thread_limit())
     return allowed if n_jobs is None else max(1, allowed + 1 + n_jobs)
 
 

@@ -1,1 +1,1 @@
-"""The estimators that learn a metric."""
+"""The transformers: parameters, validation, and one call into `_training`."""

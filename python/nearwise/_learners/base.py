@@ -1,85 +1,42 @@
-"""What every estimator and every learner shares."""
+"""The methods that every fitted learner has."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from nearwise._fitting.points import apply_map, dense
-from nearwise._typing import Array, Points, Table
-from nearwise._validation.arrays import (
-    check_features,
-    check_memory,
-    check_same_length,
-    row_blocks,
-    split_pairs,
-)
+from nearwise._learners.estimator import Estimator
+from nearwise._linalg.coordinates import apply_map
+from nearwise._linalg.points import dense
+from nearwise._search.similarity import Similarity, linear_map
+from nearwise._training.context import LearnedMap
+from nearwise._typing import Array, Table
+from nearwise._validation.arrays import check_memory, check_same_length, split_pairs
 from nearwise._validation.parameters import check_choice
-
-_Self = TypeVar("_Self")
-_Arguments = ParamSpec("_Arguments")
-
-
-def all_or_nothing(
-    fit: Callable[Concatenate[_Self, _Arguments], _Self],
-) -> Callable[Concatenate[_Self, _Arguments], _Self]:
-    """Put the estimator back as it was if the fit fails. Fits rebind attributes, never mutate."""
-
-    @wraps(fit)
-    def guarded(self: _Self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Self:
-        before = dict(vars(self))
-        try:
-            return fit(self, *args, **kwargs)
-        except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
-            raise
-
-    return guarded
-
-
-class Estimator(BaseEstimator):  # type: ignore[misc]
-    #: The attributes that a fit sets, besides the number and names of the features.
-    _fitted: ClassVar[tuple[str, ...]] = ()
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return all(hasattr(self, name) for name in self._fitted)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.input_tags.sparse = True
-        return tags
-
-    def _require_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
-    def _adopt_features(self, inner: Any) -> None:
-        """Take the number and names of the features from an estimator that this one wraps."""
-        for name in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-            if hasattr(inner, name):
-                setattr(self, name, getattr(inner, name))
-
-    def _check_input(self, X: Table, name: str = "X") -> Points:
-        self._require_fitted()
-        return check_features(self, X, name, reset=False)
+from nearwise._validation.state import Field
 
 
 class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
-    """A learned similarity: offset(query) − ‖query coordinates − item coordinates‖²."""
+    """A learned similarity. Its ways of fitting all call `_fit(rows, supervision)`."""
 
-    _fitted: ClassVar[tuple[str, ...]] = ("components_", "_centre", "_spread")
-    #: Whether a row has the same coordinates on both sides.
-    _is_symmetric: ClassVar[bool] = True
-    components_: Any
-    _centre: Array
-    #: Each feature's standard deviation.
-    _spread: Array
+    _state: ClassVar[dict[str, Field]] = Estimator._state | {
+        "components_": Field("f", "dD", may_be_sparse=True),
+        "_centre": Field("f", "D"),
+        "_std": Field("f", "D", saved_as="_spread"),
+    }
+    #: Whether `_fit` can take rows that are on a cluster.
+    _runs_on_dask = False
+
+    def _keep(self, learned: LearnedMap) -> None:
+        self.components_, self._centre, self._std = learned
+
+    def __nearwise_similarity__(self) -> Similarity:
+        """What search, linkage and votes take of a fitted learner."""
+        self._require_fitted()
+        map_ = linear_map(self._centre, self.components_)
+        return Similarity(map_, map_, check=self._check_input, n_components=self._n_features_out)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -97,24 +54,9 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         The shares sum to 1, and do not depend on the features' units.
         """
         self._require_fitted()
-        stretches = self.components_ * self._spread
+        stretches = self.components_ * self._std
         squares = np.asarray((stretches * stretches).sum(axis=0)).ravel()
         return np.asarray(squares / (squares.sum() or 1))
-
-    def _side_map(self, side: str) -> Any:
-        """The linear map that gives centred rows their coordinates on one side."""
-        return self.components_
-
-    def _offsets(self, queries: Array) -> Array:
-        """Each query's offset, from its coordinates."""
-        return np.zeros(len(queries))
-
-    def _symmetric_form(self, X: Points) -> tuple[Array, Array, Array]:
-        """Points z, signs and offsets o, such that −similarity = Σ signs (z − z′)² + o + o′."""
-        return self._coordinates(X, "item"), np.ones(self._n_features_out), np.zeros(X.shape[0])
-
-    def _coordinates(self, X: Points, side: str, dtype: Any = np.float64) -> Array:
-        return apply_map(X, self._centre, self._side_map(side), dtype)
 
     def transform(self, X: Table) -> Any:
         """Map rows into the learned space, as `X @ components_.T`.
@@ -149,8 +91,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         ndarray of shape (n_samples, n_components)
         """
         check_choice("side", side, ("query", "item"))
-        X = self._check_input(X)
-        return self._coordinates(X, side, X.dtype)
+        X, similarity = self._check_input(X), self.__nearwise_similarity__()
+        return (similarity.query_map if side == "query" else similarity.item_map)(X, X.dtype)
 
     def similarity(self, X: Table, Y: Table = None) -> Array:
         """Return the similarity of every row of X to every row of Y. Larger is more alike.
@@ -166,23 +108,10 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         """
         X = self._check_input(X)
         Y = X if Y is None else self._check_input(Y, "Y")
-        dtype = np.result_type(X.dtype, Y.dtype)
-        shape = X.shape[0], Y.shape[0]
+        shape, dtype = (X.shape[0], Y.shape[0]), np.result_type(X.dtype, Y.dtype)
         way_out = "Use nearwise.Index for the most similar rows, or paired_similarity."
         check_memory("The similarity matrix", shape, dtype.itemsize, way_out)
-
-        items = self._coordinates(Y, "item")
-        item_norms = np.einsum("ij,ij->i", items, items)
-        result = np.empty(shape, dtype)
-        for rows in row_blocks(*result.shape):
-            queries = self._coordinates(X[rows], "query")
-            norms = np.einsum("ij,ij->i", queries, queries)[:, None] + item_norms
-            distances = norms - 2 * queries @ items.T
-            # Where that has cancelled most digits, the differences are taken instead.
-            for row in np.flatnonzero((lost := distances < 1e-6 * norms).any(axis=1)):
-                distances[row, lost[row]] = ((queries[row] - items[lost[row]]) ** 2).sum(axis=1)
-            result[rows] = self._offsets(queries)[:, None] - distances
-        return result
+        return self.__nearwise_similarity__().matrix(X, Y)
 
     def paired_similarity(self, X: Table, Y: Table) -> Array:
         """Return the similarity of each row of X to the same row of Y.
@@ -197,12 +126,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         """
         X, Y = self._check_input(X), self._check_input(Y, "Y")
         check_same_length("X", X.shape[0], "Y", Y.shape[0])
-        result = np.empty(X.shape[0], np.result_type(X.dtype, Y.dtype))
-        for rows in row_blocks(*X.shape):
-            queries = self._coordinates(X[rows], "query")
-            differences = queries - self._coordinates(Y[rows], "item")
-            result[rows] = self._offsets(queries) - (differences**2).sum(axis=1)
-        return result
+        return self.__nearwise_similarity__().paired(X, Y)
 
 
 class _Distance:

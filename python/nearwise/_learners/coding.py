@@ -1,16 +1,24 @@
 """Gaussian coding similarity."""
 
-from typing import ClassVar
+from dataclasses import replace
 
-import numpy as np
+from nearwise._learners.from_pairs import CORRELATIONS, ClosedFormLearner
+from nearwise._linalg.coordinates import apply_map
+from nearwise._search.similarity import Similarity, coding_similarity
+from nearwise._stats.moments import SufficientStats
+from nearwise._supervision.pairs import Similar
+from nearwise._training.coding import fit_coding
+from nearwise._training.rows import Rows
+from nearwise._typing import Array, Table
+from nearwise._validation.state import Field, saved
 
-from nearwise._fitting.discriminant import Discriminant
-from nearwise._fitting.points import apply_map
-from nearwise._learners.fld import by_signal_to_noise, fisher_axes
-from nearwise._learners.from_pairs import ClosedFormLearner
-from nearwise._typing import Array, Points, Table
 
-
+@saved(
+    "CodingSimilarity",
+    correlations_=CORRELATIONS,
+    mean_=Field("f", "D"),
+    _directions=Field("f", "dD"),
+)
 class CodingSimilarity(ClosedFormLearner):
     """Gaussian coding similarity (Bar-Hillel and Weinshall, 2007).
 
@@ -46,21 +54,16 @@ class CodingSimilarity(ClosedFormLearner):
         The shrinkage used.
     """
 
-    _fitted: ClassVar[tuple[str, ...]] = (
-        *ClosedFormLearner._fitted,
-        "correlations_",
-        "mean_",
-        "_directions",
-    )
-    _is_symmetric: ClassVar[bool] = False
+    def _fit(self, rows: Rows, known: Similar, seen: SufficientStats | None = None) -> None:
+        d, shrinkage = self._check_parameters()
+        fit, self._directions, self.correlations_ = fit_coding(rows, known, seen, d, shrinkage)
+        self._keep_fit(fit)
+        self.mean_ = self._centre
 
-    def _adopt(self, solution: Discriminant, n_components: int) -> None:
-        directions, rho = fisher_axes(solution, n_components)
-        self.correlations_ = rho if self.shrinkage == 0 else rho.clip(0)
-        self.components_ = by_signal_to_noise(directions, rho)
-        # An axis with ρ = 0 adds two terms that cancel, and only their rounding would remain.
-        self._directions = directions * (self.correlations_ != 0)[:, None]
-        self.mean_ = self._centre = solution.span.mean
+    def __nearwise_similarity__(self) -> Similarity:
+        self._require_fitted()
+        similarity = coding_similarity(self._centre, self._directions, self.correlations_)
+        return replace(similarity, check=self._check_input, n_components=self._n_features_out)
 
     def transform(self, X: Table) -> Array:
         """Return `(X - mean_) @ components_.T`, for steps that can only use Euclidean distance.
@@ -69,24 +72,3 @@ class CodingSimilarity(ClosedFormLearner):
         """
         X = self._check_input(X)
         return apply_map(X, self.mean_, self.components_, X.dtype)
-
-    # With u and w two rows' coordinates on an axis, the axis adds
-    # −log(1 − ρ²)/2 + u²/2 − (u − ρw)² / (2(1 − ρ²)).
-
-    @property
-    def _unexplained(self) -> Array:
-        return np.asarray((1 - self.correlations_) * (1 + self.correlations_))
-
-    def _side_map(self, side: str) -> Array:
-        factors = (1 if side == "query" else self.correlations_) / np.sqrt(2 * self._unexplained)
-        return np.asarray(self._directions * factors[:, None])
-
-    def _offsets(self, queries: Array) -> Array:
-        squares = np.square(queries, dtype=np.float64)
-        return np.asarray(squares @ self._unexplained - np.log(self._unexplained).sum() / 2)
-
-    def _symmetric_form(self, X: Points) -> tuple[Array, Array, Array]:
-        # With q and r both rows' query coordinates, ‖q − ρr‖² = ρ(q − r)² + (1 − ρ)(q² − ρr²).
-        rho, q = self.correlations_, self._coordinates(X, "query")
-        own = (q**2 @ (1 - rho) ** 2 - self._offsets(q)) / 2
-        return q * np.sqrt(abs(rho)), np.sign(rho), own

@@ -1,32 +1,16 @@
 """Fisher's discriminant from pairs."""
 
-from typing import ClassVar
-
-import numpy as np
-
-from nearwise._fitting.discriminant import Discriminant
 from nearwise._learners.base import MahalanobisLearner
-from nearwise._learners.from_pairs import ClosedFormLearner
-from nearwise._typing import Array
-from nearwise._validation.arrays import warn
+from nearwise._learners.from_pairs import CORRELATIONS, ClosedFormLearner
+from nearwise._stats.moments import SufficientStats
+from nearwise._supervision.pairs import Similar
+from nearwise._training.fld import fit_fld
+from nearwise._training.rows import Rows
 from nearwise._validation.parameters import check_flag
+from nearwise._validation.state import saved
 
 
-def fisher_axes(solution: Discriminant, n_components: int) -> tuple[Array, Array]:
-    """Return the leading directions, and the correlation of similar rows along each."""
-    correlations = np.zeros(n_components)
-    found = 1 - solution.shares[:n_components]
-    # Rounding must not turn an axis that says nothing into one that says a little.
-    correlations[: len(found)] = np.where(abs(found) < 1e-12, 0, found.clip(-1 + 1e-12, 1 - 1e-15))
-    if correlations[0] <= 0:
-        warn("Similar rows are no more alike than any others, so the learned metric says nothing.")
-    return solution.span.finish(solution.directions(n_components), n_components), correlations
-
-
-def by_signal_to_noise(directions: Array, correlations: Array) -> Array:
-    return np.asarray(directions * np.sqrt(correlations.clip(0) / (1 - correlations))[:, None])
-
-
+@saved("ConstraintFLD", correlations_=CORRELATIONS)
 class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
     """Fisher's linear discriminant from similar pairs (De Bie, Momma and Cristianini, 2003).
 
@@ -56,8 +40,6 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
         The shrinkage used.
     """
 
-    _fitted: ClassVar[tuple[str, ...]] = (*ClosedFormLearner._fitted, "correlations_")
-
     def __init__(
         self,
         n_components: int | None = None,
@@ -70,7 +52,7 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
         super().__init__(n_components, shrinkage=shrinkage, n_jobs=n_jobs, backend=backend)
         self.weighted = weighted
 
-    def _adopt(self, solution: Discriminant, n_components: int) -> None:
-        self.components_, self.correlations_ = fisher_axes(solution, n_components)
-        if check_flag("weighted", self.weighted):
-            self.components_ = by_signal_to_noise(self.components_, self.correlations_)
+    def _fit(self, rows: Rows, known: Similar, seen: SufficientStats | None = None) -> None:
+        weighted = check_flag("weighted", self.weighted)
+        fit, self.correlations_ = fit_fld(rows, known, seen, *self._check_parameters(), weighted)
+        self._keep_fit(fit)

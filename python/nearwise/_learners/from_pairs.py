@@ -1,98 +1,31 @@
-"""What the learners from pairs and groups share."""
+"""The ways of fitting that the learners from pairs and groups share."""
 
 from typing import ClassVar, TypeVar
 
-from nearwise._constraints import Constraints
-from nearwise._engine import Engine, running
-from nearwise._fitting.discriminant import Discriminant, solve_discriminant
-from nearwise._fitting.evidence import Evidence, from_groups, from_listed_pairs, from_pairs
-from nearwise._learners.base import Learner, all_or_nothing
-from nearwise._typing import Array, Points, Rows, Table
+from nearwise._engine import running
+from nearwise._learners.base import Learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._stats.moments import SufficientStats
+from nearwise._supervision.constraints import Constraints
+from nearwise._supervision.pairs import Pairs, check_groups_or_constraints
+from nearwise._training.rows import LocalRows
+from nearwise._training.statistics import ClosedFormFit
+from nearwise._typing import Table
 from nearwise._validation.arrays import check_features, check_same_length
 from nearwise._validation.parameters import check_n_components, check_real_or_auto
-from nearwise._validation.supervision import (
-    NO_SIMILAR_PAIRS,
-    check_pair_labels,
-    check_supervision,
-    check_weights,
-)
+from nearwise._validation.state import NUMBER, Field
 
-_Self = TypeVar("_Self", bound="ClosedFormLearner")
+_Self = TypeVar("_Self", bound="PairLearner")
+CORRELATIONS = Field("f", "d", holds=lambda self: (abs(self.correlations_) < 1).all())
 
 
 class PairLearner(Learner):
-    _fitted: ClassVar[tuple[str, ...]] = (*Learner._fitted, "shrinkage_")
-    n_components: int | None
-    shrinkage: float | str
+    _state: ClassVar[dict[str, Field]] = Learner._state | {"shrinkage_": NUMBER}
 
-    def _check_pairs(
-        self, A: Table, B: Table, y: Table, sample_weight: Table
-    ) -> tuple[Points, Points, Array, Array]:
-        """Return both sides in one precision, whether each pair is similar, and its weight."""
-        A = check_features(self, A, "A", reset=True)
-        B = check_features(self, B, "B", reset=False)
-        check_same_length("A", A.shape[0], "B", B.shape[0])
-        if A.dtype != B.dtype:
-            A, B = A.astype(float, copy=False), B.astype(float, copy=False)
-        return A, B, check_pair_labels(y, A.shape[0]), check_weights(sample_weight, A.shape[0])
-
-    def _gather(self, X: Points, supervision: Rows | Constraints, engine: Engine) -> Evidence:
-        if isinstance(supervision, Constraints):
-            n_chunklets = int(supervision.chunklets().max()) + 1
-            return from_listed_pairs(X, supervision.similar, n_chunklets, engine)
-        return from_groups(X, supervision, engine)
-
-    def _discriminant(self, evidence: Evidence, shrinkage: float | None) -> Discriminant:
-        pairs = evidence.grouped
-        return solve_discriminant(pairs, pairs, pairs.half_differences, evidence.freedom, shrinkage)
-
-    def _check_request(self, evidence: Evidence) -> tuple[float | None, int | None]:
-        """Return the shrinkage and the number of components, each None if left to the data."""
+    def _check_parameters(self) -> tuple[int | None, float | None]:
+        """Return the number of components and the shrinkage, each None if left to the data."""
         shrinkage = check_real_or_auto("shrinkage", self.shrinkage, 1)
-        n_components = check_n_components(self.n_components, self.n_features_in_)
-        if evidence.grouped.count == 0:
-            raise ValueError(NO_SIMILAR_PAIRS)
-        self._centre = evidence.centre
-        return shrinkage, n_components
-
-    def _solve(self, evidence: Evidence) -> tuple[Discriminant, int]:
-        """Return the eigenproblem's solution, and the number of components wanted."""
-        shrinkage, n_components = self._check_request(evidence)
-        solution = self._discriminant(evidence, shrinkage)
-        self.shrinkage_, self._spread = solution.shrinkage, solution.span.spread
-        return solution, n_components or solution.span.default_components(evidence.n_rows)
-
-
-class ClosedFormLearner(PairLearner):
-    _fitted: ClassVar[tuple[str, ...]] = (*PairLearner._fitted, "_evidence")
-    _evidence: Evidence
-
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        shrinkage: float | str = "auto",
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.shrinkage = shrinkage
-        self.n_jobs = n_jobs
-        self.backend = backend
-
-    def _adopt(self, solution: Discriminant, n_components: int) -> None:
-        """Set the fitted attributes."""
-        raise NotImplementedError
-
-    def _learn(self, evidence: Evidence) -> None:
-        self._adopt(*self._solve(evidence))
-        self._evidence = evidence
-
-    def _read(
-        self, X: Table, y: Table, constraints: object, engine: Engine, *, reset: bool
-    ) -> Evidence:
-        X = check_features(self, X, reset=reset, scan=False, min_rows=2 if reset else 1)
-        return self._gather(X, check_supervision(y, constraints, X.shape[0]), engine)
+        return check_n_components(self.n_components, self.n_features_in_), shrinkage
 
     @all_or_nothing
     def fit(
@@ -107,25 +40,11 @@ class ClosedFormLearner(PairLearner):
         y : array-like of shape (n_samples,), optional
             Each row's class or chunklet. −1, None and NaN mean that it is in none.
         constraints : Constraints, optional
-            In place of y. Only its similar pairs are used.
+            In place of y. Only `MMC` uses its dissimilar pairs.
         """
+        X = check_features(self, X, reset=True, scan=False, min_rows=2)
         with running(self.backend, self.n_jobs) as engine:
-            self._learn(self._read(X, y, constraints, engine, reset=True))
-        return self
-
-    @all_or_nothing
-    def partial_fit(
-        self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
-    ) -> _Self:
-        """Add a batch to what has been learned. The arguments are as in `fit`.
-
-        Ids and row numbers belong to this batch alone. If no group is split between batches, the
-        result is that of one `fit` on them all. The first batch must be enough to fit by itself.
-        """
-        is_first = not self.__sklearn_is_fitted__()
-        with running(self.backend, self.n_jobs) as engine:
-            evidence = self._read(X, y, constraints, engine, reset=is_first)
-            self._learn(evidence if is_first else self._evidence.merged(evidence))
+            self._fit(LocalRows(X, engine), check_groups_or_constraints(y, constraints, X.shape[0]))
         return self
 
     @all_or_nothing
@@ -142,6 +61,51 @@ class ClosedFormLearner(PairLearner):
         sample_weight : array-like of shape (n_pairs,), optional
             How many times each pair counts.
         """
+        A, B = check_features(self, A, "A", reset=True), check_features(self, B, "B", reset=False)
+        check_same_length("A", A.shape[0], "B", B.shape[0])
+        if A.dtype != B.dtype:
+            A, B = A.astype(float, copy=False), B.astype(float, copy=False)
         with running(self.backend, self.n_jobs) as engine:
-            self._learn(from_pairs(*self._check_pairs(A, B, y, sample_weight), engine))
+            self._fit(LocalRows(A, engine), Pairs.check(B, y, sample_weight))
+        return self
+
+
+class ClosedFormLearner(PairLearner):
+    """One that needs only sufficient statistics, which `_fit` adds to those `seen` before."""
+
+    _state = PairLearner._state | {"_stats": Field(SufficientStats, saved_as="_evidence")}
+    _runs_on_dask = True
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        shrinkage: float | str = "auto",
+        n_jobs: int | None = None,
+        backend: str = "native",
+    ) -> None:
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    def _keep_fit(self, fit: ClosedFormFit) -> None:
+        self._keep(fit.learned)
+        self.shrinkage_, self._stats = fit.shrinkage, fit.stats
+
+    @all_or_nothing
+    def partial_fit(
+        self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
+    ) -> _Self:
+        """Add a batch to what has been learned. The arguments are as in `fit`.
+
+        Ids and row numbers belong to this batch alone. If no group is split between batches, the
+        result is that of one `fit` on them all. The first batch must be enough to fit by itself.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, constraints=constraints)
+        X = check_features(self, X, reset=False, scan=False)
+        known = check_groups_or_constraints(y, constraints, X.shape[0])
+        with running(self.backend, self.n_jobs) as engine:
+            self._fit(LocalRows(X, engine), known, self._stats)
         return self

@@ -1,19 +1,23 @@
 """Large-margin nearest neighbours."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from nearwise._engine import running
-from nearwise._fitting.monitor import Callback
-from nearwise._fitting.training_set import TrainingSet
-from nearwise._learners.base import all_or_nothing
-from nearwise._learners.labelled import LabelledLearner, Request
-from nearwise._learners.lmnn_fit import MarginFit, Settings, check_push_weight
-from nearwise._typing import Points, Seed, Table
+from nearwise._learners.base import MahalanobisLearner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._learners.iterative import REPORT, check_start, fit_context, report
+from nearwise._optim.monitor import Callback
+from nearwise._supervision.labels import Labels
+from nearwise._training.lmnn import LMNNSettings, fit_lmnn
+from nearwise._training.rows import LocalRows, Rows
+from nearwise._typing import Seed, Table
 from nearwise._validation.arrays import check_features, check_targets
-from nearwise._validation.parameters import check_integer, check_real
+from nearwise._validation.parameters import check_integer, check_push_weight, check_real
+from nearwise._validation.state import Field, saved
 
 
-class LMNN(LabelledLearner):
+@saved("LMNN", targets_=Field("i", "nk"), batch_size_=Field(int | None), **REPORT)
+class LMNN(MahalanobisLearner):
     """Large-margin nearest neighbours (Weinberger, Blitzer and Saul, 2005).
 
     Draws each point's target neighbours in, and pushes points of other classes a unit margin
@@ -78,7 +82,7 @@ class LMNN(LabelledLearner):
     converged_ : bool
     """
 
-    _fitted: ClassVar[tuple[str, ...]] = (*LabelledLearner._fitted, "targets_")
+    _runs_on_dask = True
 
     def __init__(
         self,
@@ -131,34 +135,29 @@ class LMNN(LabelledLearner):
         targets : array-like of shape (n_samples, k), optional
             Row numbers to use as the targets, with −1 for none.
         """
-        self._learn(check_features(self, X, reset=True, min_rows=2), y, TrainingSet, targets)
+        X = check_features(self, X, reset=True, min_rows=2)
+        with running(self.backend, self.n_jobs) as engine:
+            self._fit(LocalRows(X, engine), Labels.check(y, X.shape[0]), targets)
         return self
 
-    def _learn(self, X: Points, y: Table, kind: type[TrainingSet], targets: Table = None) -> None:
-        n_passes = check_integer("n_passes", self.n_passes, 1)
-        with running(self.backend, self.n_jobs) as engine, self._monitored() as monitor:
-            request = self._request(X, y, engine, kind)
-            fit = MarginFit(request, self._settings(request, targets), monitor)
-            fit.run_pass()
-            for _ in range(1, n_passes):
-                if not monitor.may_continue:
-                    monitor.converged = False
-                    break
-                fit.retarget()
-                fit.run_pass()
-            self.components_, self.targets_ = fit.components(fit.parameters), fit.terms().targets
+    def _fit(self, rows: Rows, labels: Labels, targets: Table = None) -> None:
+        settings = self._check_settings(labels, targets)
+        with fit_context(self, rows, labels, check_start(self, rows.shape[1])) as context:
+            fit = fit_lmnn(context, settings)
+        self._keep(fit.learned)
+        self.targets_, self.batch_size_ = fit.targets, context.sampler.batch_size
+        report(self, fit.result)
 
-    def _settings(self, request: Request, targets: Table) -> Settings:
-        labels = request.training.given_labels
+    def _check_settings(self, labels: Labels, targets: Table) -> LMNNSettings:
         if targets is None:
             k = check_integer("n_neighbors", self.n_neighbors, 1, len(labels), "the rows of X")
         else:
-            targets = check_targets(targets, labels)
+            targets = check_targets(targets, labels.codes)
             if (targets < 0).all():
                 raise ValueError("targets holds only -1, so there is nothing to learn from.")
             k = targets.shape[1]
-        most = (
-            None if self.n_impostors is None else check_integer("n_impostors", self.n_impostors, 1)
-        )
+        cap = self.n_impostors
+        cap = None if cap is None else check_integer("n_impostors", cap, 1)
+        n_passes = check_integer("n_passes", self.n_passes, 1)
         alpha = check_real("alpha", self.alpha, 0, 1e12)
-        return Settings(k, check_push_weight(self.push_weight), most, alpha, targets)
+        return LMNNSettings(k, check_push_weight(self.push_weight), n_passes, cap, alpha, targets)

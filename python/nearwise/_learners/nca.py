@@ -1,31 +1,24 @@
 """Neighbourhood components analysis."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-
-from nearwise._engine import Engine, running
-from nearwise._fitting.monitor import Callback
-from nearwise._fitting.sampling import Sampler
-from nearwise._fitting.training_set import TrainingSet
-from nearwise._learners.base import all_or_nothing
-from nearwise._learners.labelled import LabelledLearner, make_sampler
-from nearwise._learners.nca_fit import DiagonalSetup, SoftmaxProblem, full_problem
-from nearwise._typing import Points, Seed, Table
-from nearwise._validation.arrays import check_features, check_map
-from nearwise._validation.labels import check_classes
-from nearwise._validation.parameters import (
-    check_choice,
-    check_flag,
-    check_n_components,
-    check_precision,
-    check_real_or_auto,
-    check_seed,
-)
-from nearwise.reference._nca import LOG_FLOORS
+from nearwise._engine import running
+from nearwise._learners.base import MahalanobisLearner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._learners.iterative import REPORT, check_start, fit_context, report
+from nearwise._losses.nca import LOG_FLOORS
+from nearwise._optim.monitor import Callback
+from nearwise._supervision.labels import Labels
+from nearwise._training.nca import fit_diagonal_nca, fit_nca
+from nearwise._training.rows import LocalRows, Rows
+from nearwise._typing import Seed, Table
+from nearwise._validation.arrays import check_features
+from nearwise._validation.parameters import check_choice, check_flag, check_real_or_auto
+from nearwise._validation.state import NUMBER, Field, saved
 
 
-class NCA(LabelledLearner):
+@saved("NCA", alpha_=NUMBER, batch_size_=Field(int | None), **REPORT)
+class NCA(MahalanobisLearner):
     """Neighbourhood components analysis (Goldberger, Roweis, Hinton and Salakhutdinov, 2004).
 
     Each point picks a neighbour at random, with a chance that falls with the squared distance.
@@ -86,8 +79,6 @@ class NCA(LabelledLearner):
     converged_ : bool
     """
 
-    _fitted: ClassVar[tuple[str, ...]] = (*LabelledLearner._fitted, "alpha_")
-
     def __init__(
         self,
         n_components: int | None = None,
@@ -133,35 +124,22 @@ class NCA(LabelledLearner):
         y : array-like of shape (n_samples,)
             Class labels.
         """
-        self._learn(check_features(self, X, reset=True, min_rows=2), y, TrainingSet)
+        X = check_features(self, X, reset=True, min_rows=2)
+        with running(self.backend, self.n_jobs) as engine:
+            self._fit(LocalRows(X, engine), Labels.check(y, X.shape[0]))
         return self
 
-    def _learn(self, X: Points, y: Table, kind: type[TrainingSet]) -> None:
-        check_choice("loss", self.loss, LOG_FLOORS)
-        alpha = check_real_or_auto("alpha", self.alpha, 1e12)
-        with running(self.backend, self.n_jobs) as engine, self._monitored() as monitor:
-            if check_flag("diagonal", self.diagonal):
-                problem, sampler = self._diagonal_problem(X, y, alpha, engine)
-            else:
-                request = self._request(X, y, engine, kind)
-                problem, sampler = full_problem(request, alpha), request.sampler
-            self.alpha_ = problem.alpha
-            self.components_ = problem.solve(self.loss, sampler, monitor)
+    @property
+    def _runs_on_dask(self) -> bool:  # type: ignore[override]
+        return not self.diagonal
 
-    def _diagonal_problem(
-        self, X: Points, y: Table, alpha: float | None, engine: Engine
-    ) -> tuple[SoftmaxProblem, Sampler | None]:
-        init, name = self._start()
-        labels = check_classes(y, X.shape[0])
-        n_components = check_n_components(self.n_components, X.shape[1])
-        if isinstance(init, str) or init is None:
-            init = check_choice("init", init, ("auto", "identity"), ", or an array, if diagonal")
-        else:
-            if hasattr(init, "toarray"):
-                init = np.sqrt(np.asarray(init.multiply(init).sum(axis=0)).ravel())
-            init = np.linalg.norm(check_map(np.atleast_2d(init), name, X.shape[1]), axis=0)
-        sampler = make_sampler(self.batch_size, labels, check_seed(self.random_state))
-        setup = DiagonalSetup(X, labels, check_precision(self.dtype), engine)
-        self._centre, self._spread = setup.centre, setup.spread
-        self.batch_size_ = sampler and sampler.batch_size
-        return setup.problem(init, n_components, alpha, sampler), sampler
+    def _fit(self, rows: Rows, labels: Labels) -> None:
+        loss = check_choice("loss", self.loss, LOG_FLOORS)
+        alpha = check_real_or_auto("alpha", self.alpha, 1e12)
+        diagonal = check_flag("diagonal", self.diagonal)
+        fit = fit_diagonal_nca if diagonal else fit_nca
+        with fit_context(self, rows, labels, check_start(self, rows.shape[1], diagonal)) as context:
+            learned, self.alpha_, result = fit(context, loss, alpha)
+        self._keep(learned)
+        self.batch_size_ = context.sampler.batch_size
+        report(self, result)

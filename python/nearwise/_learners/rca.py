@@ -1,16 +1,15 @@
 """Relevant component analysis."""
 
-import numpy as np
-
-from nearwise._constraints import Constraints
-from nearwise._engine import Engine
-from nearwise._fitting.discriminant import Discriminant, solve_discriminant
-from nearwise._fitting.evidence import Evidence, from_groups
 from nearwise._learners.base import MahalanobisLearner
 from nearwise._learners.from_pairs import ClosedFormLearner
-from nearwise._typing import Points, Rows
+from nearwise._stats.moments import SufficientStats
+from nearwise._supervision.pairs import Similar
+from nearwise._training.rca import fit_rca
+from nearwise._training.rows import Rows
+from nearwise._validation.state import saved
 
 
+@saved("RCA")
 class RCA(ClosedFormLearner, MahalanobisLearner):
     """Relevant component analysis (Shental, Hertz, Weinshall and Pavel, 2002).
 
@@ -39,23 +38,5 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
         The shrinkage used.
     """
 
-    def _gather(self, X: Points, supervision: Rows | Constraints, engine: Engine) -> Evidence:
-        if isinstance(supervision, Constraints):
-            supervision = supervision.chunklets().astype(np.int32)
-        return from_groups(X, supervision, engine)
-
-    def _discriminant(self, evidence: Evidence, shrinkage: float | None) -> Discriminant:
-        chunklets = evidence.grouped
-        everything = chunklets.merged(evidence.loose)
-        return solve_discriminant(
-            everything, chunklets, chunklets.within, evidence.freedom, shrinkage
-        )
-
-    def _adopt(self, solution: Discriminant, n_components: int) -> None:
-        L = solution.directions(n_components) / np.sqrt(solution.shares[:n_components, None])
-        if n_components < L.shape[1]:
-            self.components_ = solution.span.finish(L, n_components)
-        else:
-            # Rotating L itself keeps its metric, even where the SVD has lost the smallest values.
-            left, _, right = np.linalg.svd(L, full_matrices=False)
-            self.components_ = (right * (solution.span.spread > 0)).T @ (left.T @ L)
+    def _fit(self, rows: Rows, known: Similar, seen: SufficientStats | None = None) -> None:
+        self._keep_fit(fit_rca(rows, known, seen, *self._check_parameters()))

@@ -3,11 +3,10 @@
 import os
 from typing import IO, Any
 
-from nearwise._neighbors.index import Index
+from nearwise._search.index import Index
 from nearwise._storage.archive import Archive, write_archive
-from nearwise._storage.decoding import decode
+from nearwise._storage.decoding import check_fitted, decode
 from nearwise._storage.encoding import Encoder
-from nearwise._storage.schema import check_fitted
 
 
 def save(model: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:

@@ -1,4 +1,4 @@
-"""The container: a .npz file of plain arrays and a JSON header, written whole and read warily."""
+"""The container: a .npz file of arrays and a JSON header, written atomically and checked."""
 
 import io
 import json
@@ -17,11 +17,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from nearwise._storage.migrations import current_format
 from nearwise._typing import Array
 
-FORMAT = 1
 #: `save` does not compress. A file that was compressed later may grow by this factor, or to this.
-_MOST_INFLATION = 20
+_MAX_INFLATION = 20
 _ALWAYS_ALLOWED_BYTES = 2**25
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError)
 
@@ -61,7 +61,7 @@ def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 def write_archive(file: Any, model: Any, arrays: dict[str, Array]) -> None:
-    header = {"library": "nearwise", "format": FORMAT, "version": version("nearwise")}
+    header = {"library": "nearwise", "format": current_format(), "version": version("nearwise")}
     text = np.array(json.dumps({**header, "model": model}).encode())
     with (
         _replacing(file) if _is_path(file, "write") else nullcontext(file) as stream,
@@ -85,9 +85,9 @@ def _open_container(stream: IO[bytes]) -> zipfile.ZipFile:
     except (*_DAMAGE, ValueError):
         raise Refusal("is cut short or damaged: its list of contents is missing") from None
     inflated = sum(entry.file_size for entry in container.infolist())
-    if inflated > max(_MOST_INFLATION * size, _ALWAYS_ALLOWED_BYTES):
+    if inflated > max(_MAX_INFLATION * size, _ALWAYS_ALLOWED_BYTES):
         raise Refusal(
-            f"would inflate from {size:,} to {inflated:,} bytes, more than the {_MOST_INFLATION} "
+            f"would inflate from {size:,} to {inflated:,} bytes, more than the {_MAX_INFLATION} "
             "times allowed. If you trust it, store it uncompressed"
         )
     return container
@@ -107,14 +107,14 @@ class Archive:
             for name in list(self._arrays):
                 self._check_entry(name, only_pickles=True)
             raise Refusal("is not a nearwise model: it is an archive with no nearwise header")
-        if isinstance(header.get("format"), int) and header["format"] > FORMAT:
-            raise Refusal(
-                f"has the newer format {header['format']}, from nearwise {header.get('version')}, "
-                f"and this release reads up to format {FORMAT}. Upgrade nearwise"
-            )
-        if header.get("format") != FORMAT:
+        self.model, self.format = header.get("model"), header.get("format", 0)
+        if not isinstance(self.format, int) or self.format < 1:
             raise Refusal("is damaged: its header has no valid format")
-        self.model = header.get("model")
+        if self.format > current_format():
+            raise Refusal(
+                f"has the newer format {self.format}, from nearwise {header.get('version')}, "
+                f"and this release reads up to format {current_format()}. Upgrade nearwise"
+            )
 
     @classmethod
     @contextmanager

@@ -1,31 +1,34 @@
-"""Rebuilds a model from its tree. Only the classes in the schema can come of it."""
+"""Rebuilds a model from its tree. Only `@saved` classes and pipelines can come of it."""
 
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.pipeline import Pipeline
 
-from nearwise._neighbors.index import Index
-from nearwise._neighbors.metric import Metric
+from nearwise._learners.estimator import Estimator
+from nearwise._search.index import Index
 from nearwise._storage.archive import Archive, Refusal
-from nearwise._storage.schema import (
-    ESTIMATORS,
-    FEATURES,
-    RECORDS,
-    check_fitted,
-    check_state,
-    require,
-)
+from nearwise._storage.migrations import Record, migrated
+from nearwise._validation.state import SAVED_CLASSES, require
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _MALFORMED = (TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
+def check_fitted(model: Any) -> None:
+    if isinstance(model, Pipeline):
+        for _, step in model.steps:
+            check_fitted(step)
+    elif model not in (None, "passthrough"):
+        model._require_fitted()
+
+
 def decode(archive: Archive) -> Any:
     try:
         model = _decode(archive.model, archive)
+        require(isinstance(model, Estimator | Pipeline | Index), "it holds no model")
         if not isinstance(model, Index):
-            require(type(model) in ESTIMATORS.values(), "it holds no model")
             check_fitted(model)
     except ValueError as error:
         raise Refusal(f"is damaged: {str(error).rstrip('.')}") from None
@@ -53,14 +56,10 @@ def _decode(node: Any, archive: Archive) -> Any:
         return _sparse(**state)
     if kind in ("Generator", "RandomState"):
         return getattr(np.random, kind)(_bit_generator(state))
-    if kind == "Index":
-        return Index._restore(**state)
-    if kind in RECORDS:
-        check_state(RECORDS[kind], state)
-        return RECORDS[kind](**state)
-    require(kind in ESTIMATORS, f"{kind!r} is not a class that can be loaded")
-    model = ESTIMATORS[kind](**_fields(node["parameters"], archive))
-    return _fill(model, state, node["output"])
+    record = Record(kind, _fields(node.get("parameters", {}), archive), state)
+    model, output = _rebuild(migrated(record, archive.format)), node.get("output")
+    require(output in (None, "default", "pandas", "polars"), "set_output's choice is unknown")
+    return model if output is None else model.set_output(transform=output)
 
 
 def _fields(nodes: dict[str, Any], archive: Archive) -> dict[str, Any]:
@@ -85,17 +84,28 @@ def _bit_generator(state: dict[str, Any]) -> Any:
     return bits
 
 
-def _fill(model: Any, state: dict[str, Any], output: str | None) -> Any:
-    if state:
-        # A pipeline that begins with "passthrough" does not know its number of features.
-        learner = state.get("learner_")
-        knows_features = learner is None or hasattr(learner, "n_features_in_")
-        required = {*model._fitted} | ({"n_features_in_"} if knows_features else set())
-        missing = sorted(required - set(state))
-        require(not missing, f"the {type(model).__name__} lacks {', '.join(missing)}")
-        require(set(state) <= required | set(FEATURES), "it has attributes that do not belong")
-        check_state(type(model), state)
-        Metric(state.get("learner_"))  # refuses one that is not fitted
-        vars(model).update(state)
-    require(output in (None, "default", "pandas", "polars"), "set_output's choice is unknown")
-    return model if output is None else model.set_output(transform=output)
+def _rebuild(record: Record) -> Any:
+    kind: Any = Pipeline if record.type == "Pipeline" else SAVED_CLASSES.get(record.type)
+    require(kind is not None, f"{record.type!r} is not a class that can be loaded")
+    is_estimator = issubclass(kind, Estimator | Pipeline)
+    model = kind(**record.parameters) if is_estimator else kind.__new__(kind)
+    if is_estimator and not record.state:
+        return model
+
+    stored, state, sizes = dict(record.state), {}, dict[str, int]()
+    for name, field in kind._state.items():
+        if (saved_name := field.saved_as or name) in stored:
+            state[name] = stored.pop(saved_name)
+            field.check(saved_name, state[name], sizes)
+        else:
+            require(not field.required, f"the {record.type} lacks {saved_name}")
+    require(not stored, "it has attributes that do not belong")
+    # A pipeline that begins with "passthrough" does not know its number of features.
+    inner = state.get("learner_")
+    if is_estimator and (inner is None or hasattr(inner, "n_features_in_")):
+        require("n_features_in_" in state, f"the {record.type} lacks n_features_in_")
+
+    (model.__setstate__ if kind is Index else vars(model).update)(state)
+    for name, field in kind._state.items():
+        require(field.holds is None or field.holds(model), f"{name} is out of range")
+    return model

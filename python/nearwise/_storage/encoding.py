@@ -6,10 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from sklearn.pipeline import Pipeline
 
-from nearwise._neighbors.index import Index
-from nearwise._storage.schema import ESTIMATORS, FEATURES, RECORDS, record_state
+from nearwise._learners.estimator import Estimator
+from nearwise._search.index import Index
 from nearwise._typing import Array
 from nearwise._validation.arrays import warn
+from nearwise._validation.state import SAVED_CLASSES
 
 
 def _join(path: str, name: object) -> str:
@@ -40,12 +41,8 @@ class Encoder:
             return {"type": "Generator", "state": self._fields(value.bit_generator.state, path)}
         if kind is np.random.RandomState:
             return {"type": "RandomState", "state": self._fields(value.get_state(False), path)}
-        if kind is Index:
-            return {"type": "Index", "state": self._fields(value._state(), path)}
-        if kind in RECORDS.values():
-            return {"type": kind.__name__, "state": self._fields(record_state(value), path)}
-        if kind in ESTIMATORS.values():
-            return self._estimator(value, path)
+        if kind is Pipeline or kind in SAVED_CLASSES.values():
+            return self._object(value, path)
         raise TypeError(
             f"Cannot save the {kind.__name__} at {path or 'the top'}: without pickle, only "
             "nearwise's own estimators, Index and plain values can be. Use joblib.dump for this."
@@ -68,19 +65,29 @@ class Encoder:
         self.arrays[path] = np.asarray(array)
         return {"type": "array", "name": path}
 
-    def _estimator(self, model: Any, path: str) -> dict[str, Any]:
-        parameters = model.get_params(deep=False)
-        if parameters.get("callback") is not None:
-            warn("A callback cannot be saved, so the loaded model will have none.")
-            parameters["callback"] = None
-        if hasattr(parameters.get("init"), "columns"):
-            parameters["init"] = np.asarray(parameters["init"])
-        is_fitted = not isinstance(model, Pipeline) and model.__sklearn_is_fitted__()
-        names = (*FEATURES, *model._fitted) if is_fitted else ()
-        return {
-            "type": type(model).__name__,
-            "parameters": self._fields(parameters, _join(path, "parameters")),
-            "state": self._fields({n: getattr(model, n) for n in names if hasattr(model, n)}, path),
+    def _object(self, value: Any, path: str) -> dict[str, Any]:
+        node: dict[str, Any] = {"type": getattr(value, "_saved_name", "Pipeline")}
+        if isinstance(value, Estimator | Pipeline):
+            node["parameters"] = self._fields(_parameters(value), _join(path, "parameters"))
             # scikit-learn has no public way to read what set_output was told.
-            "output": getattr(model, "_sklearn_output_config", {}).get("transform"),
-        }
+            node["output"] = getattr(value, "_sklearn_output_config", {}).get("transform")
+        return node | {"state": self._fields(_state(value), path)}
+
+
+def _parameters(model: Any) -> dict[str, Any]:
+    parameters: dict[str, Any] = model.get_params(deep=False)
+    if parameters.get("callback") is not None:
+        warn("A callback cannot be saved, so the loaded model will have none.")
+        parameters["callback"] = None
+    if hasattr(parameters.get("init"), "columns"):
+        parameters["init"] = np.asarray(parameters["init"])
+    return parameters
+
+
+def _state(value: Any) -> dict[str, Any]:
+    """The declared fields, under their saved names."""
+    is_unfitted = isinstance(value, Estimator) and not value.__sklearn_is_fitted__()
+    if is_unfitted or isinstance(value, Pipeline):
+        return {}
+    values = value.__getstate__() if isinstance(value, Index) else vars(value)
+    return {f.saved_as or name: values[name] for name, f in value._state.items() if name in values}

@@ -1,1 +1,1 @@
-"""One layer of checks for every argument that users pass."""
+"""Checks of the arguments that users pass, and of the state that they load."""

@@ -10,13 +10,13 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_array, validate_data
 
-from nearwise._typing import Array, Points, Rows, Table
+from nearwise._typing import Array, Indices, Points, Table
 
-MOST_ROWS = 2**31 - 1
+MAX_ROWS = 2**31 - 1
 #: Squares of larger values, summed over many rows, would overflow float64.
-LARGEST_VALUE = 1e140
+MAX_VALUE = 1e140
 #: A fit solves dense eigenproblems of size min(rows, features), in cubic time.
-LARGEST_SPAN = 10_000
+MAX_SPAN = 10_000
 _OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
 
@@ -35,7 +35,7 @@ def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
 
 
 def _first_bad_value(X: Points) -> tuple[int, int] | None:
-    largest = min(LARGEST_VALUE, float(np.finfo(X.dtype).max))
+    largest = min(MAX_VALUE, float(np.finfo(X.dtype).max))
     if scipy.sparse.issparse(X):
         for place in np.flatnonzero(~(np.abs(X.data) <= largest))[:1]:
             return int(np.searchsorted(X.indptr, place, "right")) - 1, X.indices[place]
@@ -60,8 +60,8 @@ def check_values(X: Points, name: str = "X", first_row: int = 0) -> None:
 
 
 def check_row_count(n_rows: int, name: str, min_rows: int = 0) -> None:
-    if n_rows > MOST_ROWS:
-        raise ValueError(f"{name} has {n_rows:,} rows, and the limit is {MOST_ROWS:,}.")
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"{name} has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
     if n_rows < min_rows:
         raise ValueError(f"{name} has {n_rows} sample(s), but needs at least {min_rows}.")
 
@@ -127,10 +127,10 @@ def check_features(
 
 
 def check_span(size: int) -> None:
-    if size > LARGEST_SPAN:
+    if size > MAX_SPAN:
         raise ValueError(
             f"X has at least {size:,} rows and as many features, and a fit needs one of the two to "
-            f"be at most {LARGEST_SPAN:,}. Put PCA or TruncatedSVD before the learner."
+            f"be at most {MAX_SPAN:,}. Put PCA or TruncatedSVD before the learner."
         )
 
 
@@ -160,7 +160,7 @@ def check_integers(values: Table, name: str) -> Array:
     return numbers.astype(np.int64)
 
 
-def check_targets(targets: Table, labels: Rows) -> Array:
+def check_targets(targets: Table, labels: Indices) -> Array:
     """Return each row's target neighbours, which must be other rows of its class, or −1."""
     rows = check_integers(targets, "targets")
     if rows.ndim != 2 or rows.shape[0] != len(labels) or rows.shape[1] == 0:

@@ -1,11 +1,11 @@
-"""Turns class labels and group ids of any type into codes 0..k−1."""
+"""Checks of what users give for each row: class labels, group ids, pair labels and weights."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from nearwise._typing import Array, Rows, Table
+from nearwise._typing import Array, Indices, Table
 from nearwise._validation.arrays import check_same_length, warn
 
 
@@ -44,7 +44,7 @@ def _find_missing(values: Array) -> Array:
     return np.asarray(values != values)
 
 
-def _encode(values: Array, name: str) -> tuple[Array, Rows]:
+def _encode(values: Array, name: str) -> tuple[Array, Indices]:
     if values.dtype.kind in "iu" and len(values) > 0:
         low, high = int(values.min()), int(values.max())
         if 0 <= low <= high < 4 * len(values):  # counting is several times faster than sorting
@@ -68,7 +68,7 @@ def _encode(values: Array, name: str) -> tuple[Array, Rows]:
     return classes, inverse.astype(np.int32)
 
 
-def encode_labels(y: Table, n_rows: int | None, name: str = "y") -> tuple[Array, Rows]:
+def encode_labels(y: Table, n_rows: int | None, name: str = "y") -> tuple[Array, Indices]:
     """Return the sorted classes and each row's code. Every value is a class."""
     values = as_column(y, n_rows, name)
     missing = _find_missing(values)
@@ -80,19 +80,7 @@ def encode_labels(y: Table, n_rows: int | None, name: str = "y") -> tuple[Array,
     return _encode(values, name)
 
 
-def check_classes(y: Table, n_rows: int) -> Rows:
-    """Return the codes of labels that a metric can be learned from."""
-    classes, labels = encode_labels(y, n_rows)
-    if len(classes) < 2:
-        raise ValueError(f"y has one class, {classes.tolist()[0]!r}, but at least two are needed.")
-    if len(classes) == n_rows:
-        raise ValueError(
-            "Each row of y is its own class, so there are no neighbours to learn from."
-        )
-    return labels
-
-
-def name_groups(values: Array, name: str) -> tuple[Array, Rows]:
+def factorize_groups(values: Array, name: str) -> tuple[Array, Indices]:
     """Return the sorted ids, and each row's code with −1 for no group: −1, None and NaN."""
     grouped = ~_find_missing(values)
     if values.dtype.kind in "ifO":
@@ -117,10 +105,40 @@ def warn_of_signs(ids: Array, name: str) -> None:
         )
 
 
-def encode_groups(y: Table, n_rows: int | None, name: str = "y") -> Rows:
+def encode_groups(y: Table, n_rows: int | None, name: str = "y") -> Indices:
     """Return each row's group code, or −1."""
     values = as_column(y, n_rows, name)
-    ids, groups = name_groups(values, name)
+    ids, groups = factorize_groups(values, name)
     if len(ids) == 1 and groups.min() < 0 and count_missing(values) == 0:
         warn_of_signs(ids, name)
     return groups
+
+
+def check_pair_labels(y: Table, n_pairs: int) -> Array:
+    """Return whether each pair is similar."""
+    if y is None:
+        return np.ones(n_pairs, bool)
+    values, codes = encode_labels(y, n_pairs)
+    if not set(values.tolist()) <= {-1, 0, 1}:
+        raise ValueError(
+            "y must be 1 or True for a similar pair, and -1, 0 or False for a dissimilar one, "
+            f"but it holds {values.tolist()[:5]}."
+        )
+    return np.asarray((values == 1)[codes], bool)
+
+
+def check_weights(sample_weight: Table, n_pairs: int) -> Array:
+    """Return each pair's weight."""
+    if sample_weight is None:
+        return np.ones(n_pairs)
+    column = as_column(sample_weight, n_pairs, "sample_weight")
+    if column.dtype.kind not in "biuf":
+        raise TypeError(f"sample_weight must hold numbers, not values of type {column.dtype}.")
+    weights = column.astype(np.float64)
+    wrong = ~(np.isfinite(weights) & (weights >= 0))
+    if wrong.any():
+        raise ValueError(
+            f"sample_weight is {weights[wrong.argmax()]} at row {wrong.argmax()}, but must be "
+            "finite and not negative."
+        )
+    return weights

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-MOST_THREADS = 1024
-
 
 def _is_number(value: object, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
@@ -43,6 +41,13 @@ def check_real_or_auto(name: str, value: Any, high: float = math.inf) -> float |
     return check_real(name, value, 0, high, also="'auto' or ")
 
 
+def check_push_weight(value: Any) -> float:
+    weight = check_real("push_weight", value, 0, 1e12)
+    if weight == 0:
+        raise ValueError("push_weight must be above 0, or every distance would shrink to 0.")
+    return weight
+
+
 def check_choice(name: str, value: Any, choices: Collection[str], also: str = "") -> str:
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(map(repr, choices))
@@ -54,14 +59,6 @@ def check_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
-
-
-def check_n_jobs(value: Any) -> int | None:
-    if value is None:
-        return None
-    if check_integer("n_jobs", value, -MOST_THREADS, MOST_THREADS) == 0:
-        raise ValueError("n_jobs cannot be 0. Use None for every core, or a number of threads.")
-    return int(value)
 
 
 def check_precision(value: Any) -> np.dtype[Any]:

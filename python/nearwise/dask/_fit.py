@@ -1,19 +1,25 @@
-"""Hands a learner the rows of a Dask array, in the form that its own fit can use."""
+"""Hands a learner's own fit the rows of a Dask array, and their supervision."""
 
 from typing import Any, TypeVar
 
+import dask
 import dask.array as da
+import numpy as np
 
 from nearwise._engine import running
-from nearwise._learners.base import all_or_nothing
-from nearwise._learners.from_pairs import ClosedFormLearner
-from nearwise._learners.labelled import LabelledLearner
+from nearwise._learners.base import Learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._learners.from_pairs import PairLearner
+from nearwise._supervision.labels import Labels
+from nearwise._validation.arrays import check_values
 from nearwise._validation.parameters import check_n_components
-from nearwise.dask._evidence import gather_evidence
-from nearwise.dask._shards import Kernels, check_shards
-from nearwise.dask._training import ShardedTrainingSet
+from nearwise.dask._groups import check_groups, find_spanning
+from nearwise.dask._rows import check_rows
+from nearwise.dask._tasks import task_engine
 
 _Learner = TypeVar("_Learner")
+#: In one pass a block must judge its own outliers, and needs this many rows to know what is usual.
+_MIN_BLOCK_ROWS = 32
 
 
 def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
@@ -30,8 +36,7 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
     y : Dask array or array-like of shape (n_samples,)
         As in the learner's own `fit`. A group may have rows in several chunks.
     """
-    is_supported = isinstance(learner, ClosedFormLearner | LabelledLearner)
-    if not is_supported or getattr(learner, "diagonal", False):
+    if not (isinstance(learner, Learner) and learner._runs_on_dask):
         raise TypeError(
             "learner must be an RCA, ConstraintFLD, CodingSimilarity, LMNN, or an NCA that is not "
             f"diagonal, not {learner!r}. Fit the others on a sample, on one machine."
@@ -42,14 +47,17 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
 
 @all_or_nothing
 def _fit(learner: Any, X: Any, y: Any) -> Any:
-    kernels = Kernels.choose(learner.backend, learner.n_jobs)
     with running(learner.backend, learner.n_jobs):
-        rows = check_shards(X, kernels, min_rows=2)
+        rows = check_rows(X, task_engine(learner.backend, learner.n_jobs), min_rows=2)
         check_n_components(learner.n_components, rows.n_columns)
         vars(learner).pop("feature_names_in_", None)
         learner.n_features_in_ = rows.n_columns
-        if isinstance(learner, ClosedFormLearner):
-            learner._learn(gather_evidence(rows, y))
-        else:
-            learner._learn(rows, y.compute() if isinstance(y, da.Array) else y, ShardedTrainingSet)
+        if isinstance(learner, PairLearner):
+            rows = rows.coarsened(_MIN_BLOCK_ROWS)
+            learner._fit(rows, check_groups(y, rows))
+            return learner
+        labels = Labels.check(y.compute() if isinstance(y, da.Array) else y, rows.shape[0])
+        find_spanning(np.hstack([np.unique(labels.codes[r]) for r in rows.ranges]), rows.n_columns)
+        dask.compute(*rows.each(lambda block: check_values(block.X, "X", block.start)))
+        learner._fit(rows, labels)
     return learner

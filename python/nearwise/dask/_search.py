@@ -1,5 +1,6 @@
 """Mapping and searching rows that are in chunks."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,25 +8,15 @@ import dask
 import dask.array as da
 import numpy as np
 
-from nearwise._fitting.neighborhoods import without_selves
-from nearwise._fitting.points import dense
 from nearwise._learners.base import Learner
-from nearwise._neighbors.index import best_of
-from nearwise._neighbors.metric import Metric
+from nearwise._linalg.points import dense
+from nearwise._search.neighbors import Neighbors, merge_top_k, nearest, without_selves
+from nearwise._search.similarity import Similarity, as_similarity, snapshot
 from nearwise._typing import Array
 from nearwise._validation.arrays import check_memory, check_points, check_values
 from nearwise._validation.parameters import check_integer
-from nearwise.dask._shards import (
-    Kernels,
-    Lazy,
-    Shards,
-    check_shards,
-    check_table,
-    merged_in_tree,
-    task,
-)
-
-Found = tuple[Array, Array]
+from nearwise.dask._rows import DaskRows, check_rows, check_table
+from nearwise.dask._tasks import task, task_engine, tree_sum
 
 
 def _check_width(model: Any, name: str, n_columns: float) -> None:
@@ -51,14 +42,14 @@ def transform(learner: Any, X: Any) -> Any:
     learner : fitted learner or Pipeline that ends in one
     X : Dask array of shape (n_samples, n_features)
     """
-    final = Metric(learner).learner
-    if final is None:
+    width = as_similarity(learner).n_components
+    if width is None:
         raise TypeError("learner must be a fitted nearwise learner, not None.")
     check_table(X, "X")
     _check_width(learner, "X", X.shape[1])
-    dtype, width = np.float32 if X.dtype == np.float32 else np.float64, final._n_features_out
+    dtype = np.float32 if X.dtype == np.float32 else np.float64
     # A copy, since the learner may be fitted again before the array is computed.
-    model = dask.delayed(Metric.snapshot(learner).model, traverse=False)
+    model = dask.delayed(snapshot(learner), traverse=False)
     starts = np.nan_to_num(np.cumsum([0, *X.chunks[0][:-1]]), nan=-1).astype(np.int64)
     return da.blockwise(
         partial(_transform_block, width=width, kind=dtype), "ik",
@@ -68,51 +59,18 @@ def transform(learner: Any, X: Any) -> Any:
     )  # fmt: skip
 
 
-def _search_block(items: Array, queries: Array, k: int, first_row: int, kernels: Kernels) -> Found:
-    with kernels.running() as (core, threads):
-        searcher = core.searcher(items, len(queries), threads)
-        distances, rows = searcher.search(queries, min(k, len(items)), threads)
-    return distances, rows + first_row
-
-
-def _better_of(first: Found, second: Found, k: int) -> Found:
-    return best_of([first, second], k)
-
-
-def nearest(items: Shards, queries: Lazy, k: int) -> Lazy:
-    """The squared distances and rows of the k items nearest to each query."""
-    found = [
-        task(
-            _search_block,
-            block,
-            queries,
-            k=k,
-            first_row=rows.start,
-            kernels=items.kernels,
-            on=items.seat(at),
-        )
-        for at, (block, rows) in enumerate(zip(items.blocks, items.ranges, strict=True))
-    ]
-    return merged_in_tree(partial(_better_of, k=k), found)
-
-
-def _place(block: Array, metric: Metric, name: str, side: str, first_row: int, dtype: Any) -> Array:
+def _embed(block: Array, similarity: Similarity, name: str, start: int, dtype: Any) -> Array:
+    """X is on the items' side, and Q on the queries'."""
     rows = check_points(block, name, scan=False)
-    check_values(rows, name, first_row)
-    return metric.coordinates(metric.check(rows, name), side, dtype)
+    check_values(rows, name, start)
+    map_ = similarity.item_map if name == "X" else similarity.query_map
+    return map_(similarity.check(rows, name), dtype)
 
 
-def _coordinates(rows: Shards, metric: Lazy, name: str, side: str, dtype: Any) -> list[Lazy]:
-    return [
-        task(_place, block, metric, name=name, side=side, first_row=span.start, dtype=dtype)
-        for block, span in zip(rows.blocks, rows.ranges, strict=True)
-    ]
-
-
-def _finish(found: Found, queries: Array, metric: Metric, selves: slice | None) -> Found:
+def _finish(found: Neighbors, queries: Array, similarity: Similarity, selves: Any) -> Neighbors:
     if selves is not None:
         found = without_selves(*found, np.arange(selves.start, selves.stop))
-    return metric.similarities(queries, found[0]), found[1]
+    return similarity.from_distances(queries, found[0]), found[1]
 
 
 def _as_chunks(Q: Any, metric: Any) -> Any:
@@ -143,15 +101,15 @@ def search(
     similarities, rows : arrays of shape (n_queries, k)
         Computed if Q is an ordinary array, and otherwise Dask arrays with the queries' chunks.
     """
-    kernels, view = Kernels.choose("native", n_jobs), Metric.snapshot(metric)
-    items = check_shards(X, kernels)
+    engine, similarity = task_engine("native", n_jobs), as_similarity(snapshot(metric))
+    items = check_rows(X, engine)
     n_items = items.shape[0]
     k = check_integer("k", k, 1, n_items - (Q is None), f"X has {n_items} rows")
     is_lazy = Q is None or isinstance(Q, da.Array)
     asked = Q if is_lazy else _as_chunks(Q, metric)
     if Q is not None:
         check_table(asked, "Q")
-    queries = items if Q is None else Shards.of(asked, kernels)
+    queries = items if Q is None else DaskRows.of(asked, engine)
     _check_width(metric, "X", items.n_columns)
     if queries.n_columns != items.n_columns or not queries.blocks:
         raise ValueError(
@@ -160,16 +118,22 @@ def search(
     if not is_lazy:
         check_memory("The neighbours", (queries.shape[0], k), 16, "Pass Q as a Dask array.")
 
-    dtype, shared = (
-        np.float32 if X.dtype == np.float32 else np.float64,
-        dask.delayed(view, traverse=False),
-    )
-    placed = Shards(_coordinates(items, shared, "X", "item", dtype), items.bounds, 0, kernels)
+    dtype = np.float32 if X.dtype == np.float32 else np.float64
+    shared, depth = dask.delayed(similarity, traverse=False), k + (Q is None)
+
+    def embedded(rows: DaskRows, name: str) -> DaskRows:
+        embed = partial(task, _embed, name=name, dtype=dtype)
+        blocks = zip(rows.blocks, rows.ranges, strict=True)
+        return replace(rows, blocks=[embed(b, shared, start=r.start) for b, r in blocks])
+
+    items, queries = embedded(items, "X"), embedded(queries, "Q")
     columns: tuple[list[Any], list[Any]] = [], []
-    for block, rows in zip(
-        _coordinates(queries, shared, "Q", "query", dtype), queries.ranges, strict=True
-    ):
-        found = nearest(placed, block, k + (Q is None))
+    for block, rows in zip(queries.blocks, queries.ranges, strict=True):
+        parts = [
+            task(nearest, some, block, k=depth, engine=engine, start=span.start)
+            for some, span in zip(items.blocks, items.ranges, strict=True)
+        ]
+        found = tree_sum(parts, lambda *both: merge_top_k(list(both), depth))
         result = task(_finish, found, block, shared, selves=rows if Q is None else None)
         for at, kind in enumerate((dtype, np.int64)):
             columns[at].append(da.from_delayed(result[at], (rows.stop - rows.start, k), kind))

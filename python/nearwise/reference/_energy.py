@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from nearwise._typing import Array, Rows
+from nearwise._typing import Array, Indices
 from nearwise.reference._points import distances_from
 
 
 def class_energies(
     points: Array,
-    labels: Rows,
+    labels: Indices,
     margins: Array,
     queries: Array,
     push_weight: float,

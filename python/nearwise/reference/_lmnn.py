@@ -2,25 +2,25 @@
 
 import numpy as np
 
-from nearwise._typing import Array, Rows, Table
+from nearwise._typing import Array, Indices, Table
 from nearwise.reference._points import add_distance_gradient, centred, distances_from, every
 
 
 def _push(
-    Z: Array, i: int, rivals: Array, margins: Array, weight: float, gradient: Array
+    Z: Array, i: int, others: Array, margins: Array, weight: float, gradient: Array
 ) -> tuple[float, Array]:
     """Return c Σ_jl [margin_j − d_il]₊ and its slope in each margin, and add its gradient."""
-    slack = margins[:, None] - distances_from(Z[i], Z[rivals])
+    slack = margins[:, None] - distances_from(Z[i], Z[others])
     active = slack > 0
-    add_distance_gradient(Z, i, rivals, -weight * active.sum(axis=0), gradient)
+    add_distance_gradient(Z, i, others, -weight * active.sum(axis=0), gradient)
     return weight * float(slack[active].sum(dtype=np.float64)), weight * active.sum(axis=1)
 
 
-def _nearest_first(Z: Array, i: int, rivals: Array) -> Array:
-    return rivals[np.argsort(distances_from(Z[i], Z[rivals]), kind="stable")]
+def _nearest_first(Z: Array, i: int, others: Array) -> Array:
+    return others[np.argsort(distances_from(Z[i], Z[others]), kind="stable")]
 
 
-def _rivals(labels: Array, i: int, items: Array) -> Array:
+def _of_other_classes(labels: Array, i: int, items: Array) -> Array:
     return np.asarray(items[labels[items] != labels[i]])
 
 
@@ -33,10 +33,10 @@ def lmnn_objective(
     gradient = np.zeros_like(Z)
     value = 0.0
     for i, row in enumerate(np.asarray(targets)):
-        rivals = np.flatnonzero(labels != labels[i])
+        others = np.flatnonzero(labels != labels[i])
         for j in row[row >= 0]:
             d_ij = distances_from(Z[i], Z[[j]])
-            push, slope = _push(Z, i, rivals, 1 + d_ij, push_weight, gradient)
+            push, slope = _push(Z, i, others, 1 + d_ij, push_weight, gradient)
             add_distance_gradient(Z, i, np.array([j]), 1 + slope, gradient)
             value += float(d_ij[0]) + push
     return value, gradient.T @ X
@@ -81,14 +81,14 @@ class PairGraph:
         points: Array,
         margins: Array,
         weight: float,
-        most: int,
+        max_impostors: int,
         gradient: Array,
         threads: int = 1,
     ) -> tuple[float, Array]:
         value, slopes = 0.0, np.zeros_like(margins)
         anchors, starts = np.unique(self._anchors, return_index=True)
-        for i, rivals in zip(anchors, np.split(self._items, starts)[1:], strict=True):
-            counted = _nearest_first(points, i, rivals)[:most]
+        for i, others in zip(anchors, np.split(self._items, starts)[1:], strict=True):
+            counted = _nearest_first(points, i, others)[:max_impostors]
             push, slopes[i] = _push(points, i, counted, margins[i], weight, gradient)
             value += push
         return value, slopes
@@ -96,9 +96,9 @@ class PairGraph:
 
 def hinge_sweep(
     points: Array,
-    labels: Rows,
-    anchors: Rows | None,
-    items: Rows | None,
+    labels: Indices,
+    anchors: Indices | None,
+    items: Indices | None,
     margins: Array,
     weight: float,
     gradient: Array,
@@ -107,8 +107,8 @@ def hinge_sweep(
     gradient[:] = 0
     value, slopes = 0.0, np.zeros_like(margins)
     for i in every(anchors, points):
-        rivals = _rivals(labels, i, every(items, points))
-        push, slopes[i] = _push(points, i, rivals, margins[i], weight, gradient)
+        others = _of_other_classes(labels, i, every(items, points))
+        push, slopes[i] = _push(points, i, others, margins[i], weight, gradient)
         value += push
     return value, slopes
 
@@ -116,19 +116,21 @@ def hinge_sweep(
 def search_impostors(
     points: Array,
     labels: Array,
-    anchors: Rows | None,
-    items: Rows | None,
-    radii: Array,
-    most: int,
-    limit: int,
+    anchors: Indices | None,
+    items: Indices | None,
+    radii_sq: Array,
+    max_impostors: int,
+    max_pairs: int,
     threads: int = 1,
 ) -> PairGraph | None:
     pairs: list[tuple[int, int]] = []
     for i in every(anchors, points):
-        rivals = _rivals(labels, i, every(items, points))
-        inside = rivals[distances_from(points[i], points[rivals]) < radii[i]]
-        pairs += [(i, rival) for rival in np.sort(_nearest_first(points, i, inside)[:most])]
-        if len(pairs) > limit:
+        others = _of_other_classes(labels, i, every(items, points))
+        inside = others[distances_from(points[i], points[others]) < radii_sq[i]]
+        pairs += [
+            (i, other) for other in np.sort(_nearest_first(points, i, inside)[:max_impostors])
+        ]
+        if len(pairs) > max_pairs:
             return None
     found_anchors, found_items = np.array(pairs, np.int64).reshape(-1, 2).T
     return PairGraph(len(points), found_anchors, found_items)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearwise._typing import Array, Rows, Table
+from nearwise._typing import Array, Indices, Table
 from nearwise.reference._points import add_distance_gradient, centred, distances_from, every
 
 #: What each loss adds to p before taking its logarithm; 0 where it takes none.
@@ -12,13 +12,13 @@ LOG_FLOORS = {"accuracy": 0.0, "log": 1e-10}
 def softmax_sweep(
     points: Array,
     labels: Array,
-    anchors: Rows | None,
+    anchors: Indices | None,
     log_floor: float,
-    cut: float,
+    cutoff: float,
     gradient: Array,
     threads: int = 1,
 ) -> float:
-    """No neighbour is left out, whatever the `cut`."""
+    """No neighbour is left out, whatever the `cutoff`."""
     gradient[:] = 0
     value = 0.0
     for i in every(anchors, points):

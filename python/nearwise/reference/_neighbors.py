@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearwise._typing import Array, Rows, Table
+from nearwise._typing import Array, Indices, Table
 from nearwise.reference._points import as_points, distances_from, every
 
 
@@ -29,7 +29,7 @@ class Searcher:
 
 
 def find_targets(
-    points: Array, labels: Array, anchors: Rows | None, k: int, threads: int = 1
+    points: Array, labels: Array, anchors: Indices | None, k: int, threads: int = 1
 ) -> Array:
     targets = np.full((len(points), k), -1, np.int64)
     for i in every(anchors, points):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearwise._typing import Array, Rows, Table
+from nearwise._typing import Array, Indices, Table
 
 
 def as_points(X: Table) -> Array:
@@ -16,7 +16,7 @@ def centred(X: Table) -> Array:
     return np.asarray(points - np.median(points, axis=0))
 
 
-def every(rows: Rows | None, points: Array) -> Array:
+def every(rows: Indices | None, points: Array) -> Array:
     return np.arange(len(points)) if rows is None else rows
 
 

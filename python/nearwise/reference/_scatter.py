@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nearwise._engine.protocol import GroupSums
-from nearwise._typing import Array, Rows, Table
+from nearwise._typing import Array, GroupSums, Indices, Table
 from nearwise.reference._points import as_points
 
 
@@ -24,7 +23,7 @@ def _sum_groups(groups: Iterable[tuple[Array, float]], dim: int) -> GroupSums:
 
 
 def group_sums(
-    points: Array, members: Rows, bounds: Array, origin: Array, threads: int = 1
+    points: Array, members: Indices, bounds: Array, origin: Array, threads: int = 1
 ) -> GroupSums:
     groups = np.split(members, bounds)[1:-1]
     return _sum_groups(((points[rows] - origin, 1.0) for rows in groups), len(origin))

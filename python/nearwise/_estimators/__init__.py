@@ -1,0 +1,1 @@
+"""What is built from learners and search: the classifiers, and `AutoMetric`."""

@@ -1,1 +1,0 @@
-"""What fits are made of: the data's coordinates, objectives, moments and the optimiser."""

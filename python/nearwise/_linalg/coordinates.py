@@ -1,0 +1,127 @@
+"""X with its centre and basis as one linear operator, which is all that a loss sees of it."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from nearwise._engine import Engine
+from nearwise._linalg.points import (
+    centred,
+    gram,
+    is_wide,
+    quadratic_forms,
+    scaled,
+    times_transposed,
+)
+from nearwise._typing import Array, Points
+from nearwise._validation.arrays import check_memory, check_span, row_blocks
+
+
+class Coordinates(Protocol):
+    """Points seen through the parameters A of a map. Arrays returned are reused."""
+
+    engine: Engine
+
+    def project(self, A: Array) -> Array:
+        """Return the embedding Z."""
+
+    def backproject(self, gradient: Array) -> Array:
+        """Turn a gradient in Z into one in A."""
+
+
+def coordinates(X: Points, centre: Array, basis: Any, dtype: Any, engine: Engine) -> Coordinates:
+    """The points (X − centre) basisᵀ, where X may be sparse and the basis is as in `apply_map`.
+
+    A vector as the basis scales the features, and the parameters are then a vector too.
+    """
+    if len(getattr(basis, "shape", ())) != 1:
+        return DenseCoordinates(apply_map(X, centre, basis, dtype), engine)
+    if issparse(X) and is_wide(*X.shape):
+        return _GramCoordinates(scaled(centred(X, centre), basis), dtype, engine)
+    return _DiagonalCoordinates(apply_map(X, centre, diagonal_map(basis), dtype), engine)
+
+
+class DenseCoordinates:
+    """Z = X Aᵀ, for rows that are already centred."""
+
+    def __init__(self, X: Array, engine: Engine) -> None:
+        self.X, self.engine = X, engine
+        self._embedding: Array = np.empty((0, 0))
+
+    def __copy__(self) -> "DenseCoordinates":
+        """The same rows, with an embedding of its own."""
+        return DenseCoordinates(self.X, self.engine)
+
+    def project(self, A: Array) -> Array:
+        if self._embedding.shape != (len(self.X), len(A)):
+            self._embedding = np.empty((len(self.X), len(A)), self.X.dtype)
+        map_ = np.ascontiguousarray(A, self.X.dtype)
+        self.engine.core.project(self.X, map_, self._embedding, self.engine.threads)
+        return self._embedding
+
+    def backproject(self, gradient: Array) -> Array:
+        return self.engine.core.backproject(gradient, self.X, self.engine.threads)
+
+
+class _DiagonalCoordinates:
+    """Z = X diag(A), for a vector A and rows that are already centred."""
+
+    def __init__(self, X: Array, engine: Engine) -> None:
+        self._X, self.engine, self._embedding = X, engine, np.empty_like(X)
+
+    def project(self, A: Array) -> Array:
+        np.multiply(self._X, A.astype(self._X.dtype), out=self._embedding)
+        return self._embedding
+
+    def backproject(self, gradient: Array) -> Array:
+        return np.asarray(np.einsum("ij,ij->j", gradient, self._X, dtype=np.float64))
+
+
+class _GramCoordinates:
+    """The same for wide sparse rows. Z is a root of their Gram matrix, with the same distances."""
+
+    def __init__(self, X: Points, dtype: Any, engine: Engine) -> None:
+        check_span(X.shape[0])
+        self._X, self._dtype, self.engine = X, dtype, engine
+
+    def project(self, A: Array) -> Array:
+        squares, vectors = np.linalg.eigh(gram(self._X, A))
+        lengths = np.sqrt(np.where(squares > 1e-12 * squares[-1], squares, 0))
+        self._weights, self._inverse = A, (vectors / np.where(lengths > 0, lengths, np.inf)).T
+        return np.ascontiguousarray(vectors * lengths, self._dtype)
+
+    def backproject(self, gradient: Array) -> Array:
+        return np.asarray(self._weights * quadratic_forms(gradient @ self._inverse, self._X))
+
+
+def diagonal_map(weights: Array, std: Array | float = 1, n_components: int | None = None) -> Any:
+    """A sparse map that weighs every feature in order, or keeps those of largest weight × std."""
+    features = np.arange(len(weights))
+    if n_components is not None and n_components < len(weights):
+        features = np.argsort(-weights * std, kind="stable")[:n_components]
+    starts = np.arange(len(features) + 1)
+    return csr_array((weights[features], features, starts), (len(features), len(weights)))
+
+
+def apply_map(X: Points, centre: Array | None, L: Any, dtype: Any) -> Array:
+    """Return (X − centre) Lᵀ, computed in float64 a block at a time.
+
+    L may be an array, a sparse array, a `Product`, or None for the identity.
+    """
+    shape = X.shape[0], (X.shape[1] if L is None else L.shape[0])
+    if issparse(X):
+        check_memory("The mapped rows", shape, np.dtype(dtype).itemsize, "Use fewer n_components.")
+        result = np.empty(shape, dtype)
+        # SciPy would copy a C-ordered map for every block.
+        L = np.asfortranarray(L) if isinstance(L, np.ndarray) else L
+        shift = 0 if centre is None else times_transposed(centre[None], L)
+        for rows in row_blocks(*shape):
+            result[rows] = times_transposed(X[rows], L) - shift
+        return result
+
+    result = np.empty(shape, dtype)
+    for rows in row_blocks(*X.shape):
+        block = X[rows] if centre is None else X[rows] - centre
+        result[rows] = block if L is None else times_transposed(block, L)
+    return result

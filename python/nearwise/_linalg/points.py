@@ -1,0 +1,108 @@
+"""Operations on a table of rows, dense or sparse. None of them makes a sparse table dense."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse import csr_array, issparse
+
+from nearwise._typing import Array, Points
+from nearwise._validation.arrays import row_blocks
+
+_SAMPLE_ROWS = 255
+#: Up to this width a D×D matrix costs too little to avoid.
+_NARROW = 256
+
+
+def is_wide(n_rows: int, n_features: int) -> bool:
+    return n_features > max(n_rows, _NARROW)
+
+
+@dataclass(frozen=True)
+class Product:
+    """The matrix left @ right, kept as its factors because `right` is sparse and wide."""
+
+    left: Array
+    right: Any
+    __array_ufunc__ = None  # makes numpy leave `array @ product` to __rmatmul__
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.left), self.right.shape[1]
+
+    def __rmatmul__(self, other: Array) -> "Product":
+        return Product(other @ self.left, self.right)
+
+    def toarray(self) -> Array:
+        return np.asarray(self.left @ self.right)
+
+
+def product(left: Array, right: Points) -> Any:
+    return Product(left, right) if issparse(right) else left @ right
+
+
+def dense(matrix: Any) -> Array:
+    """A sparse matrix or a `Product` multiplied out, and anything else as it is."""
+    return cast(Array, matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+
+
+def times_transposed(X: Points, L: Any) -> Array:
+    """X Lᵀ, where L may also be a `Product`."""
+    if isinstance(L, Product):
+        return np.asarray(dense(X @ L.right.T) @ L.left.T)
+    return dense(X @ L.T)
+
+
+def stack(parts: list[Points]) -> Points:
+    if any(map(issparse, parts)):
+        return csr_array(scipy.sparse.vstack([csr_array(part) for part in parts]))
+    return np.vstack(parts)
+
+
+def scaled(X: Points, scale: Array) -> Points:
+    """Each column times its scale."""
+    if issparse(X):
+        return csr_array((X.data * scale[X.indices], X.indices, X.indptr), X.shape)
+    return X * scale
+
+
+def reciprocal(values: Array) -> Array:
+    """1 / values, and 0 for 0."""
+    return np.asarray((values != 0) / np.where(values != 0, values, 1))
+
+
+def evenly_spaced(n_rows: int) -> Array:
+    """The numbers of a few hundred evenly spaced rows."""
+    return np.arange(0, n_rows, -(-n_rows // _SAMPLE_ROWS))
+
+
+def sampled_median(X: Points) -> Array:
+    """A centre that no outlier can move, and that equals a constant column exactly."""
+    sample = X[evenly_spaced(X.shape[0])].astype(np.float64)
+    if not issparse(sample):
+        return np.array(np.sort(sample, axis=0)[len(sample) // 2])
+    centre = np.zeros(X.shape[1])
+    filled = np.flatnonzero(2 * np.bincount(sample.indices) >= sample.shape[0])
+    centre[filled] = sampled_median(sample[:, filled].toarray())
+    return centre
+
+
+def centred(X: Points, median: Array) -> Points:
+    """X − median. A median is 0 in every column that is mostly 0, so sparse X stays sparse."""
+    if issparse(X):
+        return X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(median[None])
+    return X - median
+
+
+def gram(X: Points, scale: Array) -> Array:
+    """The inner products of the scaled rows."""
+    rows = scaled(X, scale)
+    return times_transposed(rows, rows)
+
+
+def quadratic_forms(matrix: Array, X: Points) -> Array:
+    """The diagonal of Xᵀ matrix X."""
+    columns = X.T.tocsr() if issparse(X) else X.T
+    blocks = (columns[some] for some in row_blocks(*columns.shape))
+    return np.concatenate([(block * (block @ matrix)).sum(axis=1) for block in blocks])

@@ -1,1 +1,0 @@
-"""Search and classification under a learned metric."""

@@ -1,0 +1,146 @@
+"""A quasi-Newton optimiser that goes a step at a time.
+
+SciPy's cannot serve: LMNN changes the objective between steps and must keep the curvature learned
+so far, and its nonsmooth loss defeats a strong Wolfe search but not the weak one used here.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.blas import daxpy, ddot, dsymv, dsyr2
+
+from nearwise._optim.stopping import Stop
+from nearwise._typing import Array
+
+Objective = Callable[[Array], tuple[float, Array]]
+
+_MEMORY = 10
+#: The constants of the two Wolfe conditions.
+_SUFFICIENT_DECREASE = 1e-4
+_CURVATURE = 0.9
+_MAX_TRIALS = 20
+#: Up to this many parameters the whole inverse Hessian is cheap, and suits a nonsmooth loss better.
+_FULL_MEMORY_SIZE = 512
+#: A smaller relative change in the loss cannot be told from float32's rounding.
+_RESOLUTION = 1e-9
+#: A smaller relative slope is only float64's rounding of a gradient that is 0.
+_ROUNDING = 1e-14
+#: With no curvature to go by, a step changes the parameters by this fraction of their length.
+_FIRST_STEP = 0.2
+
+
+class Point(NamedTuple):
+    x: Array
+    value: float
+    gradient: Array
+
+
+def evaluate(objective: Objective, x: Array) -> Point:
+    return Point(x, *objective(x))
+
+
+class _FullMemory:
+    """BFGS's estimate of the inverse Hessian, from steps s and the gradient's changes y."""
+
+    def __init__(self) -> None:
+        self._inverse: Array | None = None
+
+    def __bool__(self) -> bool:
+        return self._inverse is not None
+
+    def update(self, s: Array, y: Array, curvature: float) -> None:
+        if self._inverse is None:
+            self._inverse = np.eye(len(s), order="F") * (curvature / ddot(y, y))
+        image = self.times(y)
+        correction = (0.5 + 0.5 * ddot(y, image) / curvature) * s - image
+        self._inverse = dsyr2(1 / curvature, s, correction, a=self._inverse, overwrite_a=True)
+
+    def times(self, vector: Array) -> Array:
+        return np.asarray(dsymv(1.0, self._inverse, vector))
+
+
+class _LimitedMemory:
+    """The same from the last few steps only, as in L-BFGS."""
+
+    def __init__(self) -> None:
+        self._history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+
+    def __bool__(self) -> bool:
+        return bool(self._history)
+
+    def update(self, s: Array, y: Array, curvature: float) -> None:
+        self._history.append((s, y, curvature))
+
+    def times(self, vector: Array) -> Array:
+        result, coefficients = vector.copy(), []
+        for s, y, curvature in reversed(self._history):
+            coefficients.append(ddot(s, result) / curvature)
+            result = daxpy(y, result, a=-coefficients[-1])
+        _, y, curvature = self._history[-1]
+        result *= curvature / ddot(y, y)
+        for s, y, curvature in self._history:
+            result = daxpy(s, result, a=coefficients.pop() - ddot(y, result) / curvature)
+        return np.asarray(result)
+
+
+def _search_line(objective: Objective, here: Point, direction: Array) -> Point | Stop:
+    """Return a point of sufficient decrease, which meets the curvature condition too if one can.
+
+    If there is none, return why. A slope that flattened on the way shows a minimum too near to
+    resolve, which for a nonsmooth loss is how descents end. One that stayed steep shows a stall.
+    """
+    slope = float(np.vdot(here.gradient, direction))
+    if not slope < 0:
+        return Stop.CONVERGED if slope >= 0 else Stop.LINE_SEARCH
+    # Where the loss is nearly flat, a full step could overflow float32.
+    longest = 10 * math.sqrt(np.vdot(here.x, here.x) / np.vdot(direction, direction))
+    size, low, high, best = min(1.0, longest), 0.0, math.inf, None
+    has_flattened = -slope < _ROUNDING * abs(here.value)
+    for _ in range(_MAX_TRIALS):
+        trial = evaluate(objective, here.x + size * direction)
+        rise = trial.value - here.value
+        is_flatter = bool(np.vdot(trial.gradient, direction) >= _CURVATURE * slope)
+        has_flattened |= is_flatter
+        if rise <= _SUFFICIENT_DECREASE * size * slope:
+            best, low = trial, size
+            if is_flatter or size >= longest:
+                break
+        else:
+            high = size
+        if best is not None:
+            size = min((low + high) / 2, 3 * size, longest)
+        else:
+            vertex = -slope * size / (2 * (rise - slope * size)) if math.isfinite(rise) else 0
+            size *= min(max(vertex, 0.1), 0.5)
+        if -slope * (size - low) < _RESOLUTION * abs(here.value):
+            break
+    return best or (Stop.CONVERGED if has_flattened else Stop.LINE_SEARCH)
+
+
+class QuasiNewton:
+    def __init__(self, n_parameters: int, *, nonsmooth: bool) -> None:
+        is_full = nonsmooth and n_parameters <= _FULL_MEMORY_SIZE
+        self._memory = _FullMemory() if is_full else _LimitedMemory()
+
+    def step(self, objective: Objective, here: Point) -> Point | Stop:
+        """Return a point with a lower value, or why none can be found."""
+        there = _search_line(objective, here, self._direction(here))
+        if isinstance(there, Stop) and self._memory:
+            self._memory = type(self._memory)()
+            there = _search_line(objective, here, self._direction(here))
+        if isinstance(there, Point):
+            s, y = (there.x - here.x).ravel(), (there.gradient - here.gradient).ravel()
+            curvature = ddot(s, y)
+            if curvature > 1e-10 * math.sqrt(ddot(s, s) * ddot(y, y)) > 0:
+                self._memory.update(s, y, curvature)
+        return there
+
+    def _direction(self, here: Point) -> Array:
+        if self._memory:
+            return -self._memory.times(here.gradient.ravel()).reshape(here.x.shape)
+        steepness = np.linalg.norm(here.gradient)
+        length = _FIRST_STEP * np.linalg.norm(here.x)
+        return here.gradient * (-length / steepness if steepness > 1e-100 else 0)

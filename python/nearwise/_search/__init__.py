@@ -1,0 +1,1 @@
+"""Similarities, and the search, linkage and votes that use them."""

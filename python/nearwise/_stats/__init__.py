@@ -1,0 +1,1 @@
+"""Moments, shrinkage, robust scales and outliers."""

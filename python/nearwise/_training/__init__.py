@@ -1,0 +1,1 @@
+"""A file for each method: from checked input to a map."""

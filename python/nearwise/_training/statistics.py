@@ -1,0 +1,101 @@
+"""From rows, and what is known of them, to sufficient statistics. X is read once."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from nearwise._linalg.points import sampled_median
+from nearwise._stats.accumulate import block_moments, listed_pair_moments, pair_moments, row_moments
+from nearwise._stats.moments import Moments, PartialMoments, SufficientStats
+from nearwise._stats.outliers import Outliers, find_outliers, warn_of_outliers
+from nearwise._supervision.constraints import Constraints
+from nearwise._supervision.labels import Groups
+from nearwise._supervision.pairs import Pairs, Similar
+from nearwise._training.context import LearnedMap
+from nearwise._training.rows import Block, Rows
+from nearwise._typing import Array, Indices, Points
+from nearwise._validation.arrays import check_values
+
+
+class ClosedFormFit(NamedTuple):
+    learned: LearnedMap
+    shrinkage: float
+    #: What a later batch is added to.
+    stats: SufficientStats
+
+
+def sufficient_stats(rows: Rows, known: Similar, seen: SufficientStats | None) -> SufficientStats:
+    """Those of a batch, added to any `seen` before. X's values need not have been checked."""
+    if isinstance(known, Groups):
+        stats = _of_groups(rows, known)
+    elif isinstance(known, Pairs):
+        stats = rows.sum(partial(_of_pairs, known))
+    else:
+        stats = rows.sum(partial(_of_listed, known))
+    stats = stats if seen is None else seen + stats
+    if stats.grouped.count == 0:
+        raise ValueError(
+            "There are no similar pairs to learn from: no two rows share a group id in y, or are "
+            "paired as similar."
+        )
+    return stats
+
+
+def _of_groups(rows: Rows, groups: Groups) -> SufficientStats:
+    n_rows, spanning = rows.shape[0], groups.spanning
+    read = partial(_read_groups, spanning=spanning, n_rows=n_rows)
+    grouped, ungrouped, dof, centres, outliers = rows.sum(read, groups.codes)
+    warn_of_outliers(outliers)
+    dof += int((spanning - 1).sum())
+    return SufficientStats(grouped.moments, ungrouped, n_rows, dof, centres[0])
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _read_groups(
+    block: Block, codes: Indices, spanning: Array, n_rows: int
+) -> tuple[PartialMoments, Moments, int, list[Array], Outliers]:
+    """The degrees of freedom are those of the groups that are whole in this block."""
+    X, start, engine = block
+    sizes = np.bincount(codes + 1)[1 + len(spanning) :]
+    # The last entry serves the code −1.
+    is_grouped = np.concatenate([spanning > 1, sizes > 1, [False]])[codes]
+    grouped = block_moments(X, np.where(is_grouped, codes, -1), spanning, engine)
+    ungrouped, centre = row_moments(X, np.flatnonzero(~is_grouped), engine), sampled_median(X)
+    outliers = _screen(X, "X", centre, grouped.moments + ungrouped, n_rows, start)
+    return grouped, ungrouped, int((sizes - 1).clip(0).sum()), [centre] * (start == 0), outliers
+
+
+def _of_pairs(pairs: Pairs, block: Block) -> SufficientStats:
+    """A weight counts a pair that many times, where it is not below 1."""
+    A, B, engine = block.X, pairs.partners, block.engine
+    similar, others = pairs.weights * pairs.is_similar, pairs.weights * ~pairs.is_similar
+    grouped, centre = pair_moments(A, B, similar, engine), sampled_median(A)
+    ungrouped = pair_moments(A, B, others, engine) if others.any() else Moments.empty(A.shape[1])
+    for name, X in (("A", A), ("B", B)):
+        warn_of_outliers(_screen(X, name, centre, grouped + ungrouped, len(similar)), name)
+    # Weights that are fractions, not counts, still leave the pairs Kish's effective sample size.
+    relative = similar / (similar.max() or 1)
+    dof = max(similar.sum(), relative.sum() ** 2 / ((relative**2).sum() or 1))
+    return SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), centre)
+
+
+def _of_listed(constraints: Constraints, block: Block) -> SufficientStats:
+    """The similar pairs as they are given, with no closure taken."""
+    X, n_rows = block.X, constraints.n_samples
+    check_values(X)
+    grouped, centre = listed_pair_moments(X, constraints.similar, block.engine), sampled_median(X)
+    warn_of_outliers(_screen(X, "X", centre, grouped, n_rows))
+    # Pairs that share rows are not independent: a chunklet has one fewer than its rows.
+    dof = len(np.unique(constraints.similar)) - (int(constraints.chunklets().max()) + 1)
+    return SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, centre)
+
+
+def _screen(
+    X: Points, name: str, centre: Array, moments: Moments, n_rows: int, start: int = 0
+) -> Outliers:
+    """Look for bad values and outliers, reading the rows again only if the moments show some."""
+    variances = moments.variances
+    if not variances.sum() < 1e250:
+        check_values(X, name, start)
+    return find_outliers(X, centre, variances, n_rows, start)
