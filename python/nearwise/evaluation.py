@@ -50,7 +50,7 @@ class _Rankings:
 
 
 def neighbor_purity(X: Table, y: Table, n_neighbors: int = 10, *, metric: Any = None) -> Array:
-    """Return the share of a row's k most similar other rows that are of its class, on average.
+    """Return the fraction of a row's k most similar other rows that are of its class, on average.
 
     Returns
     -------

@@ -136,8 +136,8 @@ class Softmax:
         """
         origin = self.nearest
         if self.log_floor:
-            classmate = np.where(self.same, self.distances, np.inf).min(axis=1, keepdims=True)
-            origin = np.minimum(classmate, origin - np.log(self.log_floor))
+            same_class = np.where(self.same, self.distances, np.inf).min(axis=1, keepdims=True)
+            origin = np.minimum(same_class, origin - np.log(self.log_floor))
         # Rounding decides for a neighbour that is right on the cut-off.
         may_drop = self.distances > origin + cutoff - 1e-4
         delta = (self.q * may_drop).sum(axis=1, keepdims=True)

@@ -44,7 +44,7 @@ def test_a_callback_sees_each_step_and_can_stop_the_fit(Learner, data):
     assert_close(seen[1].components, model.components_, 1e-12)
 
 
-@iterative
+@pytest.mark.parametrize("Learner", learners_with("warm_start"))
 def test_a_warm_start_goes_on_from_the_last_fit(Learner, data):
     model = Learner(warm_start=True).fit(*data)
     reached = model.loss_curve_[-1]

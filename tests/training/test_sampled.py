@@ -29,7 +29,8 @@ def error(learner, X, y):
 
 @pytest.mark.parametrize(
     "learner",
-    [nw.NCA(), nw.NCA(4), nw.NCA(diagonal=True), nw.LMNN(), nw.LMNN(n_passes=2)],
+    [kind() for kind in learners_with("batch_size")]
+    + [nw.NCA(4), nw.NCA(diagonal=True), nw.LMNN(n_passes=2)],
     ids=repr,
 )
 def test_it_is_about_as_accurate_as_the_exact_fit(learner, data):

@@ -134,7 +134,7 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
 
         with running(self.backend, self.n_jobs) as engine:
             rows, labels = LocalRows(X, engine), Labels.check(y, n_rows)
-            with fit_context(self, rows, labels, ("auto", "init")) as context:
+            with fit_context(self, rows, labels) as context:
                 learned, self.regions_, self.targets_, result = fit_local_lmnn(
                     context, settings, regions, alpha, previous, self.random_state
                 )

@@ -40,7 +40,7 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     learner : RCA, ConstraintFLD, CodingSimilarity or MMC
         A copy of it is fitted.
     false_accept_rate : float in [0, 1], optional
-        The largest share of dissimilar pairs to accept. None maximises accuracy instead.
+        The largest fraction of dissimilar pairs to accept. None maximises accuracy instead.
 
     Attributes
     ----------
@@ -96,7 +96,7 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def calibrate(self, X: Table, y: Table, sample_weight: Table = None) -> "PairClassifier":
         """Set the threshold again from other pairs, given as in `fit`, and keep the similarity.
 
-        A learner flatters the pairs that it has seen, so with few of them prefer held-out ones.
+        A learner overfits the pairs that it has seen, so with few of them prefer held-out ones.
         """
         rate = self.false_accept_rate
         rate = None if rate is None else check_real("false_accept_rate", rate, 0, 1)

@@ -24,8 +24,8 @@ class CodingSimilarity(ClosedFormLearner):
 
     The similarity of two rows is the log-likelihood ratio, in nats, of their coming from one
     source against their being independent. It is symmetric but is not a distance: two rows that
-    agree on something rare are more similar than two that agree on something common. If a share
-    `a` of pairs match, the best test accepts those above log((1 − a) / a).
+    agree on something rare are more similar than two that agree on something common. If a
+    fraction `a` of pairs match, the best test accepts those above log((1 − a) / a).
 
     Given pairs are used as they are. Given groups, every pair in a group counts, so weighted that
     each row counts once.

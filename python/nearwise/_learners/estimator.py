@@ -1,4 +1,4 @@
-"""What every estimator shares: its declared state, and fits that fail without a trace."""
+"""What every estimator shares: its declared state, and its rollback when a fit fails."""
 
 from collections.abc import Callable
 from functools import wraps

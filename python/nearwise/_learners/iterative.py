@@ -80,7 +80,7 @@ def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[
 
 @contextmanager
 def fit_context(
-    learner: Any, rows: Rows, labels: Labels, start: tuple[str | Array, str]
+    learner: Any, rows: Rows, labels: Labels, start: tuple[str | Array, str] = ("auto", "init")
 ) -> Iterator[FitContext]:
     """`monitored`, and also check `n_components`, `dtype`, `random_state` and any `batch_size`."""
     d = check_n_components(learner.n_components, rows.shape[1])

@@ -35,8 +35,8 @@ class LMNN(MahalanobisLearner):
     n_passes : int, default=1
         After each pass but the last, choose the targets again under the learned metric.
     n_impostors : int, optional
-        Count only so many of each point's nearest impostors, which limits the sway of points deep
-        in another class. None counts all.
+        Count only so many of each point's nearest impostors, which limits the influence of points
+        deep in another class. None counts all.
     alpha : float, default=0.0
         Adds this times the sum of squares of the map, taken over standardised features.
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
@@ -49,7 +49,7 @@ class LMNN(MahalanobisLearner):
     max_iter : int, default=1000
         The most quasi-Newton steps, over all passes.
     tol : float, default=2e-4
-        The fit ends when the last few steps together lower the loss by less than this share.
+        The fit ends when the last few steps together lower the loss by less than this fraction.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -80,6 +80,8 @@ class LMNN(MahalanobisLearner):
     feature_importances_ : ndarray of shape (n_features,)
     n_iter_ : int
     converged_ : bool
+        False if `max_iter`, the callback or a stall ended the fit, or if a sampled fit was still
+        improving at its last sample.
     """
 
     _runs_on_dask = True

@@ -34,7 +34,7 @@ class MMC(PairLearner, MahalanobisLearner):
         optimum if that scatter is singular.
     max_iter : int, default=1000
     tol : float, default=1e-6
-        The fit ends when the last few steps together raise the objective by less than this share.
+        The fit ends when the last few steps raise the objective by less than this fraction in all.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -57,6 +57,7 @@ class MMC(PairLearner, MahalanobisLearner):
         Minus the dissimilar pairs' mean distance, where the similar pairs' mean square is 2.
     n_iter_ : int
     converged_ : bool
+        False if `max_iter`, the callback or a stall ended the fit.
     """
 
     def __init__(

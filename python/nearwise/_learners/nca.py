@@ -77,6 +77,8 @@ class NCA(MahalanobisLearner):
     feature_importances_ : ndarray of shape (n_features,)
     n_iter_ : int
     converged_ : bool
+        False if `max_iter`, the callback or a stall ended the fit, or if a sampled fit was still
+        improving at its last sample.
     """
 
     def __init__(

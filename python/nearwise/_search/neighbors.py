@@ -53,7 +53,7 @@ class Neighborhoods:
         self.pairs = rows.repeat(neighbors[:, :3].shape[1]), neighbors[:, :3].ravel()
         self.purity = float((labels[self.pairs[0]] == labels[self.pairs[1]]).mean())
         gaps = distances[:, -1] - distances[:, 0]
-        # Rows whose neighbours are all equally far, as on a grid, say nothing of the scale.
+        # Rows whose neighbours are all equally far, as on a grid, give no scale.
         gaps = np.sort(gaps[gaps > 1e-3 * distances[:, -1]])
         #: The median rise in squared distance from the first neighbour to the last, or 0.
         self.gap = float(gaps[len(gaps) // 2]) if len(gaps) > 0 else 0.0

@@ -130,7 +130,7 @@ class TrainingSet:
         basis, init = self.basis, self._context.init
         L = dense(basis.to_features(A, scale))
         if not isinstance(init, str) and basis.rank < len(basis.mean):
-            # The data say nothing of directions off their span, so a given start's part stays.
+            # The loss ignores directions outside the data's span, so `init` is kept in those.
             L = L + init - dense(basis.to_features(basis.from_features(init), scale))
         return basis.canonical(L, self.n_components)
 

@@ -33,8 +33,8 @@ def find_targets(
 ) -> Array:
     targets = np.full((len(points), k), -1, np.int64)
     for i in every(anchors, points):
-        classmates = np.flatnonzero(labels == labels[i])
-        _, found = _closest(points[i], points, classmates[classmates != i], k)
+        same_class = np.flatnonzero(labels == labels[i])
+        _, found = _closest(points[i], points, same_class[same_class != i], k)
         targets[i, : len(found)] = found
     return targets
 
