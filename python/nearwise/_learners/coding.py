@@ -1,7 +1,5 @@
 """Gaussian coding similarity."""
 
-from dataclasses import replace
-
 from nearwise._learners.from_pairs import CORRELATIONS, ClosedFormLearner
 from nearwise._linalg.coordinates import apply_map
 from nearwise._search.similarity import Similarity, coding_similarity
@@ -62,8 +60,9 @@ class CodingSimilarity(ClosedFormLearner):
 
     def __nearwise_similarity__(self) -> Similarity:
         self._require_fitted()
-        similarity = coding_similarity(self._centre, self._directions, self.correlations_)
-        return replace(similarity, check=self._check_input, n_components=self._n_features_out)
+        return coding_similarity(
+            self._centre, self._directions, self.correlations_, self._check_input
+        )
 
     def transform(self, X: Table) -> Array:
         """Return `(X - mean_) @ components_.T`, for steps that can only use Euclidean distance.

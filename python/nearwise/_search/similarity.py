@@ -81,7 +81,7 @@ class Similarity:
         return self.to_symmetric(Z)
 
 
-def coding_similarity(mean: Array, directions: Array, rho: Array) -> Similarity:
+def coding_similarity(mean: Array, directions: Array, rho: Array, check: Any) -> Similarity:
     """The log-likelihood ratio of Gaussian pairs that correlate by ρ along whitened directions.
 
     Where two rows are at u and w, an axis adds −log(1 − ρ²)/2 + u²/2 − (u − ρw)² / (2(1 − ρ²)).
@@ -99,7 +99,7 @@ def coding_similarity(mean: Array, directions: Array, rho: Array) -> Similarity:
         linear_map(mean, directions * (factor / np.sqrt(2 * residual))[:, None])
         for factor in (1, rho)
     )
-    return Similarity(query_map, item_map, offset, to_symmetric=to_symmetric)
+    return Similarity(query_map, item_map, offset, check, len(rho), to_symmetric)
 
 
 def final_learner(metric: Any, name: str) -> Any:

@@ -67,13 +67,14 @@ def block_moments(X: Points, groups: Array, sizes: Array, engine: Engine) -> Par
 
     Group g has sizes[g] rows in all the blocks. Any past the end of `sizes` is whole here.
     """
-    groups = groups.astype(np.int32, copy=False)
-    seen = np.bincount(groups + 1, minlength=1 + len(sizes))[1:]
-    sizes = np.concatenate([sizes, seen[len(sizes) :]])
-    if ((seen > 0) & (seen < sizes)).any():
-        return _part_moments(X, groups, sizes[groups], engine)
+    groups, none = groups.astype(np.int32, copy=False), sizes[:0]
+    if len(sizes) > 0:
+        seen = np.bincount(groups + 1, minlength=1 + len(sizes))[1:]
+        sizes = np.concatenate([sizes, seen[len(sizes) :]])
+        if ((seen > 0) & (seen < sizes)).any():
+            return _part_moments(X, groups, sizes[groups], engine)
     moments = group_moments(X, *list_groups(groups, min_size=1), engine)
-    return PartialMoments(moments, seen[:0], seen[:0], seen[:0], np.empty((0, X.shape[1])))
+    return PartialMoments(moments, none, none, none, np.empty((0, X.shape[1])))
 
 
 def _part_moments(X: Array, groups: Array, sizes: Array, engine: Engine) -> PartialMoments:

@@ -58,10 +58,10 @@ def _read_groups(
     """The degrees of freedom are those of the groups that are whole in this block."""
     X, start, engine = block
     sizes = np.bincount(codes + 1)[1 + len(spanning) :]
-    # The last entry serves the code −1.
-    is_grouped = np.concatenate([spanning > 1, sizes > 1, [False]])[codes]
-    grouped = block_moments(X, np.where(is_grouped, codes, -1), spanning, engine)
-    ungrouped, centre = row_moments(X, np.flatnonzero(~is_grouped), engine), sampled_median(X)
+    if (sizes == 1).any():
+        codes = np.where(np.isin(codes, len(spanning) + np.flatnonzero(sizes == 1)), -1, codes)
+    grouped = block_moments(X, codes, spanning, engine)
+    ungrouped, centre = row_moments(X, np.flatnonzero(codes < 0), engine), sampled_median(X)
     outliers = _screen(X, "X", centre, grouped.moments + ungrouped, n_rows, start)
     return grouped, ungrouped, int((sizes - 1).clip(0).sum()), [centre] * (start == 0), outliers
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial, reduce
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 import dask
 from dask.base import get_scheduler
@@ -35,11 +36,10 @@ def task(function: Callable[..., Any], *inputs: Any, on: str | None = None, **fi
 
     If that has an `engine`, the engine is running during the call.
     """
-    call = dask.delayed(partial(_run, function, fixed), name=funcname(function), pure=False)
-    if on is None:
-        return call(*inputs)
-    with dask.annotate(workers=[on], allow_other_workers=True):
-        return call(*inputs)
+    # The scheduler learns how long tasks take by the first word of their keys.
+    key = f"{funcname(function)}-{uuid4()}"
+    with dask.annotate(workers=[on], allow_other_workers=True) if on else nullcontext():
+        return dask.delayed(partial(_run, function, fixed), name=key)(*inputs, dask_key_name=key)
 
 
 def _run(function: Callable[..., Any], fixed: dict[str, Any], *inputs: Any) -> Any:
