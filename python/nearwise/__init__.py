@@ -46,7 +46,7 @@ __all__ = [
     "kernels",
     "linkage",
     "load",
-    "reference",  # `_engine` has imported it, which makes it an attribute here
+    "reference",  # imported by `_engine` alone, and so an attribute here
     "save",
     "show_config",
 ]

@@ -118,3 +118,12 @@ def test_bad_pairs(Learner):
         Learner().fit(A, np.arange(20) % 2, constraints=nw.Constraints(20, [(0, 1)]))
     with pytest.raises(ValueError, match="no similar pairs"):
         Learner().fit(A, constraints=nw.Constraints(20, [], [(0, 1)]))
+
+
+def test_a_subclass_can_build_its_fit_on_partial_fit(iris):
+    class InOneBatch(nw.RCA):
+        def fit(self, X, y):
+            return self.partial_fit(X, y)
+
+    wanted = nw.RCA().fit(*iris).components_
+    np.testing.assert_array_equal(InOneBatch().fit(*iris).components_, wanted)

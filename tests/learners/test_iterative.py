@@ -102,3 +102,17 @@ def test_a_fit_that_stalls_is_not_called_converged(Learner, iris):
 def test_a_fit_that_can_go_no_lower_has_converged(Learner):
     X, y = blobs(60, 1, separation=2)
     assert Learner(tol=0).fit(X, y).converged_
+
+
+@iterative
+def test_a_callback_that_stops_the_last_step_leaves_the_fit_converged(Learner, data):
+    n_iter = Learner().fit(*data).n_iter_
+    assert Learner(callback=lambda step: step.iteration == n_iter).fit(*data).converged_
+
+
+@iterative
+def test_the_bar_is_complete_only_if_the_fit_ended_by_itself(Learner, data, capsys):
+    n_iter = Learner(verbose=True).fit(*data).n_iter_
+    assert f" {n_iter}/{n_iter} " in capsys.readouterr().err
+    Learner(verbose=True, max_iter=99, callback=lambda step: step.iteration == 2).fit(*data)
+    assert " 2/99 " in capsys.readouterr().err.split("\r")[-1]

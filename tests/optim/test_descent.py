@@ -1,14 +1,13 @@
 """The optimisers say where they ended, by what path, and why."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy.optimize import rosen, rosen_der
 
-from nearwise._optim.descent import minimize, minimize_on_samples
+from nearwise._optim.batches import BatchSchedule
+from nearwise._optim.descent import minimize
 from nearwise._optim.quasi_newton import QuasiNewton
-from nearwise._optim.stopping import Stop, Stopping
+from nearwise._optim.stopping import Result, Stop, Stopping
 
 START = np.array([-1.2, 1.0])
 
@@ -62,26 +61,32 @@ def test_a_kink_that_no_step_can_leave_is_convergence():
 
 
 def on_samples(rate, stopping):
-    """Twelve rounds, each of which goes this fraction of the way to its own noisy optimum."""
+    """Twelve batches, each of which goes this fraction of the way to its own noisy optimum."""
     random = np.random.default_rng(0)
-
-    def step(optimum, x, rule):
+    schedule = BatchSchedule(12, Result(np.zeros(50)), stopping)
+    for x, rule in schedule:
+        optimum = 10 + random.normal(size=50)
         end = x + rate * (optimum - x)
-        curve = np.linspace(((x - optimum) ** 2).sum(), ((end - optimum) ** 2).sum(), 7)
-        return descend(rosenbrock, rule)._replace(x=end, curve=list(curve[: 1 + rule.max_iter]))
-
-    samples = SimpleNamespace(n_rounds=12, draw=lambda: 10 + random.normal(size=50))
-    return minimize_on_samples(step, samples, np.zeros(50), stopping)
+        losses = (((point - optimum) ** 2).sum() for point in (x, end))
+        schedule.record(Result(end, list(np.linspace(*losses, 1 + rule.max_iter)), Stop.MAX_ITER))
+    return schedule.result
 
 
-def test_a_sampled_descent_converges_only_if_its_rounds_stop_drifting():
+def test_a_sampled_descent_converges_only_if_its_batches_stop_drifting():
     settled, drifting = on_samples(1, Stopping(100, 1e-6)), on_samples(0.05, Stopping(100, 1e-6))
     assert (settled.stop, settled.n_iter) == (Stop.CONVERGED, 72)
-    assert (drifting.stop, drifting.n_iter) == (Stop.MAX_ROUNDS, 72)
+    assert (drifting.stop, drifting.n_iter) == (Stop.MAX_BATCHES, 72)
     # The mean of six optima is nearer to the true one than any is, at 1.
     assert np.std(settled.x - 10) < 0.6
 
 
-def test_max_iter_counts_the_steps_of_all_rounds():
+def test_one_parameter_that_moves_the_same_way_by_chance_is_not_drifting():
+    schedule = BatchSchedule(6, Result(np.zeros(1)), Stopping(100, 0))
+    for x, _ in schedule:
+        schedule.record(Result(x + 1, [2.0, 1.0], Stop.MAX_ITER))
+    assert schedule.result.stop is Stop.CONVERGED
+
+
+def test_max_iter_counts_the_steps_of_all_batches():
     result = on_samples(1, Stopping(20, 1e-6))
     assert (result.stop, result.n_iter) == (Stop.MAX_ITER, 20)

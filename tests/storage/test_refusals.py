@@ -53,6 +53,8 @@ CASES = {
     "labels": (rewritten("knn", _labels=np.arange(24, dtype=np.int32)), "_labels is out of range"),
     "columns": (rewritten("nca_diagonal", **{"components_/indices": [0, 1, 2, 9]}), "damaged"),
     "base class": (rewritten(edit=lambda h: h["model"].update(type="Learner")), "not a class"),
+    "no parameters": (rewritten(edit=lambda h: h["model"].pop("parameters")), "damaged"),
+    "no output": (rewritten(edit=lambda h: h["model"].pop("output")), "damaged"),
     "no format": (rewritten(edit=lambda header: header.update(format=0)), "no valid format"),
     "extra": (rewritten(edit=lambda h: h["model"]["state"].update(fit=1)), "do not belong"),
     "saved name": (rewritten(_spread=np.ones(5)), "_spread has the wrong shape"),

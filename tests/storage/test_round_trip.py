@@ -108,6 +108,12 @@ def test_a_loaded_index_can_grow():
     assert index.search(X[:1] + 9, 1)[1] == 24
 
 
+def test_a_pickled_index_keeps_attributes_that_a_user_gave_it():
+    index = copy.copy(MODELS["index"])
+    index.ids = ["a", "b"]
+    assert pickle.loads(pickle.dumps(index)).ids == ["a", "b"]
+
+
 def test_what_cannot_be_saved_is_named():
     with pytest.warns(UserWarning, match="callback cannot be saved"):
         assert reloaded(nw.NCA(callback=lambda step: False).fit(X, Y)).callback is None

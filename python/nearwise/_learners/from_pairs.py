@@ -103,7 +103,8 @@ class ClosedFormLearner(PairLearner):
         result is that of one `fit` on them all. The first batch must be enough to fit by itself.
         """
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y, constraints=constraints)
+            # Not self.fit, which a subclass may have built on this method.
+            return PairLearner.fit(self, X, y, constraints=constraints)
         X = check_features(self, X, reset=False, scan=False)
         known = check_groups_or_constraints(y, constraints, X.shape[0])
         with running(self.backend, self.n_jobs) as engine:

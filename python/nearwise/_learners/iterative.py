@@ -1,7 +1,7 @@
 """The parameters and the report that the learners which descend step by step have in common."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,6 @@ _STARTS = ("auto", "identity", "pca", "lda", "rca", "random")
 _WARNINGS = {
     Stop.MAX_ITER: "had not converged after max_iter={0.max_iter}. Raise max_iter or tol.",
     Stop.LINE_SEARCH: "stalled where its loss is too flat to descend. Try another init.",
-    Stop.MAX_ROUNDS: "was still improving at its last sample. Fit again with warm_start=True.",
 }
 
 
@@ -51,7 +50,7 @@ def monitored(learner: Any) -> Iterator[tuple[Stopping, Monitor]]:
     if learner.callback is not None and not callable(learner.callback):
         raise TypeError(f"callback must be a function or None, not {learner.callback!r}.")
     bar = {"desc": type(learner).__name__, "total": max_iter} if learner.verbose else {}
-    with closing(Monitor(learner.callback, **bar)) as monitor:
+    with Monitor(learner.callback, **bar) as monitor:
         yield Stopping(max_iter, tol), monitor
 
 
@@ -91,9 +90,9 @@ def fit_context(
 
 
 def report(learner: Any, result: Result) -> None:
-    """Record how the descent went, and warn if it ended short of convergence unasked."""
+    """Record how the descent went, and warn if it was cut short unasked."""
     learner.n_iter_, learner.loss_curve_ = result.n_iter, np.array(result.curve)
-    learner.converged_ = result.stop is Stop.CONVERGED
+    learner.converged_ = Stop.CONVERGED in result.stop
     if result.stop in _WARNINGS:
         reason = _WARNINGS[result.stop].format(learner)
         warn(f"{type(learner).__name__} {reason}", ConvergenceWarning)

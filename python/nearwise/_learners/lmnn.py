@@ -50,11 +50,12 @@ class LMNN(MahalanobisLearner):
         The most quasi-Newton steps, over all passes.
     tol : float, default=2e-4
         The fit ends when the last few steps together lower the loss by less than this fraction.
+        A sampled fit makes a fixed number of batches, and `tol` can only shorten each.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
         Called with a `Progress` after each step. If it returns True the fit ends, and is kept.
-        Between sweeps its loss counts the known impostors only.
+        Its loss counts only the impostors last listed, so it can be below `loss_curve_`.
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator or RandomState, optional
@@ -81,7 +82,7 @@ class LMNN(MahalanobisLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter`, the callback or a stall ended the fit, or if a sampled fit was still
-        improving at its last sample.
+        improving at its last batch.
     """
 
     _runs_on_dask = True

@@ -48,6 +48,7 @@ class NCA(MahalanobisLearner):
         The most L-BFGS steps.
     tol : float, default=5e-4
         The fit ends when the last few steps together lower the loss per point by less than this.
+        A sampled fit makes a fixed number of batches, and `tol` can only shorten each.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -78,7 +79,7 @@ class NCA(MahalanobisLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter`, the callback or a stall ended the fit, or if a sampled fit was still
-        improving at its last sample.
+        improving at its last batch.
     """
 
     def __init__(

@@ -19,15 +19,15 @@ from nearwise._validation.arrays import check_memory, check_span, row_blocks
 
 
 class Coordinates(Protocol):
-    """Points seen through the parameters A of a map. Arrays returned are reused."""
+    """Points seen through the parameters theta of a map. Arrays returned are reused."""
 
     engine: Engine
 
-    def project(self, A: Array) -> Array:
+    def project(self, theta: Array) -> Array:
         """Return the embedding Z."""
 
     def backproject(self, gradient: Array) -> Array:
-        """Turn a gradient in Z into one in A."""
+        """Turn a gradient in Z into one in theta."""
 
 
 def coordinates(X: Points, centre: Array, basis: Any, dtype: Any, engine: Engine) -> Coordinates:
@@ -43,7 +43,7 @@ def coordinates(X: Points, centre: Array, basis: Any, dtype: Any, engine: Engine
 
 
 class DenseCoordinates:
-    """Z = X Aᵀ, for rows that are already centred."""
+    """Z = X @ theta.T, for rows that are already centred."""
 
     def __init__(self, X: Array, engine: Engine) -> None:
         self.X, self.engine = X, engine
@@ -53,10 +53,10 @@ class DenseCoordinates:
         """The same rows, with an embedding of its own."""
         return DenseCoordinates(self.X, self.engine)
 
-    def project(self, A: Array) -> Array:
-        if self._embedding.shape != (len(self.X), len(A)):
-            self._embedding = np.empty((len(self.X), len(A)), self.X.dtype)
-        map_ = np.ascontiguousarray(A, self.X.dtype)
+    def project(self, theta: Array) -> Array:
+        if self._embedding.shape != (len(self.X), len(theta)):
+            self._embedding = np.empty((len(self.X), len(theta)), self.X.dtype)
+        map_ = np.ascontiguousarray(theta, self.X.dtype)
         self.engine.core.project(self.X, map_, self._embedding, self.engine.threads)
         return self._embedding
 
@@ -65,13 +65,13 @@ class DenseCoordinates:
 
 
 class _DiagonalCoordinates:
-    """Z = X diag(A), for a vector A and rows that are already centred."""
+    """Z = X diag(theta), for a vector theta and rows that are already centred."""
 
     def __init__(self, X: Array, engine: Engine) -> None:
         self._X, self.engine, self._embedding = X, engine, np.empty_like(X)
 
-    def project(self, A: Array) -> Array:
-        np.multiply(self._X, A.astype(self._X.dtype), out=self._embedding)
+    def project(self, theta: Array) -> Array:
+        np.multiply(self._X, theta.astype(self._X.dtype), out=self._embedding)
         return self._embedding
 
     def backproject(self, gradient: Array) -> Array:
@@ -85,10 +85,10 @@ class _GramCoordinates:
         check_span(X.shape[0])
         self._X, self._dtype, self.engine = X, dtype, engine
 
-    def project(self, A: Array) -> Array:
-        squares, vectors = np.linalg.eigh(gram(self._X, A))
+    def project(self, theta: Array) -> Array:
+        squares, vectors = np.linalg.eigh(gram(self._X, theta))
         lengths = np.sqrt(np.where(squares > 1e-12 * squares[-1], squares, 0))
-        self._weights, self._inverse = A, (vectors / np.where(lengths > 0, lengths, np.inf)).T
+        self._weights, self._inverse = theta, (vectors / np.where(lengths > 0, lengths, np.inf)).T
         return np.ascontiguousarray(vectors * lengths, self._dtype)
 
     def backproject(self, gradient: Array) -> Array:

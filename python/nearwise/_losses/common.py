@@ -25,10 +25,10 @@ class PenalizedMean:
     penalty: Array | float
     prior: Array | float = 0
 
-    def __call__(self, A: Array, **options: Any) -> tuple[float, Array]:
-        value, gradient = self.loss(A, **options)
+    def __call__(self, theta: Array, **options: Any) -> tuple[float, Array]:
+        value, gradient = self.loss(theta, **options)
         if isinstance(self.penalty, np.ndarray) or self.penalty != 0:
-            offset = A - self.prior
+            offset = theta - self.prior
             weighted = np.dot(offset, self.penalty)
             value, gradient = value + float(np.vdot(weighted, offset)), gradient + 2 * weighted
         return value / self.count, gradient / self.count

@@ -1,7 +1,11 @@
 """LMNN's loss: Σ d(i, j) + push_weight × Σ [1 + d(i, j) − d(i, l)]₊.
 
 i is an anchor, j one of its targets, and l a row of another class: an impostor if its term is
-positive. A working set lists the pairs (i, l) that are impostors or nearly so.
+positive. The kernels' `margins` are the thresholds 1 + d(i, j). A working set lists the pairs
+(i, l) that are impostors or nearly so.
+
+Plain LMNN has one region, of all the rows, so read each loop over regions as a single pass.
+`LocalLMNN` has several, each with its own map, embedding and list of pairs.
 """
 
 import copy
@@ -24,19 +28,21 @@ _PAIRS_PER_ROW = 192
 _SWEEP_ADVANTAGE = 12
 #: Where only the nearest impostors count, the working set holds this many times as many.
 _SPARE_IMPOSTORS = 5
+#: Its cap is then the size of this many such sets, since rounds may join them.
+_MAX_JOINED = 4
 #: A working set this many times as large as the previous one means that the map has overshot.
 _MAX_GROWTH = 4
 
 
 @dataclass
 class _Region:
-    """Rows that share a map, which measures every distance to them. Plain LMNN has one."""
+    """Rows that share a map, which measures every distance to them."""
 
     coordinates: Coordinates
     items: Indices | None
     #: The pairs whose target is one of the items, and their positions in the flat table of targets.
     target_pairs: PairList
-    slots: Any
+    positions: Any
     scratch: Scratch = field(default_factory=Scratch)
 
 
@@ -59,7 +65,7 @@ class LMNNLoss:
         self._n_listed = min(_SPARE_IMPOSTORS * self._n_counted, n_rows)
         self._n_anchors = n_rows if anchors is None else len(anchors)
         if self._n_counted < n_rows:
-            self._cap = 4 * self._n_anchors * self._n_listed
+            self._cap = _MAX_JOINED * self._n_anchors * self._n_listed
         else:
             self._cap = self._n_anchors * min(_PAIRS_PER_ROW, n_rows // _SWEEP_ADVANTAGE)
 
@@ -75,25 +81,30 @@ class LMNNLoss:
 
     def _region(self, coordinates: Coordinates, targets: Array, is_member: Array | None) -> _Region:
         is_listed = targets >= 0 if is_member is None else (targets >= 0) & is_member[targets]
-        slots = np.flatnonzero(is_listed)
-        ends = (slots // targets.shape[1]).astype(np.int32), targets.ravel()[slots].astype(np.int32)
+        positions = np.flatnonzero(is_listed)
+        ends = (
+            (positions // targets.shape[1]).astype(np.int32),
+            targets.ravel()[positions].astype(np.int32),
+        )
         items = None if is_member is None else np.flatnonzero(is_member).astype(np.int32)
         pairs = self._core.PairGraph(len(targets), *ends)
-        return _Region(coordinates, items, pairs, slice(None) if is_listed.all() else slots)
+        return _Region(coordinates, items, pairs, slice(None) if is_listed.all() else positions)
 
-    def pull(self, A: Array) -> tuple[list[tuple[_Region, Array]], float, Array]:
+    def pull(self, theta: Array) -> tuple[list[tuple[_Region, Array]], float, Array]:
         """Return each region with its embedding, Σ d(i, j), and the margins 1 + d(i, j)."""
-        maps = zip(self._regions, A if self._is_stacked else [A], strict=True)
+        maps = zip(self._regions, theta if self._is_stacked else [theta], strict=True)
         embedded = [(region, region.coordinates.project(map_)) for region, map_ in maps]
         distances = np.zeros(self._unit_margins.shape, embedded[0][1].dtype)
         for region, Z in embedded:
-            distances.ravel()[region.slots] = region.target_pairs.distances(Z, self._threads)
+            distances.ravel()[region.positions] = region.target_pairs.distances(Z, self._threads)
         return embedded, float(distances.sum(dtype=np.float64)), distances + self._unit_margins
 
-    def __call__(self, A: Array, working_set: list[PairList] | None = None) -> tuple[float, Array]:
+    def __call__(
+        self, theta: Array, working_set: list[PairList] | None = None
+    ) -> tuple[float, Array]:
         """The value and gradient, over a working set or else by a sweep over all pairs."""
         weight, threads = self._push_weight, self._threads
-        embedded, value, margins = self.pull(A)
+        embedded, value, margins = self.pull(theta)
         if working_set is None and self._n_counted < len(margins):
             working_set = self._search(embedded, margins.max(axis=1), self._n_counted, self._cap)
 
@@ -116,7 +127,7 @@ class LMNNLoss:
         gradients = []
         for region, Z in embedded:
             gradient = region.scratch.like(Z)
-            region.target_pairs.add_gradient(Z, slopes.ravel()[region.slots], gradient, threads)
+            region.target_pairs.add_gradient(Z, slopes.ravel()[region.positions], gradient, threads)
             gradients.append(region.coordinates.backproject(gradient))
         return value, np.stack(gradients) if self._is_stacked else gradients[0]
 
@@ -134,21 +145,21 @@ class LMNNLoss:
             limit -= len(pairs)
         return found
 
-    def impostors(self, A: Array, padding: float, limit: int) -> list[PairList] | None:
+    def impostors(self, theta: Array, padding: float, limit: int) -> list[PairList] | None:
         """Return each region's impostors, or None if there are more than `limit`."""
-        embedded, _, margins = self.pull(A)
+        embedded, _, margins = self.pull(theta)
         radii_sq = margins.max(axis=1) * margins.dtype.type(padding)
         return self._search(embedded, radii_sq, self._n_listed, limit)
 
-    def working_set(self, A: Array, previous: Any = None) -> list[PairList] | None:
+    def working_set(self, theta: Array, previous: Any = None) -> list[PairList] | None:
         """The impostors and near misses under a map, or None if they are too many to list."""
         limit = int(_MAX_GROWTH * (sum(map(len, previous or ())) + self._n_anchors))
         if previous is not None and limit < self._cap:
-            if (pairs := self.impostors(A, _PADDINGS[0], limit)) is None:
+            if (pairs := self.impostors(theta, _PADDINGS[0], limit)) is None:
                 raise Overshoot
             return pairs
         for padding in _PADDINGS:
-            if (pairs := self.impostors(A, padding, self._cap)) is not None:
+            if (pairs := self.impostors(theta, padding, self._cap)) is not None:
                 return pairs
         return None
 

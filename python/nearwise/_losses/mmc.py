@@ -13,17 +13,17 @@ class MMCLoss:
     def __init__(self, differences: Any, weights: Array) -> None:
         self._differences, self._weights = differences, weights / weights.sum()
 
-    def __call__(self, A: Array) -> tuple[float, Array]:
-        if A.ndim == 1:
-            lengths = np.sqrt(self._differences @ A**2)
-            gradient = A * (self._slopes(lengths) @ self._differences)
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        if theta.ndim == 1:
+            lengths = np.sqrt(self._differences @ theta**2)
+            gradient = theta * (self._slopes(lengths) @ self._differences)
         else:
-            Z = self._differences.project(A)
+            Z = self._differences.project(theta)
             lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
             Z *= self._slopes(lengths)[:, None]
             gradient = self._differences.backproject(Z)
-        mean, norm = float(self._weights @ lengths), float(np.linalg.norm(A))
-        return -mean / norm, (A * (mean / norm**2) - gradient) / norm
+        mean, norm = float(self._weights @ lengths), float(np.linalg.norm(theta))
+        return -mean / norm, (theta * (mean / norm**2) - gradient) / norm
 
     def _slopes(self, lengths: Array) -> Array:
         return np.asarray(self._weights / np.maximum(lengths, 1e-150))

@@ -33,8 +33,8 @@ class NCALoss:
     tol: float = 0
     _scratch: Scratch = field(default_factory=Scratch)
 
-    def __call__(self, A: Array) -> tuple[float, Array]:
-        engine, Z = self.coordinates.engine, self.coordinates.project(A)
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        engine, Z = self.coordinates.engine, self.coordinates.project(theta)
         floor, cutoff = LOG_FLOORS[self.loss], softmax_cutoff(Z, self.tol)
         gradient = self._scratch.like(Z)
         value = engine.core.softmax_sweep(

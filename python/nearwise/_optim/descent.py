@@ -1,13 +1,9 @@
-"""The loops that drive the optimiser: on a fixed objective, on working sets, and on samples."""
+"""The loops that drive the optimiser: on a fixed objective, and on working sets."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, Protocol
-
-import numpy as np
 
 from nearwise._optim.quasi_newton import Objective, Point, QuasiNewton, evaluate
 from nearwise._optim.stopping import Result, Stop, Stopping
@@ -16,34 +12,33 @@ from nearwise._typing import Array
 #: The steps on the first working set, and how often a move that overshoots is halved.
 _FIRST_ROUND = 3
 _MAX_HALVINGS = 2
-_STEPS_PER_SAMPLE = 6
-#: Rounds whose moves have this mean cosine are still drifting more than they are scattering.
-_MAX_COSINE = 0.5
 
 
 def _take_steps(
-    objective: Objective, here: Point, stopping: Stopping, optimiser: QuasiNewton
+    objective: Objective, here: Point, steps: int, stopping: Stopping, optimiser: QuasiNewton
 ) -> tuple[Point, list[float], Stop]:
-    """Return the last point, the curve from `here` on, and why it ended."""
+    """Return the last point, the curve from `here` on, and any reason not to take more steps."""
     curve = [here.value]
-    for _ in range(stopping.max_iter):
+    for _ in range(steps):
         there = optimiser.step(objective, here)
         here = there if isinstance(there, Point) else here
         curve.append(here.value)
-        if stopping.on_step(here.x, here.value):
-            return here, curve, Stop.CALLBACK
+        stop = Stop.CALLBACK if stopping.on_step(here.x, here.value) else Stop.NOT_YET
         if isinstance(there, Stop):
-            return here, curve, there
-        if stopping.has_converged(curve):
-            return here, curve, Stop.CONVERGED
-    return here, curve, Stop.MAX_ITER
+            stop |= there
+        elif stopping.has_converged(curve):
+            stop |= Stop.CONVERGED
+        if stop:
+            return here, curve, stop
+    return here, curve, Stop.NOT_YET
 
 
 def minimize(
     objective: Objective, start: Array, stopping: Stopping, optimiser: QuasiNewton
 ) -> Result:
-    end, curve, stop = _take_steps(objective, evaluate(objective, start), stopping, optimiser)
-    return Result(end.x, curve, stop)
+    here = evaluate(objective, start)
+    here, curve, stop = _take_steps(objective, here, stopping.max_iter, stopping, optimiser)
+    return Result(here.x, curve, stop or Stop.MAX_ITER)
 
 
 class Overshoot(Exception):
@@ -62,19 +57,6 @@ class WorkingSets(Protocol):
     def union(self, first: Any, second: Any) -> Any: ...
 
 
-def _end_round(
-    relaxed: Objective, sets: WorkingSets, active: Any, best: Point, proposed: Point
-) -> tuple[Any, Point]:
-    """Return a working set for the end of a round, and that end, drawn back if it overshot."""
-    end = proposed
-    for halvings in range(1 + _MAX_HALVINGS):
-        if halvings > 0:
-            end = evaluate(relaxed, (best.x + end.x) / 2)
-        with suppress(Overshoot):
-            return sets.working_set(end.x, active), end
-    return sets.working_set(proposed.x), proposed
-
-
 def minimize_on_working_sets(
     objective: Callable[..., tuple[float, Array]],
     sets: WorkingSets,
@@ -89,65 +71,42 @@ def minimize_on_working_sets(
     """
     active = sets.working_set(start)
     best = evaluate(partial(objective, working_set=active), start)
-    curve, steps, stop = [best.value], _FIRST_ROUND, Stop.MAX_ITER
-    while stop is Stop.MAX_ITER and len(curve) <= stopping.max_iter:
+    curve, steps, stop = [best.value], _FIRST_ROUND, Stop.NOT_YET
+    while not stop and len(curve) <= stopping.max_iter:
         steps = min(steps, stopping.max_iter + 1 - len(curve))
-        relaxed, rule = partial(objective, working_set=active), replace(stopping, max_iter=steps)
-        proposed, losses, stop = _take_steps(relaxed, best, rule, optimiser)
+        bound = partial(objective, working_set=active)
+        end, losses, stop = _take_steps(bound, best, steps, stopping, optimiser)
         if active is None:
-            best, curve, steps = proposed, curve + losses[1:], 2 * steps
-            if stop is Stop.MAX_ITER and len(curve) <= stopping.max_iter:
+            # The round was on all the terms, so there is nothing to check.
+            best, curve, steps = end, curve + losses[1:], 2 * steps
+            if not stop and len(curve) <= stopping.max_iter:
                 active = sets.working_set(best.x)
             continue
 
-        fresh, predicted = _end_round(relaxed, sets, active, best, proposed)
-        actual = evaluate(partial(objective, working_set=fresh), predicted.x)
-        error = actual.value - predicted.value
-        if error <= (best.value - predicted.value) / 2:
-            active, steps = fresh, 2 * steps if predicted is proposed else steps
+        fresh, end, was_halved = _next_working_set(bound, sets, active, best, end)
+        checked = evaluate(partial(objective, working_set=fresh), end.x)
+        predicted_gain, error = best.value - end.value, checked.value - end.value
+        if error <= predicted_gain / 2:
+            active, steps = fresh, steps if was_halved else 2 * steps
         else:
             active = sets.union(active, fresh)
         curve += [best.value] * (len(losses) - 2)
-        best = actual if actual.value < best.value else best
+        best = checked if checked.value < best.value else best
         curve.append(best.value)
-        # The end of a descent on a lower bound counts only if the bound is tight there.
-        is_tight = predicted is proposed and stopping.is_negligible(error, actual.value)
-        stop = stop if is_tight or stop is Stop.CALLBACK else Stop.MAX_ITER
-    return Result(best.x, curve, stop)
+        # A descent that has ended on the lower bound must go on, unless the bound is tight there.
+        is_tight = not was_halved and stopping.is_negligible(error, checked.value)
+        stop = stop if is_tight else stop & Stop.CALLBACK
+    return Result(best.x, curve, stop or Stop.MAX_ITER)
 
 
-class Samples(Protocol):
-    n_rounds: int
-
-    def draw(self) -> Any: ...
-
-
-def minimize_on_samples(
-    descend: Callable[[Any, Array, Stopping], Result],
-    samples: Samples,
-    start: Array,
-    stopping: Stopping,
-) -> Result:
-    """`descend` for a few steps on each sample, or to the end if there is only one round.
-
-    A sample is held for a round, since a line search needs a fixed loss. The results of the later
-    half of the rounds are averaged (Polyak averaging), which cancels what each has overfitted.
-    """
-    if (n_rounds := samples.n_rounds) == 1:
-        return descend(samples.draw(), start, stopping)
-    result, moves = Result(start), []
-    for done in range(n_rounds):
-        if isinstance(rule := stopping.after(result), Stop):
-            return result._replace(stop=rule)
-        x, steps = result.x, min(rule.max_iter, _STEPS_PER_SAMPLE)
-        found = descend(samples.draw(), x, replace(rule, max_iter=steps))
-        moves.append(found.x - x)
-        result = result.then(found._replace(x=x + moves[-1] / max(1, 1 + done - n_rounds // 2)))
-    if result.stop is not Stop.MAX_ITER:
-        return result
-    # Near an optimum only the samples' noise moves it, so successive moves do not line up.
-    later = [move / (np.linalg.norm(move) or 1) for move in moves[n_rounds // 2 :]]
-    cosine = np.mean([np.vdot(*both) for both in pairwise(later)])
-    is_flat = stopping.is_negligible(found.curve[0] - found.curve[-1], found.curve[-1])
-    is_stationary = is_flat or cosine < _MAX_COSINE
-    return result._replace(stop=Stop.CONVERGED if is_stationary else Stop.MAX_ROUNDS)
+def _next_working_set(
+    bound: Objective, sets: WorkingSets, active: Any, best: Point, end: Point
+) -> tuple[Any, Point, bool]:
+    """Return one for a round's end, that end, and whether the move was halved for overshooting."""
+    trial = end
+    for halvings in range(1 + _MAX_HALVINGS):
+        if halvings > 0:
+            trial = evaluate(bound, (best.x + trial.x) / 2)
+        with suppress(Overshoot):
+            return sets.working_set(trial.x, active), trial, halvings > 0
+    return sets.working_set(end.x), end, False

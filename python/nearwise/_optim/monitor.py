@@ -37,10 +37,15 @@ class Monitor:
     def __init__(self, callback: Callback | None = None, **bar: Any) -> None:
         """There is a bar if any of tqdm's options are given."""
         self._callback, self._bar, self._n_steps = callback, tqdm(**bar) if bar else None, 0
+        self._was_stopped = False
 
-    def close(self) -> None:
+    def __enter__(self) -> "Monitor":
+        return self
+
+    def __exit__(self, error: object, *details: object) -> None:
         if self._bar is not None:
-            self._bar.total = self._n_steps
+            # A fit that has ended by itself shows as complete.
+            self._bar.total = self._bar.total if error or self._was_stopped else self._n_steps
             self._bar.close()
 
     def observer(self, to_components: Callable[[Array], Any]) -> Callable[[Array, float], bool]:
@@ -52,6 +57,7 @@ class Monitor:
                 self._bar.set_postfix(loss=f"{loss:.5g}", refresh=False)
                 self._bar.update()
             progress = Progress(self._n_steps, loss, partial(to_components, x))
-            return self._callback is not None and bool(self._callback(progress))
+            self._was_stopped = self._callback is not None and bool(self._callback(progress))
+            return self._was_stopped
 
         return on_step

@@ -1,36 +1,35 @@
 """When a descent stops, and what it returns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import dataclass
+from enum import Flag, auto
 from typing import NamedTuple
 
 from nearwise._typing import Array
 
 
-class Stop(Enum):
+class Stop(Flag):
+    """Why a descent ended. `CALLBACK` can come with another reason, from the same step."""
+
+    NOT_YET = 0
     CONVERGED = auto()
     MAX_ITER = auto()
     CALLBACK = auto()
     #: The line search found no lower point, although the slope stayed downhill.
     LINE_SEARCH = auto()
-    #: A sampled fit's rounds ran out while they were still moving the same way.
-    MAX_ROUNDS = auto()
+    #: A sampled fit's batches ran out while they were still moving the same way.
+    MAX_BATCHES = auto()
 
 
 class Result(NamedTuple):
     x: Array
-    #: The loss at the start, and after each step. It is empty before any descent.
+    #: The loss at the start, and after each step. `Result(start)` is a descent not yet begun.
     curve: Sequence[float] = ()
-    stop: Stop = Stop.MAX_ITER
+    stop: Stop = Stop.NOT_YET
 
     @property
     def n_iter(self) -> int:
         return len(self.curve[1:])
-
-    def then(self, later: "Result") -> "Result":
-        """This descent and one that went on from it, as one."""
-        return later._replace(curve=[*(self.curve or later.curve[:1]), *later.curve[1:]])
 
 
 @dataclass(frozen=True)
@@ -51,13 +50,6 @@ class Stopping:
         if len(curve) <= self.patience:
             return False
         return self.is_negligible(curve[-1 - self.patience] - curve[-1], curve[-1])
-
-    def after(self, result: Result) -> "Stopping | Stop":
-        """The rule for a descent that goes on from this one, or the reason why none may."""
-        if result.stop is Stop.CALLBACK:
-            return Stop.CALLBACK
-        steps_left = self.max_iter - result.n_iter
-        return replace(self, max_iter=steps_left) if steps_left > 0 else Stop.MAX_ITER
 
 
 def patience_for(n_rows: int, longest: int) -> int:

@@ -24,6 +24,9 @@ class _Segment:
         self.queries = queries
         self._searcher: Searcher | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Segment, (self.items, self.queries)
+
     def joined(self, other: "_Segment") -> "_Segment":
         items = np.vstack([self.items, other.items])
         is_symmetric = self.queries is self.items
@@ -76,6 +79,13 @@ class Index:
         return f"<Index of {len(self)} rows under {self._metric or 'Euclidean distance'}>"
 
     def __getstate__(self) -> dict[str, Any]:
+        # A similarity's maps need not be picklable, and the metric gives them again.
+        return vars(self) | {"_similarity": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _similarity=as_similarity(state["_metric"]))
+
+    def _saved_state(self) -> dict[str, Any]:
         whole = reduce(_Segment.joined, self._segments)
         return {
             "items": whole.items,
@@ -86,7 +96,7 @@ class Index:
             "backend": self._backend,
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         self.n_jobs, self._backend = state["n_jobs"], state["backend"]
         self._metric, self._columns = state["metric"], state["columns"]
         self._similarity = similarity = as_similarity(self._metric)

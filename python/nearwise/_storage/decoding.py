@@ -56,8 +56,9 @@ def _decode(node: Any, archive: Archive) -> Any:
         return _sparse(**state)
     if kind in ("Generator", "RandomState"):
         return getattr(np.random, kind)(_bit_generator(state))
-    record = Record(kind, _fields(node.get("parameters", {}), archive), state)
-    model, output = _rebuild(migrated(record, archive.format)), node.get("output")
+    parameters = _fields(node["parameters"], archive) if "parameters" in node else None
+    model = _rebuild(migrated(Record(kind, parameters, state), archive.format))
+    output = None if parameters is None else node["output"]
     require(output in (None, "default", "pandas", "polars"), "set_output's choice is unknown")
     return model if output is None else model.set_output(transform=output)
 
@@ -105,7 +106,7 @@ def _rebuild(record: Record) -> Any:
     if is_estimator and (inner is None or hasattr(inner, "n_features_in_")):
         require("n_features_in_" in state, f"the {record.type} lacks n_features_in_")
 
-    (model.__setstate__ if kind is Index else vars(model).update)(state)
+    (model._restore if kind is Index else vars(model).update)(state)
     for name, field in kind._state.items():
         require(field.holds is None or field.holds(model), f"{name} is out of range")
     return model

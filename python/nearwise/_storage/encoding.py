@@ -89,5 +89,5 @@ def _state(value: Any) -> dict[str, Any]:
     is_unfitted = isinstance(value, Estimator) and not value.__sklearn_is_fitted__()
     if is_unfitted or isinstance(value, Pipeline):
         return {}
-    values = value.__getstate__() if isinstance(value, Index) else vars(value)
+    values = value._saved_state() if isinstance(value, Index) else vars(value)
     return {f.saved_as or name: values[name] for name, f in value._state.items() if name in values}

@@ -11,8 +11,8 @@ class Record(NamedTuple):
     """
 
     type: str
-    #: An estimator's arguments. Other objects have none.
-    parameters: dict[str, Any]
+    #: An estimator's arguments. None for other objects.
+    parameters: Any
     #: Empty for an estimator that was not fitted.
     state: dict[str, Any]
 

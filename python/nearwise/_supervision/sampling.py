@@ -16,9 +16,9 @@ _AUTO_BATCH = 16_384
 _ITEMS = 65_536
 #: Rows are drawn in runs of one class, or anchors of small classes would find no row of theirs.
 _RUN_LENGTH = 16
-#: Rounds go on until this many anchors have been seen, within these bounds.
+#: Batches are drawn until this many anchors have been seen, within these bounds.
 _ANCHOR_BUDGET = 200_000
-_MIN_ROUNDS, _MAX_ROUNDS = 6, 32
+_MIN_BATCHES, _MAX_BATCHES = 6, 32
 
 
 class Sample(NamedTuple):
@@ -42,15 +42,15 @@ def _check_batch_size(value: Any, n_rows: int) -> int | None:
 
 
 class Sampler:
-    """The samples that a fit descends on, one a round. An exact fit has one round, on all rows."""
+    """Draws a sample of the rows for each batch. An exact fit has one batch, of all the rows."""
 
     def __init__(self, labels: Labels, batch_size: Any, random: np.random.Generator) -> None:
         #: The anchors in a sample, or None for the exact fit.
         self.batch_size = _check_batch_size(batch_size, len(labels))
-        self.n_rounds, self._random = 1, random
+        self.n_batches, self._random = 1, random
         if self.batch_size is None:
             return
-        self.n_rounds = min(max(_ANCHOR_BUDGET // self.batch_size, _MIN_ROUNDS), _MAX_ROUNDS)
+        self.n_batches = min(max(_ANCHOR_BUDGET // self.batch_size, _MIN_BATCHES), _MAX_BATCHES)
         self._n_items = min(len(labels), max(_ITEMS, self.batch_size))
         shuffled = random.permutation(len(labels))
         self._by_class = shuffled[np.argsort(labels.codes[shuffled], kind="stable")]
@@ -61,7 +61,7 @@ class Sampler:
         self._n_paired = int(self._run_lengths[self._run_lengths > 1].sum())
 
     def _shuffled_runs(self, batch_size: int) -> Array:
-        """A batch's worth of runs with two rows or more come first, however rare those are."""
+        """In random order, but led by enough runs of two or more rows to supply the anchors."""
         runs = self._random.permutation(len(self._run_starts))
         paired = np.flatnonzero(self._run_lengths[runs] > 1)
         rows_so_far = self._run_lengths[runs[paired]].cumsum()

@@ -9,7 +9,8 @@ import numpy as np
 from nearwise._linalg.eigen import in_coordinates, whiten
 from nearwise._losses.common import PenalizedMean
 from nearwise._losses.lmnn import LMNNLoss
-from nearwise._optim.descent import minimize_on_samples, minimize_on_working_sets
+from nearwise._optim.batches import BatchSchedule
+from nearwise._optim.descent import minimize_on_working_sets
 from nearwise._optim.quasi_newton import QuasiNewton
 from nearwise._optim.stopping import Result, Stop, Stopping, patience_for
 from nearwise._supervision.labels import Labels
@@ -23,7 +24,8 @@ from nearwise._typing import Array, Indices
 _START_DISTANCE = 3.0
 #: Starts are compared by their loss on about this many anchors.
 _TRIAL_ANCHORS = 256
-_RIDGE = 1e-3
+#: Keeps the preconditioner finite where the targets' differences are singular.
+_WHITENING_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,18 @@ class LMNNFit(NamedTuple):
     learned: LearnedMap
     targets: Array
     result: Result
-    #: What `LocalLMNN` goes on from: result.x is a map of `rows`, which are preconditioner @ u.
+    #: For `LocalLMNN`, which descends further from `result.x` in the same coordinates.
     data: TrainingSet
     preconditioner: Array
     rows: Rows
 
 
 def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
+    # Centre and whiten the rows. Unless the fit is sampled, `data.pilot` is all of them.
     data, k, n_rows = TrainingSet(context), settings.n_neighbors, len(context.labels)
-    is_exact = data.pilot is ALL_ROWS
 
     # Each row's targets are its nearest rows of the same class, in X as it is.
-    if settings.targets is not None and is_exact:
+    if settings.targets is not None and data.pilot is ALL_ROWS:
         targets = settings.targets
     else:
         targets = target_neighbors(data.rows[data.pilot.rows], data.pilot_labels, None, k)
@@ -60,38 +62,43 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
     # Whitening the differences to the targets makes the pull term's Hessian the identity.
     first, column = np.nonzero(targets >= 0)
     scatter = data.pair_scatter(first, targets[first, column])
-    ridge = np.diag(settings.alpha / data.basis.variances)
-    preconditioner = whiten(scatter + ridge / max(len(first), 1), _RIDGE)
-    penalty = preconditioner @ ridge @ preconditioner.T if settings.alpha else 0
-    pilot_rows = data.preconditioned(preconditioner, data.pilot)
-    result = Result(_choose_start(data, context.init, preconditioner, pilot_rows, targets))
+    penalty_on_u = np.diag(settings.alpha / data.basis.variances)
+    preconditioner = whiten(scatter + penalty_on_u / max(len(first), 1), _WHITENING_RIDGE)
+    penalty = preconditioner @ penalty_on_u @ preconditioner.T if settings.alpha else 0
+    rows = data.preconditioned(preconditioner, data.pilot)
 
-    def to_components(x: Array) -> Array:
-        return data.to_components(x @ preconditioner, data.raw_scale)
+    def to_components(theta: Array) -> Array:
+        return data.to_components(theta @ preconditioner, data.raw_scale)
 
-    def descend(sample: Sample, x: Array, rule: Stopping) -> Result:
-        nonlocal targets
-        if is_exact:
-            loss = _loss(pilot_rows, None, data.labels, targets, settings)
-        else:
-            loss, targets = _sampled_loss(data, preconditioner, sample, settings, last_pass)
-        objective = PenalizedMean(loss, sample.fraction * n_rows, sample.fraction * penalty)
-        return minimize_on_working_sets(objective, loss, x, rule, optimiser)
-
-    # A later pass takes its targets under the map that the last one ended on.
+    result = Result(_choose_start(data, context.init, preconditioner, rows, targets))
     stopping = stopping_rule(context, to_components)
     for done in range(settings.n_passes):
-        if isinstance(rule := stopping.after(result), Stop):
-            result = result._replace(stop=rule)
-            break
+        # A later pass finds its targets under the map that the last one ended on.
         last_pass = result.x if done > 0 else None
-        if last_pass is not None and is_exact:
-            targets = target_neighbors(project(pilot_rows, last_pass), data.labels, None, k)
         optimiser = QuasiNewton(result.x.size, nonsmooth=True)
-        result = result.then(minimize_on_samples(descend, context.sampler, result.x, rule))
+        schedule = BatchSchedule(context.sampler.n_batches, result, stopping)
+        for theta, rule in schedule:
+            sample = context.sampler.draw()
+            if sample is ALL_ROWS:
+                if last_pass is not None:
+                    targets = target_neighbors(project(rows, last_pass), data.labels, None, k)
+                loss = _loss(rows, None, data.labels, targets, settings)
+            elif settings.targets is not None and last_pass is None:
+                targets = settings.targets
+                loss = _batch_with_given_targets(data, preconditioner, sample, targets, settings)
+            else:
+                loss, targets = _batch_with_own_targets(
+                    data, preconditioner, sample, last_pass, settings
+                )
+            objective = PenalizedMean(loss, sample.fraction * n_rows, sample.fraction * penalty)
+            schedule.record(minimize_on_working_sets(objective, loss, theta, rule, optimiser))
+            del loss, objective  # or two batches would be in memory at once
+        result = schedule.result
+        if result.stop in (Stop.MAX_ITER, Stop.CALLBACK):
+            break
 
     learned = data.learned(to_components(result.x))
-    return LMNNFit(learned, targets, result, data, preconditioner, pilot_rows)
+    return LMNNFit(learned, targets, result, data, preconditioner, rows)
 
 
 def stopping_rule(context: FitContext, to_components: Callable[[Array], Array]) -> Stopping:
@@ -111,6 +118,7 @@ def _choose_start(
     starts = [start * (np.sqrt(_START_DISTANCE) / np.linalg.norm(start)) for start in starts]
     if len(starts) == 1:
         return np.asarray(starts[0])
+    # The plain loss on a few anchors shows how many impostors, and so how much work, each has.
     anchors = np.arange(0, len(targets), 1 + len(targets) // _TRIAL_ANCHORS, dtype=np.int32)
     loss = rows.loss(LMNNLoss, anchors, data.pilot_labels.codes, targets)
     return np.asarray(min(starts, key=lambda start: loss(start)[0]))
@@ -123,28 +131,26 @@ def _loss(
     return rows.loss(LMNNLoss, anchors, labels.codes, targets, weight, n_impostors)
 
 
-def _sampled_loss(
-    data: TrainingSet,
-    preconditioner: Array,
-    sample: Sample,
-    settings: LMNNSettings,
-    last_pass: Array | None,
+def _batch_with_own_targets(
+    data: TrainingSet, P: Array, sample: Sample, last_pass: Array | None, settings: LMNNSettings
 ) -> tuple[Any, Array]:
-    """Return the loss of a sample's anchors, and their targets as rows of X."""
-    numbers, anchor_numbers = sample.rows, sample.rows[sample.anchors]
-    given = settings.targets if last_pass is None else None
-    if given is not None:
-        # Given targets need not be in the sample, so they join it.
-        numbers = np.union1d(numbers, given[anchor_numbers][given[anchor_numbers] >= 0])
-    anchors = np.searchsorted(numbers, anchor_numbers).astype(np.int32)
-    rows = data.preconditioned(preconditioner, sample._replace(rows=numbers))
-    labels = data.labels.subset(numbers)
-
-    if given is not None:
-        targets = np.where(given[numbers] >= 0, np.searchsorted(numbers, given[numbers]), -1)
-        return _loss(rows, anchors, labels, targets, settings), given
-    space = data.rows[numbers] if last_pass is None else project(rows, last_pass)
-    targets = target_neighbors(space, labels, anchors, settings.n_neighbors)
+    """Return a sample's loss, with targets found within it, and those targets as rows of X."""
+    rows, labels = data.preconditioned(P, sample), data.labels.subset(sample.rows)
+    space = data.rows[sample.rows] if last_pass is None else project(rows, last_pass)
+    targets = target_neighbors(space, labels, sample.anchors, settings.n_neighbors)
     in_X = np.full((len(data.labels), settings.n_neighbors), -1)
-    in_X[numbers] = np.where(targets >= 0, numbers[targets], -1)
-    return _loss(rows, anchors, labels, targets, settings), in_X
+    in_X[sample.rows] = np.where(targets >= 0, sample.rows[targets], -1)
+    return _loss(rows, sample.anchors, labels, targets, settings), in_X
+
+
+def _batch_with_given_targets(
+    data: TrainingSet, P: Array, sample: Sample, given: Array, settings: LMNNSettings
+) -> Any:
+    """Return a sample's loss. Its anchors' targets join it, so its rows are numbered again."""
+    wanted = given[sample.rows[sample.anchors]]
+    joined = np.union1d(sample.rows, wanted[wanted >= 0])
+    anchors = np.searchsorted(joined, sample.rows[sample.anchors]).astype(np.int32)
+    targets = np.full((len(joined), given.shape[1]), -1)
+    targets[anchors] = np.where(wanted >= 0, np.searchsorted(joined, wanted), -1)
+    rows = data.preconditioned(P, sample._replace(rows=joined))
+    return _loss(rows, anchors, data.labels.subset(joined), targets, settings)

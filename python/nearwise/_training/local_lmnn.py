@@ -51,8 +51,9 @@ def fit_local_lmnn(
         left, _, right = np.linalg.svd(prior @ start.transpose(0, 2, 1))
         start = left @ right @ start
 
-    def to_components(maps: Array) -> Array:
-        return np.stack([data.to_components(x @ preconditioner, data.raw_scale) for x in maps])
+    def to_components(thetas: Array) -> Array:
+        maps = (theta @ preconditioner for theta in thetas)
+        return np.stack([data.to_components(A, data.raw_scale) for A in maps])
 
     kind = partial(LMNNLoss, push_weight=settings.push_weight, regions=regions)
     loss = shared.rows.loss(kind, None, data.labels.codes, shared.targets)

@@ -73,11 +73,11 @@ def fit_mmc(
     if not start.any():
         raise ValueError("Every dissimilar pair is one point twice, so none can be spread.")
 
-    def to_components(A: Array) -> Any:
+    def to_components(theta: Array) -> Any:
         if diagonal:
-            L = diagonal_map(abs(A) * scale, std, d)
+            L = diagonal_map(abs(theta) * scale, std, d)
         else:
-            L = basis.canonical(A @ W, solution.n_components)
+            L = basis.canonical(theta @ W, solution.n_components)
         total = _similar_total(L, stats.grouped, diagonal)
         return L / np.sqrt(total) if total > 0 else L
 

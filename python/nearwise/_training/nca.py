@@ -10,9 +10,10 @@ from nearwise._linalg.eigen import descending_eigh, in_coordinates
 from nearwise._linalg.points import reciprocal, sampled_median
 from nearwise._losses.common import PenalizedMean
 from nearwise._losses.nca import NCALoss
-from nearwise._optim.descent import minimize, minimize_on_samples
+from nearwise._optim.batches import BatchSchedule
+from nearwise._optim.descent import minimize
 from nearwise._optim.quasi_newton import Objective, QuasiNewton
-from nearwise._optim.stopping import Result, Stopping, patience_for
+from nearwise._optim.stopping import Result, patience_for
 from nearwise._search.neighbors import Neighborhoods
 from nearwise._stats.outliers import robust_std
 from nearwise._supervision.labels import Labels
@@ -54,8 +55,8 @@ def fit_nca(
         rows, labels = data.preconditioned(preconditioner, sample), data.labels.subset(sample.rows)
         return rows.loss(NCALoss, sample.anchors, labels.codes, loss, context.stopping.tol)
 
-    def to_components(A: Array) -> Array:
-        return data.to_components(A @ preconditioner, scale)
+    def to_components(theta: Array) -> Array:
+        return data.to_components(theta @ preconditioner, scale)
 
     start = in_coordinates(start, preconditioner)
     result = _descend(context, loss_on, penalty, start, to_components)
@@ -165,13 +166,15 @@ def _descend(
     start: Array,
     to_components: Callable[[Array], Any],
 ) -> Result:
-    """L-BFGS on the penalised loss per row, over all rows or over samples."""
+    """L-BFGS on the penalised loss per row. An exact fit has one batch, of all the rows."""
     optimiser, n_rows = QuasiNewton(start.size, nonsmooth=False), len(context.labels)
-
-    def descend(sample: Sample, x: Array, stopping: Stopping) -> Result:
-        count, weight = sample.fraction * n_rows, sample.fraction * penalty
-        return minimize(PenalizedMean(loss_on(sample), count, weight), x, stopping, optimiser)
-
     patience = patience_for(n_rows, 3 if np.any(penalty) else 5)
     stopping = context.stopping_rule(to_components, loss_floor=1, patience=patience)
-    return minimize_on_samples(descend, context.sampler, start, stopping)
+    schedule = BatchSchedule(context.sampler.n_batches, Result(start), stopping)
+    for theta, rule in schedule:
+        sample = context.sampler.draw()
+        count, weight = sample.fraction * n_rows, sample.fraction * penalty
+        objective = PenalizedMean(loss_on(sample), count, weight)
+        schedule.record(minimize(objective, theta, rule, optimiser))
+        del objective  # or two batches would be in memory at once
+    return schedule.result

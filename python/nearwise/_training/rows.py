@@ -43,13 +43,14 @@ class Rows(Protocol):
         """Replace each block by a function of it."""
 
     def sum(self, function: Callable[..., _Total], *per_row: Any, by: Any = None) -> _Total:
-        """Add up `function(block, *its part of each per_row)`. Tuples add element by element.
+        """Add up `function(block, *its part of each per_row)`. Lists concatenate.
 
-        With class codes as `by`, the rows are first regrouped so that no class spans two blocks.
+        Tuples add element by element. With class codes as `by`, the rows are first regrouped so
+        that no class spans two blocks.
         """
 
     def loss(self, kind: Callable[..., Any], anchors: Indices | None, *terms: Any) -> Any:
-        """What `kind(coordinates, anchors, *terms)` is, with these rows as the coordinates."""
+        """Build the loss `kind(coordinates, anchors, *terms)`, on these rows."""
 
     def check_memory(self, n_components: int, bytes_each: int) -> None:
         """Refuse an embedding of all the rows that could not be held."""
@@ -74,7 +75,7 @@ class LocalRows:
         return self.X if isinstance(rows, slice) else self.X[rows]
 
     def map(self, function: Callable[[Block], Array], n_columns: int) -> "LocalRows":
-        return LocalRows(self.sum(function), self.engine)
+        return LocalRows(function(Block(self.X, 0, self.engine)), self.engine)
 
     def sum(self, function: Callable[..., _Total], *per_row: Any, by: Any = None) -> _Total:
         return function(Block(self.X, 0, self.engine), *per_row)

@@ -2,7 +2,7 @@
 
 A map passes through three systems of coordinates. L acts on the features x, and is what users get.
 A acts on the whitened u = whitening @ (x − centre), in which units and dependent columns are gone.
-The optimiser's parameters act on P @ u, for a preconditioner P that each method chooses.
+theta, the optimiser's point, acts on P @ u, for a preconditioner P that each method chooses.
 """
 
 from functools import cached_property
@@ -52,7 +52,7 @@ class TrainingSet:
         if context.sampler.batch_size is None:
             width = min(context.n_components or rows.shape[1], rows.shape[0])
             rows.check_memory(width, _EMBEDDING_COPIES * context.dtype.itemsize)
-        #: The rows on which a start and a preconditioner are chosen: all, unless the fit samples.
+        #: The pilot sample, on which the start and P are chosen: all the rows in an exact fit.
         self.pilot = context.sampler.draw()
 
         self.centre, self._moments, outliers = class_moments(rows, context.labels)
@@ -83,11 +83,11 @@ class TrainingSet:
         return self._mapped(self.pilot, self.basis.whitening)
 
     def preconditioned(self, P: Array, sample: Sample) -> Rows:
-        """A sample's rows, as P @ u."""
+        """A sample's rows, as P @ u. For the pilot's this frees `whitened`, which is as large."""
         if sample is not self.pilot:
             return self._mapped(sample, P @ self.basis.whitening)
         rows = project(self.whitened, P)
-        del self.whitened  # as large as the result, and no longer needed
+        del self.whitened
         return rows
 
     def _mapped(self, sample: Sample, L: Any) -> Rows:

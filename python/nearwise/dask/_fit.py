@@ -13,7 +13,7 @@ from nearwise._learners.from_pairs import PairLearner
 from nearwise._supervision.labels import Labels
 from nearwise._validation.arrays import check_values
 from nearwise._validation.parameters import check_n_components
-from nearwise.dask._groups import check_groups, find_spanning
+from nearwise.dask._groups import check_groups, check_spanning
 from nearwise.dask._rows import check_rows
 from nearwise.dask._tasks import task_engine
 
@@ -32,7 +32,7 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
     learner : RCA, ConstraintFLD, CodingSimilarity, LMNN, or NCA with a full map
     X : Dask array of shape (n_samples, n_features)
         The first three read it once. NCA and LMNN read it several times, and once more for each
-        round of a sampled fit, so persist it if it fits in the cluster's memory.
+        batch of a sampled fit, so persist it if it fits in the cluster's memory.
     y : Dask array or array-like of shape (n_samples,)
         As in the learner's own `fit`. A group may have rows in several chunks.
     """
@@ -41,12 +41,12 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
             "learner must be an RCA, ConstraintFLD, CodingSimilarity, LMNN, or an NCA that is not "
             f"diagonal, not {learner!r}. Fit the others on a sample, on one machine."
         )
-    _fit(learner, X, y)
+    _fit_blocks(learner, X, y)
     return learner
 
 
 @all_or_nothing
-def _fit(learner: Any, X: Any, y: Any) -> Any:
+def _fit_blocks(learner: Any, X: Any, y: Any) -> Any:
     with running(learner.backend, learner.n_jobs):
         rows = check_rows(X, task_engine(learner.backend, learner.n_jobs), min_rows=2)
         check_n_components(learner.n_components, rows.n_columns)
@@ -57,7 +57,7 @@ def _fit(learner: Any, X: Any, y: Any) -> Any:
             learner._fit(rows, check_groups(y, rows))
             return learner
         labels = Labels.check(y.compute() if isinstance(y, da.Array) else y, rows.shape[0])
-        find_spanning(np.hstack([np.unique(labels.codes[r]) for r in rows.ranges]), rows.n_columns)
+        check_spanning(np.hstack([np.unique(labels.codes[r]) for r in rows.ranges]), rows.n_columns)
         dask.compute(*rows.each(lambda block: check_values(block.X, "X", block.start)))
         learner._fit(rows, labels)
     return learner

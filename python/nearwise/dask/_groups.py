@@ -24,8 +24,8 @@ from nearwise.dask._tasks import task
 _MAX_CARRIED_BYTES = 2**28
 
 
-def find_spanning(codes: Array, n_features: int) -> Array:
-    """Given every block's distinct codes, return whether each group is in more than one block."""
+def check_spanning(codes: Array, n_features: int) -> Array:
+    """From all the blocks' distinct codes, return which groups span blocks. Refuse too many."""
     spans: Array = np.bincount(codes) > 1
     if 8 * spans.sum() * n_features > _MAX_CARRIED_BYTES:
         raise ValueError(
@@ -66,7 +66,7 @@ def check_groups(y: Any, X: DaskRows) -> Groups:
     sizes = np.bincount(codes, np.concatenate(counts)).astype(np.int64)
     if sizes.sum() < n_rows and not any(missing):
         warn_of_signs(names, "y")
-    spans = find_spanning(codes, X.n_columns)
+    spans = check_spanning(codes, X.n_columns)
     numbers, blocks = np.cumsum(spans) - 1, []
     by_block = np.split(codes, np.cumsum([len(each) for each in ids[:-1]], dtype=np.intp))
     for block, own in zip(column.blocks, by_block, strict=True):

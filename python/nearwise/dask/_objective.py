@@ -23,24 +23,37 @@ Term = tuple[float, Array]
 
 
 class _Embedding:
-    """Coordinates whose parameters are the embedding itself, in blocks."""
+    """Coordinates whose parameters are the embedding itself, as a list of blocks."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    def project(self, A: Any) -> Array:
-        return np.concatenate(A)
+    def project(self, theta: Any) -> Array:
+        return np.concatenate(theta)
 
     def backproject(self, gradient: Array) -> Array:
         return gradient
 
 
-def _call(recipe: dict[str, Any], *inputs: Any, method: str, engine: Engine) -> Any:
-    return getattr(recipe["kind"](_Embedding(engine), *recipe["arguments"]), method)(*inputs)
+# Each task builds its loss anew: that is cheap, and its buffers could not move between workers.
+def _evaluate(build: Any, blocks: list[Array], *working_set: Any, engine: Engine) -> Any:
+    return build(_Embedding(engine))(blocks, *working_set)
 
 
-def _project(block: Array, A: Array, engine: Engine) -> Array:
-    return DenseCoordinates(block, engine).project(A)
+def _working_set(build: Any, blocks: list[Array], engine: Engine) -> Any:
+    return build(_Embedding(engine)).working_set(blocks)
+
+
+def _union(build: Any, first: Any, second: Any, engine: Engine) -> Any:
+    return build(_Embedding(engine)).union(first, second)
+
+
+def _builder(kind: Any, anchors: Indices, terms: tuple[Any, ...]) -> Callable[[_Embedding], Any]:
+    return lambda coordinates: kind(coordinates, anchors, *terms)
+
+
+def _project(block: Array, theta: Array, engine: Engine) -> Array:
+    return DenseCoordinates(block, engine).project(theta)
 
 
 def _rows_of(term: Term, rows: slice) -> Term:
@@ -53,9 +66,9 @@ def _backproject(block: Array, term: Term, engine: Engine) -> Term:
 
 
 class DistributedLoss:
-    """What each block's task needs besides the embedding is sent once, and stays on its worker.
+    """A loss's labels, targets and working sets stay on the workers from one call to the next.
 
-    So does its working set, for a loss that has them.
+    A working set here is one for each block. A block whose own is None sums over all its pairs.
     """
 
     def __init__(self, rows: "DaskRows", kind: Any, anchors: Indices | None, *terms: Any) -> None:
@@ -63,29 +76,28 @@ class DistributedLoss:
         every = np.arange(rows.shape[0], dtype=np.int32) if anchors is None else anchors
         parts = np.split(every, np.searchsorted(every, rows.bounds[1:-1]))
         placed = zip(parts, rows.slots, strict=False)
-        recipes = (task(dict, kind=kind, arguments=(own, *terms), on=slot) for own, slot in placed)
-        self._recipes = dask.persist(*recipes)
+        tasks = (task(_builder, kind=kind, anchors=own, terms=terms, on=at) for own, at in placed)
+        self._builders = dask.persist(*tasks)
 
     def _each(self, function: Callable[..., Any], *columns: Any, **fixed: Any) -> list[Lazy]:
         """A task on each block's slot, which takes that block's entry of each column."""
         placed, engine = zip(self._rows.slots, *columns, strict=False), self._rows.engine
         return [task(function, *row, on=slot, engine=engine, **fixed) for slot, *row in placed]
 
-    def _embedding(self, A: Array) -> list[list[Lazy]]:
+    def _embedding(self, theta: Array) -> list[list[Lazy]]:
         """A column that gives every task all the blocks of the embedding."""
-        return [self._each(_project, self._rows.blocks, A=A)] * len(self._recipes)
+        return [self._each(_project, self._rows.blocks, theta=theta)] * len(self._builders)
 
-    def __call__(self, A: Array, working_set: Any = None) -> Term:
-        columns = [self._embedding(A), *([working_set] if working_set else [])]
-        total = tree_sum(self._each(_call, self._recipes, *columns, method="__call__"))
+    def __call__(self, theta: Array, working_set: Any = None) -> Term:
+        columns = [self._embedding(theta), *([working_set] if working_set else [])]
+        total = tree_sum(self._each(_evaluate, self._builders, *columns))
         terms = [task(_rows_of, total, rows=rows) for rows in self._rows.ranges]
         found: Term = tree_sum(self._each(_backproject, self._rows.blocks, terms)).compute()
         return found
 
-    def working_set(self, A: Array, previous: Any = None) -> Any:
+    def working_set(self, theta: Array, previous: Any = None) -> Any:
         """The sizes stay on the workers, so no round is found to have overshot."""
-        found = self._each(_call, self._recipes, self._embedding(A), method="working_set")
-        return dask.persist(*found)
+        return dask.persist(*self._each(_working_set, self._builders, self._embedding(theta)))
 
     def union(self, first: Any, second: Any) -> Any:
-        return dask.persist(*self._each(_call, self._recipes, first, second, method="union"))
+        return dask.persist(*self._each(_union, self._builders, first, second))
