@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -24,7 +23,10 @@ class BatchSchedule:
 
     def __init__(self, n_batches: int, result: Result, stopping: Stopping) -> None:
         self._n_batches, self.result, self._stopping = n_batches, result, stopping
-        self._moves: list[Array] = []
+        self._n_done = 0
+        #: The last averaged move as a unit vector, and the cosines between successive ones.
+        self._direction: Array | None = None
+        self._cosines: list[float] = []
 
     def __iter__(self) -> Iterator[tuple[Array, Stopping]]:
         for _ in range(self._n_batches):
@@ -37,21 +39,26 @@ class BatchSchedule:
 
     def record(self, found: Result) -> None:
         if self._n_batches > 1:
-            self._moves.append(found.x - self.result.x)
+            move, self._n_done = found.x - self.result.x, self._n_done + 1
             # From halfway on, x is the running mean of where the batches have ended.
-            n_averaged = max(1, len(self._moves) - self._n_batches // 2)
-            found = found._replace(x=self.result.x + self._moves[-1] / n_averaged)
-            if len(self._moves) == self._n_batches and found.stop is Stop.MAX_ITER:
+            n_averaged = self._n_done - self._n_batches // 2
+            found = found._replace(x=self.result.x + move / max(1, n_averaged))
+            if n_averaged > 0:
+                self._track(move / (np.linalg.norm(move) or 1))
+            if self._n_done == self._n_batches and found.stop is Stop.MAX_ITER:
                 is_done = self._is_stationary(found)
                 found = found._replace(stop=Stop.CONVERGED if is_done else Stop.MAX_BATCHES)
         curve = self.result.curve or found.curve[:1]
         self.result = found._replace(curve=[*curve, *found.curve[1:]])
 
+    def _track(self, direction: Array) -> None:
+        if self._direction is not None:
+            self._cosines.append(float(np.vdot(self._direction, direction)))
+        self._direction = direction
+
     def _is_stationary(self, last: Result) -> bool:
         """Near an optimum only the samples' noise moves x, so successive moves do not line up."""
-        later = [move / (np.linalg.norm(move) or 1) for move in self._moves[self._n_batches // 2 :]]
-        cosines = [np.vdot(*both) for both in pairwise(later)]
         # Few parameters line up by chance, so the limit is at least four standard errors.
-        limit = max(_MAX_COSINE, 4 / np.sqrt(len(cosines) * last.x.size))
-        gain = last.curve[0] - last.curve[-1]
-        return bool(np.mean(cosines) < limit) or self._stopping.is_negligible(gain, last.curve[-1])
+        limit = max(_MAX_COSINE, 4 / np.sqrt(len(self._cosines) * last.x.size))
+        is_flat = self._stopping.is_negligible(last.curve[0] - last.curve[-1], last.curve[-1])
+        return is_flat or bool(np.mean(self._cosines) < limit)

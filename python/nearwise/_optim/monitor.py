@@ -56,8 +56,9 @@ class Monitor:
             if self._bar is not None:
                 self._bar.set_postfix(loss=f"{loss:.5g}", refresh=False)
                 self._bar.update()
-            progress = Progress(self._n_steps, loss, partial(to_components, x))
-            self._was_stopped = self._callback is not None and bool(self._callback(progress))
+            if self._callback is not None:
+                progress = Progress(self._n_steps, loss, partial(to_components, x))
+                self._was_stopped = bool(self._callback(progress))
             return self._was_stopped
 
         return on_step

@@ -62,7 +62,7 @@ def _read_groups(
         codes = np.where(np.isin(codes, len(spanning) + np.flatnonzero(sizes == 1)), -1, codes)
     grouped = block_moments(X, codes, spanning, engine)
     ungrouped, centre = row_moments(X, np.flatnonzero(codes < 0), engine), sampled_median(X)
-    outliers = _screen(X, "X", centre, grouped.moments + ungrouped, n_rows, start)
+    outliers = _screen(X, "X", centre, (grouped.moments + ungrouped).variances, n_rows, start)
     return grouped, ungrouped, int((sizes - 1).clip(0).sum()), [centre] * (start == 0), outliers
 
 
@@ -72,8 +72,9 @@ def _of_pairs(pairs: Pairs, block: Block) -> SufficientStats:
     similar, others = pairs.weights * pairs.is_similar, pairs.weights * ~pairs.is_similar
     grouped, centre = pair_moments(A, B, similar, engine), sampled_median(A)
     ungrouped = pair_moments(A, B, others, engine) if others.any() else Moments.empty(A.shape[1])
+    variances = (grouped + ungrouped).variances
     for name, X in (("A", A), ("B", B)):
-        warn_of_outliers(_screen(X, name, centre, grouped + ungrouped, len(similar)), name)
+        warn_of_outliers(_screen(X, name, centre, variances, len(similar)), name)
     # Weights that are fractions, not counts, still leave the pairs Kish's effective sample size.
     relative = similar / (similar.max() or 1)
     dof = max(similar.sum(), relative.sum() ** 2 / ((relative**2).sum() or 1))
@@ -85,17 +86,16 @@ def _of_listed(constraints: Constraints, block: Block) -> SufficientStats:
     X, n_rows = block.X, constraints.n_samples
     check_values(X)
     grouped, centre = listed_pair_moments(X, constraints.similar, block.engine), sampled_median(X)
-    warn_of_outliers(_screen(X, "X", centre, grouped, n_rows))
+    warn_of_outliers(_screen(X, "X", centre, grouped.variances, n_rows))
     # Pairs that share rows are not independent: a chunklet has one fewer than its rows.
     dof = len(np.unique(constraints.similar)) - (int(constraints.chunklets().max()) + 1)
     return SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, centre)
 
 
 def _screen(
-    X: Points, name: str, centre: Array, moments: Moments, n_rows: int, start: int = 0
+    X: Points, name: str, centre: Array, variances: Array, n_rows: int, start: int = 0
 ) -> Outliers:
-    """Look for bad values and outliers, reading the rows again only if the moments show some."""
-    variances = moments.variances
+    """Look for bad values and outliers, reading the rows again only if `variances` show some."""
     if not variances.sum() < 1e250:
         check_values(X, name, start)
     return find_outliers(X, centre, variances, n_rows, start)
