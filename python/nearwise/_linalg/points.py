@@ -1,6 +1,7 @@
 """Operations on a table of rows, dense or sparse. None of them makes a sparse table dense."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -72,9 +73,17 @@ def reciprocal(values: Array) -> Array:
     return np.asarray((values != 0) / np.where(values != 0, values, 1))
 
 
-def evenly_spaced(n_rows: int) -> Array:
-    """The numbers of a few hundred evenly spaced rows."""
-    return np.arange(0, n_rows, -(-n_rows // _SAMPLE_ROWS))
+@lru_cache(maxsize=16)
+def evenly_spaced(n_rows: int, size: int = _SAMPLE_ROWS) -> Array:
+    """Ascending row numbers, one from each of `size` equal stretches, and the same each time.
+
+    Its place in its stretch is random, since a fixed step can fall in with a period of the rows.
+    """
+    size = min(size, n_rows)
+    bounds = np.arange(size + 1) * n_rows // max(size, 1)
+    rows = np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
+    rows.flags.writeable = False
+    return rows
 
 
 def sampled_median(X: Points) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from nearwise._linalg.basis import WhitenedBasis, feature_std
+from nearwise._linalg.basis import WhitenedBasis
 from nearwise._linalg.points import dense, reciprocal
 from nearwise._stats.moments import Moments, SufficientStats
 from nearwise._typing import Array
@@ -86,7 +86,7 @@ def _shrinkage_target(stats: SufficientStats, variances: Array, std: Array) -> A
 def pair_variances(stats: SufficientStats, shrinkage: float) -> tuple[Array, Array]:
     """For a diagonal metric: the features' std, and their shrunk variances within pairs."""
     pairs = stats.grouped
-    std = feature_std(pairs.variances, pairs.mean)
+    std = pairs.feature_std(dof=stats.degrees_of_freedom)
     variances = pairs.diagonal(pairs.half_differences).clip(0)
     variances += shrinkage * (_shrinkage_target(stats, variances, std) - variances)
     if (is_flat := (variances < _MIN_EIGENVALUE * std**2)).any():
@@ -126,7 +126,8 @@ def solve_discriminant(
     Both covariances are shrunk towards one diagonal matrix, each at its own size, so the result
     does not depend on the features' units.
     """
-    basis, grouped = total.whitened_basis(), stats.grouped
+    grouped = stats.grouped
+    basis = total.whitened_basis(grouped, stats.degrees_of_freedom)
     n_varying = int(np.count_nonzero(basis.std))
     scale = reciprocal(np.sqrt(_shrinkage_target(stats, grouped.diagonal(within), basis.std)))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearwise._linalg.basis import WhitenedBasis, feature_std
 from nearwise._linalg.points import is_wide, quadratic_forms, stack
+from nearwise._stats.scales import Anova, without_dead_columns
 from nearwise._typing import Array, GroupSums, Points
 from nearwise._validation.arrays import check_span
 from nearwise._validation.state import NUMBER, Field, saved
@@ -72,9 +73,22 @@ class Moments:
         B = self.dual_basis
         return np.diag(matrix).copy() if B is None else quadratic_forms(matrix, B)
 
-    def whitened_basis(self) -> WhitenedBasis:
+    def anova(self, dof: float | None = None) -> Anova:
+        """`dof` is the rows less the groups. Give it if rows are weighted, or many are alone."""
+        fraction = np.trace(self.within) / (np.trace(self.half_differences) or 1)
+        dof = self.count * fraction if dof is None else dof
+        n_groups = dof * (1 / fraction - 1) if fraction > 0 else self.count
+        return Anova(self.variances, self.diagonal(self.within), n_groups - 1, dof)
+
+    def feature_std(self, grouped: "Moments | None" = None, dof: float | None = None) -> Array:
+        """With 0 for constant and dead columns, as the groups here or in `grouped` show them."""
         std = feature_std(self.variances, self.mean)
-        return WhitenedBasis(self.mean, std, self.total, self.dual_basis)
+        return without_dead_columns(std, lambda: (grouped or self).anova(dof))
+
+    def whitened_basis(
+        self, grouped: "Moments | None" = None, dof: float | None = None
+    ) -> WhitenedBasis:
+        return WhitenedBasis(self.mean, self.feature_std(grouped, dof), self.total, self.dual_basis)
 
     def over(self, rows: Points, origin: Array) -> "Moments":
         """Given the moments of coefficients c, those of the points origin + c @ rows."""

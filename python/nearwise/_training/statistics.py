@@ -8,7 +8,13 @@ import numpy as np
 from nearwise._linalg.points import sampled_median
 from nearwise._stats.accumulate import block_moments, listed_pair_moments, pair_moments, row_moments
 from nearwise._stats.moments import Moments, PartialMoments, SufficientStats
-from nearwise._stats.outliers import Outliers, find_outliers, warn_of_outliers
+from nearwise._stats.outliers import (
+    MIN_ROWS,
+    Outliers,
+    find_outliers,
+    outliers_beside,
+    warn_of_outliers,
+)
 from nearwise._supervision.constraints import Constraints
 from nearwise._supervision.labels import Groups
 from nearwise._supervision.pairs import Pairs, Similar
@@ -33,6 +39,8 @@ def sufficient_stats(rows: Rows, known: Similar, seen: SufficientStats | None) -
         stats = rows.sum(partial(_of_pairs, known))
     else:
         stats = rows.sum(partial(_of_listed, known))
+    if seen is not None and rows.shape[0] < MIN_ROWS <= seen.n_rows:
+        warn_of_outliers(outliers_beside(seen.grouped, rows.take(slice(None))))
     stats = stats if seen is None else seen + stats
     if stats.grouped.count == 0:
         raise ValueError(
