@@ -58,19 +58,23 @@ class Split(NamedTuple):
         return self.mapped(PCA(n_components, svd_solver=solver))
 
 
+def data_file(name: str) -> Path:
+    if folder := os.environ.get("NEARWISE_DATA"):
+        return Path(folder) / name
+    raise FileNotFoundError(f"Set NEARWISE_DATA to a folder that holds {name}.")
+
+
 @cache
 def load(name: str) -> Dataset:
     """A file NAME.npz holds X, y and, if the set has an official split, is_test."""
-    if folder := os.environ.get("NEARWISE_DATA"):
-        with np.load(Path(folder) / f"{name}.npz") as arrays:
-            X, y = arrays["X"], arrays["y"]
-            is_test = arrays["is_test"].astype(bool) if "is_test" in arrays else None
-    elif name in _OPENML:
+    if name in _OPENML and not os.environ.get("NEARWISE_DATA"):
         data_id, n_train = _OPENML[name]
         X, y = fetch_openml(data_id=data_id, return_X_y=True, as_frame=False)
         is_test = None if n_train is None else np.arange(len(X)) >= n_train
     else:
-        raise FileNotFoundError(f"Set NEARWISE_DATA to a folder that holds {name}.npz.")
+        with np.load(data_file(f"{name}.npz")) as arrays:
+            X, y = arrays["X"], arrays["y"]
+            is_test = arrays["is_test"].astype(bool) if "is_test" in arrays else None
     scale = 255 if name in ("mnist", "orl", "yaleb") else 1
     return Dataset(X.astype(float) / scale, np.unique(y, return_inverse=True)[1], is_test)
 
