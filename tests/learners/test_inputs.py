@@ -16,6 +16,7 @@ from helpers import (
     blobs,
     dense,
     knn_error,
+    learners_with,
     peak_bytes,
 )
 
@@ -293,3 +294,17 @@ def test_a_similarity_matrix_beyond_memory_is_refused(Learner, iris):
         Learner().fit(*iris).similarity(np.zeros((10**6, 4)))
     with pytest.raises(ValueError, match="limit is 2,147,483,647"):
         Learner().fit(np.broadcast_to(1.0, (2**31, 2)), [0])
+
+
+@pytest.mark.parametrize("Learner", learners_with("callback"))
+def test_a_callback_stops_a_fit_by_true_alone(Learner, iris):
+    answers = [1, "yes", np.ones(2), np.True_]
+    assert Learner(callback=lambda step: answers[step.iteration - 1]).fit(*iris).n_iter_ == 4
+
+
+@pytest.mark.parametrize("Learner", learners_with("init"))
+def test_an_init_of_the_wrong_height(Learner, iris):
+    with pytest.raises(ValueError, match="has 6 rows, but can have at most n_features=4"):
+        Learner(init=np.eye(6, 4)).fit(*iris)
+    with pytest.raises(ValueError, match="has 3 rows, but needs n_components=2"):
+        Learner(2, init=np.eye(3, 4)).fit(*iris)

@@ -69,10 +69,11 @@ def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[
         return np.linalg.norm(check_map(np.atleast_2d(init), name, n_features), axis=0), name
     start = check_map(dense(init), name, n_features)
     n_components = check_n_components(learner.n_components, n_features)
-    if len(start) != (n_components or min(len(start), n_features)):
+    if n_components not in (None, len(start)):
+        raise ValueError(f"{name} has {len(start)} rows, but needs n_components={n_components}.")
+    if len(start) > n_features:
         raise ValueError(
-            f"{name} has {len(start)} rows, but needs n_components={n_components} of them, and at "
-            f"most n_features={n_features}."
+            f"{name} has {len(start)} rows, but can have at most n_features={n_features}."
         )
     return start.astype(np.float64), name
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from nearwise._typing import Array
@@ -58,7 +59,9 @@ class Monitor:
                 self._bar.update()
             if self._callback is not None:
                 progress = Progress(self._n_steps, loss, partial(to_components, x))
-                self._was_stopped = bool(self._callback(progress))
+                # Not any true value: a callback may pass on what `file.write` returned.
+                answer = self._callback(progress)
+                self._was_stopped = answer is True or answer is np.True_
             return self._was_stopped
 
         return on_step
