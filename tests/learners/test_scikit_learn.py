@@ -4,15 +4,17 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearwise as nw
-from helpers import LEARNERS, assert_close
+from helpers import LEARNERS, assert_close, learners_with
 
 MAHALANOBIS = [Learner for Learner in LEARNERS if hasattr(Learner, "get_metric")]
 OTHERS = [
@@ -59,3 +61,14 @@ def test_every_view_of_the_metric_agrees(Learner, iris):
     distance = pickle.loads(pickle.dumps(model.get_metric()))
     assert distance(X[0], X[99]) ** 2 == pytest.approx(distance(X[0], X[99], squared=True))
     assert distance(X[0], X[99], squared=True) == pytest.approx(squared[0, 99])
+
+
+@pytest.mark.parametrize("Learner", learners_with("diagonal"))
+def test_sparse_output_suits_estimators_that_need_32_bit_indices(Learner, iris):
+    X, y = iris
+    model = Learner(diagonal=True).fit(X, y)
+    Z = model.transform(csr_array(X))
+    assert isinstance(Z, csr_array)
+    assert Z.indices.dtype == Z.indptr.dtype == np.int32
+    assert_close(Z.toarray(), model.transform(X), 1e-14)
+    assert DecisionTreeClassifier(random_state=0).fit(Z, y).score(Z, y) > 0.9

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, csr_matrix, issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from nearwise._learners.estimator import Estimator
@@ -16,6 +16,7 @@ from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_memory, check_same_length, split_pairs
 from nearwise._validation.parameters import check_choice
 from nearwise._validation.state import Field
+from nearwise._validation.values import refuse_masked, times_to_numbers
 
 
 class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
@@ -72,7 +73,9 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         """
         X = self._check_input(X)
         if issparse(X) and issparse(self.components_):
-            return (X @ self.components_.T).astype(X.dtype)
+            Z = (X @ self.components_.T).astype(X.dtype)
+            # liblinear and the trees need 32-bit indices, which only a matrix picks where they fit.
+            return csr_array(csr_matrix((Z.data, Z.indices, Z.indptr), Z.shape))
         return apply_map(X, None, self.components_, X.dtype)
 
     def embed(self, X: Table, side: str) -> Array:
@@ -136,7 +139,8 @@ class _Distance:
         self._components = components.copy()
 
     def __call__(self, u: Table, v: Table, squared: bool = False) -> float:
-        u, v = (np.asarray(dense(x), float).ravel() for x in (u, v))
+        refuse_masked((u, v), "u or v")
+        u, v = (np.asarray(times_to_numbers(np.asarray(dense(x))), float).ravel() for x in (u, v))
         if not len(u) == len(v) == self._components.shape[1]:
             raise ValueError(
                 f"u and v have {len(u)} and {len(v)} values, but the metric has "

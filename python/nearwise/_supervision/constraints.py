@@ -11,12 +11,14 @@ from nearwise._typing import Array, Seed, Table
 from nearwise._validation.arrays import MAX_ROWS, check_integers, check_memory, warn
 from nearwise._validation.labels import encode_groups
 from nearwise._validation.parameters import check_integer, check_seed
+from nearwise._validation.values import refuse_masked
 
 
 def _check_pairs(pairs: Table, name: str, n_samples: int) -> Array:
     """Return the distinct pairs, sorted, each with its lower row first."""
     if pairs is None or (isinstance(pairs, Iterable) and not hasattr(pairs, "__array__")):
         pairs = list(pairs or ())
+    refuse_masked(pairs, name)
     try:
         listed = np.asarray(pairs)
     except ValueError:
@@ -90,6 +92,7 @@ class Constraints:
 
         `rows` holds distinct row numbers, or is a boolean mask.
         """
+        refuse_masked(rows, "rows")
         kept = np.asarray(rows)
         if kept.dtype == bool and kept.shape == (self.n_samples,):
             kept = np.flatnonzero(kept)

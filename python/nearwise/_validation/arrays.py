@@ -11,12 +11,17 @@ import scipy.sparse
 from sklearn.utils.validation import check_array, validate_data
 
 from nearwise._typing import Array, Indices, Points, Table
+from nearwise._validation.frames import as_frame, read_frame
+from nearwise._validation.memory import memory_limit
+from nearwise._validation.values import refuse_masked, times_to_numbers
 
 MAX_ROWS = 2**31 - 1
 #: Squares of larger values, summed over many rows, would overflow float64.
 MAX_VALUE = 1e140
 #: A fit solves dense eigenproblems of size min(rows, features), in cubic time.
 MAX_SPAN = 10_000
+#: Any process has room for so many bytes, so its limits, which are in files, are not read.
+_SMALL = 2**24
 _OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
 
@@ -66,9 +71,21 @@ def check_row_count(n_rows: int, name: str, min_rows: int = 0) -> None:
         raise ValueError(f"{name} has {n_rows} sample(s), but needs at least {min_rows}.")
 
 
-def _convert(X: Table, name: str) -> Points:
-    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise ValueError(f"{name} has masked values. Impute them, or drop those rows.")
+def _to_numbers(X: Table, name: str, sparse: bool) -> Table:
+    """Read what numpy and scikit-learn would misread, and leave the rest to them."""
+    refuse_masked(X, name)
+    if (frame := as_frame(X)) is not None:
+        return read_frame(frame, name, sparse)
+    if isinstance(X, list | tuple):
+        X = np.asarray(X)
+        return X.astype(np.float64, copy=False) if X.dtype.kind == "f" else times_to_numbers(X)
+    may_hold_times = getattr(getattr(X, "dtype", None), "kind", None) in ("m", "M", "O")
+    return times_to_numbers(np.asarray(X)) if may_hold_times else X
+
+
+def _convert(X: Table, name: str, sparse: bool) -> Points:
+    if not (type(X) is np.ndarray and X.dtype.kind == "f"):
+        X = _to_numbers(X, name, sparse)
     points: Points
     if isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.ndim == 2 and X.shape[1] > 0:
         points = np.ascontiguousarray(X, np.float32 if X.dtype.itemsize == 4 else np.float64)
@@ -82,7 +99,7 @@ def _convert(X: Table, name: str) -> Points:
             ensure_min_samples=0,
             input_name=name,
         )
-    if not scipy.sparse.issparse(points):
+    if isinstance(points, np.ndarray):
         return points if points.flags.aligned else points.copy()
     # SciPy tidies a matrix in place when it needs to, and the input must not change.
     rows = scipy.sparse.csr_array(points, copy=not points.has_canonical_format)
@@ -105,7 +122,7 @@ def check_points(
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:
         check_row_count(shape[0], name)
-    points = _convert(X, name)
+    points = _convert(X, name, sparse)
     check_row_count(points.shape[0], name, min_rows)
     if scan:
         check_values(points, name)
@@ -116,13 +133,17 @@ def check_features(
     estimator: Any, X: Table, name: str = "X", *, reset: bool, sparse: bool = True, **options: Any
 ) -> Points:
     """`check_points`, and record or compare the estimator's number and names of features."""
+    if (frame := as_frame(X)) is not None and frame.shape[1] > 0:
+        # The names come first, since a wrong column explains wrong values.
+        named = X if frame.implementation.is_pandas() else frame.to_native()
+        validate_data(estimator, named, reset=reset, skip_check_array=True)
+        return check_points(X, name, sparse=sparse, **options)
     points = check_points(X, name, sparse=sparse, **options)
     is_plain = isinstance(X, np.ndarray) and not hasattr(estimator, "feature_names_in_")
     if is_plain and reset:
         estimator.n_features_in_ = points.shape[1]
     elif not (is_plain and estimator.n_features_in_ == points.shape[1]):
-        named = X if hasattr(X, "columns") else points
-        validate_data(estimator, named, reset=reset, skip_check_array=True)
+        validate_data(estimator, points, reset=reset, skip_check_array=True)
     return points
 
 
@@ -153,6 +174,7 @@ def check_map(L: Table, name: str, n_features: int) -> Array:
 
 
 def check_integers(values: Table, name: str) -> Array:
+    refuse_masked(values, name)
     numbers = np.asarray(values)
     is_whole = numbers.dtype.kind == "f" and bool(np.all(np.abs(numbers) < 2**53))
     if numbers.dtype.kind not in "iu" and not (is_whole and np.all(numbers == np.round(numbers))):
@@ -179,17 +201,21 @@ def check_targets(targets: Table, labels: Indices) -> Array:
 
 
 def check_memory(what: str, shape: tuple[int, int], bytes_each: int, way_out: str) -> None:
-    """Refuse at once a result that is larger than the machine's memory."""
+    """Refuse at once a result that is larger than the memory that the process may use."""
     needed = shape[0] * shape[1] * bytes_each
-    if needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+    if needed <= _SMALL:
+        return
+    limit, source = memory_limit()
+    if needed > limit:
         raise ValueError(
             f"{what} would be {shape[0]:,} × {shape[1]:,} and need {needed / 1e9:,.1f} GB, more "
-            f"than this machine has. {way_out}"
+            f"than {source} ({limit / 1e9:,.1f} GB). {way_out}"
         )
 
 
 def split_pairs(pairs: Table, name: str) -> tuple[Array, Array]:
     """Return the first and the second points of an array of pairs."""
+    refuse_masked(pairs, name)
     stacked = np.asarray(pairs)
     if stacked.ndim != 3 or stacked.shape[1] != 2:
         raise ValueError(f"{name} must have shape (n_pairs, 2, n_features), not {stacked.shape}.")

@@ -1,23 +1,39 @@
 """Checks of what users give for each row: class labels, group ids, pair labels and weights."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from nearwise._typing import Array, Indices, Table
 from nearwise._validation.arrays import check_same_length, warn
+from nearwise._validation.frames import read_series
+from nearwise._validation.values import is_missing, masked_to_none
 
 
-def as_column(y: Table, n_rows: int | None, name: str = "y") -> Array:
-    if y is None:
-        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+def _read(y: Table) -> Array:
+    if isinstance(y, np.ndarray):
+        return masked_to_none(y)
+    if (values := read_series(y)) is not None:
+        return values
+    if isinstance(y, list | tuple) and any(value is np.ma.masked for value in y):
+        y = [None if value is np.ma.masked else value for value in y]
     values = np.asarray(y)
     if values.dtype.kind in "US" and isinstance(y, list | tuple):
         # numpy would have turned a NaN or a -1 among strings into text.
         mixed = np.asarray(y, dtype=object)
         if not all(isinstance(value, str | bytes) for value in mixed.flat):
-            values = mixed
+            return mixed
+    elif values.dtype == np.float64 and values.ndim > 0 and (np.abs(values) >= 2**53).any():
+        # It may have rounded long ids, to hold them with a NaN or a -1.
+        exact = np.array(list(y), object)
+        if any(isinstance(value, int | np.integer) for value in exact.flat):
+            return exact
+    return values
+
+
+def as_column(y: Table, n_rows: int | None, name: str = "y") -> Array:
+    if y is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+    values = _read(y)
     if values.ndim == 2 and values.shape[1] == 1:
         message = f"A column-vector {name} was passed when a 1d array was expected."
         warn(message, DataConversionWarning)
@@ -31,16 +47,9 @@ def as_column(y: Table, n_rows: int | None, name: str = "y") -> Array:
     return values
 
 
-def _is_missing(value: Any) -> bool:
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas.NA has no truth value
-        return True
-
-
 def _find_missing(values: Array) -> Array:
     if values.dtype == object:
-        return np.fromiter(map(_is_missing, values), bool, len(values))
+        return np.fromiter(map(is_missing, values), bool, len(values))
     return np.asarray(values != values)
 
 
@@ -114,6 +123,20 @@ def encode_groups(y: Table, n_rows: int | None, name: str = "y") -> Indices:
     return groups
 
 
+def encode_scored(y: Table, n_rows: int | None, name: str = "y") -> tuple[Array, Indices]:
+    """Return the sorted classes, and codes that go on past them: one for each row in no group.
+
+    Labels that are all −1 or +1 are two classes.
+    """
+    values = as_column(y, n_rows, name)
+    classes, codes = factorize_groups(values, name)
+    if classes.tolist() == [1] and count_missing(values) == 0:
+        return _encode(values, name)
+    lone = np.flatnonzero(codes < 0)
+    codes[lone] = len(classes) + np.arange(len(lone))
+    return classes, codes
+
+
 def check_pair_labels(y: Table, n_pairs: int) -> Array:
     """Return whether each pair is similar."""
     if y is None:
@@ -132,6 +155,8 @@ def check_weights(sample_weight: Table, n_pairs: int) -> Array:
     if sample_weight is None:
         return np.ones(n_pairs)
     column = as_column(sample_weight, n_pairs, "sample_weight")
+    if column.dtype == object:
+        column = np.array(np.where(_find_missing(column), np.nan, column).tolist())
     if column.dtype.kind not in "biuf":
         raise TypeError(f"sample_weight must hold numbers, not values of type {column.dtype}.")
     weights = column.astype(np.float64)

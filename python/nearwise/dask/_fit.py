@@ -13,6 +13,7 @@ from nearwise._learners.from_pairs import PairLearner
 from nearwise._supervision.labels import Labels
 from nearwise._validation.arrays import check_values
 from nearwise._validation.parameters import check_n_components
+from nearwise._validation.values import masked_to_none
 from nearwise.dask._groups import check_groups, check_spanning
 from nearwise.dask._rows import check_rows
 from nearwise.dask._tasks import task_engine
@@ -54,6 +55,9 @@ def _fit_blocks(learner: Any, X: Any, y: Any) -> Any:
         learner.n_features_in_ = rows.n_columns
         if isinstance(learner, PairLearner):
             rows = rows.coarsened(_MIN_BLOCK_ROWS)
+            if isinstance(y, da.Array):
+                # Cutting and joining blocks would drop their masks.
+                y = y.map_blocks(masked_to_none, meta=np.empty((0,) * y.ndim, y.dtype))
             learner._fit(rows, check_groups(y, rows))
             return learner
         labels = Labels.check(y.compute() if isinstance(y, da.Array) else y, rows.shape[0])
