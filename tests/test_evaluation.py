@@ -64,3 +64,33 @@ def test_the_synthetic_sets():
     np.testing.assert_allclose(np.linalg.norm(X, axis=1), 1 + y)
     X, y = datasets.make_gaussian_classes(20_000, n_features=3, noise=0.5)
     assert np.trace(nw.kernels.chunklet_covariance(X, y)) / 3 == pytest.approx(0.25, rel=0.05)
+
+
+@pytest.mark.parametrize("none", [-1, None, np.nan])
+def test_rows_in_no_group_match_nothing_and_ask_nothing(none):
+    X, y = [[0], [1], [10], [13], [11], [30], [31]], [0, 0, 1, 1, none, none, none]
+    assert evaluation.neighbor_purity(X, y, 1) == 0.5
+    alone = [0, 0, 1, 1, 2, 3, 4]
+    np.testing.assert_allclose(evaluation.retrieval_roc(X, y), evaluation.retrieval_roc(X, alone))
+    np.testing.assert_allclose(
+        evaluation.retrieval_roc(X, y, [[12], [29]], [1, none]),
+        evaluation.retrieval_roc(X, alone, [[12]], [1]),
+    )
+    assert evaluation.pairwise_f_score(y, alone) == evaluation.pairwise_f_score(alone, y) == 1
+    with pytest.raises(ValueError, match="no group"):
+        evaluation.neighbor_purity(X, [none] * 7, 1)
+
+
+def test_signs_are_two_classes():
+    X, y = blobs(40, 2, n_classes=2)
+    signs = 2 * y - 1
+    assert evaluation.neighbor_purity(X, signs, 1) == evaluation.neighbor_purity(X, y, 1)
+    assert evaluation.pairwise_f_score(signs, y) == 1
+    np.testing.assert_array_equal(
+        evaluation.retrieval_roc(X, signs, X[:1], [-1]), evaluation.retrieval_roc(X, y, X[:1], [0])
+    )
+
+
+def test_dates_name_one_class_in_any_unit():
+    X, days = [[0], [1], [5], [6]], np.array([0, 0, 1, 1], "M8[D]")
+    assert auc(*evaluation.retrieval_roc(X, days, X, days.astype("M8[ns]"))) == 1

@@ -58,3 +58,11 @@ def test_neighbours_as_points(ax, iris):
     nw.plot.neighbors(X, 60, metric=model, ax=ax)
     wanted = X[nw.Index(X, model).search(None, 8)[1][60]]
     np.testing.assert_array_equal(ax.collections[2].get_offsets(), wanted)
+
+
+def test_rows_in_no_group_are_not_drawn_as_a_class(ax):
+    X, y = np.arange(8.0).reshape(4, 2), [-1, -1, 0, 0]
+    nw.plot.embedding(X, y, ax=ax)
+    assert [points.get_label() for points in ax.collections] == ["0", "no group"]
+    nw.plot.neighbors(X, 0, metric=None, y=y, n_neighbors=1, image_shape=(1, 2), ax=ax)
+    assert len(ax.patches) == 1

@@ -2,6 +2,9 @@
 
 Wherever `metric` is taken, it is a fitted learner, a Pipeline that ends in one, or None for
 Euclidean distance.
+
+A row labelled −1, None or NaN is in no group: it matches no other row, and is not a query. Only
+labels that are all −1 or +1 are taken as two classes.
 """
 
 from typing import Any
@@ -14,10 +17,19 @@ from nearwise._search.neighbors import without_selves
 from nearwise._search.similarity import as_similarity
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_points, check_same_length, row_blocks
-from nearwise._validation.labels import as_column, check_pair_labels, encode_labels
+from nearwise._validation.labels import as_column, check_pair_labels, encode_scored
 from nearwise._validation.parameters import check_integer
 
 __all__ = ["equal_error_rate", "neighbor_purity", "pairwise_f_score", "retrieval_roc"]
+
+
+def _codes_among(classes: Array, labels: Array) -> Array:
+    """Each label's place among the classes, or their number if it is none of them."""
+    if classes.dtype.kind == labels.dtype.kind:
+        # Dates compare as Python's objects only in one unit.
+        classes, labels = np.split(np.concatenate([classes, labels]), [len(classes)])
+    known = {label: code for code, label in enumerate(classes.tolist())}
+    return np.array([known.get(label, len(classes)) for label in labels.tolist()])
 
 
 class _Rankings:
@@ -32,20 +44,21 @@ class _Rankings:
         queries = items if Q is None else similarity.check(Q, "Q")
         self._index = Index(similarity.item_map(items, np.float64))
         self._queries = similarity.query_map(queries, np.float64)
-        classes, self._labels = encode_labels(y, len(self._index))
+        classes, self._labels = encode_scored(y, len(self._index))
         self._query_labels: Array = self._labels
         if Q is not None:
-            asked, codes = encode_labels(y_query, None, "y_query")
-            check_same_length("Q", len(self._queries), "y_query", len(codes))
-            known = {label: code for code, label in enumerate(classes.tolist())}
-            self._query_labels = np.array([known.get(label, -1) for label in asked.tolist()])[codes]
+            asked = as_column(y_query, None, "y_query")
+            check_same_length("Q", len(self._queries), "y_query", len(asked))
+            self._query_labels = _codes_among(classes, asked)
+        self._asking = np.flatnonzero(self._query_labels < len(classes))
         self.depth = len(self._index) - self._leaves_self_out
-        self.n_queries = len(self._queries)
+        self.n_queries = len(self._asking)
 
-    def matches(self, rows: slice, k: int) -> Array:
+    def matches(self, block: slice, k: int) -> Array:
+        rows = self._asking[block]
         found = self._index.search(self._queries[rows], k + self._leaves_self_out)
         if self._leaves_self_out:
-            found = without_selves(*found, rows.start + np.arange(len(found[1])))
+            found = without_selves(*found, rows)
         return np.asarray(self._labels[found[1]] == self._query_labels[rows, None])
 
 
@@ -58,6 +71,8 @@ def neighbor_purity(X: Table, y: Table, n_neighbors: int = 10, *, metric: Any = 
         The purity at k = 1, 2, and so on.
     """
     rankings = _Rankings(X, y, None, None, metric)
+    if rankings.n_queries == 0:
+        raise ValueError("Every row of y is in no group, so there is no purity to measure.")
     k = check_integer("n_neighbors", n_neighbors, 1, rankings.depth, "the other rows of X")
     matches = sum(
         rankings.matches(rows, k).sum(axis=0) for rows in row_blocks(rankings.n_queries, k)
@@ -99,8 +114,8 @@ def retrieval_roc(
 
 def pairwise_f_score(y_true: Table, y_pred: Table) -> float:
     """Return the F-score of "in one cluster" as a test of "of one class", over all pairs."""
-    classes = encode_labels(y_true, None, "y_true")[1]
-    clusters = encode_labels(y_pred, None, "y_pred")[1]
+    classes = encode_scored(y_true, None, "y_true")[1]
+    clusters = encode_scored(y_pred, None, "y_pred")[1]
     check_same_length("y_true", len(classes), "y_pred", len(clusters))
     (_, false_joins), (false_splits, joined) = pair_confusion_matrix(classes, clusters).tolist()
     mistakes = false_joins + false_splits

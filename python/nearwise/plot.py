@@ -15,7 +15,7 @@ from nearwise._search.index import Index
 from nearwise._search.similarity import as_similarity, final_learner
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_points
-from nearwise._validation.labels import encode_labels
+from nearwise._validation.labels import encode_scored
 from nearwise._validation.parameters import check_integer
 
 try:
@@ -76,13 +76,16 @@ def embedding(X: Table, y: Table, *, metric: Any = None, ax: Axes | None = None)
     Call it without `metric` for the picture before learning.
     """
     plane = _flatten(check_points(X if metric is None else dense(metric.transform(X))))
-    classes, labels = encode_labels(y, len(plane))
+    classes, labels = encode_scored(y, len(plane))
     ax = _axes(ax, title=_name(metric), xticks=[], yticks=[])
     palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
     size = float(np.clip(8000 / len(plane), 2, 25))
     for code, label in enumerate(classes):
         x, height = plane[labels == code].T
         ax.scatter(x, height, size, color=palette(code % palette.N), linewidths=0, label=str(label))
+    if (lone := labels >= len(classes)).any():
+        x, height = plane[lone].T
+        ax.scatter(x, height, size, color="lightgrey", linewidths=0, label="no group", zorder=0)
     ax.set_aspect("equal", adjustable="datalim")
     if len(classes) <= _MAX_LEGEND_ENTRIES:
         ax.legend(markerscale=(25 / size) ** 0.5, fontsize="small", handletextpad=0)
@@ -107,7 +110,7 @@ def neighbors(
     points = check_points(X)
     row = check_integer("row", row, 0, len(points) - 1)
     k = check_integer("n_neighbors", n_neighbors, 1, len(points) - 1)
-    labels = np.zeros(len(points)) if y is None else encode_labels(y, len(points))[1]
+    labels = np.zeros(len(points)) if y is None else encode_scored(y, len(points))[1]
     found = {}
     for model, given in ((None, points), (metric, X)):
         similarity = as_similarity(model)
