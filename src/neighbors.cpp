@@ -29,9 +29,9 @@ py::tuple search(const HeldSearcher<T>& held, const std::optional<Array<T>>& que
                  int threads) {
   const auto q = queries ? matrix(*queries, "queries", kAny, held.view.cols) : held.view;
   require(k >= 1 && k <= held.view.rows, "k", "is out of range");
-  Array<T> distances({q.rows, k});
+  Array<double> distances({q.rows, k});
   Array<std::int64_t> rows({q.rows, k});
-  const Neighbors<T> result{output(distances, "distances"), output(rows, "rows")};
+  const Neighbors result{output(distances, "distances"), output(rows, "rows")};
   const bool are_items = !queries;
   without_gil(threads, [&](const Team& team) {
     held.searcher.search(q, {nullptr, q.rows}, are_items, result, team);
@@ -40,30 +40,37 @@ py::tuple search(const HeldSearcher<T>& held, const std::optional<Array<T>>& que
 }
 
 template <class T>
-void bind_for(py::module_& module, const char* searcher_name) {
+EnergyRule<T> make_energy_rule(const Array<T>& points, const Array<Row>& labels,
+                               const Array<T>& margins, int threads) {
+  const auto z = matrix(points, "points");
+  require(z.rows > 0, "points", "must have rows");
+  const Row* codes = numbers_below(z.rows, labels, "labels", z.rows);
+  const auto view = matrix(margins, "margins", z.rows);
+  return without_gil(threads,
+                     [&](const Team& team) { return EnergyRule<T>(z, codes, view, team); });
+}
+
+template <class T>
+Array<double> energies(const EnergyRule<T>& rule, const Array<T>& queries, double push_weight,
+                       int threads) {
+  const auto q = matrix(queries, "queries", kAny, rule.dim());
+  Array<double> result({q.rows, rule.n_classes()});
+  const auto view = output(result, "energies");
+  without_gil(threads, [&](const Team& team) { rule.energies(q, push_weight, view, team); });
+  return result;
+}
+
+template <class T>
+void bind_for(py::module_& module, const char* searcher_name, const char* rule_name) {
   py::class_<HeldSearcher<T>>(module, searcher_name)
       .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"));
   module.def("searcher", make_searcher<T>, exact("points"), py::arg("expected_queries"),
              py::arg("threads"));
 
-  module.def(
-      "class_energies",
-      [](const Array<T>& points, const Array<Row>& labels, const Array<T>& margins,
-         const Array<T>& queries, double push_weight, int threads) {
-        const auto z = matrix(points, "points");
-        require(z.rows > 0, "points", "must have rows");
-        const Row* codes = numbers_below(z.rows, labels, "labels", z.rows);
-        const auto margin_view = matrix(margins, "margins", z.rows);
-        const auto q = matrix(queries, "queries", kAny, z.cols);
-        Array<double> energies({q.rows, Index{*std::max_element(codes, codes + z.rows)} + 1});
-        const auto view = output(energies, "energies");
-        without_gil(threads, [&](const Team& team) {
-          class_energies(z, codes, margin_view, q, push_weight, view, team);
-        });
-        return energies;
-      },
-      exact("points"), exact("labels"), exact("margins"), exact("queries"), py::arg("push_weight"),
-      py::arg("threads"));
+  py::class_<EnergyRule<T>>(module, rule_name)
+      .def("energies", energies<T>, exact("queries"), py::arg("push_weight"), py::arg("threads"));
+  module.def("energy_rule", make_energy_rule<T>, exact("points"), exact("labels"), exact("margins"),
+             py::arg("threads"));
 
   module.def(
       "find_targets",
@@ -82,8 +89,8 @@ void bind_for(py::module_& module, const char* searcher_name) {
 }  // namespace
 
 void bind_neighbors(py::module_& module) {
-  bind_for<float>(module, "Searcher32");
-  bind_for<double>(module, "Searcher64");
+  bind_for<float>(module, "Searcher32", "EnergyRule32");
+  bind_for<double>(module, "Searcher64", "EnergyRule64");
 }
 
 }  // namespace nearwise::bindings

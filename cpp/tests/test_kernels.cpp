@@ -165,9 +165,9 @@ void check_energies(const Problem<T>& problem, const Team& team) {
   const Index n_queries = std::min<Index>(n, 50);
   const std::vector<T> margins(n, 2);
   std::vector<double> energies(n_queries * n_classes);
-  class_energies<T>(problem.points(), problem.labels.data(), {margins.data(), n, 1},
-                    problem.points().slice(0, n_queries), 0.5,
-                    {energies.data(), n_queries, n_classes}, team);
+  EnergyRule<T>(problem.points(), problem.labels.data(), {margins.data(), n, 1}, team)
+      .energies(problem.points().slice(0, n_queries), 0.5, {energies.data(), n_queries, n_classes},
+                team);
   for (Index at = 0; at < n_queries * n_classes; at += 7) {
     double target = kInfinity<double>;
     for (Index j = 0; j < n; ++j) {

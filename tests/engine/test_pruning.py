@@ -275,10 +275,10 @@ def test_class_energies(datasets, shape):
     data = datasets[shape]
     margins = 1 + np.column_stack([data.distance_at(2), data.distance_at(8)])
     queries = new_queries(data.X, 31)
-    expected = twin.class_energies(data.X, data.y, margins, queries, 0.5)
+    expected = twin.energy_rule(data.X, data.y, margins).energies(queries, 0.5)
     for dtype, threads in RUNS[False] + RUNS[True]:
         Z, bounds, Q = (array.astype(dtype) for array in (data.X, margins, queries))
-        energies = native.class_energies(Z, data.y, bounds, Q, 0.5, threads)
+        energies = native.energy_rule(Z, data.y, bounds, threads).energies(Q, 0.5, threads)
         np.testing.assert_array_equal(energies, expected)
 
 

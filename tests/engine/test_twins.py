@@ -128,9 +128,13 @@ def test_impostors_and_the_hinge_over_them(most, case):
 @awkward
 def test_class_energies(case):
     Z, y = case.points()
-    arguments = (Z, y, case.margins(Z, y), Z[:13] / 2, 0.7)
-    energies = native.class_energies(*arguments, case.threads)
-    np.testing.assert_allclose(energies, twin.class_energies(*arguments), rtol=case.tolerance)
+    energies, wanted = (
+        core.energy_rule(Z, y, case.margins(Z, y), case.threads).energies(
+            Z[:13] / 2, 0.7, case.threads
+        )
+        for core in (native, twin)
+    )
+    np.testing.assert_allclose(energies, wanted, rtol=case.tolerance)
 
 
 @awkward

@@ -6,23 +6,13 @@
 #include "nearwise/sweep/block.hpp"
 
 namespace nearwise {
-namespace {
-
-// The training points in sweep order, which is class by class.
-template <class T>
-struct Classes {
-  const Panels<T>& panels;
-  Matrix<const T> margins;    // by row
-  std::vector<Index> starts;  // of each class, and the end
-  std::vector<T> radii_sq;    // each point's largest margin
-};
 
 template <class T>
-class EnergyWorker {
+class EnergyRule<T>::Worker {
  public:
-  EnergyWorker(const Classes<T>& classes, double push_weight, const Team& team)
-      : classes_(classes),
-        panels_(classes.panels),
+  Worker(const EnergyRule& rule, double push_weight, const Team& team)
+      : rule_(rule),
+        panels_(rule.panels_),
         push_weight_(push_weight),
         team_(team),
         block_(panels_, team),
@@ -57,18 +47,16 @@ class EnergyWorker {
     double weight;
   };
 
-  Index n_classes() const { return static_cast<Index>(classes_.starts.size()) - 1; }
-
   // Each push term is a sum over all the points, less the sum over the class joined.
   void fill_row(const T* distances, double* energies) {
     margins_.clear();
     double all_violations = 0;
-    for (Index label = 0; label < n_classes(); ++label) {
+    for (Index label = 0; label < rule_.n_classes(); ++label) {
       const double violations = margin_violations(label, distances);
       all_violations += violations;
       energies[label] = target_energy(label, distances) - push_weight_ * violations;
     }
-    for (Index label = 0; label < n_classes(); ++label) {
+    for (Index label = 0; label < rule_.n_classes(); ++label) {
       energies[label] += push_weight_ * all_violations;
     }
     add_pushes_from_all(distances, energies);
@@ -77,10 +65,10 @@ class EnergyWorker {
   // Σ [margin - distance]₊ over a class's points: their push terms with the query as an impostor.
   double margin_violations(Index label, const T* distances) const {
     double total = 0;
-    for (Index at = classes_.starts[label]; at < classes_.starts[label + 1]; ++at) {
-      if (distances[at] >= classes_.radii_sq[at]) continue;
-      const T* margins = classes_.margins[panels_.items().rows[at]];
-      for (Index target = 0; target < classes_.margins.cols; ++target) {
+    for (Index at = rule_.starts_[label]; at < rule_.starts_[label + 1]; ++at) {
+      if (distances[at] >= rule_.radii_sq_[at]) continue;
+      const T* margins = &rule_.margins_[at * rule_.n_targets_];
+      for (Index target = 0; target < rule_.n_targets_; ++target) {
         total += std::max<double>(0, margins[target] - distances[at]);
       }
     }
@@ -89,14 +77,14 @@ class EnergyWorker {
 
   // Returns the pull of the query's targets in a class, less the push from that class's points.
   double target_energy(Index label, const T* distances) {
-    const T* begin = distances + classes_.starts[label];
-    const T* end = distances + classes_.starts[label + 1];
+    const T* begin = distances + rule_.starts_[label];
+    const T* end = distances + rule_.starts_[label + 1];
     if (begin == end) return kInfinity<double>;
-    targets_.reset(classes_.margins.cols);
+    targets_.reset(rule_.n_targets_);
     for (const T* at = begin; at < end; ++at) targets_.push({*at, 0});
     const std::vector<Neighbor>& targets = targets_.sorted();
     const double weight =
-        static_cast<double>(classes_.margins.cols) / static_cast<double>(targets.size());
+        static_cast<double>(rule_.n_targets_) / static_cast<double>(targets.size());
 
     double energy = 0;
     for (const Neighbor& target : targets) {
@@ -137,7 +125,7 @@ class EnergyWorker {
     }
   }
 
-  const Classes<T>& classes_;
+  const EnergyRule& rule_;
   const Panels<T>& panels_;
   double push_weight_;
   Team team_;
@@ -150,35 +138,34 @@ class EnergyWorker {
   std::vector<double> sums_;
 };
 
-}  // namespace
-
+// No pair can be pruned, so 0 anchors are announced, to skip the rotation.
 template <class T>
-void class_energies(Matrix<const T> points, const Row* labels, Matrix<const T> margins,
-                    Matrix<const T> queries, double push_weight, Matrix<double> energies,
-                    const Team& full_team) {
-  const Team team = full_team.for_work(sweep_work(queries.rows, points.rows, points.cols + 100));
-  // No pair can be pruned, so pass 0 anchors to skip the rotation.
-  const Panels<T> panels(points, {nullptr, points.rows}, 0, team, labels);
-  Classes<T> classes{panels, margins, std::vector<Index>(energies.cols + 1), {}};
-  for (const Row row : panels.items().rows) {
-    ++classes.starts[labels[row] + 1];
-    classes.radii_sq.push_back(*std::max_element(margins[row], margins[row] + margins.cols));
+EnergyRule<T>::EnergyRule(Matrix<const T> points, const Row* labels, Matrix<const T> margins,
+                          const Team& team)
+    : panels_(points, {nullptr, points.rows}, 0, team, labels),
+      n_targets_(margins.cols),
+      starts_(Index{*std::max_element(labels, labels + points.rows)} + 2) {
+  panels_.drop_item_coordinates();
+  for (const Row row : panels_.items().rows) {
+    ++starts_[labels[row] + 1];
+    margins_.insert(margins_.end(), margins[row], margins[row] + n_targets_);
+    radii_sq_.push_back(*std::max_element(margins[row], margins[row] + n_targets_));
   }
-  std::partial_sum(classes.starts.begin(), classes.starts.end(), classes.starts.begin());
-
-  const OrderedPoints<T> transformed =
-      panels.prepare_anchors(queries, {nullptr, queries.rows}, team);
-  for_each_block(
-      queries.rows, team,
-      [&] { return std::make_unique<EnergyWorker<T>>(classes, push_weight, team); },
-      [&](EnergyWorker<T>& worker, Index begin, Index end) {
-        worker.fill(transformed, begin, end, energies);
-      });
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
 }
 
-template void class_energies(Matrix<const float>, const Row*, Matrix<const float>,
-                             Matrix<const float>, double, Matrix<double>, const Team&);
-template void class_energies(Matrix<const double>, const Row*, Matrix<const double>,
-                             Matrix<const double>, double, Matrix<double>, const Team&);
+template <class T>
+void EnergyRule<T>::energies(Matrix<const T> queries, double push_weight, Matrix<double> result,
+                             const Team& full_team) const {
+  const Team team =
+      full_team.for_work(sweep_work(queries.rows, panels_.items().size(), dim() + 100));
+  const OrderedPoints<T> anchors = panels_.prepare_anchors(queries, {nullptr, queries.rows}, team);
+  for_each_block(
+      queries.rows, team, [&] { return std::make_unique<Worker>(*this, push_weight, team); },
+      [&](Worker& worker, Index begin, Index end) { worker.fill(anchors, begin, end, result); });
+}
+
+template class EnergyRule<float>;
+template class EnergyRule<double>;
 
 }  // namespace nearwise

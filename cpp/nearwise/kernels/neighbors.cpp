@@ -33,14 +33,13 @@ struct SearchWorker {
   TopKHeap heaps[kMaxBlockRows];
 };
 
-template <class T>
-void write_row(const std::vector<Neighbor>& found, Row query, Neighbors<T> result) {
+void write_row(const std::vector<Neighbor>& found, Row query, Neighbors result) {
   for (Index rank = 0; rank < result.rows.cols; ++rank) {
     const Neighbor neighbor =
         rank < static_cast<Index>(found.size()) ? found[rank] : Neighbor{kInfinity<double>, -1};
     result.rows[query][rank] = neighbor.row;
     if (result.distances.data != nullptr) {
-      result.distances[query][rank] = static_cast<T>(neighbor.distance);
+      result.distances[query][rank] = neighbor.distance;
     }
   }
 }
@@ -60,13 +59,14 @@ Selection select(const std::vector<Row>& rows) {
 template <class T>
 Searcher<T>::Searcher(Matrix<const T> points, Selection items, Index expected_queries,
                       const Team& team)
-    : points_(points), panels_(points, items, expected_queries, team) {
+    : points_(points),
+      panels_(points, select(duplicates_.set_aside(points, items)), expected_queries, team) {
   panels_.drop_item_coordinates();
 }
 
 template <class T>
 void Searcher<T>::search(Matrix<const T> queries, Selection selection, bool are_items,
-                         Neighbors<T> result, const Team& full_team) const {
+                         Neighbors result, const Team& full_team) const {
   const Index dim = points_.cols;
   const Team team = full_team.for_work(sweep_work(selection.size, panels_.items().size(), dim));
   const OrderedPoints<T> anchors = panels_.prepare_anchors(queries, selection, team);
@@ -82,9 +82,11 @@ void Searcher<T>::search(Matrix<const T> queries, Selection selection, bool are_
           TopKHeap& heap = worker.heaps[anchor];
           for (Index at = 0; at < count; ++at) __builtin_prefetch(points_[item_rows[items[at]]]);
           for (Index at = 0; at < count; ++at) {
-            const Row row = item_rows[items[at]];
-            if (are_items && row == query) continue;
-            heap.push({exact_distance(queries[query], points_[row], dim), row});
+            const Row first = item_rows[items[at]];
+            const double distance = exact_distance(queries[query], points_[first], dim);
+            duplicates_.visit_equal_rows(first, [&](Row row) {
+              return (are_items && row == query) || heap.push({distance, row});
+            });
           }
           worker.block.set_radius_sq(anchor, heap.radius_sq());
           return true;

@@ -1,15 +1,15 @@
 // Exact nearest neighbours. Distances are squared, and ties go to the lower row.
 #pragma once
 
+#include "nearwise/kernels/duplicates.hpp"
 #include "nearwise/sweep/pairing.hpp"
 #include "nearwise/sweep/panels.hpp"
 
 namespace nearwise {
 
 // Both matrices have a row for every query, padded with inf and -1 where neighbours run out.
-template <class T>
 struct Neighbors {
-  Matrix<T> distances;  // may be empty
+  Matrix<double> distances;  // may be empty
   Matrix<std::int64_t> rows;
 };
 
@@ -21,12 +21,13 @@ class Searcher {
 
   // Fills the selected rows of `result`. With `are_items`, `queries` are the points themselves,
   // and none is its own neighbour.
-  void search(Matrix<const T> queries, Selection selection, bool are_items, Neighbors<T> result,
+  void search(Matrix<const T> queries, Selection selection, bool are_items, Neighbors result,
               const Team& team) const;
 
  private:
   Matrix<const T> points_;
-  Panels<T> panels_;
+  Duplicates duplicates_;
+  Panels<T> panels_;  // of the distinct items
 };
 
 // Each anchor's nearest items of its own class. Rows of other points hold -1.

@@ -27,16 +27,18 @@ class TopKHeap {
   // No candidate with a larger squared distance can enter.
   double radius_sq() const { return worst_.distance; }
 
-  void push(Neighbor candidate) {
-    if (!(candidate < worst_)) return;
+  // Returns whether the candidate entered.
+  bool push(Neighbor candidate) {
+    if (!(candidate < worst_)) return false;
     if (heap_.size() < k_) {
       heap_.push_back(candidate);
-      if (heap_.size() < k_) return;
+      if (heap_.size() < k_) return true;
       std::make_heap(heap_.begin(), heap_.end());
     } else {
       replace_worst(candidate);
     }
     worst_ = heap_.front();
+    return true;
   }
 
   const std::vector<Neighbor>& sorted() {

@@ -51,7 +51,7 @@ template <class T>
 Panels<T>::Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
                   const Row* classes)
     : kernels_(simd::kernels<T>()), frame_(points, items, n_anchors) {
-  const Buffer<T> coordinates = frame_.transform(points, items, team);
+  Buffer<T> coordinates = frame_.transform(points, items, team);
   const Matrix<const T> transformed{coordinates.data(), items.size, points.cols};
 
   std::vector<Row> order = identity_order(items.size);
@@ -67,6 +67,7 @@ Panels<T>::Panels(Matrix<const T> points, Selection items, Index n_anchors, cons
   // A single chunk has too few panels for pruning to repay a k-d tree.
   if (items.size > chunk_size()) order_.arrange(transformed, order, bounds, width(), team);
   items_ = reorder(transformed, items, order, team);
+  coordinates = Buffer<T>();  // or the panels would be a third copy
   items_.start_leaves = identity_order(items.size);
 
   panels_ = Buffer<T>(n_panels() * panel_size());

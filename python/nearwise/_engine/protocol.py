@@ -37,7 +37,15 @@ class PairList(Protocol):
 
 class Searcher(Protocol):
     def search(self, queries: Array | None, k: int, threads: int) -> tuple[Array, Array]:
-        """Distances and rows, nearest first. Without queries, each item's other items."""
+        """Distances and rows, nearest first. Without queries, each item's other items.
+
+        The distances are float64, as they were ranked, so that results merge in the same order.
+        """
+
+
+class EnergyRule(Protocol):
+    def energies(self, queries: Array, push_weight: float, threads: int) -> Array:
+        """What LMNN's loss would gain if each query joined each class."""
 
 
 class Core(Protocol):
@@ -107,13 +115,6 @@ class Core(Protocol):
     def average_linkage(self, points: Array, signs: Array, offsets: Array, threads: int) -> Array:
         """SciPy's linkage matrix for Σ signs (a − b)² + offset(a) + offset(b), in float64."""
 
-    def class_energies(
-        self,
-        points: Array,
-        labels: Indices,
-        margins: Array,
-        queries: Array,
-        push_weight: float,
-        threads: int,
-    ) -> Array:
-        """What LMNN's loss would gain if each query joined each class."""
+    def energy_rule(
+        self, points: Array, labels: Indices, margins: Array, threads: int
+    ) -> EnergyRule: ...

@@ -1,6 +1,6 @@
 """The numpy back end, under the compiled core's names. Its `threads` arguments do nothing."""
 
-from nearwise.reference._energy import class_energies
+from nearwise.reference._energy import EnergyRule as energy_rule
 from nearwise.reference._linkage import average_linkage
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors
@@ -14,7 +14,7 @@ __all__ = [
     "PairGraph",
     "average_linkage",
     "backproject",
-    "class_energies",
+    "energy_rule",
     "find_impostors",
     "find_targets",
     "group_sums",

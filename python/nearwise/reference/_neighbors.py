@@ -19,7 +19,7 @@ class Searcher:
     def search(self, queries: Array | None, k: int, threads: int = 1) -> tuple[Array, Array]:
         everyone = np.arange(len(self._points))
         asked = self._points if queries is None else queries
-        distances = np.full((len(asked), k), np.inf, self._points.dtype)
+        distances = np.full((len(asked), k), np.inf)
         rows = np.full((len(asked), k), -1, np.int64)
         for i, query in enumerate(asked):
             candidates = np.delete(everyone, i) if queries is None else everyone
@@ -42,7 +42,8 @@ def find_targets(
 def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
     """Return the squared distances and the rows of the k points of X nearest to each of Q."""
     X = as_points(X)
-    return Searcher(X).search(np.asarray(Q, X.dtype), k)
+    distances, rows = Searcher(X).search(np.asarray(Q, X.dtype), k)
+    return distances.astype(X.dtype), rows
 
 
 def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:

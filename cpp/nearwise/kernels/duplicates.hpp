@@ -1,0 +1,80 @@
+// Equal rows, found by hashing, so that a search measures each distinct row once.
+#pragma once
+
+#include <cstring>
+#include <vector>
+
+#include "nearwise/support/arrays.hpp"
+
+namespace nearwise {
+
+class Duplicates {
+ public:
+  // Returns the first of each set of equal rows, and remembers the others. `rows` must ascend.
+  template <class T>
+  std::vector<Row> set_aside(Matrix<const T> points, Selection rows);
+
+  // Calls visit(row) on `first` and then on its copies, in ascending order, while it returns true.
+  template <class Visit>
+  void visit_equal_rows(Row first, Visit visit) const {
+    if (!visit(first)) return;
+    auto at = std::lower_bound(copies_.begin(), copies_.end(), std::pair{first, first});
+    while (at != copies_.end() && at->first == first && visit(at->second)) ++at;
+  }
+
+ private:
+  template <class T>
+  static std::uint64_t hash(const T* row, Index dim);
+
+  std::vector<std::pair<Row, Row>> copies_;  // (first, copy), sorted
+};
+
+template <class T>
+std::uint64_t Duplicates::hash(const T* row, Index dim) {
+  constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  const auto mix = [](std::uint64_t bits) { return (bits ^ (bits >> 32)) * kGoldenRatio; };
+  // A sum, so that no term waits for the one before.
+  std::uint64_t total = 0;
+  for (Index axis = 0; axis < dim; ++axis) {
+    const T value = row[axis] + T{0};  // turns -0 into 0
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, &value, sizeof(T));
+    total += mix(mix(bits + static_cast<std::uint64_t>(axis) * kGoldenRatio));
+  }
+  return mix(total);
+}
+
+template <class T>
+std::vector<Row> Duplicates::set_aside(Matrix<const T> points, Selection rows) {
+  // Open addressing: a hash's high half chooses the slot, and its low half is the tag.
+  struct Slot {
+    std::uint32_t tag;
+    Row row;
+  };
+  const auto n_slots = static_cast<std::uint64_t>(2 * rows.size);
+  std::vector<Slot> slots(n_slots, {0, -1});
+  Buffer<std::uint64_t> hashes(rows.size);
+  for (Index at = 0; at < rows.size; ++at) hashes[at] = hash(points[rows[at]], points.cols);
+
+  std::vector<Row> distinct;
+  distinct.reserve(rows.size);
+  for (Index at = 0; at < rows.size; ++at) {
+    const Row row = rows[at];
+    const auto tag = static_cast<std::uint32_t>(hashes[at]);
+    std::uint64_t place = ((hashes[at] >> 32) * n_slots) >> 32;
+    while (slots[place].row >= 0 && slots[place].tag != tag) {
+      if (++place == n_slots) place = 0;
+    }
+    const Row first = slots[place].row;
+    if (first >= 0 && std::equal(points[row], points[row] + points.cols, points[first])) {
+      copies_.emplace_back(first, row);
+    } else {
+      slots[place] = {tag, row};
+      distinct.push_back(row);
+    }
+  }
+  std::sort(copies_.begin(), copies_.end());
+  return distinct;
+}
+
+}  // namespace nearwise
