@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -6,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 import nearwise as nw
 from helpers import assert_close, blobs
+from nearwise import _core
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
@@ -36,3 +39,13 @@ def test_a_pipeline_serves_and_the_labels_are_kept(wine):
 def test_only_lmnn_has_the_loss(iris):
     with pytest.raises(TypeError, match="must be an LMNN"):
         nw.EnergyClassifier(nw.NCA()).fit(*iris)
+
+
+def test_the_rule_is_built_once_for_each_fit(monkeypatch):
+    X, y = blobs(60, 3, separation=5)
+    monkeypatch.setattr(_core, "energy_rule", build := Mock(wraps=_core.energy_rule))
+    model = nw.EnergyClassifier()
+    for labels in (y, (y + 1) % 3):
+        model.fit(X, labels)
+        assert [model.predict(row[None])[0] for row in X[:5]] == labels[:5].tolist()
+    assert build.call_count == 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nearwise as nw
-from helpers import blobs
+from helpers import blobs, peak_bytes
 
 
 def stripes(n_rows, seed):
@@ -61,3 +61,10 @@ def test_a_warm_start_goes_on_from_the_last_fit(iris):
     assert model.fit(*iris).loss_curve_[0] == pytest.approx(reached, rel=1e-3)
     with pytest.raises(ValueError, match="warm_start"):
         model.fit(*iris, regions=np.arange(150) % 2)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_memory_of_a_prediction_does_not_grow_with_the_regions():
+    X, y = blobs(160, 2, n_classes=40)
+    model, Q = nw.LocalLMNN(max_iter=1).fit(X, y), np.tile(X, (10, 1))
+    assert peak_bytes(lambda: model.predict(Q)) < 1000 * len(Q)

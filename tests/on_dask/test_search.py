@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_matrix
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -69,5 +70,26 @@ def test_bad_requests():
 
 def test_queries_in_a_frame_must_keep_the_fits_columns():
     frame = pd.DataFrame(X, columns=list("abcde"))
-    with pytest.raises(ValueError, match="columns must be those of the fit"):
+    with pytest.raises(ValueError, match="same order"):
         nw.dask.search(SHARDED, frame.iloc[:, ::-1], metric=nw.RCA().fit(frame, Y))
+
+
+def test_distances_that_float32_rounds_alike_keep_their_order_across_chunks():
+    rows = da.from_array(np.float32([[4096, 0.5], [4096, 0.25]]), (1, 2))
+    assert nw.dask.search(rows, [[0, 0]], 2)[1].tolist() == [[1, 0]]
+
+
+def test_a_pipeline_decides_what_to_do_with_missing_values():
+    holed = np.where(X > 2, np.nan, X)
+    pipeline = make_pipeline(SimpleImputer(), nw.RCA()).fit(holed, Y)
+    wanted = nw.Index(holed, pipeline).search(holed, 3)[1]
+    for Q in (holed, da.from_array(holed)):
+        found = nw.dask.search(da.from_array(holed, (200, 5)), Q, 3, metric=pipeline)[1]
+        np.testing.assert_array_equal(found, wanted)
+
+
+def test_no_queries_and_tiny_rows_get_what_an_index_gives():
+    for Q in (X[:0], SHARDED[:0]):
+        assert [np.asarray(part).shape for part in nw.dask.search(SHARDED, Q, 3)] == [(0, 3)] * 2
+    with pytest.raises(ValueError, match="underflow; rescale"):
+        nw.dask.search(SHARDED * 1e-165, X[:1] * 1e-165)

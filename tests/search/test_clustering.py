@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.cluster import hierarchy
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.metrics import adjusted_rand_score
 
 import nearwise as nw
@@ -54,3 +54,13 @@ def test_bad_requests():
     ]:
         with pytest.raises(ValueError, match=message):
             nw.cluster(X, **options)
+
+
+def test_a_matrix_of_distances_is_warned_of():
+    X = blobs(12, 12)[0]
+    distances = cdist(X, X, "cosine")
+    for call in (nw.linkage, lambda X: nw.cluster(X, 2)):
+        with pytest.warns(UserWarning, match="matrix of distances"):
+            call(distances)
+    for points in (X, np.triu(distances), distances + 1, 0 * X):
+        nw.linkage(points)

@@ -92,3 +92,20 @@ def test_bad_requests(data):
         with pytest.raises(ValueError, match=message):
             call()
     assert len(index) == 20
+
+
+def test_equal_rows_are_all_found_in_order():
+    # Rounding leaves both 0 and −0.
+    X = np.random.default_rng(0).normal(0, 0.4, (900, 3)).round()
+    for Q, k in [(None, 1), (None, 500), (X[:40] + 0.5, 30)]:
+        np.testing.assert_array_equal(
+            nw.Index(X).search(Q, k), nw.Index(X, backend="numpy").search(Q, k)
+        )
+
+
+def test_rows_too_close_to_square_are_refused():
+    X = np.array([[9.0], [4], [0]])
+    assert nw.Index(X * 1e-145).search([[0]], 3)[1].tolist() == [[2, 1, 0]]
+    for call in (nw.Index, nw.linkage, lambda X: nw.KNNClassifier().fit(X, [0, 1, 1])):
+        with pytest.raises(ValueError, match="underflow; rescale"):
+            call(X * 1e-165)

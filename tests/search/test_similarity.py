@@ -5,7 +5,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, pdist
 
 import nearwise as nw
-from helpers import assert_close, blobs
+from helpers import assert_close, blobs, peak_bytes
 from nearwise._search.similarity import Similarity
 
 
@@ -26,3 +26,10 @@ def test_a_map_that_normalises_gives_cosine_search_and_linkage():
     assert_close(scores, -np.sort(distances)[:, :4], 1e-12)
     wanted = hierarchy.linkage(2 * pdist(X, "cosine"), "average")
     assert_close(nw.linkage(X, metric=Angular()), wanted, 1e-12)
+
+
+def test_a_coding_query_does_not_copy_the_map():
+    X = np.random.default_rng(0).normal(size=(60, 2000))
+    X += 2 * X[::3].repeat(3, axis=0)
+    model = nw.CodingSimilarity().fit(X, np.arange(60) // 3)
+    assert peak_bytes(lambda: model.embed(X[:1], "query")) < model.components_.nbytes / 4

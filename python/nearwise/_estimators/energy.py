@@ -1,22 +1,26 @@
 """LMNN's energy rule."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone
 
 from nearwise._engine import running
-from nearwise._estimators.common import CLASSES, LABELS, LEARNER
-from nearwise._learners.estimator import Estimator, all_or_nothing
+from nearwise._engine.protocol import EnergyRule
+from nearwise._estimators.common import CLASSES, LABELS, LEARNER, LearnerClassifier, is_frozen
+from nearwise._learners.estimator import all_or_nothing
 from nearwise._learners.lmnn import LMNN
 from nearwise._linalg.coordinates import DenseCoordinates
 from nearwise._losses.lmnn import LMNNLoss
 from nearwise._search.neighbors import find_targets
 from nearwise._search.similarity import as_similarity, final_learner
 from nearwise._typing import Array, Table
-from nearwise._validation.arrays import check_memory, row_blocks
+from nearwise._validation.arrays import check_memory, check_same_length, row_blocks
 from nearwise._validation.labels import encode_labels
 from nearwise._validation.state import Field, saved
+
+#: Each classifier's points, and the rule built on them. As an attribute it would not pickle.
+_RULES: WeakKeyDictionary[Any, tuple[Array, EnergyRule]] = WeakKeyDictionary()
 
 
 @saved(
@@ -28,7 +32,7 @@ from nearwise._validation.state import Field, saved
     # A missing target has a margin of −inf.
     _margins=Field("f", "nk", is_finite=False, holds=lambda self: (self._margins < np.inf).all()),
 )
-class EnergyClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+class EnergyClassifier(LearnerClassifier):
     """Gives a query the class in which it would add least to LMNN's loss.
 
     That counts its distance to its targets in the class, the rows of other classes inside its
@@ -39,6 +43,7 @@ class EnergyClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     ----------
     learner : LMNN or Pipeline that ends in one, default=LMNN()
         A copy of it is fitted. The rule takes its targets, push weight, precision and back end.
+        A `FrozenEstimator` is used as it is, with targets found among the rows given here.
 
     Attributes
     ----------
@@ -50,21 +55,22 @@ class EnergyClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.learner = learner
 
     @all_or_nothing
-    def fit(self, X: Table, y: Table) -> "EnergyClassifier":
-        """Fit the learner, and record each training row's margins."""
+    def fit(self, /, X: Table, y: Table, **params: Any) -> "EnergyClassifier":
+        """Fit the learner, which is given `params`, and record each training row's margins."""
         learner = LMNN() if self.learner is None else self.learner
         if not isinstance(final_learner(learner, "learner"), LMNN):
             raise TypeError(f"learner must be an LMNN, whose loss the rule uses, not {learner!r}.")
         self.classes_, labels = encode_labels(y, None)
-        self.learner_ = clone(learner).fit(X, labels)
-        self._adopt_features(self.learner_)
+        self._fit_learner(learner, X, labels, params)
 
         similarity, lmnn = as_similarity(self.learner_), final_learner(self.learner_, "learner")
         rows = similarity.check(X, "X")
+        check_same_length("X", rows.shape[0], "y", len(labels))
         points = similarity.item_map(rows, lmnn.dtype)
         with running(lmnn.backend, lmnn.n_jobs) as engine:
             targets = lmnn.targets_
-            if lmnn.batch_size_ is not None:  # then most rows have not been given any
+            # A sampled fit gives most rows no targets, and a frozen one has those of other rows.
+            if lmnn.batch_size_ is not None or is_frozen(learner):
                 space = rows if lmnn.n_passes == 1 else points
                 targets = find_targets(space, labels, None, targets.shape[1], engine)
             loss = LMNNLoss(DenseCoordinates(points, engine), None, labels, targets)
@@ -80,9 +86,12 @@ class EnergyClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _energies(self, queries: Array) -> Array:
         lmnn = final_learner(self.learner_, "learner")
         with running(lmnn.backend, lmnn.n_jobs) as engine:
-            return engine.core.class_energies(
-                self._points, self._labels, self._margins, queries, lmnn.push_weight, engine.threads
-            )
+            points, rule = _RULES.get(self, (None, None))
+            if rule is None or points is not self._points:
+                points = self._points
+                rule = engine.core.energy_rule(points, self._labels, self._margins, engine.threads)
+                _RULES[self] = points, rule
+            return rule.energies(queries, lmnn.push_weight, engine.threads)
 
     def decision_function(self, X: Table) -> Array:
         """Return minus each class's energy, or for two classes the first's less the second's."""

@@ -4,15 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone
 
-from nearwise._estimators.common import CLASSES, LABELS, LEARNER
-from nearwise._learners.estimator import Estimator, all_or_nothing
+from nearwise._estimators.common import CLASSES, LABELS, LEARNER, LearnerClassifier
+from nearwise._learners.estimator import all_or_nothing
 from nearwise._search.index import Index
-from nearwise._search.similarity import final_learner
 from nearwise._search.voting import majority_vote, vote_fractions
 from nearwise._typing import Array, Table
-from nearwise._validation.arrays import check_features, check_same_length
+from nearwise._validation.arrays import check_features
 from nearwise._validation.labels import encode_labels
 from nearwise._validation.parameters import check_choice, check_integer
 from nearwise._validation.state import Field, saved
@@ -25,15 +23,18 @@ from nearwise._validation.state import Field, saved
     _index=Field(Index, holds=lambda self: len(self._index) == len(self._labels)),
     _labels=LABELS,
 )
-class KNNClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+class KNNClassifier(LearnerClassifier):
     """Learns a similarity, then lets the most similar training rows vote.
 
-    A tied vote is taken again without the farthest neighbour, until one class leads.
+    A tied vote is taken again without the farthest neighbour, until one class leads. Where more
+    rows are equally near than can vote, equal rows are chosen with their classes in proportion, and
+    others at random.
 
     Parameters
     ----------
     learner : learner or Pipeline that ends in one, optional
         A copy of it is fitted, with the classes numbered from 0. None is Euclidean distance.
+        A `FrozenEstimator` is used as it is.
     n_neighbors : int, default=3
     weights : {"uniform", "softmax"}, default="uniform"
         "softmax" weighs a neighbour by exp(similarity), as NCA does.
@@ -61,7 +62,7 @@ class KNNClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self.learner is not None
+        tags.input_tags.sparse &= self.learner is not None
         return tags
 
     def _check_vote(self) -> int:
@@ -70,23 +71,21 @@ class KNNClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
 
     @all_or_nothing
-    def fit(self, X: Table, y: Table) -> "KNNClassifier":
-        """Fit the learner, and index the training rows."""
+    def fit(self, /, X: Table, y: Table, **params: Any) -> "KNNClassifier":
+        """Fit the learner, which is given `params`, and index the training rows."""
         self.classes_, self._labels = encode_labels(y, None)
-        if self.learner is None:
-            self.learner_, X = None, check_features(self, X, reset=True, sparse=False)
-            check_same_length("X", len(X), "y", len(self._labels))
+        if self.learner is not None:
+            self._fit_learner(self.learner, X, self._labels, params)
+        elif params:
+            raise TypeError(f"fit got {', '.join(params)}, but has no learner to pass that to.")
         else:
-            # X goes on unchecked, since a pipeline may take what is not numeric.
-            final_learner(self.learner, "learner")
-            self.learner_ = clone(self.learner).fit(X, self._labels)
-            self._adopt_features(self.learner_)
+            self.learner_, X = None, check_features(self, X, reset=True, sparse=False)
         self._check_vote()
-        self._index = Index(X, self.learner_, n_jobs=self.n_jobs)
+        self._index, self._labels = Index._of_voters(X, self._labels, self.learner_, self.n_jobs)
         return self
 
     def predict_proba(self, X: Table) -> Array:
-        """Return each class's share of the deciding vote, of shape (n_queries, n_classes)."""
+        """Return each class's share of the vote, of shape (n_queries, n_classes)."""
         return vote_fractions(*self._votes(X), len(self.classes_))
 
     def predict(self, X: Table) -> Array:

@@ -12,13 +12,14 @@ from nearwise._learners.iterative import REPORT, fit_context, previous_component
 from nearwise._linalg.coordinates import apply_map
 from nearwise._optim.monitor import Callback
 from nearwise._search.index import Index
-from nearwise._search.neighbors import merge_top_k
-from nearwise._search.voting import majority_vote, vote_fractions
+from nearwise._search.neighbors import Neighbors, merge_top_k
+from nearwise._search.similarity import linear_map, map_in_tiles
+from nearwise._search.voting import majority_vote, vote_fractions, voting_order
 from nearwise._supervision.labels import Labels
 from nearwise._training.lmnn import LMNNSettings
 from nearwise._training.local_lmnn import fit_local_lmnn
 from nearwise._training.rows import LocalRows
-from nearwise._typing import Array, Seed, Table
+from nearwise._typing import Array, Points, Seed, Table
 from nearwise._validation.arrays import check_features
 from nearwise._validation.labels import encode_labels
 from nearwise._validation.parameters import check_integer, check_push_weight, check_real
@@ -30,6 +31,10 @@ def _has_an_index_of_each_region(model: "LocalLMNN") -> bool:
     return bool(lengths == np.bincount(model.regions_).tolist())
 
 
+def _has_a_rank_for_each_row(model: "LocalLMNN") -> bool:
+    return is_numbering(model._voter_ranks(), len(model._labels))
+
+
 @saved(
     "LocalLMNN",
     classes_=CLASSES,
@@ -37,6 +42,8 @@ def _has_an_index_of_each_region(model: "LocalLMNN") -> bool:
     components_=Field("f", "rdD"),
     targets_=Field("i", "nk"),
     _labels=LABELS,
+    # Each row's place in the voting order, region after region. Without it, rows vote as they came.
+    _ranks=Field("i", "n", required=False, holds=_has_a_rank_for_each_row),
     _centre=Field("f", "D"),
     _indexes=Field(list, holds=_has_an_index_of_each_region),
     **REPORT,
@@ -139,15 +146,27 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
                     context, settings, regions, alpha, previous, self.random_state
                 )
         self.components_, self._centre = learned.components, learned.centre
-        self._indexes = [
-            Index(apply_map(X[self.regions_ == at], self._centre, L, X.dtype), backend=self.backend)
-            for at, L in enumerate(self.components_)
-        ]
+        self._index_regions(X)
         report(self, result)
         return self
 
+    def _index_regions(self, X: Points) -> None:
+        order = voting_order(X, self._labels)
+        self._labels, regions = self._labels[order], self.regions_[order]
+        self._ranks = np.argsort(regions, kind="stable")
+        self._indexes = [
+            Index(
+                map_in_tiles(linear_map(self._centre, L), X[order[regions == at]], X.dtype),
+                backend=self.backend,
+            )
+            for at, L in enumerate(self.components_)
+        ]
+
+    def _voter_ranks(self) -> Array:
+        return self._ranks if hasattr(self, "_ranks") else np.argsort(self.regions_, kind="stable")
+
     def predict_proba(self, X: Table) -> Array:
-        """Return each class's share of the deciding vote, of shape (n_queries, n_classes)."""
+        """Return each class's share of the vote, of shape (n_queries, n_classes)."""
         return vote_fractions(*self._votes(X), len(self.classes_))
 
     def predict(self, X: Table) -> Array:
@@ -159,10 +178,11 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
         """Each row's neighbours' labels, nearest first, and their weights."""
         X = self._check_input(X)
         k = check_integer("n_neighbors", self.n_neighbors, 1, len(self._labels))
-        found = []
-        for region, (index, L) in enumerate(zip(self._indexes, self.components_, strict=True)):
+        ranks = self._voter_ranks()
+        best: list[Neighbors] = []
+        for index, L in zip(self._indexes, self.components_, strict=True):
             index.n_jobs = self.n_jobs
             scores, rows = index.search(apply_map(X, self._centre, L, X.dtype), min(k, len(index)))
-            found.append((-scores, np.flatnonzero(self.regions_ == region)[rows]))
-        rows = merge_top_k(found, k)[1]
-        return self._labels[rows], np.ones(rows.shape)
+            best, ranks = [merge_top_k([*best, (-scores, ranks[rows])], k)], ranks[len(index) :]
+        voters = best[0][1]
+        return self._labels[voters], np.ones(voters.shape)

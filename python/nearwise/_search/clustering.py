@@ -3,17 +3,37 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from nearwise._engine import running
+from nearwise._search.extent import check_extent
 from nearwise._search.similarity import Similarity, as_similarity
 from nearwise._typing import Array, Points, Table
+from nearwise._validation.arrays import row_blocks, warn
 from nearwise._validation.parameters import check_integer, check_real
+
+
+def _is_distance_matrix(X: Points) -> bool:
+    """Whether X is square, and to rounding symmetric, not negative and 0 on its diagonal."""
+    if issparse(X) or not X.shape[0] == X.shape[1] > 2:
+        return False
+    rounding = 1e-5 * X.max()
+    is_hollow = abs(X.diagonal()).max() < rounding and X.min() > -rounding
+    blocks = row_blocks(*X.shape)
+    return is_hollow and all(abs(X[rows] - X.T[rows]).max() < rounding for rows in blocks)
 
 
 def _linkage(similarity: Similarity, rows: Points, n_jobs: int | None, backend: str) -> Array:
     """The linkage matrix, with minus the mean similarities as its heights."""
+    if _is_distance_matrix(rows):
+        warn(
+            "X looks like a matrix of distances, but each of its rows is taken as a point. Pass "
+            "the points, or give the distances to scipy.cluster.hierarchy.linkage."
+        )
     with running(backend, n_jobs) as engine:
-        return engine.core.average_linkage(*similarity.symmetric_form(rows), engine.threads)
+        points, signs, offsets = similarity.symmetric_form(rows)
+        check_extent(points)
+        return engine.core.average_linkage(points, signs, offsets, engine.threads)
 
 
 def linkage(

@@ -1,58 +1,39 @@
 """Exact search for the most similar rows."""
 
-from functools import reduce
+import os
+import threading
 from typing import Any
 
 import numpy as np
 
-from nearwise._engine import Engine, running
-from nearwise._engine.protocol import Searcher
-from nearwise._search.neighbors import Neighbors, merge_top_k, without_selves
-from nearwise._search.similarity import Map, as_similarity, snapshot
-from nearwise._typing import Array, Table
-from nearwise._validation.arrays import MAX_ROWS, check_memory, check_points
+from nearwise._engine import running
+from nearwise._search.neighbors import merge_top_k, without_selves
+from nearwise._search.segments import Segment, appended, joined
+from nearwise._search.similarity import as_similarity, has_no_rows, map_in_tiles, snapshot
+from nearwise._search.voting import voting_order
+from nearwise._typing import Array, Indices, Points, Table
+from nearwise._validation.arrays import check_memory, check_points, check_same_length
 from nearwise._validation.parameters import check_integer
 from nearwise._validation.state import Field, require, saved
 
 
-class _Segment:
-    """Rows that are searched together. Each is at most half the size of the one before."""
-
-    def __init__(self, items: Array, queries: Array) -> None:
-        self.items = items
-        #: The same rows as queries, which for a symmetric embedding is the same array.
-        self.queries = queries
-        self._searcher: Searcher | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Segment, (self.items, self.queries)
-
-    def joined(self, other: "_Segment") -> "_Segment":
-        items = np.vstack([self.items, other.items])
-        is_symmetric = self.queries is self.items
-        return _Segment(items, items if is_symmetric else np.vstack([self.queries, other.queries]))
-
-    def searcher(self, engine: Engine) -> Searcher:
-        if self._searcher is None:
-            self._searcher = engine.core.searcher(self.items, len(self.items), engine.threads)
-        return self._searcher
-
-
 @saved(
     "Index",
-    items=Field("f", "nd"),
-    queries=Field("f", "nd", may_be_none=True),
+    # These may have no rows, so `_restore` checks their shapes.
+    items=Field(np.ndarray),
+    queries=Field(np.ndarray, may_be_none=True),
     **dict.fromkeys(("metric", "columns", "n_jobs", "backend"), Field(object)),
 )
 class Index:
     """An exact index of rows under a learned similarity, or Euclidean distance.
 
-    It keeps its own copies of the rows and of the metric. Threads may search one index at once.
+    It keeps its own copies of the rows and of the metric. Threads may search and add at once.
 
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        The rows to search among. Float32 rows are searched in float32, and others in float64.
+        The rows to search among, if any yet. The index works in float32 if its first rows are
+        float32, and else in float64.
     metric : fitted learner or Pipeline that ends in one, optional
         With None, similarity is minus the squared Euclidean distance.
     n_jobs : int, optional
@@ -64,29 +45,51 @@ class Index:
     def __init__(
         self, X: Table, metric: Any = None, *, n_jobs: int | None = None, backend: str = "native"
     ) -> None:
-        self.n_jobs = n_jobs
-        self._backend = backend
-        self._metric = snapshot(metric)
-        self._similarity = as_similarity(self._metric)
-        self._segments: tuple[_Segment, ...] = ()
-        self._columns = _column_names(X)
+        self._start(snapshot(metric), _column_names(X), n_jobs, backend)
         self.add(X)
 
+    def _start(self, metric: Any, columns: Any, n_jobs: int | None, backend: str) -> None:
+        self.n_jobs, self._backend, self._metric, self._columns = n_jobs, backend, metric, columns
+        self._similarity = as_similarity(metric)
+        self._segments: tuple[Segment, ...] = ()
+        self._locks: dict[int, threading.Lock] = {}
+
+    @classmethod
+    def _of_voters(
+        cls, X: Table, labels: Indices, metric: Any, n_jobs: int | None
+    ) -> tuple["Index", Indices]:
+        """An index of the rows in `voting_order`, and their labels in that order."""
+        index = cls.__new__(cls)
+        index._start(snapshot(metric), _column_names(X), n_jobs, "native")
+        with running("native", n_jobs) as engine:
+            segment = index._segment(index._check(X, "X"))
+            check_same_length("X", len(segment), "y", len(labels))
+            order = voting_order(segment.items, labels)
+            segment = segment[order]
+            index._segments = appended((), segment)
+            segment.searcher(engine)
+        return index, labels[order]
+
+    @property
+    def _lock(self) -> threading.Lock:
+        # One for each process, since a forked child would wait for ever for a thread of its parent.
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
     def __len__(self) -> int:
-        return sum(len(segment.items) for segment in self._segments)
+        return sum(map(len, self._segments))
 
     def __repr__(self) -> str:
         return f"<Index of {len(self)} rows under {self._metric or 'Euclidean distance'}>"
 
     def __getstate__(self) -> dict[str, Any]:
         # A similarity's maps need not be picklable, and the metric gives them again.
-        return vars(self) | {"_similarity": None}
+        return vars(self) | {"_similarity": None, "_locks": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _similarity=as_similarity(state["_metric"]))
 
     def _saved_state(self) -> dict[str, Any]:
-        whole = reduce(_Segment.joined, self._segments)
+        whole = joined(self._segments)
         return {
             "items": whole.items,
             "queries": None if whole.queries is whole.items else whole.queries,
@@ -97,41 +100,53 @@ class Index:
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.n_jobs, self._backend = state["n_jobs"], state["backend"]
-        self._metric, self._columns = state["metric"], state["columns"]
-        self._similarity = similarity = as_similarity(self._metric)
-        items = check_points(state["items"], "items")
-        queries = items if similarity.is_distance else check_points(state["queries"], "queries")
-        fits = queries.dtype == items.dtype and similarity.n_components in (None, items.shape[1])
-        require(fits, "the index's rows do not suit its metric")
-        self._segments = (_Segment(items, queries),)
+        self._start(state["metric"], state["columns"], state["n_jobs"], state["backend"])
+        names = ["items"] if self._similarity.is_distance else ["items", "queries"]
+        sides = [check_points(state[name], name, min_rows=0) for name in names]
+        fits = len({(side.shape, side.dtype) for side in sides}) == 1
+        width = self._similarity.n_components
+        require(
+            fits and width in (None, sides[0].shape[1]), "the index's rows do not suit its metric"
+        )
+        self._segments = (Segment(*sides),)
 
-    def _coordinates(self, X: Table, name: str, *maps: Map) -> list[Array]:
-        rows = self._similarity.check(X, name)
-        known = self._segments[0].items if self._segments else rows
-        if self._metric is None and rows.shape[1] != known.shape[1]:
-            raise ValueError(
-                f"{name} has {rows.shape[1]} features, but the index has {known.shape[1]}."
-            )
-        if self._columns is not None and _column_names(X) not in (None, self._columns):
+    def _check(self, X: Table, name: str) -> Points:
+        # A metric that knows its columns decides which it needs.
+        is_ours = self._columns is not None and not hasattr(self._metric, "feature_names_in_")
+        if is_ours and _column_names(X) not in (None, self._columns):
             raise ValueError(f"{name}'s columns must be the index's, in order: {self._columns}.")
-        return [map_(rows, known.dtype) for map_ in maps]
+        if self._metric is not None:
+            return np.empty((0, X.shape[-1])) if has_no_rows(X) else self._similarity.check(X, name)
+        rows = check_points(X, name, min_rows=0)
+        if self._segments and rows.shape[1] != (width := self._segments[0].items.shape[1]):
+            raise ValueError(f"{name} has {rows.shape[1]} features, but the index has {width}.")
+        return rows
 
-    def add(self, X: Table) -> "Index":
-        """Append rows, which are numbered on from `len(self)`. Returns the index."""
+    def _segment(self, rows: Points) -> Segment:
         # A distance has one map for both sides.
         maps = dict.fromkeys([self._similarity.item_map, self._similarity.query_map])
-        with running(self._backend, self.n_jobs) as engine:
-            coordinates = self._coordinates(X, "X", *maps)
-            if self._metric is None:
-                coordinates = [coordinates[0].copy()]
-            segments = [*self._segments, _Segment(coordinates[0], coordinates[-1])]
-            if len(self) + len(coordinates[0]) > MAX_ROWS:
-                raise ValueError(f"An index holds at most {MAX_ROWS:,} rows.")
-            while len(segments) > 1 and 2 * len(segments[-1].items) > len(segments[-2].items):
-                segments[-2:] = [segments[-2].joined(segments[-1])]
-            segments[-1].searcher(engine)
-        self._segments = tuple(segments)
+        if rows.shape[0] == 0:
+            width = self._similarity.n_components or rows.shape[1]
+            return Segment(*(np.empty((0, width)) for _ in maps))
+        dtype = self._segments[0].items.dtype if len(self) > 0 else rows.dtype
+        with np.errstate(over="ignore"):  # `appended` refuses what overflows
+            return Segment(*(map_in_tiles(map_, rows, dtype) for map_ in maps))
+
+    def add(self, X: Table) -> "Index":
+        """Append rows, numbered on from `len(self)`, or none if it fails. Returns the index."""
+        rows = self._check(X, "X")
+        with running(self._backend, self.n_jobs) as engine, self._lock:
+            if rows.shape[0] == 0:
+                self._segments = self._segments or (self._segment(rows),)
+                return self
+            # The segments that were joined are let go before the searcher takes its memory.
+            self._segments = appended(self._segments, self._segment(rows))
+            *earlier, last = self._segments
+            try:
+                last.searcher(engine)
+            except BaseException:
+                self._segments = *earlier, last[: -rows.shape[0]]
+                raise
         return self
 
     def search(self, Q: Table = None, k: int = 10) -> tuple[Array, Array]:
@@ -149,28 +164,30 @@ class Index:
         rows : ndarray of shape (n_queries, k)
             Ties go to the lower row.
         """
-        why = f"the index has {len(self)} rows"
-        k = check_integer("k", k, 1, len(self) - (Q is None), why)
+        asked = None if Q is None else self._check(Q, "Q")
         with running(self._backend, self.n_jobs) as engine:
-            if Q is None:
-                queries = np.vstack([segment.queries for segment in self._segments])
-                distances, rows = without_selves(
-                    *self._nearest(queries, k + 1, engine), np.arange(len(queries))
-                )
-            else:
-                (queries,) = self._coordinates(Q, "Q", self._similarity.query_map)
-                distances, rows = self._nearest(queries, k, engine)
+            with self._lock:
+                segments, n_rows = [each for each in self._segments if len(each)], len(self)
+                k = check_integer("k", k, 1, n_rows - (Q is None), f"the index has {n_rows} rows")
+                searchers = [segment.searcher(engine) for segment in segments]
+            queries, depth = self._queries(asked, segments), k + (Q is None)
+            way_out = "Search for fewer queries at a time."
+            check_memory("The neighbours", (len(queries), depth), 24, way_out)
+            found, first_row = [], 0
+            for searcher, size in zip(searchers, map(len, segments), strict=True):
+                distances, rows = searcher.search(queries, min(depth, size), engine.threads)
+                found.append((distances, np.add(rows, first_row, out=rows)))
+                first_row += size
+        distances, rows = merge_top_k(found, depth)
+        if Q is None:
+            distances, rows = without_selves(distances, rows, np.arange(n_rows))
         return self._similarity.from_distances(queries, distances), rows
 
-    def _nearest(self, queries: Array, k: int, engine: Engine) -> Neighbors:
-        check_memory("The neighbours", (len(queries), k), 16, "Search for fewer queries at a time.")
-        found, first_row = [], 0
-        for segment in self._segments:
-            size = len(segment.items)
-            distances, rows = segment.searcher(engine).search(queries, min(k, size), engine.threads)
-            found.append((distances, np.add(rows, first_row, out=rows)))
-            first_row += size
-        return merge_top_k(found, k)
+    def _queries(self, rows: Points | None, segments: list[Segment]) -> Array:
+        if rows is None:
+            return np.vstack([segment.queries for segment in segments])
+        items = segments[0].items
+        return self._similarity.query_map(rows, items.dtype) if rows.shape[0] > 0 else items[:0]
 
 
 def _column_names(X: Table) -> list[Any] | None:

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import issparse
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from nearwise._linalg.coordinates import apply_map
@@ -17,10 +19,27 @@ from nearwise._validation.arrays import check_points, row_blocks
 Map: TypeAlias = Callable[[Points, Any], Array]
 #: Points z, signs and offsets o, such that −similarity = Σ signs (z − z′)² + o + o′.
 SymmetricForm: TypeAlias = tuple[Array, Array, Array]
+#: BLAS rounds the rows that are left over from whole tiles differently. Its tiles divide this.
+_TILE = 64
 
 
 def linear_map(centre: Array, L: Any) -> Map:
     return lambda X, dtype: apply_map(X, centre, L, dtype)
+
+
+def map_in_tiles(map_: Map, X: Points, dtype: Any) -> Array:
+    """A new array in which equal rows have equal coordinates, whatever batch they came in."""
+    if issparse(X):
+        return map_(X, dtype)
+    step = row_blocks(*X.shape)[0].stop // _TILE * _TILE
+    for start in range(0, len(X), step):
+        block = X[start : start + step]
+        padded = block.take(np.arange(len(block) + -len(block) % _TILE), axis=0, mode="clip")
+        mapped = map_(padded, dtype)[: len(block)]
+        if start == 0:
+            result = np.empty((len(X), mapped.shape[1]), dtype)
+        result[start : start + step] = mapped
+    return result
 
 
 @dataclass(frozen=True)
@@ -46,8 +65,8 @@ class Similarity:
 
     def from_distances(self, queries: Array, distances: Array) -> Array:
         """From the queries' coordinates and a row of squared distances for each."""
-        # Straight into the distances' precision, with no float64 copy of a large result.
-        result = np.empty_like(distances)
+        # Straight into the queries' precision, with no float64 copy of a large result.
+        result = np.empty(distances.shape, queries.dtype)
         return np.asarray(np.subtract(self.offset(queries)[:, None], distances, out=result))
 
     def matrix(self, X: Points, Y: Points) -> Array:
@@ -95,17 +114,34 @@ def coding_similarity(mean: Array, directions: Array, rho: Array, check: Any) ->
         # With q and r both rows' query coordinates, ‖q − ρr‖² = ρ(q − r)² + (1 − ρ)(q² − ρr²).
         return q * np.sqrt(abs(rho)), np.sign(rho), (q**2 @ (1 - rho) ** 2 - offset(q)) / 2
 
-    query_map, item_map = (
-        linear_map(mean, directions * (factor / np.sqrt(2 * residual))[:, None])
-        for factor in (1, rho)
-    )
+    def scaled_map(scale: Array) -> Map:
+        # To scale the directions instead would cost as much as several queries.
+        def map_(X: Points, dtype: Any) -> Array:
+            whitened = apply_map(X, mean, directions, np.float64)
+            return np.asarray(np.multiply(whitened, scale, out=whitened), dtype)
+
+        return map_
+
+    query_map, item_map = (scaled_map(factor / np.sqrt(2 * residual)) for factor in (1, rho))
     return Similarity(query_map, item_map, offset, check, len(rho), to_symmetric)
+
+
+def _thawed(metric: Any) -> Any:
+    return _thawed(metric.estimator) if isinstance(metric, FrozenEstimator) else metric
+
+
+def steps_of(metric: Any) -> list[Any]:
+    """The estimators that rows pass through, out of any pipelines and `FrozenEstimator`s."""
+    metric = _thawed(metric)
+    if not isinstance(metric, Pipeline):
+        return [metric]
+    *first, last = (step for _, nested in metric.steps for step in steps_of(nested))
+    return [*(step for step in first if step not in (None, "passthrough")), last]
 
 
 def final_learner(metric: Any, name: str) -> Any:
     """A learner is whatever can give a `Similarity`, by `__nearwise_similarity__`."""
-    while isinstance(metric, Pipeline):
-        metric = metric[-1]
+    metric = steps_of(metric)[-1]
     if not hasattr(type(metric), "__nearwise_similarity__"):
         raise TypeError(
             f"{name} must be a nearwise learner, a Pipeline that ends in one, or None for "
@@ -119,14 +155,17 @@ def as_similarity(metric: Any) -> Similarity:
     if metric is None:
         return Similarity()
     similarity: Similarity = final_learner(metric, "metric").__nearwise_similarity__()
-    return replace(similarity, check=partial(_check_after_steps, metric, similarity.check))
+    return replace(similarity, check=partial(_check_after, steps_of(metric)[:-1], similarity.check))
 
 
-def _check_after_steps(metric: Any, check: Any, X: Table, name: str) -> Points:
-    while isinstance(metric, Pipeline):
-        for _, step in metric.steps[:-1]:
-            X = X if step in (None, "passthrough") else step.transform(X)
-        metric = metric[-1]
+def has_no_rows(X: Table) -> bool:
+    """Asked before `Similarity.check`, since a pipeline's steps refuse such a table."""
+    return bool(getattr(X, "shape", ())[:1] == (0,))
+
+
+def _check_after(steps: list[Any], check: Any, X: Table, name: str) -> Points:
+    for step in steps:
+        X = step.transform(X)
     return check(X, name)
 
 
@@ -135,4 +174,4 @@ def snapshot(metric: Any) -> Any:
     # A callback need not be copyable, or want to be copied.
     learner = None if metric is None else final_learner(metric, "metric")
     callback = getattr(learner, "callback", None)
-    return copy.deepcopy(metric, {id(callback): callback})
+    return copy.deepcopy(_thawed(metric), {id(callback): callback})

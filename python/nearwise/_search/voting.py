@@ -1,34 +1,63 @@
-"""How neighbours vote."""
+"""How neighbours vote, and which rows get to vote where many are equally near."""
 
 import numpy as np
+from scipy.sparse import issparse
 
-from nearwise._typing import Array
-from nearwise._validation.arrays import row_blocks
+from nearwise._typing import Array, Indices, Points
+from nearwise._validation.arrays import check_memory, row_blocks
 
 
-def _tally(labels: Array, weights: Array, n_classes: int) -> Array:
-    """Sum each query's votes by class, dropping its farthest neighbours until one class leads.
+def voting_order(X: Points, labels: Indices) -> Array:
+    """An order in which to index rows, since a search gives ties to the lower row.
 
-    `labels` and `weights` have a row for each query, nearest neighbour first.
+    The first few of any equal rows hold the classes in proportion, by Sainte-Laguë's method, and
+    other ties fall at random. The order in which the rows came plays no part.
     """
-    votes = np.zeros((len(labels), n_classes))
-    tied = np.arange(len(labels))
-    for count in range(labels.shape[1], 0, -1):
-        cells = np.arange(len(tied))[:, None] * n_classes + labels[tied, :count]
-        size = len(tied) * n_classes
-        sums = np.bincount(cells.ravel(), weights[tied, :count].ravel(), size)
-        votes[tied] = sums = sums.reshape(-1, n_classes)
-        tied = tied[(sums == sums.max(axis=1, keepdims=True)).sum(axis=1) > 1]
-        if len(tied) == 0:
-            break
-    return votes
+    random = np.random.default_rng(0)
+    # A random projection tells rows apart. BLAS would not round equal rows alike.
+    direction = random.normal(size=X.shape[1])
+    keys = X @ direction if issparse(X) else np.einsum("ij,j->i", X, direction)
+    order = np.lexsort((labels, keys))
+    starts = np.flatnonzero(np.r_[1, np.diff(keys[order]).astype(bool) | np.diff(labels[order])])
+    counts = np.diff(starts, append=len(order))
+    quotients = (np.arange(len(order)) - starts.repeat(counts) + 0.5) / counts.repeat(counts)
+    shuffle = random.permutation(len(order))
+    return np.asarray(order[shuffle[np.argsort(quotients[shuffle], kind="stable")]])
 
 
-def vote_fractions(labels: Array, weights: Array, n_classes: int) -> Array:
-    votes = _tally(labels, weights, n_classes)
-    return np.asarray(votes / votes.sum(axis=1, keepdims=True))
+def _winners(labels: Array, weights: Array, n_classes: int) -> Array:
+    queries, places = np.arange(len(labels)), np.arange(labels.size)
+    # Only the classes among a query's neighbours get a tally.
+    tallies = np.unique((queries[:, None] * n_classes + labels).ravel(), return_inverse=True)[1]
+    totals = np.bincount(tallies, weights.ravel())
+    last_votes = np.zeros(len(totals), np.intp)
+    np.maximum.at(last_votes, tallies, places)
+    # Each total stands at its class's last vote, and argmax takes the first of those that lead.
+    standings = np.zeros(labels.shape)
+    standings.flat[last_votes] = totals
+    return np.asarray(labels[queries, standings.argmax(axis=1)])
 
 
 def majority_vote(labels: Array, weights: Array, n_classes: int) -> Array:
-    blocks = row_blocks(len(labels), n_classes)
-    return np.concatenate([_tally(labels[b], weights[b], n_classes).argmax(axis=1) for b in blocks])
+    """Each query's class. `labels` and `weights` have a row for each, nearest neighbour first.
+
+    A tie goes to the class that would lead if the farthest neighbours were dropped one by one,
+    which is the first to have all its votes.
+    """
+    winners = np.empty(len(labels), np.intp)
+    for block in row_blocks(*labels.shape):
+        winners[block] = _winners(labels[block], weights[block], n_classes)
+    return winners
+
+
+def vote_fractions(labels: Array, weights: Array, n_classes: int) -> Array:
+    """Each class's share of the vote. The winner of a tie is ahead by the least that it can be."""
+    shape = len(labels), n_classes
+    check_memory("The probabilities", shape, 8, "Use predict.")
+    queries, shares = np.arange(len(labels)), np.zeros(shape)
+    np.add.at(shares, (queries[:, None], labels), weights)
+    shares /= shares.sum(axis=1, keepdims=True)
+    is_tied = (shares == (most := shares.max(axis=1))[:, None]).sum(axis=1) > 1
+    winners = majority_vote(labels[is_tied], weights[is_tied], n_classes)
+    shares[is_tied, winners] = np.nextafter(most[is_tied], 1)
+    return shares

@@ -8,27 +8,39 @@ import dask
 import dask.array as da
 import numpy as np
 
-from nearwise._learners.base import Learner
 from nearwise._linalg.points import dense
+from nearwise._search.extent import bounding_box, check_extent
 from nearwise._search.neighbors import Neighbors, merge_top_k, nearest, without_selves
-from nearwise._search.similarity import Similarity, as_similarity, snapshot
+from nearwise._search.similarity import (
+    Similarity,
+    as_similarity,
+    has_no_rows,
+    map_in_tiles,
+    snapshot,
+    steps_of,
+)
 from nearwise._typing import Array
-from nearwise._validation.arrays import check_memory, check_points, check_values
+from nearwise._validation.arrays import check_memory, check_points, check_row_count, check_values
 from nearwise._validation.parameters import check_integer
-from nearwise.dask._rows import DaskRows, check_rows, check_table
+from nearwise.dask._rows import DaskRows, check_table
 from nearwise.dask._tasks import task, task_engine, tree_sum
+
+
+def _has_steps(metric: Any) -> bool:
+    """Steps before the learner decide which columns and values they take."""
+    return len(steps_of(metric)) > 1
 
 
 def _check_width(model: Any, name: str, n_columns: float) -> None:
     expected = getattr(model, "n_features_in_", n_columns)
-    if n_columns != expected and not np.isnan(n_columns):
+    if n_columns != expected and not np.isnan(n_columns) and not _has_steps(model):
         raise ValueError(f"{name} has {n_columns} features, but the model has {expected}.")
 
 
 def _transform_block(block: Array, first_row: Array, model: Any, width: int, kind: Any) -> Array:
     if block.shape[0] == 0:
         return np.empty((0, width), kind)
-    if isinstance(model, Learner):  # a pipeline may impute
+    if not _has_steps(model):
         name = "X" if first_row[0] >= 0 else "A chunk of X"
         check_values(check_points(block, name, scan=False), name, max(0, int(first_row[0])))
     return np.asarray(model.transform(block), kind)
@@ -59,25 +71,24 @@ def transform(learner: Any, X: Any) -> Any:
     )  # fmt: skip
 
 
-def _embed(block: Array, similarity: Similarity, name: str, start: int, dtype: Any) -> Array:
-    """X is on the items' side, and Q on the queries'."""
-    rows = check_points(block, name, scan=False)
-    check_values(rows, name, start)
-    map_ = similarity.item_map if name == "X" else similarity.query_map
-    return map_(similarity.check(rows, name), dtype)
+def _embed(block: Array, similarity: Similarity, name: str, start: int | None, dtype: Any) -> Array:
+    """X is on the items' side, and Q on the queries'. A `start` has bad values refused by row."""
+    if start is not None:
+        block = check_points(block, name, scan=False)
+        check_values(block, name, start)
+    rows = similarity.check(block, name)
+    if name == "X":
+        return map_in_tiles(similarity.item_map, rows, dtype)
+    return similarity.query_map(rows, dtype)
 
 
-def _finish(found: Neighbors, queries: Array, similarity: Similarity, selves: Any) -> Neighbors:
+def _finish(
+    found: Neighbors, queries: Array, similarity: Similarity, corners: Array, selves: Any
+) -> Neighbors:
+    check_extent(corners)
     if selves is not None:
         found = without_selves(*found, np.arange(selves.start, selves.stop))
     return similarity.from_distances(queries, found[0]), found[1]
-
-
-def _as_chunks(Q: Any, metric: Any) -> Any:
-    names = getattr(metric, "feature_names_in_", None)
-    if names is not None and list(getattr(Q, "columns", names)) != list(names):
-        raise ValueError(f"Q's columns must be those of the fit, in its order: {list(names)}.")
-    return da.from_array(dense(check_points(Q, "Q", sparse=True)), ("auto", -1), name=False)
 
 
 def search(
@@ -102,31 +113,46 @@ def search(
         Computed if Q is an ordinary array, and otherwise Dask arrays with the queries' chunks.
     """
     engine, similarity = task_engine("native", n_jobs), as_similarity(snapshot(metric))
-    items = check_rows(X, engine)
-    n_items = items.shape[0]
+    check_table(X, "X")
+    items = DaskRows.of(X, engine)
+    n_items, width = items.shape
+    check_row_count(n_items, "X", 1)
+    _check_width(metric, "X", width)
     k = check_integer("k", k, 1, n_items - (Q is None), f"X has {n_items} rows")
-    is_lazy = Q is None or isinstance(Q, da.Array)
-    asked = Q if is_lazy else _as_chunks(Q, metric)
-    if Q is not None:
-        check_table(asked, "Q")
-    queries = items if Q is None else DaskRows.of(asked, engine)
-    _check_width(metric, "X", items.n_columns)
-    if queries.n_columns != items.n_columns or not queries.blocks:
-        raise ValueError(
-            f"Q has the shape {queries.shape}, but needs rows of X's {items.n_columns} features."
-        )
-    if not is_lazy:
-        check_memory("The neighbours", (queries.shape[0], k), 16, "Pass Q as a Dask array.")
-
     dtype = np.float32 if X.dtype == np.float32 else np.float64
     shared, depth = dask.delayed(similarity, traverse=False), k + (Q is None)
 
     def embedded(rows: DaskRows, name: str) -> DaskRows:
         embed = partial(task, _embed, name=name, dtype=dtype)
-        blocks = zip(rows.blocks, rows.ranges, strict=True)
-        return replace(rows, blocks=[embed(b, shared, start=r.start) for b, r in blocks])
+        starts = [None if _has_steps(metric) else span.start for span in rows.ranges]
+        blocks = zip(rows.blocks, starts, strict=True)
+        return replace(rows, blocks=[embed(block, shared, start=at) for block, at in blocks])
 
-    items, queries = embedded(items, "X"), embedded(queries, "Q")
+    is_lazy = Q is None or isinstance(Q, da.Array)
+    if is_lazy:
+        if Q is not None:
+            check_table(Q, "Q")
+        queries = embedded(items if Q is None else DaskRows.of(Q, engine), "Q")
+    elif has_no_rows(Q):
+        return np.empty((0, k), dtype), np.empty((0, k), np.int64)
+    else:
+        # Here, and not in chunks, since a pipeline may need a frame.
+        asked = similarity.check(dense(Q) if metric is None else Q, "Q")
+        check_memory("The neighbours", (asked.shape[0], k), 24, "Pass Q as a Dask array.")
+        chunks = da.from_array(similarity.query_map(asked, dtype), ("auto", -1), name=False)
+        queries = DaskRows.of(chunks, engine)
+    if metric is None and queries.n_columns != width:
+        raise ValueError(
+            f"Q has the shape {queries.shape}, but needs rows of X's {width} features."
+        )
+    if is_lazy:
+        _check_width(metric, "Q", queries.n_columns)
+    if not queries.blocks:
+        return da.empty((0, k), dtype=dtype), da.empty((0, k), dtype=np.int64)
+
+    items = embedded(items, "X")
+    boxes = [task(bounding_box, block) for block in items.blocks]
+    corners = tree_sum(boxes, lambda *both: bounding_box(np.vstack(both)))
     columns: tuple[list[Any], list[Any]] = [], []
     for block, rows in zip(queries.blocks, queries.ranges, strict=True):
         parts = [
@@ -134,7 +160,7 @@ def search(
             for some, span in zip(items.blocks, items.ranges, strict=True)
         ]
         found = tree_sum(parts, lambda *both: merge_top_k(list(both), depth))
-        result = task(_finish, found, block, shared, selves=rows if Q is None else None)
+        result = task(_finish, found, block, shared, corners, selves=rows if Q is None else None)
         for at, kind in enumerate((dtype, np.int64)):
             columns[at].append(da.from_delayed(result[at], (rows.stop - rows.start, k), kind))
     similarities, neighbors = map(da.concatenate, columns)

@@ -1,0 +1,36 @@
+"""Bounding boxes, and the refusal of points whose squared distances are out of a float's range."""
+
+import numpy as np
+
+from nearwise._typing import Array
+
+#: The squares of smaller differences lose their digits to underflow, even in float64.
+_MIN_EXTENT = 1e-150
+
+
+def bounding_box(points: Array) -> Array:
+    """The lowest and the highest corner, as two rows. No points give no corners."""
+    return np.stack([points.min(axis=0), points.max(axis=0)]) if len(points) else points
+
+
+def check_extent(points: Array) -> None:
+    """Refuse points that cannot all be compared. The corners of their boxes may stand for them."""
+    if len(points) == 0:
+        return
+    low, high = bounding_box(points).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        sides = high - low
+    diagonal = np.hypot.reduce(sides)
+    # The core's limit on a coordinate, which then holds for any centre and rotation that it picks.
+    if not diagonal < np.sqrt(np.finfo(points.dtype).max / (16 * len(sides))):
+        axis = sides.argmax()
+        raise ValueError(
+            f"The rows would run from {low[axis]:.3g} to {high[axis]:.3g} in coordinate {axis}, so "
+            f"far that squared distances in {points.dtype} may overflow; rescale them, or drop "
+            "those that hold a fill value."
+        )
+    if 0 < diagonal < _MIN_EXTENT:
+        raise ValueError(
+            f"The rows are all within {diagonal:.3g} of each other, so near that their squared "
+            "distances underflow; rescale them."
+        )
