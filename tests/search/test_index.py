@@ -109,3 +109,11 @@ def test_rows_too_close_to_square_are_refused():
     for call in (nw.Index, nw.linkage, lambda X: nw.KNNClassifier().fit(X, [0, 1, 1])):
         with pytest.raises(ValueError, match="underflow; rescale"):
             call(X * 1e-165)
+
+
+@pytest.mark.parametrize("row", [0, 2777, 4999])
+def test_a_far_row_is_seen_wherever_it_is(row):
+    X = np.zeros((5000, 3), np.float32)
+    X[row, 1] = -1e25
+    with pytest.raises(ValueError, match=r"from -1e\+25 to 0 in coordinate 1"):
+        nw.Index(X)

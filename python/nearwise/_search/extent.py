@@ -6,11 +6,17 @@ from nearwise._typing import Array
 
 #: The squares of smaller differences lose their digits to underflow, even in float64.
 _MIN_EXTENT = 1e-150
+#: numpy reduces short rows slowly, so this many are laid end to end.
+_FOLD = 64
 
 
 def bounding_box(points: Array) -> Array:
     """The lowest and the highest corner, as two rows. No points give no corners."""
-    return np.stack([points.min(axis=0), points.max(axis=0)]) if len(points) else points
+    if len(points) > _FOLD * _FOLD and points.shape[1] < _FOLD:
+        folded, rest = np.split(points, [len(points) // _FOLD * _FOLD])
+        corners = bounding_box(folded.reshape(-1, _FOLD * points.shape[1]))
+        points = np.vstack([corners.reshape(-1, points.shape[1]), rest])
+    return np.array([points.min(axis=0), points.max(axis=0)]) if len(points) else points
 
 
 def check_extent(points: Array) -> None:

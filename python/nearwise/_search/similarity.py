@@ -34,8 +34,9 @@ def map_in_tiles(map_: Map, X: Points, dtype: Any) -> Array:
     step = row_blocks(*X.shape)[0].stop // _TILE * _TILE
     for start in range(0, len(X), step):
         block = X[start : start + step]
-        padded = block.take(np.arange(len(block) + -len(block) % _TILE), axis=0, mode="clip")
-        mapped = map_(padded, dtype)[: len(block)]
+        if len(block) % _TILE > 0:
+            block = block.take(np.arange(len(block) + -len(block) % _TILE), axis=0, mode="clip")
+        mapped = map_(block, dtype)[: len(X) - start]
         if start == 0:
             result = np.empty((len(X), mapped.shape[1]), dtype)
         result[start : start + step] = mapped
