@@ -117,11 +117,11 @@ def test_joblib_writes_the_rows_once():
 def test_growing_takes_three_copies_of_the_rows():
     code = """
         import numpy as np, nearwise as nw
-        def peak(): return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+        def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
         X = np.random.default_rng(0).random((6000, 1100), np.float32)
         before = peak()
         nw.Index(X[:3500], n_jobs=1).add(X[3500:])
-        print((peak() - before) / X.nbytes)
+        print(1024 * (peak() - before) / X.nbytes)
     """
     # With this, glibc gives large blocks back as soon as they are freed.
     assert float(run_python(code, MALLOC_MMAP_THRESHOLD_="65536")) < 3.4
