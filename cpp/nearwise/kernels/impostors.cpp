@@ -1,6 +1,7 @@
 #include "nearwise/kernels/impostors.hpp"
 
 #include <atomic>
+#include <utility>
 
 #include "nearwise/kernels/top_k_heap.hpp"
 #include "nearwise/sweep/block.hpp"
@@ -13,6 +14,25 @@ template <class T>
 struct ItemData {
   std::vector<Row> labels;
   std::vector<T> radii_sq;
+};
+
+// One worker's view of the number of pairs that all have found. The number never falls, and every
+// pair counted would be listed, so whether it passes the cap does not depend on the schedule.
+class PairCounter {
+ public:
+  PairCounter(std::atomic<Index>& total, Index max_pairs) : total_(total), max_pairs_(max_pairs) {}
+
+  // These return whether the total is still within the cap.
+  bool add(Index pairs) { return (unreported_ += pairs) < kBatch || report(); }
+  bool report() { return (total_ += std::exchange(unreported_, 0)) <= max_pairs_; }
+
+ private:
+  // Pairs are reported in batches, so that workers seldom contend for the total.
+  static constexpr Index kBatch = 4096;
+
+  std::atomic<Index>& total_;
+  Index max_pairs_;
+  Index unreported_ = 0;
 };
 
 template <class T>
@@ -32,7 +52,7 @@ class ImpostorWorker {
 
   // Finds the impostors of both ends of a pair at once. Items are sorted by class, so sweeping only
   // the later classes visits each pair once.
-  void search_symmetric(Index begin, Index end, std::vector<Pair>& found) {
+  void search_symmetric(Index begin, Index end, PairCounter& counter, std::vector<Pair>& found) {
     load(begin, end);
     const auto later = std::upper_bound(item_data_.labels.begin(), item_data_.labels.end(),
                                         item_data_.labels[begin]);
@@ -40,17 +60,20 @@ class ImpostorWorker {
       const Row row = anchors_.rows[begin + anchor];
       const Row own = item_data_.labels[begin + anchor];
       count = measure(row, items, count, [&](Row label) { return label > own; });
+      const std::size_t before = found.size();
       for (Index at = 0; at < count; ++at) {
         if (distances_[at] < radii_sq_[row]) found.push_back({row, rows_[at]});
         if (distances_[at] < item_data_.radii_sq[positions_[at]]) found.push_back({rows_[at], row});
       }
-      return true;
+      return counter.add(static_cast<Index>(found.size() - before));
     };
     block_.sweep(consume, later - item_data_.labels.begin());
   }
 
-  void search_nearest(Index begin, Index end, Index max_impostors, std::vector<Pair>& found) {
+  void search_nearest(Index begin, Index end, Index max_impostors, PairCounter& counter,
+                      std::vector<Pair>& found) {
     load(begin, end);
+    Index heap_sizes[kMaxBlockRows] = {};
     for (Index anchor = 0; anchor < end - begin; ++anchor) {
       heaps_[anchor].reset(max_impostors, radii_sq_[anchors_.rows[begin + anchor]]);
     }
@@ -58,10 +81,17 @@ class ImpostorWorker {
       const Row row = anchors_.rows[begin + anchor];
       const Row own = pairing_.labels[row];
       count = measure(row, items, count, [&](Row label) { return label != own; });
-      for (Index at = 0; at < count; ++at) heaps_[anchor].push({distances_[at], rows_[at]});
+      Index inside = 0;
+      for (Index at = 0; at < count; ++at) {
+        heaps_[anchor].push({distances_[at], rows_[at]});
+        inside += distances_[at] < radii_sq_[row];
+      }
       block_.set_radius_sq(anchor, heaps_[anchor].radius_sq());
-      return true;
+      const Index added = std::min(inside, max_impostors - heap_sizes[anchor]);
+      heap_sizes[anchor] += added;
+      return counter.add(added);
     });
+    if (!counter.report()) return;
     for (Index anchor = 0; anchor < end - begin; ++anchor) {
       for (const Neighbor& impostor : heaps_[anchor].sorted()) {
         found.push_back({anchors_.rows[begin + anchor], impostor.row});
@@ -138,13 +168,14 @@ std::optional<PairGraph> find_impostors(const Pairing<T>& pairing, const T* radi
       },
       [&](ImpostorWorker<T>& worker, Index begin, Index end) {
         if (total > max_pairs) return;
+        PairCounter counter(total, max_pairs);
         std::vector<Pair> found;
         if (symmetric) {
-          worker.search_symmetric(begin, end, found);
+          worker.search_symmetric(begin, end, counter, found);
         } else {
-          worker.search_nearest(begin, end, max_impostors, found);
+          worker.search_nearest(begin, end, max_impostors, counter, found);
         }
-        total += static_cast<Index>(found.size());
+        if (!counter.report()) return;
         found.shrink_to_fit();
         lists[begin / block_rows(n_anchors, team)] = std::move(found);
       });
