@@ -13,8 +13,9 @@ def save(model: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:
     """Write a fitted estimator or an `Index` as a .npz file that later releases can read.
 
     A path is used as it is given, and is replaced in one step: a save that fails leaves the old
-    file whole. A `callback` is left out, with a warning. Steps from other libraries, such as a
-    scaler in a `Pipeline`, cannot be saved this way; joblib can pickle those models.
+    file whole, and one that succeeds keeps its permissions and, where allowed, its owner. A
+    `callback` is left out, with a warning. Steps from other libraries, such as a scaler in a
+    `Pipeline`, cannot be saved this way; joblib can pickle those models.
 
     Parameters
     ----------

@@ -1,11 +1,9 @@
-"""The container: a .npz file of arrays and a JSON header, written atomically and checked."""
+"""The container: a .npz file of arrays and a JSON header, checked as it is read."""
 
 import io
 import json
 import math
 import os
-import secrets
-import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -17,13 +15,14 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from nearwise._storage.atomic import replacing
 from nearwise._storage.migrations import current_format
 from nearwise._typing import Array
 
 #: `save` does not compress. A file that was compressed later may grow by this factor, or to this.
 _MAX_INFLATION = 20
 _ALWAYS_ALLOWED_BYTES = 2**25
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OverflowError)
 
 
 class Refusal(Exception):
@@ -38,35 +37,26 @@ def _is_path(file: Any, method: str) -> bool:
     return isinstance(file, str | os.PathLike)
 
 
-@contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A new file that takes the path's place, and its permissions, once it is whole."""
-    target = os.path.realpath(path)
-    if not os.path.isdir(folder := os.path.dirname(target)):
-        raise FileNotFoundError(f"Cannot save to {path}: there is no folder {folder}.")
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise ValueError(f"Cannot save to {path}: it exists, and is not a regular file.")
-    draft = os.path.join(folder, f".nearwise-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(draft, "xb") as stream:
-            with suppress(FileNotFoundError):
-                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(draft, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
+class _InOrder:
+    """A stream without `seek`, so that zipfile never goes back to fill in an entry's size.
+
+    A file that is open for appending would accept the seek, and still write at its end.
+    """
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "seek":
+            raise AttributeError(name)
+        return getattr(self._stream, name)
 
 
 def write_archive(file: Any, model: Any, arrays: dict[str, Array]) -> None:
     header = {"library": "nearwise", "format": current_format(), "version": version("nearwise")}
     text = np.array(json.dumps({**header, "model": model}).encode())
-    with (
-        _replacing(file) if _is_path(file, "write") else nullcontext(file) as stream,
-        zipfile.ZipFile(stream, "w") as container,
-    ):
+    opened: Any = replacing(file) if _is_path(file, "write") else nullcontext(_InOrder(file))
+    with opened as stream, zipfile.ZipFile(stream, "w") as container:
         for name, array in {"header": text, **arrays}.items():
             with container.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
@@ -82,8 +72,11 @@ def _open_container(stream: IO[bytes]) -> zipfile.ZipFile:
         raise Refusal("is not a nearwise model: it is another kind of file than .npz")
     try:
         container = zipfile.ZipFile(stream)
-    except (*_DAMAGE, ValueError):
+    except (*_DAMAGE, OSError, ValueError):
         raise Refusal("is cut short or damaged: its list of contents is missing") from None
+    # With this checked, an OSError while reading an entry is the stream's own, and not damage.
+    if not all(0 <= entry.header_offset < start + size for entry in container.infolist()):
+        raise Refusal("is damaged: its list of contents points outside it")
     inflated = sum(entry.file_size for entry in container.infolist())
     if inflated > max(_MAX_INFLATION * size, _ALWAYS_ALLOWED_BYTES):
         raise Refusal(

@@ -1,0 +1,97 @@
+"""What `save` asks of the file system, and of a file that is already open."""
+
+import errno
+import gzip
+import io
+import os
+import sys
+
+import numpy as np
+import pytest
+
+import nearwise as nw
+from nearwise._storage import archive, atomic
+
+INDEX = nw.Index([[0.0], [3.0]])
+
+
+def assert_holds_the_index(file):
+    assert nw.load(file).search([[2.0]], 2)[1].tolist() == [[1, 0]]
+
+
+@pytest.fixture(params=["unnamed draft", "named draft"])
+def path(request, tmp_path, monkeypatch):
+    if request.param == "named draft":
+        monkeypatch.setattr(atomic, "_open_unnamed", lambda folder: None)
+    return tmp_path / "model.npz"
+
+
+def test_the_file_is_synced_before_the_rename_and_the_folder_after(path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda at: synced.append((os.fstat(at).st_ino, path.exists())))
+    nw.save(INDEX, path)
+    assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
+    assert list(path.parent.iterdir()) == [path]
+    assert_holds_the_index(path)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root may give a file away")
+def test_the_owner_is_kept(path):
+    path.touch()
+    os.chown(path, 1234, 5678)
+    nw.save(INDEX, path)
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+def test_the_systems_error_names_the_path_given(step, path, monkeypatch):
+    def deny(*arguments):
+        raise OSError(errno.EACCES, "Permission denied", "the draft")
+
+    monkeypatch.setattr(os, step, deny)
+    with pytest.raises(PermissionError) as caught:
+        nw.save(INDEX, path)
+    assert caught.value.filename == str(path)
+    assert not list(path.parent.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs O_TMPFILE")
+def test_a_process_killed_while_writing_would_leave_nothing(tmp_path, monkeypatch):
+    def look_and_write(*arguments, **options):
+        seen.append(list(tmp_path.iterdir()))
+        write(*arguments, **options)
+
+    seen, write = [], np.lib.format.write_array
+    monkeypatch.setattr(archive.npy, "write_array", look_and_write)
+    nw.save(INDEX, tmp_path / "model.npz")
+    assert seen[-1] == []
+
+
+@pytest.mark.parametrize(("opener", "mode"), [(open, "ab"), (open, "a+b"), (gzip.open, "wb")])
+def test_a_file_that_cannot_be_written_out_of_order_serves(opener, mode, tmp_path):
+    with opener(tmp_path / "model", mode) as file:
+        nw.save(INDEX, file)
+    with opener(tmp_path / "model", "rb") as file:
+        assert_holds_the_index(file)
+
+
+def test_a_model_appended_to_other_data_loads_from_where_it_starts(tmp_path):
+    (path := tmp_path / "bundle").write_bytes(b"preface")
+    with path.open("ab") as file:
+        nw.save(INDEX, file)
+    with path.open("rb") as file:
+        assert file.read(7) == b"preface"
+        assert_holds_the_index(file)
+
+
+def test_a_streams_own_error_is_not_taken_for_damage():
+    class Remote(io.BytesIO):
+        def read(self, size=-1):
+            if (data := super().read(size)).startswith(b"\x93NUMPY"):
+                raise ConnectionResetError("the server hung up")
+            return data
+
+    nw.save(INDEX, stream := Remote())
+    stream.seek(0)
+    with pytest.raises(ConnectionResetError, match="hung up"):
+        nw.load(stream)
