@@ -120,7 +120,9 @@ class DaskRows:
         return DistributedLoss(self, kind, anchors, *terms)
 
     def check_memory(self, n_components: int, bytes_each: int) -> None:
-        workers = client.scheduler_info()["workers"] if (client := current_client()) else {}
+        client = current_client()
+        # Some releases of Dask list only five workers by default.
+        workers = client.scheduler_info(n_workers=-1)["workers"] if client else {}
         needed = self.shape[0] * n_components * bytes_each
         for limit in (worker["memory_limit"] for worker in workers.values()):
             if limit and needed > limit:
