@@ -35,11 +35,13 @@ add_library(nearwise_core STATIC
   nearwise/kernels/softmax.cpp
   nearwise/simd/dispatch.cpp
   nearwise/support/blas.cpp
+  nearwise/support/fork.cpp
   nearwise/support/team.cpp
   nearwise/sweep/frame.cpp
   nearwise/sweep/panels.cpp
   nearwise/sweep/spatial_order.cpp)
-target_link_libraries(nearwise_core PUBLIC nearwise_options)
+find_package(Threads REQUIRED)
+target_link_libraries(nearwise_core PUBLIC nearwise_options Threads::Threads ${CMAKE_DL_LIBS})
 # Outside the vector kernels nothing is fused, so ties break alike on every CPU.
 target_compile_options(nearwise_core PRIVATE -ffp-contract=off -fno-math-errno)
 
@@ -64,7 +66,7 @@ endif()
 if(OpenMP_CXX_FOUND)
   target_link_libraries(nearwise_core PRIVATE OpenMP::OpenMP_CXX)
 else()
-  message(STATUS "nearwise: building without OpenMP, so everything will run on one thread")
+  message(WARNING "nearwise: building without OpenMP, so everything will run on one thread")
 endif()
 
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)

@@ -7,9 +7,11 @@
 #include <pybind11/stl.h>
 
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "gil.hpp"
 #include "nearwise/sweep/pairing.hpp"
 
 namespace nearwise::bindings {
@@ -103,15 +105,14 @@ Pairing<T> pairing(const Array<T>& points, const Array<Row>& labels, const RowLi
 template <class Work>
 auto without_gil(int threads, Work work) {
   require(threads >= 1 && threads <= 4096, "threads", "must be between 1 and 4096");
-  CancelFlag cancel([] {
-    const py::gil_scoped_acquire held;
-    return PyErr_CheckSignals() != 0;
-  });
   try {
-    const py::gil_scoped_release released;
+    ReleasedGil released;
+    CancelFlag cancel([&] { return released.signal_handler_raised(); });
     return work(Team(threads, &cancel));
   } catch (const Cancelled&) {
     throw py::error_already_set();
+  } catch (const std::overflow_error& error) {
+    throw py::value_error(std::string("Cannot compare the rows of X: ") + error.what() + ".");
   }
 }
 

@@ -16,6 +16,7 @@ inline bool close(double actual, double expected, double tolerance) {
 }
 
 BlasRoutines plain_blas();
+void test_blas();
 void test_kernels();
 void test_team();
 

@@ -26,6 +26,7 @@ void nearwise::testing::record(bool holds, const char* condition, const char* fi
 int main(int argc, char** argv) {
   if (argc > 1 && !can_run(argv[1])) return kSkipped;
   nearwise::set_blas(nearwise::testing::plain_blas());
+  nearwise::testing::test_blas();
   nearwise::testing::test_team();
   nearwise::testing::test_kernels();
   std::printf("%s: %d passed, %d failed\n", nearwise::simd::instruction_set().name.c_str(), passed,

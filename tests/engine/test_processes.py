@@ -1,5 +1,6 @@
 """Threads, forks, signals and memory."""
 
+import ctypes
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import nearwise as nw
 from helpers import assert_close, blobs, run_python
 from nearwise import _core
-from nearwise._engine import running
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or forks")
 
@@ -69,8 +69,12 @@ def test_small_work_starts_no_threads():
 
 
 def test_limits_on_threads_are_honoured():
-    with threadpool_limits(1), running() as engine:
-        assert engine.threads == 1
+    first_call = """
+        from threadpoolctl import threadpool_limits
+        from nearwise._engine import running
+        with threadpool_limits(1), running() as engine: print(engine.threads)
+    """
+    assert run_python(first_call) == "1"
     show = """
         from nearwise._engine import running
         with running() as engine: print(engine.threads)
@@ -82,12 +86,47 @@ def test_limits_on_threads_are_honoured():
 
 
 @linux
-@pytest.mark.parametrize("first_team", ["nw.NCA(n_jobs=2).fit(X, y)", "KMeans(3).fit(X)"])
+@pytest.mark.skipif(not _core.has_openmp(), reason="needs OpenMP")
+def test_threads_bound_to_cores_still_get_every_core():
+    code = """
+        import sklearn.cluster  # its OpenMP runtime starts first, and binds this thread
+        import os, numpy as np, nearwise as nw
+        from nearwise._engine import count_threads
+        before = {*map(int, os.listdir("/proc/self/task"))}
+        X = np.random.default_rng(0).normal(size=(2000, 8))
+        nw.Index(X, n_jobs=2).search(X)
+        team = {0, *map(int, os.listdir("/proc/self/task"))} - before
+        print(count_threads(None), len({cpu for at in team for cpu in os.sched_getaffinity(at)}))
+    """
+    cores = joblib.cpu_count()
+    printed = run_python(code, OMP_PROC_BIND="true", OMP_NUM_THREADS=str(cores))
+    threads, cores_used = map(int, printed.split())
+    assert threads == cores
+    assert cores_used >= min(cores, 2)
+
+
+def foreign_team():
+    """A line of code that runs a team on the core's OpenMP runtime, as another library might."""
+
+    def entry(path):
+        return ctypes.cast(ctypes.CDLL(path).omp_get_max_threads, ctypes.c_void_p).value
+
+    if not _core.has_openmp():
+        return "pass"
+    paths = [pool["filepath"] for pool in threadpool_info() if pool["user_api"] == "openmp"]
+    ours = next(path for path in paths if entry(path) == entry(_core.__file__))
+    idle = "ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda data: None)"
+    return f"import ctypes; ctypes.CDLL({ours!r}).GOMP_parallel({idle}, None, 2, 0)"
+
+
+@linux
+@pytest.mark.parametrize("first_team", ["ours", "others'"])
 def test_forked_children_finish(first_team):
+    teams = {"ours": "nw.NCA(n_jobs=2).fit(X, y)", "others'": f"KMeans(3).fit(X); {foreign_team()}"}
     code = f"""
         from sklearn.cluster import KMeans
         X, y = random.normal(size=(800, 8)), np.arange(800) % 3
-        {first_team}
+        {teams[first_team]}
         wanted = nw.reference.nearest(X, X, 3)[1]
         for _ in range(200):
             if (child := os.fork()) == 0:
@@ -99,6 +138,37 @@ def test_forked_children_finish(first_team):
         print("done")
     """
     assert run_python(SETUP + code) == "done"
+
+
+@linux
+def test_a_child_that_imports_nearwise_after_the_fork_finishes():
+    code = f"""
+        import os, signal
+        {foreign_team()}
+        if child := os.fork():
+            os._exit(os.waitpid(child, 0)[1] != 0)
+        signal.alarm(30)
+        import numpy as np, nearwise as nw
+        X = np.random.default_rng(0).normal(size=(2000, 8))
+        print((nw.Index(X, n_jobs=2).search(X, 1)[1].T == np.arange(2000)).all())
+    """
+    assert run_python(code) == "True"
+
+
+def test_python_exits_while_a_daemon_thread_is_in_a_kernel():
+    code = """
+        import sys
+
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.2)  # long enough for the kernel to ask for the GIL
+
+        sys.last_to_go = SlowExit()
+        X = random.normal(size=(50_000, 16))
+        threading.Thread(target=nw.Index(X).search, args=[X], daemon=True).start()
+        time.sleep(0.2)
+    """
+    run_python(SETUP + code)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +204,21 @@ def test_classes_that_overlap_entirely_need_no_quadratic_memory(learner):
         print(megabytes("VmHWM") - before)
     """
     assert float(run_python(SETUP + PEAK + code)) < 8000**2 * 4 / 2**20 / 3
+
+
+@linux
+def test_a_search_for_impostors_stops_at_its_cap_within_a_block():
+    code = """
+        from nearwise._core import find_impostors
+        Z, y = random.normal(size=(40_000, 2)), np.arange(40_000, dtype="i4") % 2
+        radii_sq = np.full(len(Z), 1e3)
+        before = megabytes("VmHWM")
+        for max_impostors in (len(Z), len(Z) // 4):
+            assert find_impostors(Z, y, None, None, radii_sq, max_impostors, 50_000, 2) is None
+        print(megabytes("VmHWM") - before)
+    """
+    # One block of anchors has 70 MB of pairs.
+    assert float(run_python(SETUP + PEAK + code)) < 16
 
 
 @linux

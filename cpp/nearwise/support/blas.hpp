@@ -16,11 +16,24 @@ struct BlasRoutines {
   void (*dsyevd)(char*, char*, int*, double*, int*, double*, double*, int*, int*, int*, int*);
 };
 
+// The limits that a BLAS keeps for each calling thread: MKL's, and OpenMP's for one built on that.
+// Each is null where the BLAS has none.
+struct BlasThreadLimits {
+  int (*swap_mkl)(int) = nullptr;
+  int (*get_openmp)() = nullptr;
+  void (*set_openmp)(int) = nullptr;
+};
+
 // OpenBLAS has a fixed table of buffers, and aborts when more threads than that call it at once.
+// Any further callers in the process wait their turn, so a larger team gains nothing.
 constexpr Index kMaxBlasCallers = 64;
 
 // Call once, before any kernel.
-void set_blas(const BlasRoutines& routines);
+void set_blas(const BlasRoutines& routines, const BlasThreadLimits& limits = {});
+
+// Waits for the calls under way, and holds later ones for ever. Call it before the process exits,
+// when BLAS frees the buffers that they would use.
+void close_blas();
 
 enum class Op : char { kAsIs = 'N', kTransposed = 'T' };
 

@@ -1,10 +1,13 @@
 #include "nearwise/support/team.hpp"
 
 #include <atomic>
+#include <future>
+#include <vector>
+
+#include "nearwise/support/fork.hpp"
 
 #ifdef _OPENMP
 #include <omp.h>
-#include <pthread.h>
 #endif
 
 namespace nearwise {
@@ -16,29 +19,23 @@ constexpr std::chrono::milliseconds kCancelInterval{50};
 
 #ifdef _OPENMP
 
-// libgomp hangs in a forked child if the forking thread had a thread pool, so the pool is released
-// first. That is safe only in a thread known to have run a team. In any other, a library sharing
-// our libgomp may have made the pool, and the child runs on one thread.
-thread_local bool has_run_team = false;
-thread_local bool pool_dissolved = false;
-std::atomic<bool> threads_are_safe{true};
-
-void before_fork() { pool_dissolved = has_run_team && omp_pause_resource_all(omp_pause_soft) == 0; }
-
-void in_child() {
-  if (!pool_dissolved) threads_are_safe = false;
+// For a forked child. A worker for which the system has no thread runs on the caller's.
+template <class Work>
+void run_on_new_threads(int workers, const Work& work) {
+  std::vector<std::future<void>> others;
+  for (int worker = 1; worker < workers; ++worker) {
+    others.push_back(std::async(std::launch::async | std::launch::deferred, work, worker));
+  }
+  work(0);
+  for (std::future<void>& other : others) other.get();
 }
-
-[[maybe_unused]] const int fork_handlers = pthread_atfork(before_fork, nullptr, in_child);
 
 // The runtime may grant fewer threads than requested, so a thread may run several workers.
 template <class Work>
 void run_workers(int workers, const Work& work) {
-  if (workers == 1 || !threads_are_safe) {
-    for (int worker = 0; worker < workers; ++worker) work(worker);
-    return;
-  }
-  has_run_team = true;
+  if (workers == 1) return work(0);
+  if (!openmp_is_usable()) return run_on_new_threads(workers, work);
+  note_openmp_team();
 #pragma omp parallel num_threads(workers)
   for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
     work(worker);
@@ -59,7 +56,7 @@ void run_workers(int workers, const Work& work) {
 #ifdef _OPENMP
 bool has_openmp() { return true; }
 int processor_count() { return omp_get_num_procs(); }
-int openmp_thread_limit() { return threads_are_safe ? omp_get_max_threads() : 1; }
+int openmp_thread_limit() { return omp_get_max_threads(); }
 #else
 bool has_openmp() { return false; }
 int processor_count() { return 1; }

@@ -1,5 +1,5 @@
-// Parallel loops that can be cancelled, propagate exceptions and survive fork. All use of OpenMP
-// goes through here.
+// Parallel loops that can be cancelled, propagate exceptions and survive fork. Every OpenMP
+// team starts here.
 #pragma once
 
 #include <atomic>

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, cast
 
+from nearwise._engine.blas import single_threaded_blas
+from nearwise._engine.extension import native
 from nearwise._engine.protocol import Core
-from nearwise._engine.threads import check_n_jobs, count_threads, native, single_threaded_blas
+from nearwise._engine.threads import check_n_jobs, count_threads
 from nearwise.reference import _core as twin
 
 
@@ -28,8 +30,5 @@ def running(backend: str = "native", n_jobs: int | None = None) -> Iterator[Engi
         yield Engine(backend, 1)
         return
     engine = Engine(backend, count_threads(n_jobs))
-    with single_threaded_blas:
-        try:
-            yield engine
-        except OverflowError as error:
-            raise ValueError(f"Cannot compare the rows of X: {error}.") from None
+    with single_threaded_blas():
+        yield engine

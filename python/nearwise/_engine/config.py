@@ -5,7 +5,8 @@ from importlib.metadata import version
 
 from threadpoolctl import threadpool_info
 
-from nearwise._engine.threads import count_threads, native
+from nearwise._engine.extension import native
+from nearwise._engine.threads import count_threads
 
 
 def show_config() -> None:
