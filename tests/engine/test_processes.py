@@ -23,6 +23,12 @@ SETUP = """
 """
 
 
+@pytest.fixture(autouse=True)
+def _as_from_a_shell(monkeypatch):
+    """Importing scikit-learn set this, and the scripts would inherit it."""
+    monkeypatch.delenv("KMP_INIT_AT_FORK", raising=False)
+
+
 def blas_threads():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
@@ -135,6 +141,12 @@ def test_forked_children_finish(first_team):
                 fitted = nw.RCA(n_jobs=2).fit(X, y).components_
                 os._exit(int(not (np.array_equal(found, wanted) and np.isfinite(fitted).all())))
             assert os.waitpid(child, 0)[1] == 0
+        if (child := os.fork()) == 0:
+            # A normal exit shuts OpenMP down, which may take a new thread for a lost one.
+            signal.alarm(20)
+            threading.Thread(target=signal.pause, daemon=True).start()
+            raise SystemExit
+        assert os.waitpid(child, 0)[1] == 0
         print("done")
     """
     assert run_python(SETUP + code) == "done"

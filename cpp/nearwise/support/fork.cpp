@@ -28,8 +28,8 @@ bool was_forked() {
          (flags & kForkedWithoutExec) != 0;
 }
 
-// LLVM's runtime has fork handlers of its own, and pausing it deadlocks with them. The compiler
-// does not tell which runtime this is, since conda installs LLVM's under libgomp's name.
+// A pause releases libgomp's threads, but only puts LLVM's to sleep. The compiler does not tell
+// which runtime this is, since conda installs LLVM's under libgomp's name.
 const bool is_libgomp = dlsym(RTLD_DEFAULT, "kmp_get_blocktime") == nullptr;
 
 std::atomic<bool> is_usable{!was_forked()};

@@ -24,18 +24,18 @@ def _cpus_in_places() -> set[int]:
 
 
 @contextmanager
-def unbound() -> Iterator[bool]:
-    """Lift OpenMP's binding of the calling thread for a while, and tell whether there was one.
+def unbound() -> Iterator[None]:
+    """Lift OpenMP's binding of the calling thread for a while.
 
     With OMP_PROC_BIND, the first runtime to start narrows the affinity mask to one place. Whatever
     reads the mask after that, another runtime included, takes that place for the whole machine.
     """
     if sys.platform != "linux" or not (cpus := _cpus_in_places()):
-        yield False
+        yield
         return
     bound = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus)
     try:
-        yield True
+        yield
     finally:
         os.sched_setaffinity(0, bound)

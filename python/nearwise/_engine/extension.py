@@ -1,6 +1,8 @@
 """Loading the compiled core."""
 
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -19,14 +21,24 @@ def _check_blas_integers() -> None:
         )
 
 
+@contextmanager
+def _with_fork_handlers() -> Iterator[None]:
+    """scikit-learn turns off those of LLVM's OpenMP, and a forked child then hangs as it exits."""
+    before = os.environ.get("KMP_INIT_AT_FORK", "TRUE")
+    os.environ["KMP_INIT_AT_FORK"] = "TRUE"
+    try:
+        yield
+    finally:
+        os.environ["KMP_INIT_AT_FORK"] = before
+
+
 @cache
 def native() -> Any:
     """The compiled core, or the ImportError that says why there is none."""
     _check_blas_integers()
-    with unbound() as was_bound:
+    with _with_fork_handlers(), unbound():
         core = import_module("nearwise._core")
-        if was_bound:
-            core.processor_count()  # LLVM's runtime reads the mask at its first use
+        core.processor_count()  # LLVM's runtime reads its settings and the mask at first use
     return core
 
 
