@@ -11,7 +11,8 @@ NATIVE := $(shell find cpp src -name '*.[ch]pp')
 BUILD := build/$(notdir $(VENV))-editable
 
 .PHONY: demo test lint format tidy test-core test-sanitized test-emulated fuzz wheel test-wheel \
-  test-git-install test-oldest test-serial bench bench-full bench-save bench-compare clean
+  test-git-install test-oldest test-serial test-clang bench bench-full bench-save bench-compare \
+  clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.built
@@ -57,7 +58,7 @@ test-emulated: $(VENV)/.has-build
 	$(call core,aarch64,--toolchain $(abspath cpp/aarch64.cmake))
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/tests/core_tests
 
-# Without OpenMP, since GCC's omp.h is not Clang's. Only support/team.cpp has any.
+# Without OpenMP, since GCC's omp.h is not Clang's. Only team.cpp and fork.cpp have any.
 tidy: $(VENV)/.has-build $(VENV)/.has-tidy
 	cmake -S . -B build/tidy -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DNEARWISE_OPENMP=OFF \
 	  -DPython_EXECUTABLE=$(abspath $(RUN)) -Dpybind11_DIR=$$($(RUN) -m pybind11 --cmakedir)
@@ -80,6 +81,18 @@ test-oldest:
 
 test-serial:
 	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"
+
+# Needs Debian's clang and libomp-dev. To be quick, it optimises little and borrows $(VENV)'s packages.
+SITE := -c 'import site; print(site.getsitepackages()[0])'
+test-clang: $(VENV)/.built $(VENV)/.has-test
+	$(RUN) -m venv --clear --without-pip .venv-clang
+	$(RUN) $(SITE) > $$(.venv-clang/bin/python $(SITE))/borrowed.pth
+	CC=clang CXX=clang++ $(PIP) --no-build-isolation --no-deps --ignore-installed --prefix .venv-clang \
+	  -C build-dir=build/clang -C cmake.define.CMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG" .
+	.venv-clang/bin/python -c 'from nearwise import _core; assert "Clang" in _core.compiler()'
+	OMP_WAIT_POLICY=passive .venv-clang/bin/python -m pytest -q -n 2 -p no:benchmark \
+	  tests/engine/test_libraries.py tests/engine/test_processes.py \
+	  -k "not (memory or its_cap or ctrl_c)" $(TEST)
 
 bench: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
 	$(RUN) -m pytest bench -q --benchmark-quiet $(BENCH)
