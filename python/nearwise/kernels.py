@@ -12,6 +12,7 @@ from nearwise._linalg.points import sampled_median
 from nearwise._losses.lmnn import LMNNLoss
 from nearwise._losses.nca import LOG_FLOORS, NCALoss
 from nearwise._search import neighbors
+from nearwise._search.extent import check_extent
 from nearwise._stats.accumulate import list_groups
 from nearwise._typing import Array, Indices, Points, Table
 from nearwise._validation.arrays import (
@@ -144,5 +145,7 @@ def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
     Q = check_map(Q, "Q", X.shape[1]).astype(X.dtype, copy=False)
     k = check_integer("k", k, 1, len(X), "the rows of X")
     check_memory("The neighbours", (len(Q), k), 16, "Search for fewer queries at a time.")
+    check_extent(X)
     with running() as engine:
-        return neighbors.nearest(X, Q, k, engine)
+        distances, rows = neighbors.nearest(X, Q, k, engine)
+    return distances.astype(X.dtype, copy=False), rows

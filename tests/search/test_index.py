@@ -3,6 +3,7 @@ import pickle
 import faiss
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -106,6 +107,8 @@ def test_equal_rows_are_all_found_in_order():
 def test_rows_too_close_to_square_are_refused():
     X = np.array([[9.0], [4], [0]])
     assert nw.Index(X * 1e-145).search([[0]], 3)[1].tolist() == [[2, 1, 0]]
+    with pytest.raises(ValueError, match="underflow; rescale"):
+        nw.kernels.nearest(X * 1e-165, X, 1)
     for call in (nw.Index, nw.linkage, lambda X: nw.KNNClassifier().fit(X, [0, 1, 1])):
         with pytest.raises(ValueError, match="underflow; rescale"):
             call(X * 1e-165)
@@ -117,3 +120,10 @@ def test_a_far_row_is_seen_wherever_it_is(row):
     X[row, 1] = -1e25
     with pytest.raises(ValueError, match=r"from -1e\+25 to 0 in coordinate 1"):
         nw.Index(X)
+
+
+def test_arrow_tables_are_matched_by_their_column_names():
+    index = nw.Index(pa.table({"u": [0.0, 5], "v": [1.0, 9]}))
+    assert index.search(pa.table({"u": [4.0], "v": [9.0]}), 1)[1] == 1
+    with pytest.raises(ValueError, match="in order"):
+        index.search(pa.table({"v": [9.0], "u": [4.0]}), 1)

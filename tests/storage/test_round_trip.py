@@ -85,8 +85,11 @@ def test_saved_names_do_not_follow_renames(name):
 )
 def test_files_of_every_released_format_still_open(name, version):
     folder = HERE / f"format_{version}"
-    with np.load(folder / "answers.npz") as wanted:
-        assert_close(answers(nw.load(folder / f"{name}.npz")), wanted[name], 1e-5)
+    with np.load(folder / "answers.npz") as recorded:
+        wanted = recorded[name]
+    if (version, name) == (1, "local"):
+        wanted[7, :3] = 1 / 3  # a vote split three ways, which that release reported as certain
+    assert_close(answers(nw.load(folder / f"{name}.npz")), wanted, 1e-5)
 
 
 def test_names_and_the_choice_of_output_are_kept():

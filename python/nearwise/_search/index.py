@@ -13,6 +13,7 @@ from nearwise._search.similarity import as_similarity, has_no_rows, map_in_tiles
 from nearwise._search.voting import voting_order
 from nearwise._typing import Array, Indices, Points, Table
 from nearwise._validation.arrays import check_memory, check_points, check_same_length
+from nearwise._validation.frames import column_names
 from nearwise._validation.parameters import check_integer
 from nearwise._validation.state import Field, require, saved
 
@@ -45,7 +46,7 @@ class Index:
     def __init__(
         self, X: Table, metric: Any = None, *, n_jobs: int | None = None, backend: str = "native"
     ) -> None:
-        self._start(snapshot(metric), _column_names(X), n_jobs, backend)
+        self._start(snapshot(metric), column_names(X), n_jobs, backend)
         self.add(X)
 
     def _start(self, metric: Any, columns: Any, n_jobs: int | None, backend: str) -> None:
@@ -60,7 +61,7 @@ class Index:
     ) -> tuple["Index", Indices]:
         """An index of the rows in `voting_order`, and their labels in that order."""
         index = cls.__new__(cls)
-        index._start(snapshot(metric), _column_names(X), n_jobs, "native")
+        index._start(snapshot(metric), column_names(X), n_jobs, "native")
         with running("native", n_jobs) as engine:
             segment = index._segment(index._check(X, "X"))
             check_same_length("X", len(segment), "y", len(labels))
@@ -113,7 +114,7 @@ class Index:
     def _check(self, X: Table, name: str) -> Points:
         # A metric that knows its columns decides which it needs.
         is_ours = self._columns is not None and not hasattr(self._metric, "feature_names_in_")
-        if is_ours and _column_names(X) not in (None, self._columns):
+        if is_ours and column_names(X) not in (None, self._columns):
             raise ValueError(f"{name}'s columns must be the index's, in order: {self._columns}.")
         if self._metric is not None:
             return np.empty((0, X.shape[-1])) if has_no_rows(X) else self._similarity.check(X, name)
@@ -188,7 +189,3 @@ class Index:
             return np.vstack([segment.queries for segment in segments])
         items = segments[0].items
         return self._similarity.query_map(rows, items.dtype) if rows.shape[0] > 0 else items[:0]
-
-
-def _column_names(X: Table) -> list[Any] | None:
-    return list(X.columns) if hasattr(X, "columns") else None
