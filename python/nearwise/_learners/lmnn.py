@@ -12,11 +12,11 @@ from nearwise._training.lmnn import LMNNSettings, fit_lmnn
 from nearwise._training.rows import LocalRows, Rows
 from nearwise._typing import Seed, Table
 from nearwise._validation.arrays import check_features, check_targets
-from nearwise._validation.parameters import check_integer, check_push_weight, check_real
-from nearwise._validation.state import Field, saved
+from nearwise._validation.parameters import check_integer, check_push_weight, check_real_or_auto
+from nearwise._validation.state import NUMBER, Field, saved
 
 
-@saved("LMNN", targets_=Field("i", "nk"), batch_size_=Field(int | None), **REPORT)
+@saved("LMNN", alpha_=NUMBER, targets_=Field("i", "nk"), batch_size_=Field(int | None), **REPORT)
 class LMNN(MahalanobisLearner):
     """Large-margin nearest neighbours (Weinberger, Blitzer and Saul, 2005).
 
@@ -95,7 +95,7 @@ class LMNN(MahalanobisLearner):
         push_weight: float = 1.0,
         n_passes: int = 1,
         n_impostors: int | None = None,
-        alpha: float = 0.0,
+        alpha: float | str = "auto",
         init: Any = "auto",
         batch_size: int | str | None = "auto",
         max_iter: int = 1000,
@@ -148,7 +148,8 @@ class LMNN(MahalanobisLearner):
         with fit_context(self, rows, labels, check_start(self, rows.shape[1])) as context:
             fit = fit_lmnn(context, settings)
         self._keep(fit.learned)
-        self.targets_, self.batch_size_ = fit.targets, context.sampler.batch_size
+        self.targets_, self.alpha_ = fit.data.distinct.targets_in_X(fit.targets), fit.setup.alpha
+        self.batch_size_ = fit.data.context.sampler.batch_size
         report(self, fit.result)
 
     def _check_settings(self, labels: Labels, targets: Table) -> LMNNSettings:
@@ -162,5 +163,5 @@ class LMNN(MahalanobisLearner):
         cap = self.n_impostors
         cap = None if cap is None else check_integer("n_impostors", cap, 1)
         n_passes = check_integer("n_passes", self.n_passes, 1)
-        alpha = check_real("alpha", self.alpha, 0, 1e12)
+        alpha = check_real_or_auto("alpha", self.alpha, 1e12)
         return LMNNSettings(k, check_push_weight(self.push_weight), n_passes, cap, alpha, targets)

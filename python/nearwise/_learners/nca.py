@@ -9,7 +9,8 @@ from nearwise._learners.iterative import REPORT, check_start, fit_context, repor
 from nearwise._losses.nca import LOG_FLOORS
 from nearwise._optim.monitor import Callback
 from nearwise._supervision.labels import Labels
-from nearwise._training.nca import fit_diagonal_nca, fit_nca
+from nearwise._training.diagonal_nca import fit_diagonal_nca
+from nearwise._training.nca import fit_nca
 from nearwise._training.rows import LocalRows, Rows
 from nearwise._typing import Seed, Table
 from nearwise._validation.arrays import check_features
@@ -142,7 +143,6 @@ class NCA(MahalanobisLearner):
         diagonal = check_flag("diagonal", self.diagonal)
         fit = fit_diagonal_nca if diagonal else fit_nca
         with fit_context(self, rows, labels, check_start(self, rows.shape[1], diagonal)) as context:
-            learned, self.alpha_, result = fit(context, loss, alpha)
+            learned, self.alpha_, self.batch_size_, result = fit(context, LOG_FLOORS[loss], alpha)
         self._keep(learned)
-        self.batch_size_ = context.sampler.batch_size
         report(self, result)

@@ -6,31 +6,44 @@ a gradient. It sums over its anchors, or all rows if None, so a cluster can shar
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearwise._typing import Array
 
 
+class Penalty(NamedTuple):
+    """With B the parameters less `centre`, it is tr(B W Bᵀ).
+
+    `weight` is W, its diagonal, or a number.
+    """
+
+    weight: Array | float = 0
+    centre: Array | float = 0
+
+    def times(self, factor: float) -> "Penalty":
+        return self._replace(weight=factor * self.weight)
+
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        offset = theta - self.centre
+        weighted = offset @ self.weight if np.ndim(self.weight) == 2 else offset * self.weight
+        return float(np.vdot(weighted, offset)), 2 * weighted
+
+
 @dataclass(frozen=True)
 class PenalizedMean:
-    """What a fit minimises: (loss + penalty) / count.
-
-    With B the parameters less `prior`, the penalty is tr(B P Bᵀ), for a number or matrix P.
-    """
+    """What a fit minimises: (loss + penalty) / count."""
 
     loss: Callable[..., tuple[float, Array]]
     count: float
-    penalty: Array | float
-    prior: Array | float = 0
+    penalty: Penalty
 
     def __call__(self, theta: Array, **options: Any) -> tuple[float, Array]:
         value, gradient = self.loss(theta, **options)
-        if isinstance(self.penalty, np.ndarray) or self.penalty != 0:
-            offset = theta - self.prior
-            weighted = np.dot(offset, self.penalty)
-            value, gradient = value + float(np.vdot(weighted, offset)), gradient + 2 * weighted
+        if isinstance(self.penalty.weight, np.ndarray) or self.penalty.weight != 0:
+            extra, slope = self.penalty(theta)
+            value, gradient = value + extra, gradient + slope
         return value / self.count, gradient / self.count
 
 

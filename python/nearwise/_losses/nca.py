@@ -29,15 +29,14 @@ class NCALoss:
     coordinates: Coordinates
     anchors: Indices | None
     labels: Indices
-    loss: str
+    log_floor: float
     tol: float = 0
     _scratch: Scratch = field(default_factory=Scratch)
 
     def __call__(self, theta: Array) -> tuple[float, Array]:
         engine, Z = self.coordinates.engine, self.coordinates.project(theta)
-        floor, cutoff = LOG_FLOORS[self.loss], softmax_cutoff(Z, self.tol)
-        gradient = self._scratch.like(Z)
+        cutoff, gradient = softmax_cutoff(Z, self.tol), self._scratch.like(Z)
         value = engine.core.softmax_sweep(
-            Z, self.labels, self.anchors, floor, cutoff, gradient, engine.threads
+            Z, self.labels, self.anchors, self.log_floor, cutoff, gradient, engine.threads
         )
         return -value, -self.coordinates.backproject(gradient)

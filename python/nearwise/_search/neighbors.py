@@ -6,12 +6,16 @@ import numpy as np
 from scipy.sparse import issparse
 
 from nearwise._engine import Engine
-from nearwise._linalg.points import centred, sampled_median, times_transposed
+from nearwise._linalg.points import centred, evenly_spaced, sampled_median, times_transposed
 from nearwise._typing import Array, Indices, Points
 from nearwise._validation.arrays import row_blocks
 
 #: Squared distances and row numbers, with a row of each for a query, nearest first.
 Neighbors: TypeAlias = tuple[Array, Array]
+#: An embedding is judged by about this many rows, and by at least that many of each class.
+_QUERIES, _QUERIES_A_CLASS = 2000, 16
+#: In a row's score each neighbour counts this much less than the one before.
+_DISCOUNT = 0.8
 
 
 def nearest(items: Array, queries: Array, k: int, engine: Engine, start: int = 0) -> Neighbors:
@@ -41,22 +45,40 @@ def without_selves(distances: Array, rows: Array, selves: Array) -> Neighbors:
 class Neighborhoods:
     """What the ten nearest neighbours of some of the rows say of an embedding."""
 
+    #: How many neighbours to find for a row, itself among them.
+    SIZE = 11
+
     @staticmethod
-    def choose(n_rows: int) -> tuple[Array, int]:
-        """The rows to query, and how many neighbours to find for each, itself among them."""
-        count = min(n_rows, 2000)
-        return np.arange(count) * n_rows // count, min(11, n_rows)
+    def choose(labels: Indices) -> Array:
+        """The rows to query."""
+        rows, sizes = evenly_spaced(len(labels), _QUERIES), np.bincount(labels)
+        if len(rows) < len(labels) and len(sizes) * _QUERIES_A_CLASS <= _QUERIES:
+            # A rare class would otherwise have no say.
+            for code in np.flatnonzero(sizes * _QUERIES < _QUERIES_A_CLASS * len(labels)):
+                members = np.flatnonzero(labels == code)
+                rows = np.union1d(rows, members[evenly_spaced(len(members), _QUERIES_A_CLASS)])
+        return rows
 
     def __init__(self, rows: Array, found: Neighbors, labels: Indices) -> None:
         distances, neighbors = without_selves(*found, rows)
         #: Each row with each of its nearest three, and the fraction of those pairs in one class.
         self.pairs = rows.repeat(neighbors[:, :3].shape[1]), neighbors[:, :3].ravel()
-        self.purity = float((labels[self.pairs[0]] == labels[self.pairs[1]]).mean())
+        is_match = labels[rows, None] == labels[neighbors]
+        self.purity = float(is_match[:, :3].mean())
+        self._scores = is_match @ _DISCOUNT ** np.arange(neighbors.shape[1])
         gaps = distances[:, -1] - distances[:, 0]
         # Rows whose neighbours are all equally far, as on a grid, give no scale.
         gaps = np.sort(gaps[gaps > 1e-3 * distances[:, -1]])
         #: The median rise in squared distance from the first neighbour to the last, or 0.
         self.gap = float(gaps[len(gaps) // 2]) if len(gaps) > 0 else 0.0
+
+    def __len__(self) -> int:
+        return len(self._scores)
+
+    def lead_over(self, other: "Neighborhoods") -> float:
+        """By how many standard errors these are purer, in a paired test over the same rows."""
+        gains = self._scores - other._scores
+        return float(gains.sum() / (np.linalg.norm(gains) or 1))
 
 
 def find_targets(

@@ -19,7 +19,7 @@ def fingerprints(X: Points, centre: Array, scale: Array, n_rows: int) -> Array:
     It is a locality-sensitive hash: the row's cell in a fine grid over a random projection.
     `scale` brings the features to about unit size.
     """
-    n_axes, n_features = len(_HASH_FACTORS), max(1, np.count_nonzero(scale))
+    n_axes, n_features = len(_HASH_FACTORS), max(1, int(np.count_nonzero(scale)))
     side = _CELL * n_rows ** (-1 / min(n_features, n_axes)) * np.sqrt(n_features)
     axes = np.random.default_rng(0).standard_normal((n_axes, len(scale))) * (scale / side)
     cells = apply_map(X, centre, axes, float).round().clip(-(2.0**62), 2.0**62)

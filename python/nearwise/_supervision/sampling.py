@@ -57,15 +57,21 @@ class Sampler:
         sorted_codes = labels.codes[self._by_class]
         positions = np.arange(len(labels)) - np.searchsorted(sorted_codes, sorted_codes)
         self._run_starts = np.flatnonzero(positions % _RUN_LENGTH == 0)
+        self._run_classes = sorted_codes[self._run_starts]
         self._run_lengths = np.diff(self._run_starts, append=len(labels))
         self._n_paired = int(self._run_lengths[self._run_lengths > 1].sum())
 
     def _shuffled_runs(self, batch_size: int) -> Array:
-        """In random order, but led by enough runs of two or more rows to supply the anchors."""
+        """In random order, but led by enough runs of two or more rows to supply the anchors.
+
+        A run of each class leads too if there is room, so that a rare class is never missed.
+        """
         runs = self._random.permutation(len(self._run_starts))
         paired = np.flatnonzero(self._run_lengths[runs] > 1)
         rows_so_far = self._run_lengths[runs[paired]].cumsum()
         first = paired[: 1 + np.searchsorted(rows_so_far, batch_size)]
+        if 4 * _RUN_LENGTH * (self._run_classes[-1] + 1) <= self._n_items:
+            first = np.union1d(first, np.unique(self._run_classes[runs], return_index=True)[1])
         return np.concatenate([runs[first], np.delete(runs, first)])
 
     def draw(self) -> Sample:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearwise._linalg.eigen import in_coordinates, whiten
 from nearwise._losses.common import PenalizedMean
 from nearwise._losses.lmnn import LMNNLoss
 from nearwise._optim.batches import BatchSchedule
@@ -16,16 +15,17 @@ from nearwise._optim.stopping import Result, Stop, Stopping, patience_for
 from nearwise._supervision.labels import Labels
 from nearwise._supervision.sampling import ALL_ROWS, Sample
 from nearwise._training.context import FitContext, LearnedMap
+from nearwise._training.lmnn_start import (
+    Setup,
+    choose_scale,
+    near_prior,
+    pull_for,
+    target_space,
+    with_weight_decay,
+)
 from nearwise._training.rows import Rows, project, target_neighbors
 from nearwise._training.training_set import TrainingSet
 from nearwise._typing import Array, Indices
-
-#: The mean squared distance to a target at the start: about where fits end up.
-_START_DISTANCE = 3.0
-#: Starts are compared by their loss on about this many anchors.
-_TRIAL_ANCHORS = 256
-#: Keeps the preconditioner finite where the targets' differences are singular.
-_WHITENING_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -34,44 +34,49 @@ class LMNNSettings:
     push_weight: float
     n_passes: int = 1
     n_impostors: int | None = None
-    alpha: float = 0
+    #: None is "auto".
+    alpha: float | None = None
     #: The first pass's targets, if the user gave them.
     targets: Array | None = None
 
 
 class LMNNFit(NamedTuple):
     learned: LearnedMap
+    #: Numbered as the rows of `data` are, which has no copies.
     targets: Array
     result: Result
     #: For `LocalLMNN`, which descends further from `result.x` in the same coordinates.
     data: TrainingSet
-    preconditioner: Array
-    rows: Rows
+    setup: Setup
+    to_components: Callable[[Array], Array]
 
 
 def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
     # Centre and whiten the rows. Unless the fit is sampled, `data.pilot` is all of them.
-    data, k, n_rows = TrainingSet(context), settings.n_neighbors, len(context.labels)
+    alpha, given, k = settings.alpha, settings.targets, settings.n_neighbors
+    data = TrainingSet(context, alpha, keeps_copies=given is not None)
+    context, n_rows = data.context, len(data.labels)
+    given = None if given is None else _without_outliers(given, data.labels)
 
-    # Each row's targets are its nearest rows of the same class, in X as it is.
-    if settings.targets is not None and data.pilot is ALL_ROWS:
-        targets = settings.targets
+    # Each row's targets are its nearest rows of the same class, under the plain metric.
+    scale = choose_scale(data) if alpha is None else data.raw_scale
+    if given is not None and data.pilot is ALL_ROWS:
+        targets = given
     else:
-        targets = target_neighbors(data.rows[data.pilot.rows], data.pilot_labels, None, k)
+        space = target_space(data, data.pilot, scale)
+        targets = target_neighbors(space, data.pilot_labels, None, k)
+        del space
 
-    # Whitening the differences to the targets makes the pull term's Hessian the identity.
-    first, column = np.nonzero(targets >= 0)
-    scatter = data.pair_scatter(first, targets[first, column])
-    penalty_on_u = np.diag(settings.alpha / data.basis.variances)
-    preconditioner = whiten(scatter + penalty_on_u / max(len(first), 1), _WHITENING_RIDGE)
-    penalty = preconditioner @ penalty_on_u @ preconditioner.T if settings.alpha else 0
-    rows = data.preconditioned(preconditioner, data.pilot)
+    if alpha is None and pull_for(data) > 0:
+        setup = near_prior(data, targets, scale)
+    else:
+        setup = with_weight_decay(data, targets, alpha or 0.0)
+    P = setup.preconditioner
 
     def to_components(theta: Array) -> Array:
-        return data.to_components(theta @ preconditioner, data.raw_scale)
+        return data.to_components(theta @ P, scale)
 
-    result = Result(_choose_start(data, context.init, preconditioner, rows, targets))
-    stopping = stopping_rule(context, to_components)
+    result, stopping = Result(setup.start), stopping_rule(context, to_components)
     for done in range(settings.n_passes):
         # A later pass finds its targets under the map that the last one ended on.
         last_pass = result.x if done > 0 else None
@@ -81,16 +86,14 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
             sample = context.sampler.draw()
             if sample is ALL_ROWS:
                 if last_pass is not None:
-                    targets = target_neighbors(project(rows, last_pass), data.labels, None, k)
-                loss = _loss(rows, None, data.labels, targets, settings)
-            elif settings.targets is not None and last_pass is None:
-                targets = settings.targets
-                loss = _batch_with_given_targets(data, preconditioner, sample, targets, settings)
+                    targets = target_neighbors(project(setup.rows, last_pass), data.labels, None, k)
+                loss = _loss(setup.rows, None, data.labels, targets, settings)
+            elif given is not None and last_pass is None:
+                loss, targets = _batch_with_given_targets(data, P, sample, given, settings), given
             else:
-                loss, targets = _batch_with_own_targets(
-                    data, preconditioner, sample, last_pass, settings
-                )
-            objective = PenalizedMean(loss, sample.fraction * n_rows, sample.fraction * penalty)
+                loss, targets = _batch_with_own_targets(data, P, scale, sample, last_pass, settings)
+            penalty = setup.penalty.times(sample.fraction)
+            objective = PenalizedMean(loss, sample.fraction * n_rows, penalty)
             schedule.record(minimize_on_working_sets(objective, loss, theta, rule, optimiser))
             del loss, objective  # or two batches would be in memory at once
         result = schedule.result
@@ -98,7 +101,7 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
             break
 
     learned = data.learned(to_components(result.x))
-    return LMNNFit(learned, targets, result, data, preconditioner, rows)
+    return LMNNFit(learned, targets, result, data, setup, to_components)
 
 
 def stopping_rule(context: FitContext, to_components: Callable[[Array], Array]) -> Stopping:
@@ -106,22 +109,10 @@ def stopping_rule(context: FitContext, to_components: Callable[[Array], Array]) 
     return context.stopping_rule(to_components, loss_floor=1e-3, patience=patience)
 
 
-def _choose_start(
-    data: TrainingSet, init: str | Array, preconditioner: Array, rows: Rows, targets: Array
-) -> Array:
-    """For "auto" it is the principal axes or the preconditioner's, whichever has the lower loss."""
-    if not isinstance(init, str):
-        return in_coordinates(data.basis.from_features(init), preconditioner)
-    starts = [in_coordinates(data.named_start("pca" if init == "auto" else init), preconditioner)]
-    if init == "auto":
-        starts.append(np.eye(data.rank, len(preconditioner)))
-    starts = [start * (np.sqrt(_START_DISTANCE) / np.linalg.norm(start)) for start in starts]
-    if len(starts) == 1:
-        return np.asarray(starts[0])
-    # The plain loss on a few anchors shows how many impostors, and so how much work, each has.
-    anchors = np.arange(0, len(targets), 1 + len(targets) // _TRIAL_ANCHORS, dtype=np.int32)
-    loss = rows.loss(LMNNLoss, anchors, data.pilot_labels.codes, targets)
-    return np.asarray(min(starts, key=lambda start: loss(start)[0]))
+def _without_outliers(targets: Array, labels: Labels) -> Array:
+    """Each outlier is a class of its own in `labels`, so it neither has a target nor is one."""
+    is_kept = (targets >= 0) & (labels.codes[targets] == labels.codes[:, None])
+    return np.where(is_kept, targets, -1) if is_kept.any() else targets
 
 
 def _loss(
@@ -132,11 +123,16 @@ def _loss(
 
 
 def _batch_with_own_targets(
-    data: TrainingSet, P: Array, sample: Sample, last_pass: Array | None, settings: LMNNSettings
+    data: TrainingSet,
+    P: Array,
+    scale: Array,
+    sample: Sample,
+    last_pass: Array | None,
+    settings: LMNNSettings,
 ) -> tuple[Any, Array]:
     """Return a sample's loss, with targets found within it, and those targets as rows of X."""
     rows, labels = data.preconditioned(P, sample), data.labels.subset(sample.rows)
-    space = data.rows[sample.rows] if last_pass is None else project(rows, last_pass)
+    space = target_space(data, sample, scale) if last_pass is None else project(rows, last_pass)
     targets = target_neighbors(space, labels, sample.anchors, settings.n_neighbors)
     in_X = np.full((len(data.labels), settings.n_neighbors), -1)
     in_X[sample.rows] = np.where(targets >= 0, sample.rows[targets], -1)

@@ -8,7 +8,7 @@ from sklearn.cluster import KMeans
 
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linalg.eigen import in_coordinates
-from nearwise._losses.common import PenalizedMean
+from nearwise._losses.common import PenalizedMean, Penalty
 from nearwise._losses.lmnn import LMNNLoss
 from nearwise._optim.descent import minimize_on_working_sets
 from nearwise._optim.monitor import Monitor
@@ -33,7 +33,7 @@ def fit_local_lmnn(
 ) -> tuple[LearnedMap, Indices, Array, Result]:
     """Also return the regions and targets. `regions` are each row's, or a number for each class."""
     shared = fit_lmnn(replace(context, monitor=Monitor()), settings)
-    data, preconditioner, prior = shared.data, shared.preconditioner, shared.result.x
+    data, preconditioner, prior = shared.data, shared.setup.preconditioner, shared.result.x
     if isinstance(regions, int):
         regions = _split_classes(context, data, regions, seed)
     n_regions, n_rows = int(regions.max()) + 1, len(regions)
@@ -52,15 +52,17 @@ def fit_local_lmnn(
         start = left @ right @ start
 
     def to_components(thetas: Array) -> Array:
-        maps = (theta @ preconditioner for theta in thetas)
-        return np.stack([data.to_components(A, data.raw_scale) for A in maps])
+        return np.stack([shared.to_components(theta) for theta in thetas])
 
-    kind = partial(LMNNLoss, push_weight=settings.push_weight, regions=regions)
-    loss = shared.rows.loss(kind, None, data.labels.codes, shared.targets)
-    objective = PenalizedMean(loss, n_rows, alpha, prior)
+    kind = partial(LMNNLoss, push_weight=settings.push_weight, regions=regions[data.distinct.kept])
+    loss = shared.setup.rows.loss(kind, None, data.labels.codes, shared.targets)
+    # The regions share out the global map's own penalty, and each is also tied to that map.
+    penalised = PenalizedMean(loss, 1, shared.setup.penalty.times(1 / n_regions))
+    objective = PenalizedMean(penalised, len(data.labels), Penalty(alpha, prior))
     rule, optimiser = stopping_rule(context, to_components), QuasiNewton(start.size, nonsmooth=True)
     result = minimize_on_working_sets(objective, loss, start, rule, optimiser)
-    return data.learned(to_components(result.x)), regions, shared.targets, result
+    targets = data.distinct.targets_in_X(shared.targets)
+    return data.learned(to_components(result.x)), regions, targets, result
 
 
 def _split_classes(context: FitContext, data: TrainingSet, count: int, seed: Seed) -> Indices:

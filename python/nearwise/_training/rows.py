@@ -92,7 +92,7 @@ def project(rows: Rows, A: Array) -> Rows:
 
 
 def neighborhoods(Z: Rows, labels: Labels) -> Neighborhoods:
-    chosen, k = Neighborhoods.choose(len(labels))
+    chosen, k = Neighborhoods.choose(labels.codes), min(Neighborhoods.SIZE, len(labels))
     queries = Z.take(chosen)
     found = Z.sum(lambda block: [nearest(block.X, queries, k, block.engine, block.start)])
     return Neighborhoods(chosen, merge_top_k(found, k), labels.codes)

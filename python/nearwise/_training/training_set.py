@@ -1,4 +1,4 @@
-"""Labelled rows prepared for a descent: centred, cleared of outliers, and whitened.
+"""Labelled rows prepared for a descent: centred, cleared of outliers and copies, and whitened.
 
 A map passes through three systems of coordinates. L acts on the features x, and is what users get.
 A acts on the whitened u = whitening @ (x − centre), in which units and dependent columns are gone.
@@ -19,6 +19,7 @@ from nearwise._stats.outliers import RobustScale, warn_of_outliers
 from nearwise._supervision.labels import Labels
 from nearwise._supervision.sampling import Sample
 from nearwise._training.context import FitContext, LearnedMap
+from nearwise._training.duplicates import Distinct, find_distinct, restricted
 from nearwise._training.rows import Rows, project
 from nearwise._typing import Array
 
@@ -46,20 +47,34 @@ def class_moments(rows: Rows, labels: Labels) -> tuple[Array, Moments, Array]:
 
 
 class TrainingSet:
-    def __init__(self, context: FitContext) -> None:
-        self._context, init = context, context.init
-        self.rows = rows = context.rows
+    def __init__(
+        self, context: FitContext, alpha: float | None, keeps_copies: bool = False
+    ) -> None:
+        """With an `alpha` of 0 the problem is the paper's, so the rows stay as they are."""
+        rows, init = context.rows, context.init
         if context.sampler.batch_size is None:
             width = min(context.n_components or rows.shape[1], rows.shape[0])
             rows.check_memory(width, _EMBEDDING_COPIES * context.dtype.itemsize)
-        #: The pilot sample, on which the start and P are chosen: all the rows in an exact fit.
-        self.pilot = context.sampler.draw()
-
         self.centre, self._moments, outliers = class_moments(rows, context.labels)
+        self.basis = basis = self._moments.whitened_basis()
         #: What the loss sees, in which each outlier is a class of its own.
         self.labels = context.labels.isolate(outliers)
+
+        self.distinct = Distinct()
+        if (
+            alpha != 0
+            and not keeps_copies
+            and (distinct := find_distinct(context, self.centre, basis.std))
+        ):
+            self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
+            context = restricted(context, distinct)
+        #: Its rows, labels and sampler are those without the copies.
+        self.context, self.rows = context, context.rows
+        #: The pilot sample, on which the start and P are chosen: all the rows in an exact fit.
+        self.pilot = context.sampler.draw()
         self.pilot_labels = self.labels.subset(self.pilot.rows)
-        self.basis = basis = self._moments.whitened_basis()
+        #: The degrees of freedom within classes, for each direction in which the rows vary.
+        self.rows_per_feature = max(1, len(self.labels) - self.labels.n_classes) / basis.rank
         #: The scale under which the features keep their own units.
         self.raw_scale: Array = (basis.std > 0) / basis.std.max()
 
@@ -91,7 +106,7 @@ class TrainingSet:
         return rows
 
     def _mapped(self, sample: Sample, L: Any) -> Rows:
-        centre, dtype = self.centre, self._context.dtype
+        centre, dtype = self.centre, self.context.dtype
         rows = self.rows[sample.rows]
         return rows.map(lambda block: apply_map(block.X, centre, L, dtype), L.shape[0])
 
@@ -115,9 +130,9 @@ class TrainingSet:
         if name in ("identity", "pca"):
             return basis.principal_map(raw)[: self.rank]
         if name == "random":
-            return np.asarray(self._context.random.standard_normal((self.rank, basis.rank)))
+            return np.asarray(self.context.random.standard_normal((self.rank, basis.rank)))
         # Fisher's axes are the first of RCA's.
-        n_classes = self._context.labels.n_classes
+        n_classes = self.context.labels.n_classes
         if name == "lda" and self.n_components >= n_classes:
             raise ValueError(
                 f"init='lda' gives at most {n_classes - 1} components for {n_classes} classes, "
@@ -127,7 +142,7 @@ class TrainingSet:
 
     def to_components(self, A: Array, scale: Array) -> Array:
         """Turn A into the L that users get. `scale` is as in `WhitenedBasis.to_features`."""
-        basis, init = self.basis, self._context.init
+        basis, init = self.basis, self.context.init
         L = dense(basis.to_features(A, scale))
         if not isinstance(init, str) and basis.rank < len(basis.mean):
             # The loss ignores directions outside the data's span, so `init` is kept in those.
