@@ -1,14 +1,26 @@
 """Gaussian coding similarity."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from nearwise._learners.from_pairs import CORRELATIONS, ClosedFormLearner
 from nearwise._linalg.coordinates import apply_map
-from nearwise._search.similarity import Similarity, coding_similarity
-from nearwise._stats.moments import SufficientStats
-from nearwise._supervision.pairs import Similar
+from nearwise._search.similarity import Similarity, SymmetricForm, coding_similarity
 from nearwise._training.coding import fit_coding
-from nearwise._training.rows import Rows
 from nearwise._typing import Array, Table
 from nearwise._validation.state import Field, saved
+
+
+def _shifted(similarity: Similarity, bias: float) -> Similarity:
+    def to_symmetric(queries: Array) -> SymmetricForm:
+        assert similarity.to_symmetric is not None
+        points, signs, offsets = similarity.to_symmetric(queries)
+        return points, signs, offsets - bias / 2
+
+    return replace(
+        similarity, offset=lambda q: similarity.offset(q) + bias, to_symmetric=to_symmetric
+    )
 
 
 @saved(
@@ -16,6 +28,13 @@ from nearwise._validation.state import Field, saved
     correlations_=CORRELATIONS,
     mean_=Field("f", "D"),
     _directions=Field("f", "dD"),
+    _odds_correlations=Field(
+        "f",
+        "d",
+        required=False,
+        holds=lambda self: np.all(np.abs(getattr(self, "_odds_correlations", 0)) < 1),
+    ),
+    _bias=Field(float, required=False),
 )
 class CodingSimilarity(ClosedFormLearner):
     """Gaussian coding similarity (Bar-Hillel and Weinshall, 2007).
@@ -52,17 +71,18 @@ class CodingSimilarity(ClosedFormLearner):
         The shrinkage used.
     """
 
-    def _fit(self, rows: Rows, known: Similar, seen: SufficientStats | None = None) -> None:
-        d, shrinkage = self._check_parameters()
-        fit, self._directions, self.correlations_ = fit_coding(rows, known, seen, d, shrinkage)
+    def _solve(self, d: int | None, shrinkage: float | None) -> None:
+        fit, self.correlations_, odds = fit_coding(self._stats, d, shrinkage)
+        self._directions, self._odds_correlations, self._bias = odds
         self._keep_fit(fit)
         self.mean_ = self._centre
 
     def __nearwise_similarity__(self) -> Similarity:
         self._require_fitted()
-        return coding_similarity(
-            self._centre, self._directions, self.correlations_, self._check_input
-        )
+        # Files of format 1 have neither.
+        rho = getattr(self, "_odds_correlations", self.correlations_)
+        similarity = coding_similarity(self._centre, self._directions, rho, self._check_input)
+        return _shifted(similarity, getattr(self, "_bias", 0.0))
 
     def transform(self, X: Table) -> Array:
         """Return `(X - mean_) @ components_.T`, for steps that can only use Euclidean distance.

@@ -1,11 +1,10 @@
 """Fisher's discriminant from pairs."""
 
+from typing import Any
+
 from nearwise._learners.base import MahalanobisLearner
 from nearwise._learners.from_pairs import CORRELATIONS, ClosedFormLearner
-from nearwise._stats.moments import SufficientStats
-from nearwise._supervision.pairs import Similar
 from nearwise._training.fld import fit_fld
-from nearwise._training.rows import Rows
 from nearwise._validation.parameters import check_flag
 from nearwise._validation.state import saved
 
@@ -52,7 +51,9 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
         super().__init__(n_components, shrinkage=shrinkage, n_jobs=n_jobs, backend=backend)
         self.weighted = weighted
 
-    def _fit(self, rows: Rows, known: Similar, seen: SufficientStats | None = None) -> None:
-        weighted = check_flag("weighted", self.weighted)
-        fit, self.correlations_ = fit_fld(rows, known, seen, *self._check_parameters(), weighted)
+    def _settings(self) -> tuple[Any, ...]:
+        return *self._check_parameters(), check_flag("weighted", self.weighted)
+
+    def _solve(self, d: int | None, shrinkage: float | None, weighted: bool) -> None:
+        fit, self.correlations_ = fit_fld(self._stats, d, shrinkage, weighted)
         self._keep_fit(fit)

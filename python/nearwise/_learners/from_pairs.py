@@ -1,21 +1,25 @@
 """The ways of fitting that the learners from pairs and groups share."""
 
-from typing import ClassVar, TypeVar
+from threading import RLock
+from typing import Any, ClassVar, TypeVar
+from weakref import WeakKeyDictionary
 
 from nearwise._engine import running
 from nearwise._learners.base import Learner
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._learners.estimator import Estimator, all_or_nothing
 from nearwise._stats.moments import SufficientStats
 from nearwise._supervision.constraints import Constraints
-from nearwise._supervision.pairs import Pairs, check_groups_or_constraints
-from nearwise._training.rows import LocalRows
-from nearwise._training.statistics import ClosedFormFit
+from nearwise._supervision.pairs import Pairs, Similar, check_groups_or_constraints
+from nearwise._training.rows import LocalRows, Rows
+from nearwise._training.statistics import ClosedFormFit, sufficient_stats
 from nearwise._typing import Table
 from nearwise._validation.arrays import check_features, check_same_length
 from nearwise._validation.parameters import check_n_components, check_real_or_auto
 from nearwise._validation.state import NUMBER, Field
 
 _Self = TypeVar("_Self", bound="PairLearner")
+#: Kept outside the learners, since a lock can be neither pickled nor copied.
+_LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 CORRELATIONS = Field("f", "d", holds=lambda self: (abs(self.correlations_) < 1).all())
 
 
@@ -71,7 +75,11 @@ class PairLearner(Learner):
 
 
 class ClosedFormLearner(PairLearner):
-    """One that needs only sufficient statistics, which `_fit` adds to those `seen` before."""
+    """One that needs only sufficient statistics, from which its `_solve` sets the rest.
+
+    After `partial_fit` the rest is missing until it is first read. `_unsolved` then holds the
+    arguments for `_solve`, as they were when the batch came.
+    """
 
     _state = PairLearner._state | {"_stats": Field(SufficientStats, saved_as="_evidence")}
     _runs_on_dask = True
@@ -89,11 +97,37 @@ class ClosedFormLearner(PairLearner):
         self.n_jobs = n_jobs
         self.backend = backend
 
+    def _settings(self) -> tuple[Any, ...]:
+        """The checked parameters that `_solve` takes."""
+        return self._check_parameters()
+
+    def _sum(self, rows: Rows, known: Similar, seen: SufficientStats | None) -> SufficientStats:
+        return sufficient_stats(rows, known, seen, count_once=self._check_parameters()[1] is None)
+
+    def _fit(self, rows: Rows, known: Similar) -> None:
+        settings = self._settings()
+        self._stats = self._sum(rows, known, None)
+        self._solve(*settings)
+        self.__dict__.pop("_unsolved", None)
+
     def _keep_fit(self, fit: ClosedFormFit) -> None:
         self._keep(fit.learned)
-        self.shrinkage_, self._stats = fit.shrinkage, fit.stats
+        self.shrinkage_ = fit.shrinkage
 
-    @all_or_nothing
+    def __getattr__(self, name: str) -> Any:
+        if self._is_solved_for(name):
+            with _LOCKS.setdefault(self, RLock()):
+                if "_unsolved" in vars(self):
+                    with running(self.backend, self.n_jobs):
+                        self._solve(*self._unsolved)
+                    del self._unsolved
+                return super().__getattribute__(name)
+        return super().__getattribute__(name)
+
+    @classmethod
+    def _is_solved_for(cls, name: str) -> bool:
+        return name in cls._state and name not in ("_stats", *Estimator._state)
+
     def partial_fit(
         self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
     ) -> _Self:
@@ -101,12 +135,19 @@ class ClosedFormLearner(PairLearner):
 
         Ids and row numbers belong to this batch alone. If no group is split between batches, the
         result is that of one `fit` on them all. The first batch must be enough to fit by itself.
+        Later ones are only summed, and the map is solved for when it is next used. Several
+        threads may add batches at once.
         """
-        if not self.__sklearn_is_fitted__():
-            # Not self.fit, which a subclass may have built on this method.
-            return PairLearner.fit(self, X, y, constraints=constraints)
-        X = check_features(self, X, reset=False, scan=False)
-        known = check_groups_or_constraints(y, constraints, X.shape[0])
-        with running(self.backend, self.n_jobs) as engine:
-            self._fit(LocalRows(X, engine), known, self._stats)
+        with _LOCKS.setdefault(self, RLock()):
+            if "_stats" not in vars(self):
+                # Not self.fit, which a subclass may have built on this method.
+                return PairLearner.fit(self, X, y, constraints=constraints)
+            X = check_features(self, X, reset=False, scan=False)
+            known = check_groups_or_constraints(y, constraints, X.shape[0])
+            settings = self._settings()
+            with running(self.backend, self.n_jobs) as engine:
+                stats = self._sum(LocalRows(X, engine), known, self._stats)
+            self._stats, self._unsolved = stats, settings
+            for name in filter(self._is_solved_for, list(vars(self))):
+                delattr(self, name)
         return self

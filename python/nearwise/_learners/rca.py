@@ -3,7 +3,7 @@
 from nearwise._learners.base import MahalanobisLearner
 from nearwise._learners.from_pairs import ClosedFormLearner
 from nearwise._stats.moments import SufficientStats
-from nearwise._supervision.pairs import Similar
+from nearwise._supervision.pairs import Similar, transitive_closure
 from nearwise._training.rca import fit_rca
 from nearwise._training.rows import Rows
 from nearwise._validation.state import saved
@@ -38,5 +38,8 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
         The shrinkage used.
     """
 
-    def _fit(self, rows: Rows, known: Similar, seen: SufficientStats | None = None) -> None:
-        self._keep_fit(fit_rca(rows, known, seen, *self._check_parameters()))
+    def _sum(self, rows: Rows, known: Similar, seen: SufficientStats | None) -> SufficientStats:
+        return super()._sum(rows, transitive_closure(known), seen)
+
+    def _solve(self, d: int | None, shrinkage: float | None) -> None:
+        self._keep_fit(fit_rca(self._stats, d, shrinkage))

@@ -87,6 +87,20 @@ class WhitenedBasis:
         squares, directions = self._axis_products(scale)
         return np.asarray(np.sqrt(np.maximum(squares, 1e-14 * squares[0]))[:, None] * directions)
 
+    def orthonormal_map(self, scale: Array) -> Array:
+        """The same up to a rotation, for less work."""
+        if self._dual_basis is None:
+            return np.asarray(np.linalg.qr((self._axes * scale).T, mode="r"))
+        return self.principal_map(scale)
+
+    def complement(self, scale: Array) -> Array:
+        """An orthonormal basis of what `to_features` ignores in x × scale, as maps of x."""
+        varying = np.flatnonzero(self.std)
+        span = dense(self._axes)[:, varying] * scale[varying]
+        rows = np.zeros((len(varying) - self.rank, len(scale)))
+        rows[:, varying] = np.linalg.qr(span.T, mode="complete")[0].T[self.rank :]
+        return rows * scale
+
     def from_features(self, L: Array) -> Array:
         """Return A."""
         return times_transposed(L, self._axes)

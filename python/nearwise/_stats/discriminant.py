@@ -1,22 +1,22 @@
-"""The eigenproblem behind RCA, FLD, coding similarity and MMC's start, and its shrinkage."""
+"""The eigenproblem behind RCA, FLD, coding similarity and MMC's start."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
 from nearwise._linalg.basis import WhitenedBasis
 from nearwise._linalg.points import dense, reciprocal
 from nearwise._stats.moments import Moments, SufficientStats
+from nearwise._stats.shrinkage import Shrinkage, diagonal_target, plainer_target
 from nearwise._typing import Array
 from nearwise._validation.arrays import warn
 
 #: A variance within groups below this fraction of the total is taken for none.
 _MIN_EIGENVALUE = 1e-12
-#: A feature's variance within groups has the features' mean as a prior, worth this many pairs.
-_PRIOR_PAIRS = 2
-#: Shrunk all the way, the covariance between groups would no longer tell one axis from another.
-_MAX_BETWEEN_SHRINKAGE = 0.9
+#: Up to this many features, a map is square by default if it needs that to keep the prior.
+_MAX_SQUARE = 2048
+#: A shrinkage under this is as good as none.
+_SLIGHT = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,40 +27,47 @@ class Discriminant:
     """
 
     basis: WhitenedBasis
-    #: The vectors v as maps of the whitened coordinates, and the scale for `basis.to_features`.
-    vectors: Array
+    #: The features' scale, and the map of u to orthonormal coordinates of the scaled features.
     scale: Array
+    rotation: Array
+    #: In those coordinates: the covariances before shrinkage, and the vectors v as rows.
+    W: Array
+    T: Array
+    vectors: Array
     eigenvalues: Array
-    shrinkage: float
-    #: How many of them are wanted. It can pass their number, if the features are dependent.
+    shrinkage: Shrinkage
+    #: How many axes are wanted, and how many of them lie where the rows were too few to reach.
     n_components: int
+    n_unseen: int
 
-    def directions(self) -> Array:
-        """The vectors wanted, as rows over the features."""
-        return dense(self.basis.to_features(self.vectors[: self.n_components], self.scale))
+    def axes(self) -> tuple[Array, Array]:
+        """Those wanted, as rows over the features, and their λ. Dependent features leave fewer."""
+        wanted = slice(self.n_components)
+        axes = dense(self.basis.to_features(self.vectors[wanted] @ self.rotation, self.scale))
+        if self.n_unseen == 0:
+            return axes, self.eigenvalues[wanted]
+        eigenvalue, length = self.shrinkage.unseen(self.W, self.T)
+        axes = np.vstack([axes, length * self.basis.complement(self.scale)[: self.n_unseen]])
+        eigenvalues = np.append(self.eigenvalues, np.full(self.n_unseen, eigenvalue))
+        order = np.argsort(eigenvalues, kind="stable")
+        return axes[order], eigenvalues[order]
 
     def fisher_axes(self) -> tuple[Array, Array]:
         """The same, padded and with fixed signs, and the correlation ρ = 1 − λ along each."""
-        rho, found = np.zeros(self.n_components), 1 - self.eigenvalues[: self.n_components]
+        axes, eigenvalues = self.axes()
+        rho, found = np.zeros(self.n_components), 1 - eigenvalues
         # Rounding must not turn a correlation of 0 into a small one.
         rho[: len(found)] = np.where(abs(found) < 1e-12, 0, found.clip(-1 + 1e-12, 1 - 1e-15))
         if rho[0] <= 0:
-            warn(
-                "Similar rows are no more alike than any others, so the learned metric says "
-                "nothing."
-            )
-        return self.basis.fix_signs(self.directions(), self.n_components), rho
+            warn("Similar rows are no more alike than any others, so nothing is learned from them.")
+        return self.basis.fix_signs(axes, self.n_components), rho
 
+    def floored(self, rho: Array) -> Array:
+        """Correlations without the negative ones, which are noise, and drawn towards 1."""
+        return np.asarray(rho.clip(0) + self.shrinkage.floor * (1 - rho.clip(0)))
 
-def by_signal_to_noise(axes: Array, rho: Array) -> Array:
-    return np.asarray(axes * np.sqrt(rho.clip(0) / (1 - rho))[:, None])
-
-
-def _oas_shrinkage(correlations: Array, n_features: int, dof: float) -> float:
-    """The OAS estimate (Chen, Wiesel, Eldar and Hero, 2010), which needs no second pass."""
-    trace, squares = np.trace(correlations), np.vdot(correlations, correlations)
-    excess = squares - trace**2 / n_features
-    return 1.0 if excess <= 0 else min(1.0, float((squares + trace**2) / ((dof + 1) * excess)))
+    def by_signal_to_noise(self, axes: Array, rho: Array) -> Array:
+        return np.asarray(axes * np.sqrt(self.floored(rho) / (1 - rho))[:, None])
 
 
 def _singular(n_flat: int, n_directions: int) -> ValueError:
@@ -71,47 +78,30 @@ def _singular(n_flat: int, n_directions: int) -> ValueError:
     )
 
 
-def _shrinkage_target(stats: SufficientStats, variances: Array, std: Array) -> Array:
-    """The variances within groups, each drawn a little towards the mean fraction of the total."""
-    typical, dof = (variances * reciprocal(std) ** 2)[std > 0].mean(), stats.degrees_of_freedom
-    # In dual form the variances are what is left when sums cancel, and so are never quite 0.
-    if not typical > (1e-24 if stats.grouped.dual_basis is None else 1e-14):
-        raise ValueError(
-            "Every similar pair is one point twice, so nothing shows which differences to ignore."
-        )
-    pooled = dof * variances.clip(0) + _PRIOR_PAIRS * typical * std**2
-    return np.asarray(pooled * (std > 0) / (dof + _PRIOR_PAIRS))
-
-
 def pair_variances(stats: SufficientStats, shrinkage: float) -> tuple[Array, Array]:
     """For a diagonal metric: the features' std, and their shrunk variances within pairs."""
     pairs = stats.grouped
     std = pairs.feature_std(dof=stats.degrees_of_freedom)
     variances = pairs.diagonal(pairs.half_differences).clip(0)
-    variances += shrinkage * (_shrinkage_target(stats, variances, std) - variances)
+    variances += shrinkage * (diagonal_target(stats, variances, std) - variances)
     if (is_flat := (variances < _MIN_EIGENVALUE * std**2)).any():
         raise _singular(int(is_flat.sum()), int(np.count_nonzero(std)))
     return std, variances
 
 
-def _shrunk(covariance: Array, shrinkage: float, n_features: int) -> Array:
-    result = (1 - shrinkage) * covariance
-    result[np.diag_indices(len(result))] += shrinkage * np.trace(covariance) / n_features
-    return result
-
-
-def _solve_shrunk(
-    W: Array, T: Array, of_within: float, of_between: float, n_features: int
-) -> tuple[Array, Array]:
-    """Return the eigenvalues and vectors, with W shrunk by one amount and T − W by another."""
-    within = _shrunk(W, of_within, n_features)
-    if of_between == of_within:
-        eigenvalues, vectors = scipy.linalg.eigh(within, _shrunk(T, of_within, n_features))
-        return eigenvalues, vectors
-    # This total need not be positive. A ratio under a half would be a correlation under −1.
-    ratios, vectors = scipy.linalg.eigh(within + _shrunk(T - W, of_between, n_features), within)
-    eigenvalues = 1 / ratios[::-1].clip(0.5)
-    return eigenvalues, vectors[:, ::-1] * np.sqrt(eigenvalues)
+def _count_axes(
+    stats: SufficientStats, basis: WhitenedBasis, n_components: int | None, has_prior: bool
+) -> tuple[int, int]:
+    """Return `n_components` and `n_unseen`."""
+    dof, n_features = stats.degrees_of_freedom, len(basis.std)
+    n_missed = int(np.count_nonzero(basis.std)) - basis.rank if has_prior else 0
+    # With more differences than directions, those that are missing are missing from all rows.
+    n_missed *= dof <= basis.rank
+    # Classes are searched among their own rows, which the span holds. Pairs stand for new ones.
+    if n_components is None and n_missed and 2 * dof <= stats.n_rows and n_features <= _MAX_SQUARE:
+        n_components = n_features
+    n_components = n_components or basis.default_components(stats.n_rows)
+    return n_components, int(np.clip(n_components - basis.rank, 0, n_missed))
 
 
 def solve_discriminant(
@@ -119,38 +109,49 @@ def solve_discriminant(
     total: Moments,
     within: Array,
     n_components: int | None,
-    shrinkage: float | None,
+    amount: float | None,
+    unit_free: bool = False,
 ) -> Discriminant:
-    """Solve it for `within`, a covariance of `stats.grouped`. A shrinkage of None is estimated.
+    """Solve it for `within`, a covariance of `stats.grouped`. An amount of None is estimated.
 
-    Both covariances are shrunk towards one diagonal matrix, each at its own size, so the result
-    does not depend on the features' units.
+    Both covariances are shrunk by that amount towards one diagonal matrix, each at its own size.
+    That matrix ignores the features' units if the amount is given, or with `unit_free`.
     """
-    grouped = stats.grouped
-    basis = total.whitened_basis(grouped, stats.degrees_of_freedom)
+    grouped, dof = stats.grouped, stats.degrees_of_freedom
+    basis = total.whitened_basis(grouped, dof)
     n_varying = int(np.count_nonzero(basis.std))
-    scale = reciprocal(np.sqrt(_shrinkage_target(stats, grouped.diagonal(within), basis.std)))
+    target = diagonal_target(stats, grouped.diagonal(within), basis.std)
+    if amount is None and not unit_free:
+        target = plainer_target(stats, target, basis.std)
 
-    # In the scaled features' principal components, the diagonal matrix is the identity.
-    principal = basis.principal_map(scale)
-    T = principal @ principal.T
-    W = principal @ basis.whitened(within, grouped.dual_basis) @ principal.T
-    of_between = _MAX_BETWEEN_SHRINKAGE
-    if shrinkage is None:
-        # W may be truly diagonal, as after PCA, and shrink wholly while T is well known.
-        shrinkage = _oas_shrinkage(W, n_varying, stats.degrees_of_freedom)
-        of_between = min(of_between, _oas_shrinkage(T, n_varying, stats.degrees_of_freedom))
+    # In orthonormal coordinates of the scaled features, the diagonal matrix is the identity.
+    # Principal ones cost more, but keep their digits where nothing is shrunk.
+    scale = reciprocal(np.sqrt(target))
+    rotation = basis.orthonormal_map(scale) if amount is None else basis.principal_map(scale)
+    T = rotation @ rotation.T
+    W = rotation @ basis.whitened(within, grouped.dual_basis) @ rotation.T
+    if amount is None:
+        shrinkage = Shrinkage.estimated(W, T, n_varying, dof)
+    else:
+        shrinkage = Shrinkage.given(amount, n_varying)
 
-    eigenvalues, vectors = _solve_shrunk(W, T, shrinkage, min(shrinkage, of_between), n_varying)
+    eigenvalues, vectors = shrinkage.solve(W, T)
     if eigenvalues[0] < _MIN_EIGENVALUE * min(1, eigenvalues[-1]):
         raise _singular(int((eigenvalues < _MIN_EIGENVALUE).sum()), basis.rank)
-    n_components = n_components or basis.default_components(stats.n_rows)
-    return Discriminant(basis, vectors.T @ principal, scale, eigenvalues, shrinkage, n_components)
+    # Unshrunk, a third of the directions are lost to noise at three differences for each.
+    if amount is not None and amount < _SLIGHT and dof < 3 * (basis.rank - 3):
+        warn(
+            f"With shrinkage={amount:g}, {dof:.0f} differences between similar rows are too few "
+            f"for {basis.rank} directions, and the metric may be far worse than none on new rows. "
+            "Use shrinkage='auto', or give more pairs or fewer features."
+        )
+    counts = _count_axes(stats, basis, n_components, amount is None)
+    return Discriminant(basis, scale, rotation, W, T, vectors, eigenvalues, shrinkage, *counts)
 
 
 def pair_discriminant(
-    stats: SufficientStats, n_components: int | None, shrinkage: float | None
+    stats: SufficientStats, n_components: int | None, amount: float | None, unit_free: bool = False
 ) -> Discriminant:
     """With T the covariance of the paired rows, and W half that of the pairs' differences."""
     pairs = stats.grouped
-    return solve_discriminant(stats, pairs, pairs.half_differences, n_components, shrinkage)
+    return solve_discriminant(stats, pairs, pairs.half_differences, n_components, amount, unit_free)

@@ -60,15 +60,15 @@ class RobustScale:
         columns, units = np.ascontiguousarray(dense(rows[:, filled]).T), np.zeros(X.shape[1])
         units[filled] = _upper_decile(abs(columns - centre[filled, None]))
         length = float(_upper_decile((sample * sample).sum(axis=1))) ** 0.5
-        self._scale = reciprocal(_own_or_whole(units, length))
-        sample = scaled(sample, self._scale)
+        self.scale = reciprocal(_own_or_whole(units, length))
+        sample = scaled(sample, self.scale)
         typical = _upper_decile((sample * sample).sum(axis=1))
         self._typical = float(typical) if n_rows >= MIN_ROWS else 0
         self._usual = UsualValues(columns, filled)
 
     @np.errstate(over="ignore")
     def _has_room(self, variances: Array | None) -> bool:
-        total = np.inf if variances is None else (variances * self._scale * self._scale).sum()
+        total = np.inf if variances is None else (variances * self.scale * self.scale).sum()
         return bool(self._typical > 0 and total >= _DOMINANCE * self._typical / 4)
 
     def suspects_outliers(self, variances: Array) -> bool:
@@ -83,7 +83,7 @@ class RobustScale:
         found = self._usual.placeholders(X, variances, start)
         if not self._has_room(variances):
             return [*found]
-        norms = _squared_norms(X, self._centre, self._scale)
+        norms = _squared_norms(X, self._centre, self.scale)
         few = max(_FEW, int(_FEW_SHARE * len(norms)))
         # Placeholders can make any number of rows far, and those are never the data.
         is_told = len(norms) > few and not describe_placeholders(found, "")

@@ -22,14 +22,14 @@ _FAINT = 1e-3
 _SHARE, _LEVEL = 0.05, 1e-3
 
 
-def shared_scale(sizes: Array) -> float:
+def shared_scale(sizes: Array, many: int = _MANY) -> float:
     """The scale of the larger columns if many share it, as pixels and embeddings do, or else 0."""
     sizes = np.sort(sizes[sizes > 0])
     if len(sizes) < _MANY:
         return 0.0
     scale = sizes[-1 - len(sizes) // 10]
     is_near = (sizes > scale / _SPREAD) & (sizes < scale * _SPREAD)
-    return float(scale) if np.count_nonzero(is_near) >= _MANY else 0.0
+    return float(scale) if np.count_nonzero(is_near) >= max(many, _MANY) else 0.0
 
 
 def is_faint(sizes: Array) -> Array:
@@ -54,21 +54,35 @@ class Anova(NamedTuple):
         between = (1 / sizes) @ (sums * sums) / n_rows - (sums.sum(axis=0) / n_rows) ** 2
         return cls(variances, variances - between, len(sizes) - 1, n_rows - len(sizes))
 
+    def _f_ratios(self) -> Array:
+        fractions = (self.within * reciprocal(self.total)).clip(1e-9, 1)
+        return np.asarray((1 / fractions - 1) * (self.total > 0) * self._dofs[1] / self._dofs[0])
+
+    @property
+    def _dofs(self) -> tuple[float, float]:
+        return max(self.dof_between, 1), max(self.dof_within, 1)
+
+    def _are_clear(self, is_asked: Array) -> Array:
+        is_clear = is_asked.copy()
+        is_clear[is_asked] = fdtrc(*self._dofs, self._f_ratios()[is_asked]) < _LEVEL
+        return is_clear
+
+    def stand_out(self, is_asked: Array) -> Array:
+        """Which of some columns tell the groups apart clearly better than the others do."""
+        signals = self._f_ratios() - 1
+        usual = signals[~is_asked].mean()
+        return self._are_clear(is_asked & (signals > _SPREAD * usual))
+
     def are_idle(self, is_asked: Array) -> Array:
         """Which of some columns tell too little about the groups to be missed."""
-        fractions = (self.within * reciprocal(self.total)).clip(1e-9, 1)
-        between, within = max(self.dof_between, 1), max(self.dof_within, 1)
-        f_ratios = (1 / fractions - 1) * within / between
+        f_ratios, is_clear = self._f_ratios(), self._are_clear(is_asked)
         others = f_ratios[~is_asked & (self.total > 0)]
-        is_clear = is_asked & (fdtrc(between, within, f_ratios) < _LEVEL)
         signal, rest = (f_ratios[is_clear] - 1).sum(), (others - 1).sum()
         if signal > max(0, _SHARE * (signal + rest)):
             return np.asarray(is_asked & ~is_clear)
         # If the groups' means differ nowhere, what parts them may lie in any column.
-        mean = others.sum() / max(len(others), 1)
-        return np.asarray(
-            is_asked & (fdtrc(between * len(others), within * len(others), mean) < _LEVEL)
-        )
+        between, within = (dof * len(others) for dof in self._dofs)
+        return np.asarray(is_asked & (fdtrc(between, within, others.mean()) < _LEVEL))
 
 
 def without_dead_columns(std: Array, anova: Callable[[], Anova]) -> Array:

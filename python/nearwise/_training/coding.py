@@ -1,23 +1,63 @@
 """Gaussian coding similarity: Fisher's axes, and how similar rows correlate along each."""
 
-from nearwise._stats.discriminant import by_signal_to_noise, pair_discriminant
+from typing import NamedTuple
+
+import numpy as np
+
+from nearwise._stats.discriminant import Discriminant, pair_discriminant
 from nearwise._stats.moments import SufficientStats
-from nearwise._supervision.pairs import Similar
+from nearwise._stats.optimism import variance_inflation
 from nearwise._training.context import LearnedMap
-from nearwise._training.rows import Rows
-from nearwise._training.statistics import ClosedFormFit, sufficient_stats
+from nearwise._training.statistics import ClosedFormFit
 from nearwise._typing import Array
+
+#: The reward for agreeing on something rare rests on the tails, which take many pairs to see. In
+#: full it would make an outlier everyone's neighbour. It counts half at this many differences.
+_TAIL_PAIRS = 500
+
+
+class Odds(NamedTuple):
+    """What `coding_similarity` takes, and a constant to add to it."""
+
+    directions: Array
+    correlations: Array
+    bias: float
 
 
 def fit_coding(
-    rows: Rows, known: Similar, seen: SufficientStats | None, d: int | None, shrinkage: float | None
-) -> tuple[ClosedFormFit, Array, Array]:
-    """Also return the directions and correlations that `coding_similarity` takes."""
-    stats = sufficient_stats(rows, known, seen)
+    stats: SufficientStats, d: int | None, shrinkage: float | None
+) -> tuple[ClosedFormFit, Array, Odds]:
+    """Also return each axis's correlation, and the terms of the similarity."""
     solution = pair_discriminant(stats, d, shrinkage)
     axes, rho = solution.fisher_axes()
+    L = solution.by_signal_to_noise(axes, rho)
+    fit = ClosedFormFit(
+        LearnedMap(L, solution.basis.mean, solution.basis.std), solution.shrinkage.within
+    )
     # A negative correlation is sampling noise, which only the paper's own formula keeps.
-    rho = rho if shrinkage == 0 else rho.clip(0)
-    learned = LearnedMap(by_signal_to_noise(axes, rho), solution.basis.mean, solution.basis.std)
+    kept = rho if shrinkage == 0 else rho.clip(0)
+    if shrinkage is None:
+        return fit, kept, _cautious_odds(solution, stats, axes, rho)
     # An axis with ρ = 0 adds two terms that cancel, and only their rounding would remain.
-    return ClosedFormFit(learned, solution.shrinkage, stats), axes * (rho != 0)[:, None], rho
+    return fit, kept, Odds(axes * (kept != 0)[:, None], kept, 0.0)
+
+
+def _cautious_odds(solution: Discriminant, stats: SufficientStats, axes: Array, rho: Array) -> Odds:
+    """Odds that tend to FLD's distance as the pairs get fewer, and are even at 0 on new pairs.
+
+    An axis adds b (u² + w²) − a (u − w)². The paper has a = ρ / (2 (1 − ρ²)) and b = a (1 − ρ).
+    """
+    of_within, of_total = variance_inflation(solution, stats)
+    floored = solution.floored(rho) * axes.any(axis=1)
+    a = floored / (2 * (1 + floored) * (1 - rho) * max(1, of_within))
+    trust = 1 / (1 + (_TAIL_PAIRS / stats.degrees_of_freedom) ** 2)
+    effective = (1 - trust * (1 - floored)).clip(max=1 - 1e-15)
+    b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
+
+    # A log-likelihood ratio s has E exp(−s / 2) over similar pairs = E exp(s / 2) over the others.
+    within = of_within * (1 - rho)
+    total = np.maximum(of_total, within)
+    logs = np.log1p((2 * a - b) * total) + np.log1p(-(b * total).clip(max=0.5))
+    logs -= np.log1p(-(2 * a - b) * within) + np.log1p(b * (2 * total - within))
+    bias = float((logs + np.log(residual)).sum() / 2)
+    return Odds(axes * np.sqrt(2 * a * residual / effective)[:, None], effective, bias)

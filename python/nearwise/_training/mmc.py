@@ -41,7 +41,7 @@ def fit_mmc(
 ) -> tuple[LearnedMap, float, Result]:
     """Also return the shrinkage. `previous` is the components to start from, or None."""
     first, second, weights = dissimilar_pairs(known, seed)
-    stats = sufficient_stats(rows, known, None)
+    stats = sufficient_stats(rows, known, None, count_once=shrinkage is None)
     take_second = known.partners.__getitem__ if isinstance(known, Pairs) else rows.take
 
     def differences(whiten: Callable[[Points], Points]) -> Points:
@@ -58,18 +58,21 @@ def fit_mmc(
         if previous is not None and start.any():
             start = np.sqrt(variances * (previous * previous).sum(axis=0))
     else:
-        solution = pair_discriminant(stats, d, shrinkage)
-        basis, std, shrinkage = solution.basis, solution.basis.std, solution.shrinkage
-        preconditioner = solution.vectors / np.sqrt(solution.eigenvalues)[:, None]
+        solution = pair_discriminant(stats, d, shrinkage, unit_free=True)
+        basis, std, shrinkage = solution.basis, solution.basis.std, solution.shrinkage.within
+        n_axes = d or basis.default_components(stats.n_rows)
+        preconditioner = (
+            solution.vectors @ solution.rotation / np.sqrt(solution.eigenvalues)[:, None]
+        )
         W = basis.to_features(preconditioner, solution.scale)
         mapped = differences(lambda rows: times_transposed(rows, W))
         whitened = DenseCoordinates(mapped, rows.engine)
-        if previous is not None and previous.shape[0] == solution.n_components and mapped.any():
+        if previous is not None and previous.shape[0] == n_axes and mapped.any():
             start = in_coordinates(basis.from_features(previous), preconditioner)
         else:
             # The dissimilar pairs' principal axes.
             squares, directions = descending_eigh(whitened.backproject(mapped))
-            start = (directions * np.sqrt(squares.clip(0))[:, None])[: solution.n_components]
+            start = (directions * np.sqrt(squares.clip(0))[:, None])[:n_axes]
     if not start.any():
         raise ValueError("Every dissimilar pair is one point twice, so none can be spread.")
 
@@ -77,7 +80,7 @@ def fit_mmc(
         if diagonal:
             L = diagonal_map(abs(theta) * scale, std, d)
         else:
-            L = basis.canonical(theta @ W, solution.n_components)
+            L = basis.canonical(theta @ W, n_axes)
         total = _similar_total(L, stats.grouped, diagonal)
         return L / np.sqrt(total) if total > 0 else L
 

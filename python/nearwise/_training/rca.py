@@ -4,25 +4,21 @@ import numpy as np
 
 from nearwise._stats.discriminant import solve_discriminant
 from nearwise._stats.moments import SufficientStats
-from nearwise._supervision.pairs import Similar, transitive_closure
 from nearwise._training.context import LearnedMap
-from nearwise._training.rows import Rows
-from nearwise._training.statistics import ClosedFormFit, sufficient_stats
+from nearwise._training.statistics import ClosedFormFit
 
 
-def fit_rca(
-    rows: Rows, known: Similar, seen: SufficientStats | None, d: int | None, shrinkage: float | None
-) -> ClosedFormFit:
-    stats = sufficient_stats(rows, transitive_closure(known), seen)
+def fit_rca(stats: SufficientStats, d: int | None, shrinkage: float | None) -> ClosedFormFit:
     total = stats.grouped + stats.ungrouped
     solution = solve_discriminant(stats, total, stats.grouped.within, d, shrinkage)
     basis, d = solution.basis, solution.n_components
 
-    L = solution.directions() / np.sqrt(solution.eigenvalues[:d, None])
+    axes, eigenvalues = solution.axes()
+    L = axes / np.sqrt(eigenvalues[:, None])
     if d < L.shape[1]:
         L = basis.fix_signs(L, d)
     else:
         # The symmetric root. Rotating L keeps its metric even if the SVD loses small values.
         left, _, right = np.linalg.svd(L, full_matrices=False)
         L = (right * (basis.std > 0)).T @ (left.T @ L)
-    return ClosedFormFit(LearnedMap(L, stats.centre, basis.std), solution.shrinkage, stats)
+    return ClosedFormFit(LearnedMap(L, stats.centre, basis.std), solution.shrinkage.within)

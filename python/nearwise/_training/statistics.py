@@ -19,7 +19,8 @@ from nearwise._supervision.constraints import Constraints
 from nearwise._supervision.labels import Groups
 from nearwise._supervision.pairs import Pairs, Similar
 from nearwise._training.context import LearnedMap
-from nearwise._training.rows import Block, Rows
+from nearwise._training.copies import COPY, without_copies
+from nearwise._training.rows import Block, LocalRows, Rows
 from nearwise._typing import Array, Indices, Points
 from nearwise._validation.arrays import check_values
 
@@ -27,16 +28,21 @@ from nearwise._validation.arrays import check_values
 class ClosedFormFit(NamedTuple):
     learned: LearnedMap
     shrinkage: float
-    #: What a later batch is added to.
-    stats: SufficientStats
 
 
-def sufficient_stats(rows: Rows, known: Similar, seen: SufficientStats | None) -> SufficientStats:
-    """Those of a batch, added to any `seen` before. X's values need not have been checked."""
+def sufficient_stats(
+    rows: Rows, known: Similar, seen: SufficientStats | None, *, count_once: bool
+) -> SufficientStats:
+    """Those of a batch, added to any `seen` before. X's values need not have been checked.
+
+    With `count_once`, neither copies nor weights add to the evidence. A cluster finds no copies.
+    """
+    if count_once and isinstance(rows, LocalRows):
+        known = without_copies(rows.X, known)
     if isinstance(known, Groups):
         stats = _of_groups(rows, known)
     elif isinstance(known, Pairs):
-        stats = rows.sum(partial(_of_pairs, known))
+        stats = rows.sum(partial(_of_pairs, known, count_once))
     else:
         stats = rows.sum(partial(_of_listed, known))
     if seen is not None and rows.shape[0] < MIN_ROWS <= seen.n_rows:
@@ -65,17 +71,18 @@ def _read_groups(
 ) -> tuple[PartialMoments, Moments, int, list[Array], Outliers]:
     """The degrees of freedom are those of the groups that are whole in this block."""
     X, start, engine = block
+    is_copy, codes = codes == COPY, codes.clip(-1)
     sizes = np.bincount(codes + 1)[1 + len(spanning) :]
     if (sizes == 1).any():
         codes = np.where(np.isin(codes, len(spanning) + np.flatnonzero(sizes == 1)), -1, codes)
     grouped = block_moments(X, codes, spanning, engine)
-    ungrouped, centre = row_moments(X, np.flatnonzero(codes < 0), engine), sampled_median(X)
+    ungrouped = row_moments(X, np.flatnonzero((codes < 0) & ~is_copy), engine)
+    centre = sampled_median(X)
     outliers = _screen(X, "X", centre, (grouped.moments + ungrouped).variances, n_rows, start)
     return grouped, ungrouped, int((sizes - 1).clip(0).sum()), [centre] * (start == 0), outliers
 
 
-def _of_pairs(pairs: Pairs, block: Block) -> SufficientStats:
-    """A weight counts a pair that many times, where it is not below 1."""
+def _of_pairs(pairs: Pairs, count_once: bool, block: Block) -> SufficientStats:
     A, B, engine = block.X, pairs.partners, block.engine
     similar, others = pairs.weights * pairs.is_similar, pairs.weights * ~pairs.is_similar
     grouped, centre = pair_moments(A, B, similar, engine), sampled_median(A)
@@ -85,7 +92,8 @@ def _of_pairs(pairs: Pairs, block: Block) -> SufficientStats:
         warn_of_outliers(_screen(X, name, centre, variances, len(similar)), name)
     # Weights that are fractions, not counts, still leave the pairs Kish's effective sample size.
     relative = similar / (similar.max() or 1)
-    dof = max(similar.sum(), relative.sum() ** 2 / ((relative**2).sum() or 1))
+    dof = relative.sum() ** 2 / ((relative**2).sum() or 1)
+    dof = dof if count_once else max(dof, similar.sum())
     return SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), centre)
 
 

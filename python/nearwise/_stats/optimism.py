@@ -1,0 +1,74 @@
+"""How much more new rows vary along a discriminant's axes than its own model says.
+
+It is cross-validation from the moments alone, so batches and clusters get what one fit would.
+Under Gaussians, a scatter's root times a random rotation is as good a sample as the rows were.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nearwise._linalg.eigen import descending_eigh
+from nearwise._linalg.points import times_transposed
+from nearwise._stats.discriminant import Discriminant
+from nearwise._stats.moments import SufficientStats
+from nearwise._typing import Array
+
+#: A fold holds out one row in so many, and folds are taken until this many rows have been.
+_FOLDS, _ENOUGH = 10, 64
+#: A fold need not hold out more than this.
+_PLENTY = 256
+#: A few large groups are classes, and new rows come from them. They count as this many.
+_MIN_GROUPS = 100
+
+
+def _folds(
+    covariance: Array, count: float, probe: Array, random: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    """For each fold of `count` rows with this covariance: that of the others, and the fold."""
+    variances, directions = descending_eigh(covariance)
+    rank = int((variances > 1e-9 * variances[0]).sum())
+    # The probe fixes the signs, which rounding would otherwise choose.
+    lengths = np.copysign(np.sqrt(variances[:rank]), directions[:rank] @ probe)
+    n_rows = max(round(count), rank, 2)
+    root = directions[:rank] * lengths[:, None] * np.sqrt(n_rows)
+    size = min(max(1, n_rows // _FOLDS), _PLENTY)
+    n_held = size * min(-(-_ENOUGH // size), n_rows // size)
+    # The first rows of a random orthogonal matrix. Past these, only their Gram matrix matters.
+    tall = random.standard_normal((n_rows, n_held))
+    rotation = np.linalg.solve(np.linalg.cholesky(tall.T @ tall), tall[:rank].T)
+    for held in np.split(rotation @ root, n_held // size):
+        yield (n_rows * covariance - held.T @ held) / (n_rows - size), held / np.sqrt(size)
+
+
+def variance_inflation(solution: Discriminant, stats: SufficientStats) -> tuple[float, float]:
+    """The factors for W and for T, averaged over the axes as FLD weighs them."""
+    basis, dof = solution.basis, stats.degrees_of_freedom
+    # The optimism falls as rank^1.5 / dof, and here the folds' own noise would be larger.
+    if dof > 10 * (basis.rank**1.5 + 10):
+        return 1, 1
+    n_groups = stats.grouped.anova(dof).dof_between + 1
+    fraction, n_means = dof / (dof + n_groups), max(n_groups, min(dof, _MIN_GROUPS))
+    ramp = basis.std * np.sqrt(np.arange(1, len(basis.std) + 1))
+    probe = solution.rotation @ times_transposed(ramp[None], basis.whitening)[0]
+    random, sums = np.random.default_rng(0), np.zeros((2, 2))
+    for (W, differences), (between, means) in zip(
+        _folds(solution.W, dof, probe, random),
+        _folds(solution.T - fraction * solution.W, n_means, probe, random),
+        strict=False,
+    ):
+        T = between + fraction * W
+        eigenvalues, vectors = solution.shrinkage.solve(W, T)
+        if solution.n_unseen == 0:
+            is_seen = np.einsum("ij,ij->i", vectors @ T, vectors) > 1e-9
+            kept = np.flatnonzero(is_seen)[: solution.n_components]
+            eigenvalues, vectors = eigenvalues[kept], vectors[kept]
+        within, of_means = (((vectors @ rows.T) ** 2).sum(axis=1) for rows in (differences, means))
+        found = np.stack([within, fraction * within + of_means * (1 + 1 / n_means)])
+        unseen = np.full(solution.n_unseen, solution.shrinkage.unseen(W, T)[0])
+        eigenvalues = np.append(eigenvalues, unseen)
+        weights = solution.floored(1 - eigenvalues)
+        weights = weights / (1 + weights) / eigenvalues
+        sums += found @ weights[: len(vectors)], [weights @ eigenvalues, weights.sum()]
+    of_within, of_total = (sums[0] / sums[1]).tolist() if sums.all() else (1, 1)
+    return of_within, of_total
