@@ -7,8 +7,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
 from nearwise._estimators.common import CLASSES, LEARNER
+from nearwise._estimators.cross_fitting import held_out_scores
 from nearwise._learners.estimator import Estimator, all_or_nothing
 from nearwise._learners.from_pairs import PairLearner
+from nearwise._supervision.pairs import Pairs
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import split_pairs
 from nearwise._validation.labels import check_pair_labels, check_weights, encode_labels
@@ -63,7 +65,10 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     @all_or_nothing
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "PairClassifier":
-        """Fit the learner, and set the threshold on the same pairs.
+        """Fit the learner, and set the threshold by cross-validation.
+
+        A learner scores its own pairs too well, so copies of it score pairs that they did not see.
+        That is skipped where the pairs are too many to overfit, or under five of either kind.
 
         Parameters
         ----------
@@ -81,8 +86,15 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.classes_ = self._check_labels(y, len(A))[0]
         self.learner_ = clone(self.learner).fit_pairs(A, B, y, sample_weight=sample_weight)
         self._adopt_features(self.learner_)
-        self.threshold_ = 0.0
-        return self.calibrate(X, y, sample_weight)
+        pairs = Pairs.check(B, y, sample_weight)
+        rows, scores = held_out_scores(self.learner_, A, pairs)
+        self._set_threshold(scores, pairs.is_similar[rows], pairs.weights[rows])
+        return self
+
+    def _set_threshold(self, scores: Array, same: Array, weights: Array) -> None:
+        rate = self.false_accept_rate
+        rate = None if rate is None else check_real("false_accept_rate", rate, 0, 1)
+        self.threshold_ = _best_threshold(scores, same, weights, rate)
 
     def _check_labels(self, y: Table, n_pairs: int) -> tuple[Array, Array]:
         classes, same = encode_labels(y, n_pairs)[0], check_pair_labels(y, n_pairs)
@@ -94,16 +106,10 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return classes, same
 
     def calibrate(self, X: Table, y: Table, sample_weight: Table = None) -> "PairClassifier":
-        """Set the threshold again from other pairs, given as in `fit`, and keep the similarity.
-
-        A learner overfits the pairs that it has seen, so with few of them prefer held-out ones.
-        """
-        rate = self.false_accept_rate
-        rate = None if rate is None else check_real("false_accept_rate", rate, 0, 1)
+        """Set the threshold again from other pairs, given as in `fit`, and keep the similarity."""
         scores = self._similarities(X)
         same = self._check_labels(y, len(scores))[1]
-        weights = check_weights(sample_weight, len(scores))
-        self.threshold_ = _best_threshold(scores, same, weights, rate)
+        self._set_threshold(scores, same, check_weights(sample_weight, len(scores)))
         return self
 
     def _similarities(self, X: Table) -> Array:

@@ -22,6 +22,11 @@ _PLENTY = 256
 _MIN_GROUPS = 100
 
 
+def is_past_overfitting(n_pairs: float, n_features: int) -> bool:
+    """Whether the optimism, about D^1.5 / n of the scores' spread, is under the noise of folds."""
+    return bool(n_pairs > max(10 * n_features**1.5, _ENOUGH))
+
+
 def _folds(
     covariance: Array, count: float, probe: Array, random: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
@@ -44,13 +49,14 @@ def _folds(
 def variance_inflation(solution: Discriminant, stats: SufficientStats) -> tuple[float, float]:
     """The factors for W and for T, averaged over the axes as FLD weighs them."""
     basis, dof = solution.basis, stats.degrees_of_freedom
-    # The optimism falls as rank^1.5 / dof, and here the folds' own noise would be larger.
-    if dof > 10 * (basis.rank**1.5 + 10):
+    if is_past_overfitting(dof, basis.rank):
         return 1, 1
     n_groups = stats.grouped.anova(dof).dof_between + 1
     fraction, n_means = dof / (dof + n_groups), max(n_groups, min(dof, _MIN_GROUPS))
     ramp = basis.std * np.sqrt(np.arange(1, len(basis.std) + 1))
     probe = solution.rotation @ times_transposed(ramp[None], basis.whitening)[0]
+    n_missed = solution.shrinkage.n_features - basis.rank
+    unseen_share = solution.n_unseen / n_missed if n_missed else 1
     random, sums = np.random.default_rng(0), np.zeros((2, 2))
     for (W, differences), (between, means) in zip(
         _folds(solution.W, dof, probe, random),
@@ -59,16 +65,14 @@ def variance_inflation(solution: Discriminant, stats: SufficientStats) -> tuple[
     ):
         T = between + fraction * W
         eigenvalues, vectors = solution.shrinkage.solve(W, T)
-        if solution.n_unseen == 0:
-            is_seen = np.einsum("ij,ij->i", vectors @ T, vectors) > 1e-9
-            kept = np.flatnonzero(is_seen)[: solution.n_components]
-            eigenvalues, vectors = eigenvalues[kept], vectors[kept]
         within, of_means = (((vectors @ rows.T) ** 2).sum(axis=1) for rows in (differences, means))
         found = np.stack([within, fraction * within + of_means * (1 + 1 / n_means)])
-        unseen = np.full(solution.n_unseen, solution.shrinkage.unseen(W, T)[0])
-        eigenvalues = np.append(eigenvalues, unseen)
-        weights = solution.floored(1 - eigenvalues)
-        weights = weights / (1 + weights) / eigenvalues
-        sums += found @ weights[: len(vectors)], [weights @ eigenvalues, weights.sum()]
+        # Axes that only the fold reaches are in the map as often as the other unseen ones are.
+        is_seen = np.einsum("ij,ij->i", vectors @ T, vectors) > 1e-9
+        counts = np.where(is_seen, is_seen.cumsum() <= solution.n_components, unseen_share)
+        eigenvalues = np.append(eigenvalues, solution.shrinkage.unseen(W, T)[0])
+        rho = solution.floored(1 - eigenvalues)
+        weights = np.append(counts, solution.n_unseen) * rho / (1 + rho) / eigenvalues
+        sums += found @ weights[:-1], [weights @ eigenvalues, weights.sum()]
     of_within, of_total = (sums[0] / sums[1]).tolist() if sums.all() else (1, 1)
     return of_within, of_total

@@ -18,6 +18,8 @@ from nearwise._typing import Array
 _PRIOR_PAIRS = 2
 #: Fewer differences than this do not overrule the features' own units in full.
 _FEW_PAIRS = 10
+#: If all the features' spreads are within this factor, their units are worth this many.
+_EVEN, _EVEN_PAIRS = 15, 50
 #: Columns are taken to be in one unit if half of them share a scale, or this many.
 _CROWD = 24
 #: Shrunk all the way, the covariance between groups would no longer tell one axis from another.
@@ -56,7 +58,9 @@ def plainer_target(stats: SufficientStats, target: Array, std: Array) -> Array:
         share = _prior_share(is_varying.sum(), dof) * (is_varying & ~has_own_unit)
         target = target + share * (common - target)
     middle = np.median(target[is_varying])
-    return np.asarray(middle * (target / middle) ** min(1, dof / _FEW_PAIRS))
+    is_even = std.max() < _EVEN * std[is_varying].min()
+    power = 1 - _prior_share(_EVEN_PAIRS, dof) if is_even else min(1, dof / _FEW_PAIRS)
+    return np.asarray(middle * (target / middle) ** power)
 
 
 def _oas(correlations: Array, n_features: int, dof: float) -> float:

@@ -48,10 +48,10 @@ def _cautious_odds(solution: Discriminant, stats: SufficientStats, axes: Array, 
     An axis adds b (u² + w²) − a (u − w)². The paper has a = ρ / (2 (1 − ρ²)) and b = a (1 − ρ).
     """
     of_within, of_total = variance_inflation(solution, stats)
-    floored = solution.floored(rho) * axes.any(axis=1)
-    a = floored / (2 * (1 + floored) * (1 - rho) * max(1, of_within))
+    floored = solution.floored(rho)
+    a = floored * axes.any(axis=1) / (2 * (1 + floored) * (1 - rho) * max(1, of_within))
     trust = 1 / (1 + (_TAIL_PAIRS / stats.degrees_of_freedom) ** 2)
-    effective = (1 - trust * (1 - floored)).clip(max=1 - 1e-15)
+    effective = (1 - trust * (1 - floored) * rho.clip(0) / floored).clip(max=1 - 1e-15)
     b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
 
     # A log-likelihood ratio s has E exp(−s / 2) over similar pairs = E exp(s / 2) over the others.

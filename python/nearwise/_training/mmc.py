@@ -21,15 +21,16 @@ from nearwise._optim.stopping import Result, Stopping
 from nearwise._stats.discriminant import pair_discriminant, pair_variances
 from nearwise._stats.moments import Moments
 from nearwise._supervision.pairs import Pairs, Similar, dissimilar_pairs
+from nearwise._training.collapse import has_collapsed
 from nearwise._training.context import LearnedMap
-from nearwise._training.rows import Rows
+from nearwise._training.rows import LocalRows
 from nearwise._training.statistics import sufficient_stats
 from nearwise._typing import Array, Points, Seed
-from nearwise._validation.arrays import row_blocks
+from nearwise._validation.arrays import row_blocks, warn
 
 
 def fit_mmc(
-    rows: Rows,
+    rows: LocalRows,
     known: Similar,
     d: int | None,
     shrinkage: float | None,
@@ -50,7 +51,7 @@ def fit_mmc(
         return stack([whiten(a.astype(np.float64) - b) for a, b in pairs])
 
     if diagonal:
-        shrinkage = 1.0 if shrinkage is None else shrinkage
+        solution, shrinkage = None, 1.0 if shrinkage is None else shrinkage
         std, variances = pair_variances(stats, shrinkage)
         scale = (std > 0) * reciprocal(np.sqrt(variances))
         whitened = differences(lambda rows: scaled(rows, scale) ** 2)
@@ -87,7 +88,14 @@ def fit_mmc(
     stopping = replace(stopping, on_step=monitor.observer(to_components))
     loss, optimiser = MMCLoss(whitened, weights), QuasiNewton(start.size, nonsmooth=False)
     result = minimize(loss, start / np.linalg.norm(start), stopping, optimiser)
-    return LearnedMap(to_components(result.x), stats.centre, std), shrinkage, result
+    L = to_components(result.x)
+    if has_collapsed(L, rows.X, known, stats, solution):
+        warn(
+            "MMC's map has collapsed onto a few axes, as its objective tends to, and its neighbours "
+            "are likely to be worse than Euclidean distance's. To find neighbours, use RCA, "
+            "ConstraintFLD or CodingSimilarity."
+        )
+    return LearnedMap(L, stats.centre, std), shrinkage, result
 
 
 def _similar_total(L: Any, similar: Moments, diagonal: bool) -> float:

@@ -1,0 +1,74 @@
+"""Tells when MMC's map, which spends itself on a few axes, finds worse neighbours than none."""
+
+import numpy as np
+
+from nearwise._linalg.points import (
+    centred,
+    evenly_spaced,
+    gram,
+    sampled_median,
+    stack,
+    times_transposed,
+)
+from nearwise._stats.discriminant import Discriminant
+from nearwise._stats.moments import SufficientStats
+from nearwise._supervision.constraints import Constraints
+from nearwise._supervision.pairs import Pairs, Similar
+from nearwise._typing import Array, Points
+
+#: Neighbours are compared among about this many rows, drawn in runs from one group.
+_SAMPLE_ROWS, _RUN = 768, 8
+#: A few axes can hold this many classes, or stand for this many axes, each doing for _STRETCH.
+_FEW, _STRETCH = 5, 3
+
+
+def _sample(X: Points, known: Similar) -> tuple[Points, Array]:
+    """Some rows and their groups, with most groups' rows drawn together."""
+    if isinstance(known, Pairs):
+        pairs = np.flatnonzero(known.is_similar & (known.weights > 0))
+        pairs = pairs[evenly_spaced(len(pairs), _SAMPLE_ROWS // 2)]
+        return stack([X[pairs], known.partners[pairs]]), np.tile(pairs, 2)
+    codes = known.chunklets() if isinstance(known, Constraints) else known.codes
+    rows = np.flatnonzero(codes >= 0)
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    runs = evenly_spaced(-(-len(rows) // _RUN), _SAMPLE_ROWS // _RUN)
+    places = (_RUN * runs[:, None] + np.arange(_RUN)).ravel()
+    rows = rows[places[places < len(rows)]]
+    return X[rows], codes[rows]
+
+
+def _neighbor_error(Z: Points, codes: Array) -> float:
+    products = gram(Z, np.full(Z.shape[1], 1 / (abs(Z).max() or 1)))
+    distances = np.diag(products) - 2 * products
+    np.fill_diagonal(distances, np.inf)
+    return float(np.mean(codes[distances.argmin(axis=1)] != codes))
+
+
+def _is_worse(error: float, plain: float, n_rows: int) -> bool:
+    """By half again and three points, and by more than chance."""
+    return bool(error > max(1.5 * plain + 0.03, plain + 3 * np.sqrt(error / n_rows)))
+
+
+def effective_rank(variances: Array) -> float:
+    shares = variances[variances > 0] / variances.sum()
+    return float(np.exp(-shares @ np.log(shares)))
+
+
+def has_collapsed(
+    L: Array, X: Points, known: Similar, stats: SufficientStats, solution: Discriminant | None
+) -> bool:
+    """`solution` is what a full map started from."""
+    rows, codes = _sample(X, known)
+    rows = centred(rows.astype(np.float64), sampled_median(rows))
+    plain, error = (_neighbor_error(Z, codes) for Z in (rows, times_transposed(rows, L)))
+    if _is_worse(error, plain, len(codes)):
+        return True
+    dof = stats.degrees_of_freedom
+    if solution is None or (plain < 0.5 and dof > 3 * solution.basis.rank):
+        return False
+    # An overfitted map looks perfect on its own rows, and pairs from large classes are seldom
+    # neighbours. There the map's rank is compared with the number of axes that tell groups apart.
+    rho = (1 - solution.eigenvalues[: len(L)]).clip(0)
+    n_telling = min(rho.sum() / (rho[0] or 1), stats.grouped.anova(dof).dof_between)
+    A = solution.basis.from_features(L)
+    return bool(n_telling > max(_FEW, _STRETCH * effective_rank((A * A).sum(axis=1))))
