@@ -48,3 +48,16 @@ def test_bad_requests():
         nw.PairClassifier(nw.RCA()).fit(pairs, np.ones(30))
     with pytest.raises(TypeError, match="learn from pairs"):
         nw.PairClassifier(nw.NCA()).fit(pairs, same)
+
+
+@pytest.mark.parametrize("Learner", [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity])
+@pytest.mark.parametrize("n_copies", [1, 3])
+def test_the_threshold_suits_pairs_that_the_learner_did_not_see(Learner, n_copies):
+    def overfitted(n_pairs, seed):
+        random = np.random.default_rng(seed)
+        A, B = random.normal(size=(n_pairs, 80)) + random.normal(size=(2, n_pairs, 80))
+        return np.stack([np.r_[A, A], np.r_[B, B[::-1]]], axis=1), np.arange(2 * n_pairs) < n_pairs
+
+    known = (part.repeat(n_copies, axis=0) for part in overfitted(80, 0))
+    model, (pairs, same) = nw.PairClassifier(Learner()).fit(*known), overfitted(1000, 1)
+    assert model.score(pairs, same) > model.calibrate(pairs, same).score(pairs, same) - 0.03

@@ -51,3 +51,16 @@ def test_dissimilar_pairs_are_drawn_where_none_are_given():
     assert M[0, 0] > 100 * M[1, 1]
     with pytest.raises(ValueError, match="none are dissimilar"):
         nw.MMC().fit(A, np.zeros(300))
+
+
+def test_it_warns_when_its_neighbours_are_worse_than_plain_ones(digits):
+    X, y = digits
+    with pytest.warns(UserWarning, match="collapsed.*use RCA"):
+        nw.MMC().fit(X[:400], y[:400])
+
+
+def test_it_warns_of_a_low_rank_that_its_own_pairs_do_not_show(digits):
+    X, y = digits
+    first, second = nw.Constraints.from_labels(y, 40).similar.T
+    with pytest.warns(UserWarning, match="collapsed"):
+        nw.MMC().fit_pairs(X[first], X[second])

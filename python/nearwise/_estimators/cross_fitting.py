@@ -73,7 +73,7 @@ def held_out_scores(learner: Any, A: Array, pairs: Pairs) -> tuple[Array, Array]
     """
     B, is_similar = pairs.partners, pairs.is_similar
     own = np.asarray(learner.paired_similarity(A, B), np.float64)
-    if is_past_overfitting(np.count_nonzero(pairs.weights * is_similar), A.shape[1]):
+    if is_past_overfitting((pairs.weights[is_similar] > 0).sum(), A.shape[1]):
         return np.arange(len(A)), own
 
     def fewest(chosen: Array) -> int:

@@ -50,11 +50,12 @@ class CodingSimilarity(ClosedFormLearner):
     Parameters
     ----------
     n_components : int, optional
-        Keep this many of Fisher's axes. None keeps all features, or the data's span if there are
-        fewer rows than features.
+        Keep this many of Fisher's axes. None is as in `RCA`.
     shrinkage : float in [0, 1] or "auto", default="auto"
         As in `RCA`. 0 is the paper's formula. Any other value also sets negative correlations to
-        0, since they are sampling noise that would reward opposite rows.
+        0, since they are sampling noise that would reward opposite rows. "auto" also brings the
+        similarity nearer to FLD's distance the fewer the pairs, and shifts it so that 0 is about
+        even odds on pairs that it has not seen.
     n_jobs : int, optional
         Threads. None uses every core that the process may.
     backend : {"native", "numpy"}, default="native"

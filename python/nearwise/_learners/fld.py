@@ -19,10 +19,11 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
     Parameters
     ----------
     n_components : int, optional
-        None keeps all features, or the data's span if there are fewer rows than features.
+        Keep this many of Fisher's axes. None is as in `RCA`.
     weighted : bool, default=True
         Scale each axis by its ratio of signal to noise, √(ρ / (1 − ρ)), or by 0 where ρ < 0.
-        Otherwise each has unit variance, which at full rank is mere whitening.
+        shrinkage="auto" adds a floor, so that no axis is lost. Otherwise each has unit variance,
+        which at full rank is mere whitening.
     shrinkage : float in [0, 1] or "auto", default="auto"
         As in `RCA`. 0 is the paper's formula.
     n_jobs : int, optional

@@ -63,7 +63,7 @@ class PairLearner(Learner):
         y : array-like of shape (n_pairs,), optional
             −1, 0 or False marks a dissimilar pair. By default all are similar.
         sample_weight : array-like of shape (n_pairs,), optional
-            How many times each pair counts.
+            How many times each pair counts. shrinkage="auto" heeds only their ratios.
         """
         A, B = check_features(self, A, "A", reset=True), check_features(self, B, "B", reset=False)
         check_same_length("A", A.shape[0], "B", B.shape[0])

@@ -18,7 +18,8 @@ class MMC(PairLearner, MahalanobisLearner):
     """The Mahalanobis metric for clustering of Xing, Ng, Jordan and Russell (2002).
 
     Maximises the sum of the distances within dissimilar pairs, while the squared distances within
-    similar pairs sum to 1. The optimum often has a low rank.
+    similar pairs sum to 1. The optimum often has a low rank, and the fit warns if that is likely to
+    cost it its neighbours.
 
     If no dissimilar pairs are given, `fit` draws them from the rows that are not in one chunklet,
     and `fit_pairs` from the rows of different pairs.

@@ -20,10 +20,12 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
     ----------
     n_components : int, optional
         Keep this many axes: those where all the rows vary most, relative to the chunklets. None
-        keeps all features, or the data's span if there are fewer rows than features.
+        keeps all features, or the data's span if there are fewer rows than features. From mere
+        pairs, shrinkage="auto" keeps all of up to 2,048 features, since new rows leave that span.
     shrinkage : float in [0, 1] or "auto", default="auto"
-        How far the covariances are drawn towards a diagonal matrix. 0 is the paper's formula, and
-        "auto" shrinks more the fewer pairs there are for the features.
+        How far the covariances are drawn towards a diagonal matrix. 0 is the paper's formula.
+        With "auto", the fewer the pairs, the nearer the metric stays to Euclidean distance, and
+        repeated rows and pairs count once.
     n_jobs : int, optional
         Threads. None uses every core that the process may.
     backend : {"native", "numpy"}, default="native"

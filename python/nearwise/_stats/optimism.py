@@ -7,6 +7,7 @@ Under Gaussians, a scatter's root times a random rotation is as good a sample as
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.linalg
 
 from nearwise._linalg.eigen import descending_eigh
 from nearwise._linalg.points import times_transposed
@@ -27,6 +28,17 @@ def is_past_overfitting(n_pairs: float, n_features: int) -> bool:
     return bool(n_pairs > max(10 * n_features**1.5, _ENOUGH))
 
 
+def _rotation_corner(size: int, n_rows: int, n_columns: int, random: np.random.Generator) -> Array:
+    """A corner of a random orthogonal matrix, at a cost that does not grow with its size."""
+    corner = random.standard_normal((n_columns, n_rows))
+    # Of the other Gaussian entries only the Gram matrix matters, and this is Bartlett's root of it.
+    dofs = size - n_columns - np.arange(min(size - n_columns, n_rows))
+    rest = np.triu(random.standard_normal((len(dofs), n_rows)))
+    np.fill_diagonal(rest, np.sqrt(random.chisquare(dofs)))
+    root = np.linalg.cholesky(corner.T @ corner + rest.T @ rest)
+    return np.asarray(scipy.linalg.solve_triangular(root, corner.T, lower=True))
+
+
 def _folds(
     covariance: Array, count: float, probe: Array, random: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
@@ -39,10 +51,7 @@ def _folds(
     root = directions[:rank] * lengths[:, None] * np.sqrt(n_rows)
     size = min(max(1, n_rows // _FOLDS), _PLENTY)
     n_held = size * min(-(-_ENOUGH // size), n_rows // size)
-    # The first rows of a random orthogonal matrix. Past these, only their Gram matrix matters.
-    tall = random.standard_normal((n_rows, n_held))
-    rotation = np.linalg.solve(np.linalg.cholesky(tall.T @ tall), tall[:rank].T)
-    for held in np.split(rotation @ root, n_held // size):
+    for held in np.split(_rotation_corner(n_rows, n_held, rank, random) @ root, n_held // size):
         yield (n_rows * covariance - held.T @ held) / (n_rows - size), held / np.sqrt(size)
 
 

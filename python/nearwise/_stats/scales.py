@@ -70,7 +70,7 @@ class Anova(NamedTuple):
     def stand_out(self, is_asked: Array) -> Array:
         """Which of some columns tell the groups apart clearly better than the others do."""
         signals = self._f_ratios() - 1
-        usual = signals[~is_asked].mean()
+        usual = signals[~is_asked & (self.total > 0)].mean()
         return self._are_clear(is_asked & (signals > _SPREAD * usual))
 
     def are_idle(self, is_asked: Array) -> Array:

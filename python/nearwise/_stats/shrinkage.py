@@ -54,13 +54,15 @@ def plainer_target(stats: SufficientStats, target: Array, std: Array) -> Array:
     dof, is_varying = stats.degrees_of_freedom, std > 0
     if scale := shared_scale(std, min(int(is_varying.sum() + 1) // 2, _CROWD)):
         common = (target * reciprocal(std) ** 2)[is_varying].mean() * scale**2
-        has_own_unit = is_faint(std) | stats.grouped.anova(dof).stand_out(std < scale / 3)
+        has_own_unit, is_quiet = is_faint(std), is_varying & (std < scale / 3)
+        if is_quiet.any():
+            has_own_unit |= stats.grouped.anova(dof).stand_out(is_quiet)
         share = _prior_share(is_varying.sum(), dof) * (is_varying & ~has_own_unit)
         target = target + share * (common - target)
+    elif std.max() < _EVEN * std[is_varying].min():
+        target = target * reciprocal(std / std.max()) ** (2 * _prior_share(_EVEN_PAIRS, dof))
     middle = np.median(target[is_varying])
-    is_even = std.max() < _EVEN * std[is_varying].min()
-    power = 1 - _prior_share(_EVEN_PAIRS, dof) if is_even else min(1, dof / _FEW_PAIRS)
-    return np.asarray(middle * (target / middle) ** power)
+    return np.asarray(middle * (target / middle) ** min(1, dof / _FEW_PAIRS))
 
 
 def _oas(correlations: Array, n_features: int, dof: float) -> float:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nearwise._linalg.eigen import in_coordinates
 from nearwise._linalg.points import (
     centred,
     evenly_spaced,
@@ -18,8 +19,10 @@ from nearwise._typing import Array, Points
 
 #: Neighbours are compared among about this many rows, drawn in runs from one group.
 _SAMPLE_ROWS, _RUN = 768, 8
-#: A few axes can hold this many classes, or stand for this many axes, each doing for _STRETCH.
-_FEW, _STRETCH = 5, 3
+#: One axis can do the work of _STRETCH, and any map that of FEW_AXES.
+FEW_AXES, _STRETCH = 5, 3
+#: Few axes are enough if similar rows spread along them by less than this fraction of all rows.
+_TIGHT = 0.2
 
 
 def _sample(X: Points, known: Similar) -> tuple[Points, Array]:
@@ -46,10 +49,10 @@ def _neighbor_error(Z: Points, codes: Array) -> float:
 
 def _is_worse(error: float, plain: float, n_rows: int) -> bool:
     """By half again and three points, and by more than chance."""
-    return bool(error > max(1.5 * plain + 0.03, plain + 3 * np.sqrt(error / n_rows)))
+    return bool(error > max(1.5 * plain + 0.03, plain + 4 * np.sqrt(error / n_rows)))
 
 
-def effective_rank(variances: Array) -> float:
+def _effective_rank(variances: Array) -> float:
     shares = variances[variances > 0] / variances.sum()
     return float(np.exp(-shares @ np.log(shares)))
 
@@ -71,4 +74,7 @@ def has_collapsed(
     rho = (1 - solution.eigenvalues[: len(L)]).clip(0)
     n_telling = min(rho.sum() / (rho[0] or 1), stats.grouped.anova(dof).dof_between)
     A = solution.basis.from_features(L)
-    return bool(n_telling > max(_FEW, _STRETCH * effective_rank((A * A).sum(axis=1))))
+    weights = (in_coordinates(A, solution.vectors @ solution.rotation) ** 2).sum(axis=0)
+    is_tight = np.average(solution.eigenvalues, weights=weights) < _TIGHT**2
+    rank = _effective_rank((A * A).sum(axis=1))
+    return bool(not is_tight and n_telling > max(FEW_AXES, _STRETCH * rank))

@@ -47,7 +47,7 @@ def _are_first(keys: Array, points: Array) -> Array:
     """Which pairs or groups, given their keys and those of all their rows, repeat no earlier one.
 
     Where they outnumber the points, as on a coarse grid, they recur by chance, and how often is
-    what they tell. There each count is only divided by the smallest.
+    what they tell. There the counts are only divided by their common factor.
     """
     _, firsts, kinds, counts = np.unique(keys, True, True, True)
     if len(firsts) <= len(np.unique(points)):
@@ -55,7 +55,7 @@ def _are_first(keys: Array, points: Array) -> Array:
     order = np.argsort(kinds, kind="stable")
     turns = np.empty_like(order)
     turns[order] = np.arange(len(keys)) - (counts.cumsum() - counts).repeat(counts)
-    return np.asarray(turns % counts.min() == 0)
+    return np.asarray(turns % np.gcd.reduce(counts) == 0)
 
 
 def _in_groups(keys: Array, groups: Groups) -> Groups:

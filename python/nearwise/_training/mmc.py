@@ -21,7 +21,7 @@ from nearwise._optim.stopping import Result, Stopping
 from nearwise._stats.discriminant import pair_discriminant, pair_variances
 from nearwise._stats.moments import Moments
 from nearwise._supervision.pairs import Pairs, Similar, dissimilar_pairs
-from nearwise._training.collapse import has_collapsed
+from nearwise._training.collapse import FEW_AXES, has_collapsed
 from nearwise._training.context import LearnedMap
 from nearwise._training.rows import LocalRows
 from nearwise._training.statistics import sufficient_stats
@@ -89,11 +89,12 @@ def fit_mmc(
     loss, optimiser = MMCLoss(whitened, weights), QuasiNewton(start.size, nonsmooth=False)
     result = minimize(loss, start / np.linalg.norm(start), stopping, optimiser)
     L = to_components(result.x)
-    if has_collapsed(L, rows.X, known, stats, solution):
+    is_asked_for = d is not None and d <= FEW_AXES and d < rows.shape[1]
+    if not is_asked_for and has_collapsed(L, rows.X, known, stats, solution):
         warn(
-            "MMC's map has collapsed onto a few axes, as its objective tends to, and its neighbours "
-            "are likely to be worse than Euclidean distance's. To find neighbours, use RCA, "
-            "ConstraintFLD or CodingSimilarity."
+            "MMC's map has collapsed onto a few axes, as its objective tends to, and its "
+            "neighbours are likely to be worse than Euclidean distance's. To find neighbours, "
+            "use RCA, ConstraintFLD or CodingSimilarity."
         )
     return LearnedMap(L, stats.centre, std), shrinkage, result
 

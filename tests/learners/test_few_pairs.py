@@ -1,0 +1,120 @@
+"""The less the pairs say, the nearer the metric stays to the plain one."""
+
+import numpy as np
+import pytest
+
+import nearwise as nw
+from helpers import assert_close, blobs
+
+closed_form = pytest.mark.parametrize("Learner", [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity])
+
+
+def matches(n_pairs, n_features, noise, seed):
+    random = np.random.default_rng(seed)
+    shape = n_pairs, n_features
+    return random.normal(size=shape) + noise * random.normal(size=(2, *shape))
+
+
+def vote_error(metric, X, y, Q, y_query):
+    votes = y[nw.Index(X, metric).search(Q, 3)[1]]
+    return np.mean(np.where(votes[:, 1] == votes[:, 2], votes[:, 1], votes[:, 0]) != y_query)
+
+
+@closed_form
+@pytest.mark.parametrize("n_features", [60, 300])
+def test_directions_that_the_pairs_miss_keep_the_prior(Learner, n_features):
+    model = Learner().fit_pairs(*matches(12, n_features, 0.7, 0))
+    assert np.linalg.matrix_rank(model.components_) == n_features
+    queries, items = matches(200, n_features, 0.7, 1)
+    assert np.mean(nw.Index(items, model).search(queries, 1)[1][:, 0] == np.arange(200)) > 0.9
+
+
+@closed_form
+def test_rare_pixels_are_not_stretched(Learner, digits):
+    X, y = digits
+    first, second = nw.Constraints.from_labels(y[:500], 20).similar.T
+    model = Learner().fit_pairs(X[first], X[second])
+    learned, plain = (vote_error(m, X[:500], y[:500], X[500:], y[500:]) for m in (model, None))
+    assert learned < plain + 0.02
+
+
+@closed_form
+def test_four_rows_leave_the_units_nearly_alone(Learner):
+    X = np.random.default_rng(0).normal(size=(4, 3)) * [1, 1, 1000]
+    X[2:] += [2, 2, 2000]
+    weights = np.linalg.norm(Learner().fit(X, [0, 0, 1, 1]).components_, axis=0)
+    assert weights.max() < 10 * weights.min()
+
+
+@closed_form
+def test_a_quiet_column_that_stands_out_keeps_its_own_unit(Learner):
+    y = np.arange(200) % 2
+    X = np.random.default_rng(0).normal(size=(200, 40))
+    X[:, 0] = 0.002 * (X[:, 0] + 8 * y)
+    assert Learner().fit(X, y).feature_importances_.argmax() == 0
+    assert vote_error(Learner(1).fit(X[:100], y[:100]), X[:100], y[:100], X[100:], y[100:]) < 0.02
+
+
+def test_outlying_items_are_not_everyones_neighbours():
+    random = np.random.default_rng(0)
+    model = nw.CodingSimilarity().fit_pairs(*matches(100, 4, 2, 0))
+    items = random.normal(size=(300, 4)) * np.where(np.arange(300) < 30, 15, 2)[:, None]
+    assert np.mean(nw.Index(items, model).search(matches(200, 4, 2, 1)[0], 1)[1] < 30) < 0.1
+
+
+@closed_form
+def test_many_pairs_give_the_papers_result(Learner):
+    A, B = matches(20_000, 3, np.array([0.3, 0.6, 1]), 0)
+    ours, papers = (Learner(shrinkage=s).fit_pairs(A, B).similarity(A[:50]) for s in ("auto", 0))
+    assert_close(ours, papers, 0.02)
+
+
+@closed_form
+def test_the_papers_formula_warns_of_too_few_pairs(Learner):
+    with pytest.warns(UserWarning, match="25 differences.*20 directions.*shrinkage='auto'"):
+        Learner(shrinkage=0).fit_pairs(*matches(25, 20, 1, 0))
+
+
+@pytest.mark.parametrize(("n_pairs", "n_features"), [(25, 80), (150, 80), (1000, 40)])
+def test_zero_is_even_odds_on_new_pairs(n_pairs, n_features):
+    noise = np.geomspace(1, 4, n_features)
+    model = nw.CodingSimilarity().fit_pairs(*matches(n_pairs, n_features, noise, 0))
+    A, B = matches(2000, n_features, noise, 1)
+    missed = np.mean(model.paired_similarity(A, B) < 0)
+    assert missed == pytest.approx(np.mean(model.paired_similarity(A, B[::-1]) > 0), abs=0.25)
+
+
+@closed_form
+@pytest.mark.parametrize("rounding", [0, 1e-9])
+def test_copies_are_no_evidence(Learner, rounding):
+    X, y = blobs(40, 12, n_classes=20)
+    A, B = matches(20, 12, 0.5, 0)
+    random = np.random.default_rng(0)
+    turns, rows = np.r_[:20, :20, :5], np.r_[:40, :40, :7]
+
+    def copied(table):
+        return table * (1 + rounding * random.normal(size=table.shape))
+
+    pairs = np.argsort(y).reshape(20, 2)
+    twice = nw.Constraints(80, np.vstack([pairs, pairs + 40]))
+    for repeated, once in [
+        (Learner().fit(copied(X[rows]), y[rows]), Learner().fit(X, y)),
+        (Learner().fit(copied(X[rows[:80]]), np.r_[y, y + 20]), Learner().fit(X, y)),
+        (Learner().fit(copied(X[rows[:80]]), constraints=twice), Learner().fit(X, y)),
+        (Learner().fit_pairs(copied(A[turns]), copied(B[turns])), Learner().fit_pairs(A, B)),
+        (Learner().fit_pairs(A, B, sample_weight=[50] * 20), Learner().fit_pairs(A, B)),
+    ]:
+        assert_close(repeated.similarity(X), once.similarity(X), 1e-5)
+
+
+def test_copies_are_found_among_many_rows():
+    X, y = blobs(100, 20, n_classes=10)
+    repeated = nw.RCA().fit(X.repeat(60, axis=0), y.repeat(60))
+    assert repeated.shrinkage_ == pytest.approx(nw.RCA().fit(X, y).shrinkage_)
+
+
+def test_pairs_on_a_coarse_grid_recur_by_chance_and_all_count():
+    random = np.random.default_rng(0)
+    A = random.random((2000, 3)) < 0.5
+    B = A ^ (random.random((2000, 3)) < [0.1, 0.5, 0.5])
+    assert nw.ConstraintFLD().fit_pairs(A, B).correlations_[0] == pytest.approx(0.8, abs=0.05)
