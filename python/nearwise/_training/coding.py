@@ -11,9 +11,9 @@ from nearwise._training.context import LearnedMap
 from nearwise._training.statistics import ClosedFormFit
 from nearwise._typing import Array
 
-#: The reward for agreeing on something rare rests on the tails, which take many pairs to see. In
-#: full it would make an outlier everyone's neighbour. It counts half at this many differences.
-_TAIL_PAIRS = 500
+#: The reward for agreeing on something rare rests on the tails, and can make an outlier everyone's
+#: neighbour. It is at most half the distance's weight at this many pairs, times their largest ρ.
+_TAIL_PAIRS = 150
 
 
 class Odds(NamedTuple):
@@ -50,8 +50,8 @@ def _cautious_odds(solution: Discriminant, stats: SufficientStats, axes: Array, 
     of_within, of_total = variance_inflation(solution, stats)
     floored = solution.floored(rho)
     a = floored * axes.any(axis=1) / (2 * (1 + floored) * (1 - rho) * max(1, of_within))
-    trust = 1 / (1 + (_TAIL_PAIRS / stats.degrees_of_freedom) ** 2)
-    effective = (1 - trust * (1 - floored) * rho.clip(0) / floored).clip(max=1 - 1e-15)
+    evidence = (stats.degrees_of_freedom * max(rho[0], 0) / _TAIL_PAIRS) ** 3
+    effective = floored.clip(1 / (1 + evidence)).clip(max=1 - 1e-15)
     b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
 
     # A log-likelihood ratio s has E exp(−s / 2) over similar pairs = E exp(s / 2) over the others.
