@@ -56,6 +56,7 @@ def test_the_threshold_suits_pairs_that_the_learner_did_not_see(Learner, n_copie
     def overfitted(n_pairs, seed):
         random = np.random.default_rng(seed)
         A, B = random.normal(size=(n_pairs, 80)) + random.normal(size=(2, n_pairs, 80))
+        A, B = [A, B] @ np.random.default_rng(2).normal(size=(80, 80))
         return np.stack([np.r_[A, A], np.r_[B, B[::-1]]], axis=1), np.arange(2 * n_pairs) < n_pairs
 
     known = (part.repeat(n_copies, axis=0) for part in overfitted(80, 0))

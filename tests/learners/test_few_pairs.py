@@ -78,8 +78,9 @@ def test_the_papers_formula_warns_of_too_few_pairs(Learner):
 @pytest.mark.parametrize(("n_pairs", "n_features"), [(25, 80), (150, 80), (1000, 40)])
 def test_zero_is_even_odds_on_new_pairs(n_pairs, n_features):
     noise = np.geomspace(1, 4, n_features)
-    model = nw.CodingSimilarity().fit_pairs(*matches(n_pairs, n_features, noise, 0))
-    A, B = matches(2000, n_features, noise, 1)
+    mixing = np.random.default_rng(2).normal(size=(n_features, n_features))
+    model = nw.CodingSimilarity().fit_pairs(*matches(n_pairs, n_features, noise, 0) @ mixing)
+    A, B = matches(2000, n_features, noise, 1) @ mixing
     missed = np.mean(model.paired_similarity(A, B) < 0)
     assert missed == pytest.approx(np.mean(model.paired_similarity(A, B[::-1]) > 0), abs=0.25)
 

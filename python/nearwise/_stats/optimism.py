@@ -55,18 +55,18 @@ def _folds(
         yield (n_rows * covariance - held.T @ held) / (n_rows - size), held / np.sqrt(size)
 
 
-def variance_inflation(solution: Discriminant, stats: SufficientStats) -> tuple[float, float]:
-    """The factors for W and for T, averaged over the axes as FLD weighs them."""
+def variance_inflation(solution: Discriminant, stats: SufficientStats, at: Array) -> Array:
+    """The factors for W and for T, as two rows, along axes whose λ are `at`."""
     basis, dof = solution.basis, stats.degrees_of_freedom
     if is_past_overfitting(dof, basis.rank):
-        return 1, 1
+        return np.ones((2, len(at)))
     n_groups = stats.grouped.anova(dof).dof_between + 1
     fraction, n_means = dof / (dof + n_groups), max(n_groups, min(dof, _MIN_GROUPS))
     ramp = basis.std * np.sqrt(np.arange(1, len(basis.std) + 1))
     probe = solution.rotation @ times_transposed(ramp[None], basis.whitening)[0]
     n_missed = solution.shrinkage.n_features - basis.rank
     unseen_share = solution.n_unseen / n_missed if n_missed else 1
-    random, sums = np.random.default_rng(0), np.zeros((2, 2))
+    random, axes = np.random.default_rng(0), []
     for (W, differences), (between, means) in zip(
         _folds(solution.W, dof, probe, random),
         _folds(solution.T - fraction * solution.W, n_means, probe, random),
@@ -81,7 +81,22 @@ def variance_inflation(solution: Discriminant, stats: SufficientStats) -> tuple[
         counts = np.where(is_seen, is_seen.cumsum() <= solution.n_components, unseen_share)
         eigenvalues = np.append(eigenvalues, solution.shrinkage.unseen(W, T)[0])
         rho = solution.floored(1 - eigenvalues)
-        weights = np.append(counts, solution.n_unseen) * rho / (1 + rho) / eigenvalues
-        sums += found @ weights[:-1], [weights @ eigenvalues, weights.sum()]
-    of_within, of_total = (sums[0] / sums[1]).tolist() if sums.all() else (1, 1)
-    return of_within, of_total
+        # Along the directions that no row reaches, the fold adds nothing.
+        found = np.column_stack([found, [0, 0]]) / [eigenvalues, np.ones(len(rho))]
+        axes.append([eigenvalues, np.append(counts, solution.n_unseen) * rho / (1 + rho), *found])
+    eigenvalues, weights, of_within, of_total = np.hstack(axes)
+    if not weights @ of_within > 0:
+        return np.ones((2, len(at)))
+    # Each is weighted as the variance is in the score.
+    lines = (
+        _line(eigenvalues, of_within, weights, at),
+        _line(eigenvalues, of_total, weights / eigenvalues, at),
+    )
+    return np.stack(lines)
+
+
+def _line(x: Array, y: Array, weights: Array, at: Array) -> Array:
+    """A weighted regression of y on x, which stays positive, and level where x hardly varies."""
+    (x_mean, y_mean), weights = np.average([x, y], 1, weights), weights / weights.sum()
+    slope = weights @ ((x - x_mean) * (y - y_mean)) / (weights @ (x - x_mean) ** 2 + 1e-3)
+    return np.asarray((y_mean + slope * (at - x_mean)).clip(y_mean / 4))

@@ -47,9 +47,9 @@ def _cautious_odds(solution: Discriminant, stats: SufficientStats, axes: Array, 
 
     An axis adds b (u² + w²) − a (u − w)². The paper has a = ρ / (2 (1 − ρ²)) and b = a (1 − ρ).
     """
-    of_within, of_total = variance_inflation(solution, stats)
+    of_within, of_total = variance_inflation(solution, stats, 1 - rho)
     floored = solution.floored(rho)
-    a = floored * axes.any(axis=1) / (2 * (1 + floored) * (1 - rho) * max(1, of_within))
+    a = floored * axes.any(axis=1) / (2 * (1 + floored) * (1 - rho) * max(1, of_within.max()))
     evidence = (stats.degrees_of_freedom * max(rho[0], 0) / _TAIL_PAIRS) ** 3
     effective = floored.clip(1 / (1 + evidence)).clip(max=1 - 1e-15)
     b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
