@@ -31,8 +31,8 @@ class MMC(PairLearner, MahalanobisLearner):
     diagonal : bool, default=False
         Only weigh the features. `n_components` then keeps the strongest of them.
     shrinkage : float in [0, 1] or "auto", default="auto"
-        As in `RCA`, for the similar pairs' scatter. 0 is the paper's problem, which has no finite
-        optimum if that scatter is singular.
+        How far the similar pairs' scatter is drawn towards a diagonal matrix. 0 is the paper's
+        problem, which has no finite optimum if that scatter is singular.
     max_iter : int, default=1000
     tol : float, default=1e-6
         The fit ends when the last few steps raise the objective by less than this fraction in all.

@@ -110,18 +110,18 @@ def solve_discriminant(
     within: Array,
     n_components: int | None,
     amount: float | None,
-    unit_free: bool = False,
+    oas_only: bool = False,
 ) -> Discriminant:
     """Solve it for `within`, a covariance of `stats.grouped`. An amount of None is estimated.
 
     Both covariances are shrunk by that amount towards one diagonal matrix, each at its own size.
-    That matrix ignores the features' units if the amount is given, or with `unit_free`.
+    The plain metric is a prior only if the amount is estimated, and not with `oas_only`.
     """
     grouped, dof = stats.grouped, stats.degrees_of_freedom
     basis = total.whitened_basis(grouped, dof)
     n_varying = int(np.count_nonzero(basis.std))
     target = diagonal_target(stats, grouped.diagonal(within), basis.std)
-    if amount is None and not unit_free:
+    if has_prior := amount is None and not oas_only:
         target = plainer_target(stats, target, basis.std)
 
     # In orthonormal coordinates of the scaled features, the diagonal matrix is the identity.
@@ -134,6 +134,8 @@ def solve_discriminant(
         shrinkage = Shrinkage.estimated(W, T, n_varying, dof)
     else:
         shrinkage = Shrinkage.given(amount, n_varying)
+    if has_prior:
+        shrinkage = shrinkage.with_priors(dof)
 
     eigenvalues, vectors = shrinkage.solve(W, T)
     if eigenvalues[0] < _MIN_EIGENVALUE * min(1, eigenvalues[-1]):
@@ -145,13 +147,13 @@ def solve_discriminant(
             f"for {basis.rank} directions, and the metric may be far worse than none on new rows. "
             "Use shrinkage='auto', or give more pairs or fewer features."
         )
-    counts = _count_axes(stats, basis, n_components, amount is None)
+    counts = _count_axes(stats, basis, n_components, has_prior)
     return Discriminant(basis, scale, rotation, W, T, vectors, eigenvalues, shrinkage, *counts)
 
 
 def pair_discriminant(
-    stats: SufficientStats, n_components: int | None, amount: float | None, unit_free: bool = False
+    stats: SufficientStats, n_components: int | None, amount: float | None, oas_only: bool = False
 ) -> Discriminant:
     """With T the covariance of the paired rows, and W half that of the pairs' differences."""
     pairs = stats.grouped
-    return solve_discriminant(stats, pairs, pairs.half_differences, n_components, amount, unit_free)
+    return solve_discriminant(stats, pairs, pairs.half_differences, n_components, amount, oas_only)

@@ -4,7 +4,7 @@ With shrinkage="auto", the less the data say, the nearer the metric stays to the
 amount is k / (k + n) for n independent differences, as under a prior that is worth k of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
@@ -90,10 +90,13 @@ class Shrinkage:
     def estimated(cls, W: Array, T: Array, n_features: int, dof: float) -> "Shrinkage":
         within = _oas(W, n_features, dof)
         # W may be truly diagonal, as after PCA, and shrink wholly while T is well known.
-        between = min(within, _MAX_BETWEEN, _oas(T, n_features, dof))
-        # OAS fits W's large variances, but the metric is its inverse, and rests on the small ones.
-        within += (1 - within) * _prior_share(_PAIRS_PER_FEATURE * (n_features + _FEW_PAIRS), dof)
-        return cls(within, between, n_features, _prior_share(_EVERY_AXIS_PAIRS, dof))
+        return cls(within, min(within, _MAX_BETWEEN, _oas(T, n_features, dof)), n_features)
+
+    def with_priors(self, dof: float) -> "Shrinkage":
+        """OAS fits W's large variances, but a metric is its inverse, and rests on the small."""
+        share = _prior_share(_PAIRS_PER_FEATURE * (self.n_features + _FEW_PAIRS), dof)
+        within = self.within + share * (1 - self.within)
+        return replace(self, within=within, floor=_prior_share(_EVERY_AXIS_PAIRS, dof))
 
     def _shrunk(self, covariance: Array, amount: float) -> Array:
         result = (1 - amount) * covariance

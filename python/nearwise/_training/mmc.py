@@ -59,9 +59,9 @@ def fit_mmc(
         if previous is not None and start.any():
             start = np.sqrt(variances * (previous * previous).sum(axis=0))
     else:
-        solution = pair_discriminant(stats, d, shrinkage, unit_free=True)
+        solution = pair_discriminant(stats, d, shrinkage, oas_only=True)
         basis, std, shrinkage = solution.basis, solution.basis.std, solution.shrinkage.within
-        n_axes = d or basis.default_components(stats.n_rows)
+        n_axes = solution.n_components
         preconditioner = (
             solution.vectors @ solution.rotation / np.sqrt(solution.eigenvalues)[:, None]
         )
