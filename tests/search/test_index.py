@@ -3,6 +3,7 @@ import pickle
 import faiss
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -92,3 +93,37 @@ def test_bad_requests(data):
         with pytest.raises(ValueError, match=message):
             call()
     assert len(index) == 20
+
+
+def test_equal_rows_are_all_found_in_order():
+    # Rounding leaves both 0 and −0.
+    X = np.random.default_rng(0).normal(0, 0.4, (900, 3)).round()
+    for Q, k in [(None, 1), (None, 500), (X[:40] + 0.5, 30)]:
+        np.testing.assert_array_equal(
+            nw.Index(X).search(Q, k), nw.Index(X, backend="numpy").search(Q, k)
+        )
+
+
+def test_rows_too_close_to_square_are_refused():
+    X = np.array([[9.0], [4], [0]])
+    assert nw.Index(X * 1e-145).search([[0]], 3)[1].tolist() == [[2, 1, 0]]
+    with pytest.raises(ValueError, match="underflow; rescale"):
+        nw.kernels.nearest(X * 1e-165, X, 1)
+    for call in (nw.Index, nw.linkage, lambda X: nw.KNNClassifier().fit(X, [0, 1, 1])):
+        with pytest.raises(ValueError, match="underflow; rescale"):
+            call(X * 1e-165)
+
+
+@pytest.mark.parametrize("row", [0, 2777, 4999])
+def test_a_far_row_is_seen_wherever_it_is(row):
+    X = np.zeros((5000, 3), np.float32)
+    X[row, 1] = -1e25
+    with pytest.raises(ValueError, match=r"from -1e\+25 to 0 in coordinate 1"):
+        nw.Index(X)
+
+
+def test_arrow_tables_are_matched_by_their_column_names():
+    index = nw.Index(pa.table({"u": [0.0, 5], "v": [1.0, 9]}))
+    assert index.search(pa.table({"u": [4.0], "v": [9.0]}), 1)[1] == 1
+    with pytest.raises(ValueError, match="in order"):
+        index.search(pa.table({"v": [9.0], "u": [4.0]}), 1)
