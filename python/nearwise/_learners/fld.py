@@ -1,11 +1,10 @@
 """Fisher's discriminant from pairs."""
 
+from typing import Any
+
 from nearwise._learners.base import MahalanobisLearner
 from nearwise._learners.from_pairs import CORRELATIONS, ClosedFormLearner
-from nearwise._stats.moments import SufficientStats
-from nearwise._supervision.pairs import Similar
 from nearwise._training.fld import fit_fld
-from nearwise._training.rows import Rows
 from nearwise._validation.parameters import check_flag
 from nearwise._validation.state import saved
 
@@ -20,10 +19,11 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
     Parameters
     ----------
     n_components : int, optional
-        None keeps all features, or the data's span if there are fewer rows than features.
+        Keep this many of Fisher's axes. None is as in `RCA`.
     weighted : bool, default=True
         Scale each axis by its ratio of signal to noise, √(ρ / (1 − ρ)), or by 0 where ρ < 0.
-        Otherwise each has unit variance, which at full rank is mere whitening.
+        shrinkage="auto" adds a floor, so that no axis is lost. Otherwise each has unit variance,
+        which at full rank is mere whitening.
     shrinkage : float in [0, 1] or "auto", default="auto"
         As in `RCA`. 0 is the paper's formula.
     n_jobs : int, optional
@@ -52,7 +52,9 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
         super().__init__(n_components, shrinkage=shrinkage, n_jobs=n_jobs, backend=backend)
         self.weighted = weighted
 
-    def _fit(self, rows: Rows, known: Similar, seen: SufficientStats | None = None) -> None:
-        weighted = check_flag("weighted", self.weighted)
-        fit, self.correlations_ = fit_fld(rows, known, seen, *self._check_parameters(), weighted)
+    def _settings(self) -> tuple[Any, ...]:
+        return *self._check_parameters(), check_flag("weighted", self.weighted)
+
+    def _solve(self, d: int | None, shrinkage: float | None, weighted: bool) -> None:
+        fit, self.correlations_ = fit_fld(self._stats, d, shrinkage, weighted)
         self._keep_fit(fit)

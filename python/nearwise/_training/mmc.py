@@ -21,15 +21,16 @@ from nearwise._optim.stopping import Result, Stopping
 from nearwise._stats.discriminant import pair_discriminant, pair_variances
 from nearwise._stats.moments import Moments
 from nearwise._supervision.pairs import Pairs, Similar, dissimilar_pairs
+from nearwise._training.collapse import FEW_AXES, has_collapsed
 from nearwise._training.context import LearnedMap
-from nearwise._training.rows import Rows
+from nearwise._training.rows import LocalRows
 from nearwise._training.statistics import sufficient_stats
 from nearwise._typing import Array, Points, Seed
-from nearwise._validation.arrays import row_blocks
+from nearwise._validation.arrays import row_blocks, warn
 
 
 def fit_mmc(
-    rows: Rows,
+    rows: LocalRows,
     known: Similar,
     d: int | None,
     shrinkage: float | None,
@@ -41,7 +42,7 @@ def fit_mmc(
 ) -> tuple[LearnedMap, float, Result]:
     """Also return the shrinkage. `previous` is the components to start from, or None."""
     first, second, weights = dissimilar_pairs(known, seed)
-    stats = sufficient_stats(rows, known, None)
+    stats = sufficient_stats(rows, known, None, count_once=shrinkage is None)
     take_second = known.partners.__getitem__ if isinstance(known, Pairs) else rows.take
 
     def differences(whiten: Callable[[Points], Points]) -> Points:
@@ -50,7 +51,7 @@ def fit_mmc(
         return stack([whiten(a.astype(np.float64) - b) for a, b in pairs])
 
     if diagonal:
-        shrinkage = 1.0 if shrinkage is None else shrinkage
+        solution, shrinkage = None, 1.0 if shrinkage is None else shrinkage
         std, variances = pair_variances(stats, shrinkage)
         scale = (std > 0) * reciprocal(np.sqrt(variances))
         whitened = differences(lambda rows: scaled(rows, scale) ** 2)
@@ -58,18 +59,21 @@ def fit_mmc(
         if previous is not None and start.any():
             start = np.sqrt(variances * (previous * previous).sum(axis=0))
     else:
-        solution = pair_discriminant(stats, d, shrinkage)
-        basis, std, shrinkage = solution.basis, solution.basis.std, solution.shrinkage
-        preconditioner = solution.vectors / np.sqrt(solution.eigenvalues)[:, None]
+        solution = pair_discriminant(stats, d, shrinkage, oas_only=True)
+        basis, std, shrinkage = solution.basis, solution.basis.std, solution.shrinkage.within
+        n_axes = solution.n_components
+        preconditioner = (
+            solution.vectors @ solution.rotation / np.sqrt(solution.eigenvalues)[:, None]
+        )
         W = basis.to_features(preconditioner, solution.scale)
         mapped = differences(lambda rows: times_transposed(rows, W))
         whitened = DenseCoordinates(mapped, rows.engine)
-        if previous is not None and previous.shape[0] == solution.n_components and mapped.any():
+        if previous is not None and previous.shape[0] == n_axes and mapped.any():
             start = in_coordinates(basis.from_features(previous), preconditioner)
         else:
             # The dissimilar pairs' principal axes.
             squares, directions = descending_eigh(whitened.backproject(mapped))
-            start = (directions * np.sqrt(squares.clip(0))[:, None])[: solution.n_components]
+            start = (directions * np.sqrt(squares.clip(0))[:, None])[:n_axes]
     if not start.any():
         raise ValueError("Every dissimilar pair is one point twice, so none can be spread.")
 
@@ -77,14 +81,22 @@ def fit_mmc(
         if diagonal:
             L = diagonal_map(abs(theta) * scale, std, d)
         else:
-            L = basis.canonical(theta @ W, solution.n_components)
+            L = basis.canonical(theta @ W, n_axes)
         total = _similar_total(L, stats.grouped, diagonal)
         return L / np.sqrt(total) if total > 0 else L
 
     stopping = replace(stopping, on_step=monitor.observer(to_components))
     loss, optimiser = MMCLoss(whitened, weights), QuasiNewton(start.size, nonsmooth=False)
     result = minimize(loss, start / np.linalg.norm(start), stopping, optimiser)
-    return LearnedMap(to_components(result.x), stats.centre, std), shrinkage, result
+    L = to_components(result.x)
+    is_asked_for = d is not None and d <= FEW_AXES and d < rows.shape[1]
+    if not is_asked_for and has_collapsed(L, rows.X, known, stats, solution):
+        warn(
+            "MMC's map has collapsed onto a few axes, as its objective tends to, and its "
+            "neighbours are likely to be worse than Euclidean distance's. To find neighbours, "
+            "use RCA, ConstraintFLD or CodingSimilarity."
+        )
+    return LearnedMap(L, stats.centre, std), shrinkage, result
 
 
 def _similar_total(L: Any, similar: Moments, diagonal: bool) -> float:
