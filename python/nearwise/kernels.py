@@ -61,7 +61,7 @@ def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple
     check_choice("loss", loss, LOG_FLOORS)
     L, X, labels = _check(L, X, y)
     with running() as engine:
-        value, gradient = NCALoss(_centred(X, engine), None, labels, loss)(L)
+        value, gradient = NCALoss(_centred(X, engine), None, labels, LOG_FLOORS[loss])(L)
     return -value, -gradient.astype(X.dtype)
 
 

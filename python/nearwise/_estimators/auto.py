@@ -69,7 +69,7 @@ def _held_out(labels: Labels, n_folds: int, random: np.random.Generator) -> list
     return [folds == fold for fold in range(count)]
 
 
-@saved("AutoMetric", best_name_=Field(str), cv_results_=Field(dict))
+@saved("AutoMetric", best_name_=Field(str), cv_results_=Field(dict), failures_=Field(dict))
 class AutoMetric(MahalanobisLearner):
     """Tries several metrics, scores each by cross-validated kNN error, and refits the best.
 
@@ -161,7 +161,7 @@ class AutoMetric(MahalanobisLearner):
                 "No candidate could be scored, for lack of time or rows, so NCA was used untested."
             )
 
-        self.best_name_ = leader.name
+        self.best_name_, self.failures_ = leader.name, dict[str, str]()
         self.cv_results_ = {
             "name": [trial.name for trial in trials],
             "error": [float(np.concatenate(trial.mistakes).mean()) for trial in trials],

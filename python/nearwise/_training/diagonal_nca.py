@@ -30,7 +30,7 @@ def fit_diagonal_nca(context: FitContext, log_floor: float, alpha: float | None)
     centre = sampled_median(X)
     std, outliers = robust_std(X, centre, context.labels.codes)
     labels, is_varying = context.labels.isolate(outliers), (std > 0) * 1.0
-    if alpha != 0 and (distinct := find_distinct(context, centre, std)):
+    if alpha != 0 and (distinct := find_distinct(context.rows, context.labels, centre, std)):
         context, labels = restricted(context, distinct), labels.subset(distinct.kept)
     pilot = context.sampler.draw()
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from nearwise._linalg.points import reciprocal
 from nearwise._stats.duplicates import find_duplicates, fingerprints
+from nearwise._supervision.labels import Labels
 from nearwise._supervision.sampling import Sampler
 from nearwise._training.context import FitContext
+from nearwise._training.rows import Rows
 from nearwise._typing import Array
 
 #: Copies matter when they pass this fraction of the rows, or that of some class.
@@ -25,16 +27,16 @@ class Distinct(NamedTuple):
         """A table of kept rows for each kept row, as one of rows of X for each row of X."""
         if isinstance(self.kept, slice):
             return targets
-        return np.where(targets >= 0, self.kept[targets], -1)[self.positions]
+        return np.asarray(np.where(targets >= 0, self.kept[targets], -1)[self.positions])
 
 
-def find_distinct(context: FitContext, centre: Array, std: Array) -> Distinct | None:
+def find_distinct(rows: Rows, labels: Labels, centre: Array, std: Array) -> Distinct | None:
     """None if the copies are too few to matter, or if no class would be left with two rows."""
-    codes, n_rows, scale = context.labels.codes, len(context.labels), reciprocal(std)
-    keys = context.rows.sum(lambda block: [fingerprints(block.X, centre, scale, n_rows)])
+    codes, n_rows, scale = labels.codes, len(labels), reciprocal(std)
+    keys = rows.sum(lambda block: [fingerprints(block.X, centre, scale, n_rows)])
     originals = find_duplicates(np.concatenate(keys), codes)
     kept = np.flatnonzero(originals == np.arange(n_rows))
-    if len(kept) in (n_rows, context.labels.n_classes):
+    if len(kept) in (n_rows, labels.n_classes):
         return None
     least_kept = (np.bincount(codes[kept]) / np.bincount(codes)).min()
     if len(kept) >= (1 - _OF_ALL) * n_rows and least_kept >= 1 - _OF_A_CLASS:

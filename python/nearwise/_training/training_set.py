@@ -61,10 +61,9 @@ class TrainingSet:
         self.labels = context.labels.isolate(outliers)
 
         self.distinct = Distinct()
-        if (
-            alpha != 0
-            and not keeps_copies
-            and (distinct := find_distinct(context, self.centre, basis.std))
+        drops_copies = alpha != 0 and not keeps_copies
+        if drops_copies and (
+            distinct := find_distinct(rows, context.labels, self.centre, basis.std)
         ):
             self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
             context = restricted(context, distinct)
