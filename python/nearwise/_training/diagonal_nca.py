@@ -14,9 +14,9 @@ from nearwise._stats.outliers import robust_std
 from nearwise._supervision.sampling import ALL_ROWS, Sample
 from nearwise._training.context import FitContext, LearnedMap
 from nearwise._training.duplicates import find_distinct, restricted
-from nearwise._training.nca import START_GAP, NCAFit, descend, warn_if_vanished
+from nearwise._training.nca import NCAFit, descend, warn_if_vanished
 from nearwise._training.penalty_path import Step, scale_path, validate_path
-from nearwise._training.prior import is_clearly_purer, scarcity
+from nearwise._training.prior import diagonal_scarcity, is_clearly_purer, start_size
 from nearwise._training.rows import LocalRows, neighborhoods
 from nearwise._typing import Array
 
@@ -45,14 +45,12 @@ def fit_diagonal_nca(context: FitContext, log_floor: float, alpha: float | None)
     near = near_under(scale)
     if alpha is None and not is_clearly_purer(near, raw := near_under(raw_scale)):
         scale, near = raw_scale, raw
-    prior = scale * np.sqrt(START_GAP / (near.gap or len(std)))
+    prior = scale * start_size(near, len(std))
     start = is_varying if isinstance(init, str) else init * reciprocal(prior)
     if not start.any():
         raise ValueError("init maps every row of X to one point, where no fit can start.")
 
-    # With as many weights as rows, even a diagonal map can learn the rows by heart.
-    stiffness = scarcity(labels) + min(1, is_varying.sum() / len(labels)) ** 2
-    path = scale_path(_PATH, labels, near, stiffness, alpha)
+    path = scale_path(_PATH, labels, near, diagonal_scarcity(labels, std), alpha)
     penalties = [Penalty(step.alpha, step.keep * is_varying) for step in path]
 
     def loss_on(sample: Sample) -> NCALoss:

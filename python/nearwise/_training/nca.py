@@ -15,22 +15,23 @@ from nearwise._optim.quasi_newton import Objective, QuasiNewton
 from nearwise._optim.stopping import Result, patience_for
 from nearwise._supervision.sampling import ALL_ROWS, Sample
 from nearwise._training.context import FitContext, LearnedMap
-from nearwise._training.penalty_path import Step, scale_path, validate_path
+from nearwise._training.penalty_path import Step, can_validate, scale_path, validate_path
 from nearwise._training.prior import (
     Candidate,
     aligned,
     choose_plain_metric,
+    is_clearly_purer,
     leading_axes,
     precondition,
     scarcity,
+    start_size,
     whitened_if_purer,
 )
+from nearwise._training.relevance import relevance_scale
 from nearwise._training.training_set import TrainingSet
 from nearwise._typing import Array
 from nearwise._validation.arrays import warn
 
-#: At the start, the tenth neighbour is typically this much farther than the first, squared.
-START_GAP = 3.0
 _PATH = (Step(4.0, 0.35), Step(1.4, 0.3), Step(0.4, 0.25))
 _RIDGE = 1e-2
 #: With fewer rows for each feature, Fisher's axes look pure only because they fit the labels.
@@ -50,8 +51,7 @@ def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> NCAFi
     """The penalty is measured on the map as one of the prior's space. An alpha of None is auto."""
     data = TrainingSet(context, alpha)
     context, labels = data.context, data.labels
-    plain, scale = choose_plain_metric(data)
-    chosen = whitened_if_purer(plain, data)
+    chosen, scale = _choose_prior(data, log_floor, weighs_features=alpha is None)
     prior, scatter = _rescaled(chosen), data.pair_scatter(*chosen.near.pairs)
     start = _choose_start(data, context.init, prior, scatter)
     path = scale_path(_PATH, labels, chosen.near, scarcity(labels), alpha)
@@ -91,10 +91,25 @@ def warn_if_vanished(theta: Array, prior: Array) -> None:
         )
 
 
+def _choose_prior(
+    data: TrainingSet, log_floor: float, weighs_features: bool
+) -> tuple[Candidate, Array]:
+    """Return the metric with the purest neighbourhoods, and the features' scale under it."""
+    best, scale = choose_plain_metric(data)
+    if (
+        weighs_features
+        and can_validate(data.context, data.labels)
+        and len(scale) < len(data.labels)
+    ):
+        learned = relevance_scale(data, scale, best.near, log_floor)
+        weighted = Candidate.tried(data.basis.principal_map(learned), data)
+        if is_clearly_purer(weighted.near, best.near):
+            best, scale = weighted, learned
+    return whitened_if_purer(best, data), scale
+
+
 def _rescaled(candidate: Candidate) -> Array:
-    """Its map, at the scale where each row has a handful of likely neighbours."""
-    gap = candidate.near.gap or float(np.vdot(candidate.A, candidate.A))
-    return np.asarray(candidate.A * np.sqrt(START_GAP / gap))
+    return candidate.A * start_size(candidate.near, float(np.vdot(candidate.A, candidate.A)))
 
 
 def _choose_start(data: TrainingSet, init: str | Array, prior: Array, scatter: Array) -> Array:

@@ -45,6 +45,12 @@ def scale_path(
     return [Step(float(a * noise * stiffness), 1 - (1 - keep) / stiffness) for a, keep in path]
 
 
+def can_validate(context: FitContext, labels: Labels) -> bool:
+    sizes = np.bincount(labels.codes)
+    is_affordable = len(labels) <= _MAX_ROWS and context.sampler.batch_size is None
+    return is_affordable and bool(sizes[sizes >= _N_FOLDS].sum() >= _MIN_ROWS)
+
+
 def validate_path(
     context: FitContext,
     labels: Labels,
@@ -58,11 +64,9 @@ def validate_path(
     Each fit starts where the last one ended, and must beat the best so far by a standard error.
     `coordinates_of` takes row numbers.
     """
-    n_rows, sizes = len(labels), np.bincount(labels.codes)
-    is_affordable = n_rows <= _MAX_ROWS and context.sampler.batch_size is None
-    if len(path) == 1 or not is_affordable or sizes[sizes >= _N_FOLDS].sum() < _MIN_ROWS:
+    if len(path) == 1 or not can_validate(context, labels):
         return 0
-    is_unseen = labels.folds(_N_FOLDS, context.random) == 0
+    n_rows, is_unseen = len(labels), labels.folds(_N_FOLDS, context.random) == 0
     seen, unseen = np.flatnonzero(~is_unseen), np.flatnonzero(is_unseen)
     loss = NCALoss(coordinates_of(seen), None, labels.subset(seen).codes, log_floor, _TOL)
     everything = coordinates_of(np.arange(n_rows))

@@ -15,6 +15,8 @@ from nearwise._typing import Array
 ENOUGH_ROWS_PER_FEATURE = 4
 #: With this many rows the pull to the prior is twice as stiff.
 _FEW_ROWS = 40
+#: As NCA starts, the tenth neighbour is typically this much farther than the first, squared.
+_START_GAP = 3.0
 #: Whitening is fitted to the labels, so it must raise the purity by this much to be chosen.
 _WHITENING_HANDICAP = 0.01
 
@@ -33,6 +35,19 @@ class Candidate(NamedTuple):
 def scarcity(labels: Labels) -> float:
     """How much stiffer the pull to the prior is, for the lack of rows. With many it nears 1."""
     return 1 + (_FEW_ROWS / len(labels)) ** 2
+
+
+def diagonal_scarcity(labels: Labels, std: Array) -> float:
+    """The same for a diagonal map, which can learn the rows by heart if it has a weight for each."""
+    return scarcity(labels) + min(1, int(np.count_nonzero(std)) / len(labels)) ** 2
+
+
+def start_size(near: Neighborhoods, variance: float) -> float:
+    """The factor that gives each row a handful of likely neighbours under NCA.
+
+    The rows' total variance serves where their neighbours are all equally far.
+    """
+    return float(np.sqrt(_START_GAP / (near.gap or variance)))
 
 
 def plain_metrics(data: TrainingSet) -> tuple[Candidate, Candidate]:
