@@ -5,6 +5,8 @@ Euclidean distance.
 
 A row labelled −1, None or NaN is in no group: it matches no other row, and is not a query. Only
 labels that are all −1 or +1 are taken as two classes.
+
+Equally similar rows are ranked as in `KNNClassifier`, whatever order they come in.
 """
 
 from typing import Any
@@ -14,7 +16,8 @@ from sklearn.metrics import pair_confusion_matrix, roc_curve
 
 from nearwise._search.index import Index
 from nearwise._search.neighbors import without_selves
-from nearwise._search.similarity import as_similarity
+from nearwise._search.similarity import as_similarity, map_in_tiles
+from nearwise._search.voting import voting_order
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_points, check_same_length, row_blocks
 from nearwise._validation.labels import as_column, check_pair_labels, encode_scored
@@ -41,10 +44,12 @@ class _Rankings:
         similarity = as_similarity(metric)
         items = similarity.check(X, "X")
         self._leaves_self_out = Q is None
-        queries = items if Q is None else similarity.check(Q, "Q")
-        self._index = Index(similarity.item_map(items, np.float64))
-        self._queries = similarity.query_map(queries, np.float64)
-        classes, self._labels = encode_scored(y, len(self._index))
+        points = map_in_tiles(similarity.item_map, items, np.float64)
+        classes, labels = encode_scored(y, len(points))
+        order = voting_order(points, labels)
+        self._index, self._labels = Index(points[order]), labels[order]
+        queries = similarity.query_map(items if Q is None else similarity.check(Q, "Q"), np.float64)
+        self._queries = queries[order] if Q is None else queries
         self._query_labels: Array = self._labels
         if Q is not None:
             asked = as_column(y_query, None, "y_query")
