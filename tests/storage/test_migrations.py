@@ -15,9 +15,10 @@ from nearwise._validation.state import SAVED_CLASSES, Field
 from storage.models import answers
 
 FOLDER = Path(__file__).with_name("format_1")
+RELEASED = migrations.MIGRATIONS
 
 
-def to_format_2(record):
+def rename(record):
     """NCA is saved under another name, and so is its `_spread`."""
     if record.type != "NCA":
         return record
@@ -25,7 +26,7 @@ def to_format_2(record):
     return record._replace(type="NCA2", state=state)
 
 
-def to_format_3(record):
+def extend(record):
     """It gains an attribute that is worked out from the others, and its `max_iter` is doubled."""
     if record.type != "NCA2":
         return record
@@ -36,14 +37,14 @@ def to_format_3(record):
 
 @pytest.fixture
 def upgrade(monkeypatch):
-    def to(version):
+    def to(steps):
         state = nw.NCA._state | {"_std": replace(nw.NCA._state["_std"], saved_as="std")}
-        state |= {"variances_": Field("f", "D")} if version == 3 else {}
+        state |= {"variances_": Field("f", "D")} if steps == 2 else {}
         monkeypatch.setattr(nw.NCA, "_state", state)
         monkeypatch.setattr(nw.NCA, "_saved_name", "NCA2")
         monkeypatch.delitem(SAVED_CLASSES, "NCA", raising=False)
         monkeypatch.setitem(SAVED_CLASSES, "NCA2", nw.NCA)
-        monkeypatch.setattr(migrations, "MIGRATIONS", [to_format_2, to_format_3][: version - 1])
+        monkeypatch.setattr(migrations, "MIGRATIONS", RELEASED + [rename, extend][:steps])
 
     return to
 
@@ -55,13 +56,13 @@ def saved(model):
 
 @pytest.mark.parametrize("name", ["nca", "knn_pipeline", "coding"])
 def test_an_old_file_passes_through_every_migration(name, upgrade):
-    upgrade(3)
+    upgrade(2)
     with np.load(FOLDER / "answers.npz") as wanted:
         assert_close(answers(nw.load(FOLDER / f"{name}.npz")), wanted[name], 1e-5)
 
 
 def test_models_inside_others_are_migrated_whether_fitted_or_not(upgrade):
-    upgrade(3)
+    upgrade(2)
     knn = nw.load(FOLDER / "knn_pipeline.npz")
     given, fitted = knn.learner[-1], knn.learner_[-1]
     assert given.max_iter == fitted.max_iter == 600
@@ -70,17 +71,17 @@ def test_models_inside_others_are_migrated_whether_fitted_or_not(upgrade):
 
 
 def test_the_chain_starts_at_the_files_own_format(upgrade):
-    upgrade(2)
+    upgrade(1)
     second = saved(nw.load(FOLDER / "nca.npz"))
-    upgrade(3)
+    upgrade(2)
     third = saved(nw.load(io.BytesIO(second)))
-    for version, data in [(2, second), (3, third)]:
+    for version, data in enumerate([second, third], len(RELEASED) + 2):
         assert json.loads(np.load(io.BytesIO(data))["header"].item())["format"] == version
         assert nw.load(io.BytesIO(data)).max_iter == 600
 
 
 def test_what_a_migration_gives_is_checked(upgrade, monkeypatch):
-    upgrade(3)
-    monkeypatch.setattr(migrations, "MIGRATIONS", [to_format_2, lambda record: record])
+    upgrade(2)
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*RELEASED, rename, lambda record: record])
     with pytest.raises(ValueError, match="lacks variances_"):
         nw.load(FOLDER / "nca.npz")

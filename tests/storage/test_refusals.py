@@ -43,7 +43,7 @@ CASES = {
     "text": (b"x,y\n1,2\n", "another kind of file"),
     "other arrays": (rewritten(header=None), "no nearwise header"),
     "pickle": (pickle.dumps(nw.NCA()), "is a pickle"),
-    "newer": (rewritten(edit=lambda header: header.update(format=2)), "newer format 2"),
+    "newer": (rewritten(edit=lambda header: header.update(format=99)), "newer format 99"),
     "bomb": (rewritten(save=np.savez_compressed, pad=np.zeros(2**26, bool)), "would inflate"),
     "false shape": (claiming((10**6, 10**6)), "not the array that it claims"),
     "bit": (flipped(SOUND, SOUND.index(b"components_.npy") + 180), "damaged"),

@@ -31,10 +31,6 @@ def _has_an_index_of_each_region(model: "LocalLMNN") -> bool:
     return bool(lengths == np.bincount(model.regions_).tolist())
 
 
-def _has_a_rank_for_each_row(model: "LocalLMNN") -> bool:
-    return is_numbering(model._voter_ranks(), len(model._labels))
-
-
 @saved(
     "LocalLMNN",
     classes_=CLASSES,
@@ -42,8 +38,8 @@ def _has_a_rank_for_each_row(model: "LocalLMNN") -> bool:
     components_=Field("f", "rdD"),
     targets_=Field("i", "nk"),
     _labels=LABELS,
-    # Each row's place in the voting order, region after region. Without it, rows vote as they came.
-    _ranks=Field("i", "n", required=False, holds=_has_a_rank_for_each_row),
+    # Each row's place in the voting order, region after region.
+    _ranks=Field("i", "n", holds=lambda self: is_numbering(self._ranks, len(self._labels))),
     _centre=Field("f", "D"),
     _indexes=Field(list, holds=_has_an_index_of_each_region),
     **REPORT,
@@ -162,9 +158,6 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
             for at, L in enumerate(self.components_)
         ]
 
-    def _voter_ranks(self) -> Array:
-        return self._ranks if hasattr(self, "_ranks") else np.argsort(self.regions_, kind="stable")
-
     def predict_proba(self, X: Table) -> Array:
         """Return each class's share of the vote, of shape (n_queries, n_classes)."""
         return vote_fractions(*self._votes(X), len(self.classes_))
@@ -178,7 +171,7 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
         """Each row's neighbours' labels, nearest first, and their weights."""
         X = self._check_input(X)
         k = check_integer("n_neighbors", self.n_neighbors, 1, len(self._labels))
-        ranks = self._voter_ranks()
+        ranks = self._ranks
         best: list[Neighbors] = []
         for index, L in zip(self._indexes, self.components_, strict=True):
             index.n_jobs = self.n_jobs

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from nearwise._learners.from_pairs import CORRELATIONS, ClosedFormLearner
 from nearwise._linalg.coordinates import apply_map
 from nearwise._search.similarity import Similarity, SymmetricForm, coding_similarity
@@ -28,13 +26,8 @@ def _shifted(similarity: Similarity, bias: float) -> Similarity:
     correlations_=CORRELATIONS,
     mean_=Field("f", "D"),
     _directions=Field("f", "dD"),
-    _odds_correlations=Field(
-        "f",
-        "d",
-        required=False,
-        holds=lambda self: np.all(np.abs(getattr(self, "_odds_correlations", 0)) < 1),
-    ),
-    _bias=Field(float, required=False),
+    _odds_correlations=Field("f", "d", holds=lambda self: (abs(self._odds_correlations) < 1).all()),
+    _bias=Field(float),
 )
 class CodingSimilarity(ClosedFormLearner):
     """Gaussian coding similarity (Bar-Hillel and Weinshall, 2007).
@@ -80,10 +73,9 @@ class CodingSimilarity(ClosedFormLearner):
 
     def __nearwise_similarity__(self) -> Similarity:
         self._require_fitted()
-        # Files of format 1 have neither.
-        rho = getattr(self, "_odds_correlations", self.correlations_)
+        rho = self._odds_correlations
         similarity = coding_similarity(self._centre, self._directions, rho, self._check_input)
-        return _shifted(similarity, getattr(self, "_bias", 0.0))
+        return _shifted(similarity, self._bias)
 
     def transform(self, X: Table) -> Array:
         """Return `(X - mean_) @ components_.T`, for steps that can only use Euclidean distance.

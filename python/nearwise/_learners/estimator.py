@@ -23,6 +23,9 @@ def all_or_nothing(
     @wraps(fit)
     def guarded(self: _Self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Self:
         before = dict(vars(self))
+        # A warm start goes on from the last map, and so in that map's unit of time.
+        if not getattr(self, "warm_start", False):
+            vars(self).pop("_raw_times", None)
         try:
             return fit(self, *args, **kwargs)
         except BaseException:
@@ -38,6 +41,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _state: ClassVar[dict[str, Field]] = {
         "n_features_in_": Field(int, "D", required=False),
         "feature_names_in_": Field("O", "D", required=False),
+        # Set on a model of format 1 until it is fitted afresh. See `check_points`.
+        "_raw_times": Field(bool, required=False),
     }
 
     def __sklearn_is_fitted__(self) -> bool:

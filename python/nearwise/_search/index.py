@@ -24,6 +24,7 @@ from nearwise._validation.state import Field, require, saved
     items=Field(np.ndarray),
     queries=Field(np.ndarray, may_be_none=True),
     **dict.fromkeys(("metric", "columns", "n_jobs", "backend"), Field(object)),
+    _raw_times=Field(bool),
 )
 class Index:
     """An exact index of rows under a learned similarity, or Euclidean distance.
@@ -54,6 +55,7 @@ class Index:
         self._similarity = as_similarity(metric)
         self._segments: tuple[Segment, ...] = ()
         self._locks: dict[int, threading.Lock] = {}
+        self._raw_times = False
 
     @classmethod
     def _of_voters(
@@ -98,6 +100,7 @@ class Index:
             "columns": self._columns,
             "n_jobs": self.n_jobs,
             "backend": self._backend,
+            "_raw_times": self._raw_times,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -109,7 +112,7 @@ class Index:
         require(
             fits and width in (None, sides[0].shape[1]), "the index's rows do not suit its metric"
         )
-        self._segments = (Segment(*sides),)
+        self._segments, self._raw_times = (Segment(*sides),), state["_raw_times"]
 
     def _check(self, X: Table, name: str) -> Points:
         # A metric that knows its columns decides which it needs.
@@ -118,7 +121,7 @@ class Index:
             raise ValueError(f"{name}'s columns must be the index's, in order: {self._columns}.")
         if self._metric is not None:
             return np.empty((0, X.shape[-1])) if has_no_rows(X) else self._similarity.check(X, name)
-        rows = check_points(X, name, min_rows=0)
+        rows = check_points(X, name, min_rows=0, raw_times=self._raw_times)
         if self._segments and rows.shape[1] != (width := self._segments[0].items.shape[1]):
             raise ValueError(f"{name} has {rows.shape[1]} features, but the index has {width}.")
         return rows

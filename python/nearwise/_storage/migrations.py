@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Record(NamedTuple):
     """A saved object before it is rebuilt, under the names that the file gives.
@@ -17,8 +19,25 @@ class Record(NamedTuple):
     state: dict[str, Any]
 
 
+def _to_format_2(record: Record) -> Record:
+    """Add the state that format 1 lacks, with the values that leave every result as it was."""
+    if not record.state or record.type in ("Evidence", "Moments"):
+        return record
+    added: dict[str, Any] = {"_raw_times": True}
+    match record.type:
+        case "LMNN":
+            added["alpha_"] = float(record.parameters["alpha"])
+        case "AutoMetric":
+            added["failures_"] = {}
+        case "LocalLMNN":
+            added["_ranks"] = np.argsort(record.state["regions_"], kind="stable")
+        case "CodingSimilarity":
+            added |= {"_odds_correlations": record.state["correlations_"], "_bias": 0.0}
+    return record._replace(state=added | record.state)
+
+
 #: The first takes a record from format 1 to 2, and so on. Adding one is what starts a new format.
-MIGRATIONS: list[Callable[[Record], Record]] = []
+MIGRATIONS: list[Callable[[Record], Record]] = [_to_format_2]
 
 
 def current_format() -> int:

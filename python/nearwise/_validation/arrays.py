@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_array, validate_data
 from nearwise._typing import Array, Indices, Points, Table
 from nearwise._validation.frames import as_frame, read_frame
 from nearwise._validation.memory import memory_limit
-from nearwise._validation.values import refuse_masked, times_to_numbers
+from nearwise._validation.values import holds_times, refuse_masked, times_to_numbers
 
 MAX_ROWS = 2**31 - 1
 #: Squares of larger values, summed over many rows, would overflow float64.
@@ -100,6 +100,13 @@ def _to_numbers(X: Table, name: str, sparse: bool) -> Table:
     return times_to_numbers(np.asarray(X)) if may_hold_times else X
 
 
+def _has_times(X: Table) -> bool:
+    if (frame := as_frame(X)) is None:
+        return not scipy.sparse.issparse(X) and holds_times(np.asarray(X))
+    others = (name for name, kind in frame.schema.items() if not kind.is_numeric())
+    return any(holds_times(frame.get_column(name).to_numpy()) for name in others)
+
+
 def _convert(X: Table, name: str, sparse: bool) -> Points:
     if not (type(X) is np.ndarray and X.dtype.kind == "f"):
         X = _to_numbers(X, name, sparse)
@@ -125,11 +132,18 @@ def _convert(X: Table, name: str, sparse: bool) -> Points:
 
 
 def check_points(
-    X: Table, name: str = "X", *, min_rows: int = 1, scan: bool = True, sparse: bool = False
+    X: Table,
+    name: str = "X",
+    *,
+    min_rows: int = 1,
+    scan: bool = True,
+    sparse: bool = False,
+    raw_times: bool = False,
 ) -> Points:
     """Return X as a C-contiguous or CSR matrix, in float32 if it was, else in float64.
 
     It is copied only if it must be. With `scan=False` the caller must use `check_values`.
+    `raw_times` reads dates and durations as format 1 did: in ticks of whatever unit they come in.
     """
     if scipy.sparse.issparse(X) and not sparse:
         raise TypeError(
@@ -141,6 +155,9 @@ def check_points(
         check_row_count(shape[0], name)
     points = _convert(X, name, sparse)
     check_row_count(points.shape[0], name, min_rows)
+    if raw_times and _has_times(X):
+        check_values(points, name)  # NaT would become a number
+        return _convert(check_array(X, dtype=np.float64, ensure_min_samples=0), name, sparse)
     if scan:
         check_values(points, name)
     return points
@@ -150,6 +167,7 @@ def check_features(
     estimator: Any, X: Table, name: str = "X", *, reset: bool, sparse: bool = True, **options: Any
 ) -> Points:
     """`check_points`, and record or compare the estimator's number and names of features."""
+    options["raw_times"] = getattr(estimator, "_raw_times", False)
     if (frame := as_frame(X)) is not None and frame.shape[1] > 0:
         # The names come first, since a wrong column explains wrong values.
         named = X if frame.implementation.is_pandas() else frame.to_native()

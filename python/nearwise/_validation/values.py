@@ -59,10 +59,14 @@ def _to_number(value: Any) -> Any:
     return value / dt.timedelta(microseconds=1) if isinstance(value, dt.timedelta) else value
 
 
+def holds_times(values: Array) -> bool:
+    if values.dtype == object:
+        return any(issubclass(kind, _TIMES) for kind in set(map(type, values.flat)))
+    return values.dtype.kind in "mM"
+
+
 def times_to_numbers(values: Array) -> Array:
     """Give durations in microseconds, dates as the duration since 1970 in UTC, and NaT as NaN."""
     if values.dtype.kind in "mM":
         return _microseconds(values)
-    if values.dtype == object and any(issubclass(k, _TIMES) for k in set(map(type, values.flat))):
-        return np.asarray(np.frompyfunc(_to_number, 1, 1)(values))
-    return values
+    return np.asarray(np.frompyfunc(_to_number, 1, 1)(values)) if holds_times(values) else values
