@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV
 
 import nearwise as nw
@@ -62,3 +64,18 @@ def test_the_threshold_suits_pairs_that_the_learner_did_not_see(Learner, n_copie
     known = (part.repeat(n_copies, axis=0) for part in overfitted(80, 0))
     model, (pairs, same) = nw.PairClassifier(Learner()).fit(*known), overfitted(1000, 1)
     assert model.score(pairs, same) > model.calibrate(pairs, same).score(pairs, same) - 0.03
+
+
+def test_a_frozen_learner_only_gets_a_threshold(tmp_path, monkeypatch):
+    taught = nw.PairClassifier(nw.CodingSimilarity()).fit(*draw(300, 0))
+    pairs, same = draw(40, 1)
+    with pytest.raises(NotFittedError):
+        nw.PairClassifier(FrozenEstimator(nw.RCA())).fit(pairs, same)
+    with monkeypatch.context() as patch:
+        patch.setattr(nw.CodingSimilarity, "_fit", None)
+        model = nw.PairClassifier(FrozenEstimator(taught.learner_)).fit(pairs, same)
+    expected = taught.calibrate(pairs, same).decision_function(pairs)
+    taught.learner_.fit_pairs(pairs[:, 0], pairs[:, 1], same)
+    model.save(tmp_path / "model")
+    for each in model, nw.load(tmp_path / "model"):
+        np.testing.assert_array_equal(each.decision_function(pairs), expected)

@@ -1,6 +1,5 @@
 """Scores each labelled pair as the learner would if it had not seen it."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from nearwise._stats.optimism import is_past_overfitting
 from nearwise._stats.outliers import RobustScale
 from nearwise._supervision.pairs import Pairs
 from nearwise._typing import Array
+from nearwise._validation.arrays import quietly
 
 _FOLDS = 5
 #: No more folds are fitted once this many pairs of each kind have been scored.
@@ -53,8 +53,7 @@ def _refitted(learner: Any, A: Array, pairs: Pairs) -> Any:
     copy = clone(learner)
     if hasattr(copy, "callback"):
         copy.set_params(callback=None, verbose=False)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the fit on all the pairs has given them
+    with quietly():  # the fit on all the pairs has given the warnings
         try:
             return copy.fit_pairs(A, pairs.partners, pairs.is_similar, sample_weight=pairs.weights)
         except ValueError:

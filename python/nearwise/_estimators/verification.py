@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
-from nearwise._estimators.common import CLASSES, LEARNER
+from nearwise._estimators.common import CLASSES, LEARNER, is_frozen
 from nearwise._estimators.cross_fitting import held_out_scores
+from nearwise._learners.base import Learner
 from nearwise._learners.estimator import Estimator, all_or_nothing
 from nearwise._learners.from_pairs import PairLearner
+from nearwise._search.similarity import snapshot, steps_of
 from nearwise._supervision.pairs import Pairs
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import split_pairs
@@ -31,6 +33,12 @@ def _best_threshold(scores: Array, same: Array, weights: Array, rate: float | No
     return -float(edges[accepted] + edges[accepted + 1]) / 2
 
 
+def _is_frozen_learner(learner: Any) -> bool:
+    """A pipeline is none, since it cannot score pairs."""
+    first, *others = steps_of(learner)
+    return not others and isinstance(first, Learner) and is_frozen(learner)
+
+
 @saved("PairClassifier", classes_=replace(CLASSES, axes="2"), learner_=LEARNER, threshold_=NUMBER)
 class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Learns a similarity from labelled pairs, and a threshold above which a pair is "same".
@@ -40,7 +48,8 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     Parameters
     ----------
     learner : RCA, ConstraintFLD, CodingSimilarity or MMC
-        A copy of it is fitted.
+        A copy of it is fitted. Any fitted learner in a `FrozenEstimator` is used as it is, and
+        only the threshold is learned.
     false_accept_rate : float in [0, 1], optional
         The largest fraction of dissimilar pairs to accept. None maximises accuracy instead.
 
@@ -77,13 +86,20 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             1 or True for the same, and one of −1, 0 or False for different.
         sample_weight : array-like of shape (n_pairs,), optional
         """
-        if not isinstance(self.learner, PairLearner):
+        stays_frozen = _is_frozen_learner(self.learner)
+        if not (stays_frozen or isinstance(self.learner, PairLearner)):
             raise TypeError(
                 "learner must learn from pairs, as RCA, ConstraintFLD, CodingSimilarity and MMC "
-                f"do, not {self.learner!r}."
+                f"do, or be a fitted learner in a FrozenEstimator, not {self.learner!r}."
             )
         A, B = split_pairs(X, "X")
-        self.classes_ = self._check_labels(y, len(A))[0]
+        self.classes_, same = self._check_labels(y, len(A))
+        if stays_frozen:
+            self.learner_ = snapshot(steps_of(self.learner)[0])
+            self._adopt_features(self.learner_)
+            scores = np.asarray(self.learner_.paired_similarity(A, B), np.float64)
+            self._set_threshold(scores, same, check_weights(sample_weight, len(A)))
+            return self
         self.learner_ = clone(self.learner).fit_pairs(A, B, y, sample_weight=sample_weight)
         self._adopt_features(self.learner_)
         pairs = Pairs.check(B, y, sample_weight)

@@ -75,10 +75,16 @@ class Moments:
 
     def anova(self, dof: float | None = None) -> Anova:
         """`dof` is the rows less the groups. Give it if rows are weighted, or many are alone."""
-        fraction = np.trace(self.within) / (np.trace(self.half_differences) or 1)
-        dof = self.count * fraction if dof is None else dof
-        n_groups = dof * (1 / fraction - 1) if fraction > 0 else self.count
-        return Anova(self.variances, self.diagonal(self.within), n_groups - 1, dof)
+        dof = self.count * self._dof_per_row if dof is None else dof
+        return Anova(self.variances, self.diagonal(self.within), self.count_groups(dof) - 1, dof)
+
+    def count_groups(self, dof: float) -> float:
+        fraction = self._dof_per_row
+        return dof * (1 / fraction - 1) if fraction > 0 else self.count
+
+    @property
+    def _dof_per_row(self) -> float:
+        return float(np.trace(self.sums[_WITHIN]) / (np.trace(self.sums[_UNBIASED]) or 1))
 
     def feature_std(self, grouped: "Moments | None" = None, dof: float | None = None) -> Array:
         """With 0 for constant and dead columns, as the groups here or in `grouped` show them."""
@@ -192,6 +198,10 @@ class SufficientStats:
     #: How many independent differences between similar rows there were.
     degrees_of_freedom: float
     centre: Array
+
+    @property
+    def n_groups(self) -> float:
+        return self.grouped.count_groups(self.degrees_of_freedom)
 
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         return SufficientStats(

@@ -60,7 +60,7 @@ def variance_inflation(solution: Discriminant, stats: SufficientStats, at: Array
     basis, dof = solution.basis, stats.degrees_of_freedom
     if is_past_overfitting(dof, basis.rank):
         return np.ones((2, len(at)))
-    n_groups = stats.grouped.anova(dof).dof_between + 1
+    n_groups = stats.n_groups
     fraction, n_means = dof / (dof + n_groups), max(n_groups, min(dof, _MIN_GROUPS))
     ramp = basis.std * np.sqrt(np.arange(1, len(basis.std) + 1))
     probe = solution.rotation @ times_transposed(ramp[None], basis.whitening)[0]

@@ -14,6 +14,8 @@ from nearwise._typing import Array
 #: The reward for agreeing on something rare rests on the tails, and can make an outlier everyone's
 #: neighbour. It is at most half the distance's weight at this many pairs, times their largest ρ.
 _TAIL_PAIRS = 150
+#: The tails are those of the groups' means, so a group counts as no more pairs than this.
+_GROUP_PAIRS = 4
 
 
 class Odds(NamedTuple):
@@ -50,8 +52,11 @@ def _cautious_odds(solution: Discriminant, stats: SufficientStats, axes: Array, 
     of_within, of_total = variance_inflation(solution, stats, 1 - rho)
     floored = solution.floored(rho)
     a = floored * axes.any(axis=1) / (2 * (1 + floored) * (1 - rho) * max(1, of_within.max()))
-    evidence = (stats.degrees_of_freedom * max(rho[0], 0) / _TAIL_PAIRS) ** 3
-    effective = floored.clip(1 / (1 + evidence)).clip(max=1 - 1e-15)
+    n_pairs = min(stats.degrees_of_freedom, _GROUP_PAIRS * stats.n_groups)
+    evidence = (n_pairs * max(rho[0], 0) / _TAIL_PAIRS) ** 3
+    # What the floor adds to an axis is plain distance, and earns no reward.
+    ratio = (1 - floored) * rho.clip(0) / floored
+    effective = 1 - ratio.clip(max=evidence / (1 + evidence)).clip(1e-15)
     b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
 
     # A log-likelihood ratio s has E exp(−s / 2) over similar pairs = E exp(s / 2) over the others.
