@@ -76,6 +76,6 @@ def test_a_frozen_learner_only_gets_a_threshold(tmp_path, monkeypatch):
         model = nw.PairClassifier(FrozenEstimator(taught.learner_)).fit(pairs, same)
     expected = taught.calibrate(pairs, same).decision_function(pairs)
     taught.learner_.fit_pairs(pairs[:, 0], pairs[:, 1], same)
-    model.save(tmp_path / "model")
+    nw.save(model, tmp_path / "model")
     for each in model, nw.load(tmp_path / "model"):
         np.testing.assert_array_equal(each.decision_function(pairs), expected)

@@ -7,6 +7,7 @@ import numpy as np
 from nearwise._linalg.basis import WhitenedBasis
 from nearwise._linalg.points import dense, reciprocal
 from nearwise._stats.moments import Moments, SufficientStats
+from nearwise._stats.separation import for_whitening
 from nearwise._stats.shrinkage import Shrinkage, diagonal_target, plainer_target
 from nearwise._typing import Array
 from nearwise._validation.arrays import warn
@@ -46,11 +47,18 @@ class Discriminant:
         axes = dense(self.basis.to_features(self.vectors[wanted] @ self.rotation, self.scale))
         if self.n_unseen == 0:
             return axes, self.eigenvalues[wanted]
-        eigenvalue, length = self.shrinkage.unseen(self.W, self.T)
-        axes = np.vstack([axes, length * self.basis.complement(self.scale)[: self.n_unseen]])
-        eigenvalues = np.append(self.eigenvalues, np.full(self.n_unseen, eigenvalue))
+        unseen, eigenvalues = self.unseen_axes()
+        eigenvalues = np.append(self.eigenvalues, eigenvalues)
         order = np.argsort(eigenvalues, kind="stable")
-        return axes[order], eigenvalues[order]
+        return np.vstack([axes, unseen])[order], eigenvalues[order]
+
+    def unseen_axes(self) -> tuple[Array, Array]:
+        """Those of them that lie outside the rows' span."""
+        if self.n_unseen == 0:
+            return np.empty((0, len(self.scale))), np.empty(0)
+        eigenvalue, length = self.shrinkage.unseen(self.W, self.T)
+        axes = length * self.basis.complement(self.scale)[: self.n_unseen]
+        return axes, np.full(self.n_unseen, eigenvalue)
 
     def fisher_axes(self) -> tuple[Array, Array]:
         """The same, padded and with fixed signs, and the correlation ρ = 1 − λ along each."""
@@ -110,18 +118,19 @@ def solve_discriminant(
     within: Array,
     n_components: int | None,
     amount: float | None,
-    oas_only: bool = False,
+    whitens: bool = False,
 ) -> Discriminant:
     """Solve it for `within`, a covariance of `stats.grouped`. An amount of None is estimated.
 
     Both covariances are shrunk by that amount towards one diagonal matrix, each at its own size.
-    The plain metric is a prior only if the amount is estimated, and not with `oas_only`.
+    The plain metric is a prior only if the amount is estimated. A map that `whitens` weighs all
+    its axes alike, and may need more.
     """
     grouped, dof = stats.grouped, stats.degrees_of_freedom
     basis = total.whitened_basis(grouped, dof)
     n_varying = int(np.count_nonzero(basis.std))
     target = diagonal_target(stats, grouped.diagonal(within), basis.std)
-    if has_prior := amount is None and not oas_only:
+    if has_prior := amount is None:
         target = plainer_target(stats, target, basis.std)
 
     # In orthonormal coordinates of the scaled features, the diagonal matrix is the identity.
@@ -132,10 +141,10 @@ def solve_discriminant(
     W = rotation @ basis.whitened(within, grouped.dual_basis) @ rotation.T
     if amount is None:
         shrinkage = Shrinkage.estimated(W, T, n_varying, dof)
+        if whitens and (n_components or n_varying) >= basis.rank:
+            shrinkage = for_whitening(W, T, shrinkage, stats)
     else:
         shrinkage = Shrinkage.given(amount, n_varying)
-    if has_prior:
-        shrinkage = shrinkage.with_priors(dof)
 
     eigenvalues, vectors = shrinkage.solve(W, T)
     if eigenvalues[0] < _MIN_EIGENVALUE * min(1, eigenvalues[-1]):
@@ -152,8 +161,8 @@ def solve_discriminant(
 
 
 def pair_discriminant(
-    stats: SufficientStats, n_components: int | None, amount: float | None, oas_only: bool = False
+    stats: SufficientStats, n_components: int | None, amount: float | None
 ) -> Discriminant:
     """With T the covariance of the paired rows, and W half that of the pairs' differences."""
     pairs = stats.grouped
-    return solve_discriminant(stats, pairs, pairs.half_differences, n_components, amount, oas_only)
+    return solve_discriminant(stats, pairs, pairs.half_differences, n_components, amount)

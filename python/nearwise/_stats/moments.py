@@ -79,8 +79,8 @@ class Moments:
         return Anova(self.variances, self.diagonal(self.within), self.count_groups(dof) - 1, dof)
 
     def count_groups(self, dof: float) -> float:
-        fraction = self._dof_per_row
-        return dof * (1 / fraction - 1) if fraction > 0 else self.count
+        """Pairs may be weighted or share rows, so there the rows' count tells nothing."""
+        return dof if np.isclose(self._dof_per_row, 0.5) else max(1, self.count - dof)
 
     @property
     def _dof_per_row(self) -> float:

@@ -4,7 +4,7 @@ With shrinkage="auto", the less the data say, the nearer the metric stays to the
 amount is k / (k + n) for n independent differences, as under a prior that is worth k of them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
@@ -16,22 +16,27 @@ from nearwise._typing import Array
 
 #: A feature's variance within groups has the features' mean as a prior, worth this many pairs.
 _PRIOR_PAIRS = 2
-#: Fewer differences than this do not overrule the features' own units in full.
+#: Fewer differences than this do not overrule the features' own units, or drop an axis.
 _FEW_PAIRS = 10
 #: If all the features' spreads are within this factor, their units are worth this many.
-_EVEN, _EVEN_PAIRS = 15, 50
+_EVEN, _EVEN_PAIRS = 50, 50
 #: Columns are taken to be in one unit if half of them share a scale, or this many.
 _CROWD = 24
 #: Shrunk all the way, the covariance between groups would no longer tell one axis from another.
 _MAX_BETWEEN = 0.9
 #: The prior on the covariance within groups is worth this many pairs for each feature.
 _PAIRS_PER_FEATURE = 0.5
-#: The prior that every axis counts is worth this many.
-_EVERY_AXIS_PAIRS = 15
+#: It takes about this many for each feature to show that a map can do with a few axes.
+_LOW_RANK_PAIRS = 5
 
 
 def _prior_share(worth: float, dof: float) -> float:
     return worth / (worth + dof)
+
+
+def full_rank_share(n_features: int, dof: float) -> float:
+    """How far a metric of low rank is drawn towards one that keeps every axis."""
+    return _prior_share(_LOW_RANK_PAIRS * (n_features + _FEW_PAIRS), dof) ** 2
 
 
 def diagonal_target(stats: SufficientStats, variances: Array, std: Array) -> Array:
@@ -88,15 +93,12 @@ class Shrinkage:
 
     @classmethod
     def estimated(cls, W: Array, T: Array, n_features: int, dof: float) -> "Shrinkage":
-        within = _oas(W, n_features, dof)
+        oas = _oas(W, n_features, dof)
         # W may be truly diagonal, as after PCA, and shrink wholly while T is well known.
-        return cls(within, min(within, _MAX_BETWEEN, _oas(T, n_features, dof)), n_features)
-
-    def with_priors(self, dof: float) -> "Shrinkage":
-        """OAS fits W's large variances, but a metric is its inverse, and rests on the small."""
-        share = _prior_share(_PAIRS_PER_FEATURE * (self.n_features + _FEW_PAIRS), dof)
-        within = self.within + share * (1 - self.within)
-        return replace(self, within=within, floor=_prior_share(_EVERY_AXIS_PAIRS, dof))
+        between = min(oas, _MAX_BETWEEN, _oas(T, n_features, dof))
+        # OAS fits W's large variances, but a metric is its inverse, and rests on the small.
+        within = oas + (1 - oas) * _prior_share(_PAIRS_PER_FEATURE * (n_features + _FEW_PAIRS), dof)
+        return cls(within, between, n_features, _prior_share(_FEW_PAIRS, dof))
 
     def _shrunk(self, covariance: Array, amount: float) -> Array:
         result = (1 - amount) * covariance

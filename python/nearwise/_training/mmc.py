@@ -21,6 +21,7 @@ from nearwise._optim.stopping import Result, Stopping
 from nearwise._stats.discriminant import pair_discriminant, pair_variances
 from nearwise._stats.moments import Moments
 from nearwise._supervision.pairs import Pairs, Similar, dissimilar_pairs
+from nearwise._training.axis_floor import AxisFloor
 from nearwise._training.collapse import FEW_AXES, has_collapsed
 from nearwise._training.context import LearnedMap
 from nearwise._training.rows import LocalRows
@@ -59,7 +60,8 @@ def fit_mmc(
         if previous is not None and start.any():
             start = np.sqrt(variances * (previous * previous).sum(axis=0))
     else:
-        solution = pair_discriminant(stats, d, shrinkage, oas_only=True)
+        solution = pair_discriminant(stats, d, shrinkage)
+        floor = AxisFloor(solution, stats.degrees_of_freedom) if shrinkage is None else None
         basis, std, shrinkage = solution.basis, solution.basis.std, solution.shrinkage.within
         n_axes = solution.n_components
         preconditioner = (
@@ -70,6 +72,7 @@ def fit_mmc(
         whitened = DenseCoordinates(mapped, rows.engine)
         if previous is not None and previous.shape[0] == n_axes and mapped.any():
             start = in_coordinates(basis.from_features(previous), preconditioner)
+            start = start if floor is None else floor.taken_from(start)
         else:
             # The dissimilar pairs' principal axes.
             squares, directions = descending_eigh(whitened.backproject(mapped))
@@ -80,8 +83,11 @@ def fit_mmc(
     def to_components(theta: Array) -> Any:
         if diagonal:
             L = diagonal_map(abs(theta) * scale, std, d)
-        else:
+        elif floor is None:
             L = basis.canonical(theta @ W, n_axes)
+        else:
+            L = basis.canonical(floor.added_to(theta) @ W, n_axes)
+            L[basis.rank :][: len(floor.unseen)] = floor.unseen
         total = _similar_total(L, stats.grouped, diagonal)
         return L / np.sqrt(total) if total > 0 else L
 

@@ -10,7 +10,7 @@ from nearwise._training.statistics import ClosedFormFit
 
 def fit_rca(stats: SufficientStats, d: int | None, shrinkage: float | None) -> ClosedFormFit:
     total = stats.grouped + stats.ungrouped
-    solution = solve_discriminant(stats, total, stats.grouped.within, d, shrinkage)
+    solution = solve_discriminant(stats, total, stats.grouped.within, d, shrinkage, whitens=True)
     basis, d = solution.basis, solution.n_components
 
     axes, eigenvalues = solution.axes()
