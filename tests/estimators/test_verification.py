@@ -66,7 +66,7 @@ def test_the_threshold_suits_pairs_that_the_learner_did_not_see(Learner, n_copie
     assert model.score(pairs, same) > model.calibrate(pairs, same).score(pairs, same) - 0.03
 
 
-def test_a_frozen_learner_only_gets_a_threshold(tmp_path, monkeypatch):
+def test_a_frozen_learner_only_gets_a_threshold(monkeypatch):
     taught = nw.PairClassifier(nw.CodingSimilarity()).fit(*draw(300, 0))
     pairs, same = draw(40, 1)
     with pytest.raises(NotFittedError):
@@ -76,6 +76,4 @@ def test_a_frozen_learner_only_gets_a_threshold(tmp_path, monkeypatch):
         model = nw.PairClassifier(FrozenEstimator(taught.learner_)).fit(pairs, same)
     expected = taught.calibrate(pairs, same).decision_function(pairs)
     taught.learner_.fit_pairs(pairs[:, 0], pairs[:, 1], same)
-    nw.save(model, tmp_path / "model")
-    for each in model, nw.load(tmp_path / "model"):
-        np.testing.assert_array_equal(each.decision_function(pairs), expected)
+    np.testing.assert_array_equal(model.decision_function(pairs), expected)

@@ -7,6 +7,9 @@ import nearwise as nw
 from helpers import assert_close, blobs
 
 closed_form = pytest.mark.parametrize("Learner", [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity])
+from_pairs = pytest.mark.parametrize(
+    "Learner", [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity, nw.MMC]
+)
 
 
 def matches(n_pairs, n_features, noise, seed):
@@ -20,7 +23,7 @@ def vote_error(metric, X, y, Q, y_query):
     return np.mean(np.where(votes[:, 1] == votes[:, 2], votes[:, 1], votes[:, 0]) != y_query)
 
 
-@closed_form
+@from_pairs
 @pytest.mark.parametrize("n_features", [60, 300])
 def test_directions_that_the_pairs_miss_keep_the_prior(Learner, n_features):
     model = Learner().fit_pairs(*matches(12, n_features, 0.7, 0))
@@ -29,7 +32,7 @@ def test_directions_that_the_pairs_miss_keep_the_prior(Learner, n_features):
     assert np.mean(nw.Index(items, model).search(queries, 1)[1][:, 0] == np.arange(200)) > 0.9
 
 
-@closed_form
+@from_pairs
 def test_rare_pixels_are_not_stretched(Learner, digits):
     X, y = digits
     first, second = nw.Constraints.from_labels(y[:500], 20).similar.T
@@ -53,6 +56,25 @@ def test_a_quiet_column_that_stands_out_keeps_its_own_unit(Learner):
     X[:, 0] = 0.002 * (X[:, 0] + 8 * y)
     assert Learner().fit(X, y).feature_importances_.argmax() == 0
     assert vote_error(Learner(1).fit(X[:100], y[:100]), X[:100], y[:100], X[100:], y[100:]) < 0.02
+
+
+def test_rca_does_not_whiten_what_holds_only_noise():
+    random = np.random.default_rng(0)
+    y = np.arange(2000) % 4
+    sources = random.normal(size=(2000, 100)) * np.where(np.arange(100) < 2, 1, 0.1)
+    sources[:, :2] += 4 * np.column_stack([y % 2, y // 2])
+    X = sources @ np.linalg.qr(random.normal(size=(100, 100)))[0]
+    split = X[:1500], y[:1500], X[1500:], y[1500:]
+    assert vote_error(nw.RCA().fit(*split[:2]), *split) < vote_error(None, *split) + 0.02
+
+
+def test_a_rare_class_is_not_everyones_neighbour():
+    random = np.random.default_rng(0)
+    y = (np.arange(3000) % 10 == 0).astype(int)
+    X = random.standard_t(3, size=(3000, 5)) * (1 + 2 * y[:, None]) + 4 * y[:, None]
+    split = X[:2500], y[:2500], X[2500:], y[2500:]
+    error = vote_error(nw.CodingSimilarity().fit(*split[:2]), *split)
+    assert error < vote_error(None, *split) + 0.02
 
 
 def test_outlying_items_are_not_everyones_neighbours():

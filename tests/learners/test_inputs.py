@@ -39,11 +39,7 @@ def test_scale_and_offset_do_not_matter(Learner, factor, offset, iris):
 @every
 def test_columns_of_very_different_spread(Learner, wine):
     X, y = wine
-    if Learner is nw.MMC:
-        # Its optimum here has rank 1, which costs it accuracy in any units.
-        assert knn_error(Learner(), X, y) == knn_error(Learner(), X / X.std(axis=0), y)
-    else:
-        assert knn_error(Learner(), X, y) < 0.07
+    assert knn_error(Learner(), X, y) < 0.07
 
 
 @every

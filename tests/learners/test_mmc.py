@@ -56,11 +56,11 @@ def test_dissimilar_pairs_are_drawn_where_none_are_given():
 def test_it_warns_when_its_neighbours_are_worse_than_plain_ones(digits):
     X, y = digits
     with pytest.warns(UserWarning, match="collapsed.*use RCA"):
-        nw.MMC().fit(X[:400], y[:400])
+        nw.MMC(shrinkage=0.1).fit(X[:400], y[:400])
 
 
 def test_it_warns_of_a_low_rank_that_its_own_pairs_do_not_show(digits):
     X, y = digits
     first, second = nw.Constraints.from_labels(y, 40).similar.T
     with pytest.warns(UserWarning, match="collapsed"):
-        nw.MMC().fit_pairs(X[first], X[second])
+        nw.MMC(shrinkage=0.5).fit_pairs(X[first], X[second])

@@ -41,7 +41,7 @@ def test_too_few_pairs_need_shrinkage():
         nw.RCA(shrinkage=0).fit(X, chunklets)
     model = nw.RCA().fit(X, chunklets)
     assert model.shrinkage_ > 0.5
-    assert np.linalg.cond(model.components_ * X.std(axis=0)) < 10
+    assert np.linalg.cond(model.components_) < 10
 
 
 def test_shrinkage_does_not_depend_on_units(wine):

@@ -35,7 +35,8 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         If square, the symmetric inverse root of the chunklets' covariance, so that the output's
-        columns still stand for the input's. Otherwise the strongest axis is first.
+        columns still stand for the input's. Otherwise, or by default with fewer rows than
+        features, the strongest axis is first.
     shrinkage_ : float
         The shrinkage used.
     """

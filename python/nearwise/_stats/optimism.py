@@ -23,9 +23,12 @@ _PLENTY = 256
 _MIN_GROUPS = 100
 
 
-def is_past_overfitting(n_pairs: float, n_features: int) -> bool:
-    """Whether the optimism, about D^1.5 / n of the scores' spread, is under the noise of folds."""
-    return bool(n_pairs > max(10 * n_features**1.5, _ENOUGH))
+def is_past_overfitting(n_pairs: float, n_features: int, n_groups: float = np.inf) -> bool:
+    """Whether the optimism is under the noise of folds.
+
+    It is about D √k / n of the scores' spread, where k axes can tell the groups apart.
+    """
+    return bool(n_pairs > max(10 * n_features * min(n_features, n_groups) ** 0.5, _ENOUGH))
 
 
 def _rotation_corner(size: int, n_rows: int, n_columns: int, random: np.random.Generator) -> Array:
@@ -50,17 +53,18 @@ def _folds(
     n_rows = max(round(count), rank, 2)
     root = directions[:rank] * lengths[:, None] * np.sqrt(n_rows)
     size = min(max(1, n_rows // _FOLDS), _PLENTY)
-    n_held = size * min(-(-_ENOUGH // size), n_rows // size)
+    # Rows that each open a new direction are much alike, and fewer of them will do.
+    enough = _ENOUGH if rank < n_rows else _ENOUGH // 4
+    n_held = size * min(-(-enough // size), n_rows // size)
     for held in np.split(_rotation_corner(n_rows, n_held, rank, random) @ root, n_held // size):
         yield (n_rows * covariance - held.T @ held) / (n_rows - size), held / np.sqrt(size)
 
 
 def variance_inflation(solution: Discriminant, stats: SufficientStats, at: Array) -> Array:
     """The factors for W and for T, as two rows, along axes whose λ are `at`."""
-    basis, dof = solution.basis, stats.degrees_of_freedom
-    if is_past_overfitting(dof, basis.rank):
+    basis, dof, n_groups = solution.basis, stats.degrees_of_freedom, stats.n_groups
+    if is_past_overfitting(dof, basis.rank, n_groups):
         return np.ones((2, len(at)))
-    n_groups = stats.n_groups
     fraction, n_means = dof / (dof + n_groups), max(n_groups, min(dof, _MIN_GROUPS))
     ramp = basis.std * np.sqrt(np.arange(1, len(basis.std) + 1))
     probe = solution.rotation @ times_transposed(ramp[None], basis.whitening)[0]

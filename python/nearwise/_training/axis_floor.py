@@ -21,7 +21,9 @@ class AxisFloor:
         self._share = full_rank_share(solution.shrinkage.n_features, dof)
         unseen, eigenvalues = solution.unseen_axes()
         weights = solution.floored(1 - np.append(solution.eigenvalues, eigenvalues))
-        self._weights, missed = np.split(self._share * weights / weights.max(), [solution.basis.rank])
+        self._weights, missed = np.split(
+            self._share * weights / weights.max(), [solution.basis.rank]
+        )
         #: The map's rows for the directions that no pair reaches, over the features.
         self.unseen = unseen * np.sqrt(missed / eigenvalues)[:, None]
 

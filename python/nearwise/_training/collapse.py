@@ -6,7 +6,6 @@ from nearwise._linalg.eigen import in_coordinates
 from nearwise._linalg.points import (
     centred,
     evenly_spaced,
-    gram,
     sampled_median,
     stack,
     times_transposed,
@@ -19,6 +18,8 @@ from nearwise._typing import Array, Points
 
 #: Neighbours are compared among about this many rows, drawn in runs from one group.
 _SAMPLE_ROWS, _RUN = 768, 8
+#: So many rows' distances stay in the cache.
+_BLOCK = 64
 #: One axis can do the work of _STRETCH, and any map that of FEW_AXES.
 FEW_AXES, _STRETCH = 5, 3
 #: Few axes are enough if similar rows spread along them by less than this fraction of all rows.
@@ -41,10 +42,14 @@ def _sample(X: Points, known: Similar) -> tuple[Points, Array]:
 
 
 def _neighbor_error(Z: Points, codes: Array) -> float:
-    products = gram(Z, np.full(Z.shape[1], 1 / (abs(Z).max() or 1)))
-    distances = np.diag(products) - 2 * products
-    np.fill_diagonal(distances, np.inf)
-    return float(np.mean(codes[distances.argmin(axis=1)] != codes))
+    Z = Z / (abs(Z).max() or 1)
+    half_norms, nearest = (Z * Z).sum(axis=1) / 2, []
+    for start in range(0, len(codes), _BLOCK):
+        closeness = times_transposed(Z[start : start + _BLOCK], Z)
+        closeness -= half_norms
+        np.fill_diagonal(closeness[:, start:], -np.inf)
+        nearest.append(closeness.argmax(axis=1))
+    return float(np.mean(codes[np.concatenate(nearest)] != codes))
 
 
 def _is_worse(error: float, plain: float, n_rows: int) -> bool:
@@ -72,7 +77,7 @@ def has_collapsed(
     # An overfitted map looks perfect on its own rows, and pairs from large classes are seldom
     # neighbours. There the map's rank is compared with the number of axes that tell groups apart.
     rho = (1 - solution.eigenvalues[: len(L)]).clip(0)
-    n_telling = min(rho.sum() / (rho[0] or 1), stats.grouped.anova(dof).dof_between)
+    n_telling = min(rho.sum() / (rho[0] or 1), stats.n_groups - 1)
     A = solution.basis.from_features(L)
     weights = (in_coordinates(A, solution.vectors @ solution.rotation) ** 2).sum(axis=0)
     is_tight = np.average(solution.eigenvalues, weights=weights) < _TIGHT**2

@@ -11,12 +11,12 @@ from nearwise._training.statistics import ClosedFormFit
 def fit_rca(stats: SufficientStats, d: int | None, shrinkage: float | None) -> ClosedFormFit:
     total = stats.grouped + stats.ungrouped
     solution = solve_discriminant(stats, total, stats.grouped.within, d, shrinkage, whitens=True)
-    basis, d = solution.basis, solution.n_components
+    basis, n_axes = solution.basis, solution.n_components
 
     axes, eigenvalues = solution.axes()
     L = axes / np.sqrt(eigenvalues[:, None])
-    if d < L.shape[1]:
-        L = basis.fix_signs(L, d)
+    if (d or basis.default_components(stats.n_rows)) < L.shape[1]:
+        L = basis.fix_signs(L, n_axes)
     else:
         # The symmetric root. Rotating L keeps its metric even if the SVD loses small values.
         left, _, right = np.linalg.svd(L, full_matrices=False)
