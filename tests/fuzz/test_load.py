@@ -10,7 +10,7 @@ import pytest
 import nearwise as nw
 from storage.models import answers
 
-FILES = sorted(set(Path(__file__).parents[1].glob("storage/format_1/*.npz")))
+FILES = sorted(set(Path(__file__).parents[1].glob("storage/format_*/*.npz")))
 FILES = [path.read_bytes() for path in FILES if path.stem != "answers"]
 ODD = [None, True, -1, 0, 2**70, 0.5, float("nan"), "", "array", "NCA", "Index", [], {}, [[]]]
 

@@ -49,7 +49,8 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
 @all_or_nothing
 def _fit_blocks(learner: Any, X: Any, y: Any) -> Any:
     with running(learner.backend, learner.n_jobs):
-        rows = check_rows(X, task_engine(learner.backend, learner.n_jobs), min_rows=2)
+        engine = task_engine(learner.backend, learner.n_jobs)
+        rows = check_rows(X, engine, min_rows=2, raw_times=getattr(learner, "_raw_times", False))
         check_n_components(learner.n_components, rows.n_columns)
         vars(learner).pop("feature_names_in_", None)
         learner.n_features_in_ = rows.n_columns

@@ -74,8 +74,8 @@ def transform(learner: Any, X: Any) -> Any:
 def _embed(block: Array, similarity: Similarity, name: str, start: int | None, dtype: Any) -> Array:
     """X is on the items' side, and Q on the queries'. A `start` has bad values refused by row."""
     if start is not None:
-        block = check_points(block, name, scan=False)
-        check_values(block, name, start)
+        # The metric gets the block as it came, since one of format 1 has its own unit of time.
+        check_values(check_points(block, name, scan=False), name, start)
     rows = similarity.check(block, name)
     if name == "X":
         return map_in_tiles(similarity.item_map, rows, dtype)
