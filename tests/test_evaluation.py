@@ -1,6 +1,8 @@
 import itertools
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from scipy.stats import norm
 from sklearn.metrics import auc, f1_score, roc_auc_score
@@ -94,3 +96,12 @@ def test_signs_are_two_classes():
 def test_dates_name_one_class_in_any_unit():
     X, days = [[0], [1], [5], [6]], np.array([0, 0, 1, 1], "M8[D]")
     assert auc(*evaluation.retrieval_roc(X, days, X, days.astype("M8[ns]"))) == 1
+
+
+@pytest.mark.parametrize("hold", [pd.Series, pl.Series, lambda y: np.ma.array(y, mask=np.isnat(y))])
+def test_so_they_do_beside_a_missing_one(hold):
+    X, y = np.arange(12.0)[:, None], np.arange(12) // 4
+    asked = y.astype("M8[D]").astype("M8[ns]")
+    asked[0] = np.datetime64("NaT", "ns")
+    found = evaluation.retrieval_roc(X, y.astype("M8[D]"), X, hold(asked))
+    np.testing.assert_array_equal(found, evaluation.retrieval_roc(X, y, X[1:], y[1:]))

@@ -127,3 +127,10 @@ def test_arrow_tables_are_matched_by_their_column_names():
     assert index.search(pa.table({"u": [4.0], "v": [9.0]}), 1)[1] == 1
     with pytest.raises(ValueError, match="in order"):
         index.search(pa.table({"v": [9.0], "u": [4.0]}), 1)
+
+
+def test_a_column_may_be_named_nan():
+    dummies = pd.get_dummies(pd.Series([1.0, 2.0, None]), dummy_na=True)
+    assert nw.Index(dummies).search(dummies, 1)[1].tolist() == [[0], [1], [2]]
+    with pytest.raises(ValueError, match="columns must be the index's"):
+        nw.Index(dummies).search(dummies.iloc[:, ::-1], 1)

@@ -134,6 +134,7 @@ def test_masked_values_are_refused_everywhere():
         lambda: model.transform(masked),
         lambda: model.transform(list(masked)),
         lambda: model.pair_distance(masked.reshape(15, 2, 2)),
+        lambda: model.pair_distance(list(zip(X, masked, strict=True))),
         lambda: model.get_metric()(X[0], masked[X.argmax() // 2]),
         lambda: nw.Constraints(30, np.ma.masked_equal([[0, 1], [2, 9]], 9)),
         lambda: nw.Constraints(30, [[0, 1]]).subset(np.ma.masked_equal([0, 9], 9)),

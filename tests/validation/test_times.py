@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from nearwise._validation.arrays import check_points
+from nearwise._validation.arrays import check_points, split_pairs
 
 DAY = 86_400e6
 DATES = np.array(["1970-01-03", "NaT", "1969-12-31"], "M8[D]")
@@ -54,3 +54,10 @@ def test_pythons_own_dates_and_times():
     row = [dt.date(1970, 1, 2), dt.datetime(1970, 1, 1, 12), dt.timedelta(days=3), 7]
     assert check_points([row]).tolist() == [[DAY, DAY / 2, 3 * DAY, 7]]
     assert read(pl.DataFrame({"t": [dt.time(0, 0, 2)]})) == 2e9
+
+
+def test_an_integer_beside_a_duration_is_no_duration():
+    row = [np.timedelta64(2, "s"), 7]
+    assert check_points([row]).tolist() == [[2e6, 7]]
+    assert check_points(split_pairs([(row, row)], "pairs")[1]).tolist() == [[2e6, 7]]
+    assert check_points([np.array([3000], "m8[ns]")]).tolist() == [[3]]

@@ -13,7 +13,7 @@ from nearwise._search.similarity import as_similarity, has_no_rows, map_in_tiles
 from nearwise._search.voting import voting_order
 from nearwise._typing import Array, Indices, Points, Table
 from nearwise._validation.arrays import check_memory, check_points, check_same_length
-from nearwise._validation.frames import column_names
+from nearwise._validation.frames import are_same_names, column_names
 from nearwise._validation.parameters import check_integer
 from nearwise._validation.state import Field, require, saved
 
@@ -117,7 +117,7 @@ class Index:
     def _check(self, X: Table, name: str) -> Points:
         # A metric that knows its columns decides which it needs.
         is_ours = self._columns is not None and not hasattr(self._metric, "feature_names_in_")
-        if is_ours and column_names(X) not in (None, self._columns):
+        if is_ours and (names := column_names(X)) and not are_same_names(names, self._columns):
             raise ValueError(f"{name}'s columns must be the index's, in order: {self._columns}.")
         if self._metric is not None:
             return np.empty((0, X.shape[-1])) if has_no_rows(X) else self._similarity.check(X, name)

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_array, validate_data
 from nearwise._typing import Array, Indices, Points, Table
 from nearwise._validation.frames import as_frame, read_frame
 from nearwise._validation.memory import memory_limit
-from nearwise._validation.values import holds_times, refuse_masked, times_to_numbers
+from nearwise._validation.values import as_array, holds_times, refuse_masked, times_to_numbers
 
 MAX_ROWS = 2**31 - 1
 #: Squares of larger values, summed over many rows, would overflow float64.
@@ -94,7 +94,7 @@ def _to_numbers(X: Table, name: str, sparse: bool) -> Table:
     if (frame := as_frame(X)) is not None:
         return read_frame(frame, name, sparse)
     if isinstance(X, list | tuple):
-        X = np.asarray(X)
+        X = as_array(X)
         return X.astype(np.float64, copy=False) if X.dtype.kind == "f" else times_to_numbers(X)
     may_hold_times = getattr(getattr(X, "dtype", None), "kind", None) in ("m", "M", "O")
     return times_to_numbers(np.asarray(X)) if may_hold_times else X
@@ -250,8 +250,8 @@ def check_memory(what: str, shape: tuple[int, int], bytes_each: int, way_out: st
 
 def split_pairs(pairs: Table, name: str) -> tuple[Array, Array]:
     """Return the first and the second points of an array of pairs."""
-    refuse_masked(pairs, name)
-    stacked = np.asarray(pairs)
+    refuse_masked(pairs, name, depth=2)
+    stacked = as_array(pairs)
     if stacked.ndim != 3 or stacked.shape[1] != 2:
         raise ValueError(f"{name} must have shape (n_pairs, 2, n_features), not {stacked.shape}.")
     return stacked[:, 0], stacked[:, 1]

@@ -8,7 +8,7 @@ from narwhals.dependencies import get_pandas, get_pyarrow, is_polars_lazyframe
 from scipy.sparse import csc_array
 
 from nearwise._typing import Array, Points, Table
-from nearwise._validation.values import times_to_numbers
+from nearwise._validation.values import is_missing, times_to_numbers
 
 #: The types whose values float32 holds exactly.
 _NARROW = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
@@ -39,6 +39,14 @@ def column_names(X: Table) -> list[Any] | None:
     if (frame := as_frame(X)) is None:
         return None
     return list(X.columns if frame.implementation.is_pandas() else frame.columns)
+
+
+def are_same_names(first: list[Any], second: list[Any]) -> bool:
+    """A name may be NaN, as `get_dummies` gives for missing values, and that equals nothing."""
+    ours, theirs = (
+        [None if is_missing(name) else name for name in each] for each in (first, second)
+    )
+    return ours == theirs
 
 
 def _read_column(column: Any, name: str) -> Array:
@@ -106,6 +114,8 @@ def _with_nulls(series: "nw.Series[Any]") -> Array:
     if series.dtype.is_float() or series.null_count() == 0:
         return np.asarray(series.to_native())
     # numpy would take integers through float64, and give an Arrow category's nulls a value.
-    objects = np.full(len(series), None)
-    objects[~series.is_null().to_numpy()] = np.asarray(series.drop_nulls().to_native())
-    return objects
+    present = np.asarray(series.drop_nulls().to_native())
+    # As objects, dates in different units would not compare equal. None is NaT among them.
+    values = np.full(len(series), None, present.dtype if present.dtype.kind in "mM" else object)
+    values[~series.is_null().to_numpy()] = present
+    return values

@@ -6,11 +6,11 @@ from sklearn.exceptions import DataConversionWarning
 from nearwise._typing import Array, Indices, Table
 from nearwise._validation.arrays import check_same_length, warn
 from nearwise._validation.frames import read_series
-from nearwise._validation.values import is_missing, masked_to_none
+from nearwise._validation.values import computed_if_masked, is_missing, masked_to_none
 
 
 def _read(y: Table) -> Array:
-    if isinstance(y, np.ndarray):
+    if isinstance(y := computed_if_masked(y), np.ndarray):
         return masked_to_none(y)
     if (values := read_series(y)) is not None:
         return values
