@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:Similar rows are no more alike",
     "ignore:y holds only -1",
     "ignore:X has .* it is a placeholder",
+    "ignore:alpha outweighs",
     "ignore:MMC's map has collapsed",
     "ignore:With shrinkage=0",
     "ignore:No candidate could be scored",

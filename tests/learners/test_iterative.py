@@ -95,7 +95,7 @@ def test_a_start_that_does_not_fit_is_refused(Learner, data):
 def test_a_fit_that_stalls_is_not_called_converged(Learner, iris):
     X, y = iris
     with pytest.warns(ConvergenceWarning, match="stalled"):
-        assert not Learner(init=1e-5 * np.eye(4)).fit(X, y).converged_
+        assert not Learner(alpha=0, init=1e-5 * np.eye(4)).fit(X, y).converged_
 
 
 @iterative

@@ -8,17 +8,18 @@ import nearwise as nw
 from helpers import assert_close, blobs
 from nearwise._engine import Engine
 from nearwise._linalg.coordinates import DenseCoordinates
-from nearwise._losses.common import PenalizedMean
+from nearwise._losses.common import PenalizedMean, Penalty
 from nearwise._losses.lmnn import LMNNLoss
 from nearwise._losses.mmc import MMCLoss
-from nearwise._losses.nca import NCALoss
+from nearwise._losses.nca import LOG_FLOORS, NCALoss
 
 X, Y = blobs(50, 4, separation=0.7)
 LABELS, TARGETS = Y.astype(np.int32), nw.kernels.target_neighbors(X, Y, 2)
 POINTS = DenseCoordinates(X, Engine("native", 1))
 MAPS = np.random.default_rng(0).normal(size=(3, 2, 4))
+PENALTY = Penalty(np.cov(X.T), MAPS[1])
 OVER_PAIRS = {
-    "NCA": lambda anchors: NCALoss(POINTS, anchors, LABELS, "log"),
+    "NCA": lambda anchors: NCALoss(POINTS, anchors, LABELS, LOG_FLOORS["log"]),
     "LMNN": lambda anchors: LMNNLoss(POINTS, anchors, LABELS, TARGETS, 0.5),
     "LMNN, nearest impostors": lambda anchors: LMNNLoss(POINTS, anchors, LABELS, TARGETS, 1, 2),
 }
@@ -26,7 +27,7 @@ CASES = {name: (make(None), MAPS[0]) for name, make in OVER_PAIRS.items()} | {
     "LMNN, by region": (LMNNLoss(POINTS, None, LABELS, TARGETS, regions=LABELS), MAPS),
     "MMC": (MMCLoss(POINTS, 1.0 + Y), MAPS[0]),
     "MMC, diagonal": (MMCLoss(X**2, 1.0 + Y), MAPS[0, 0]),
-    "penalised": (PenalizedMean(OVER_PAIRS["NCA"](None), 50, np.cov(X.T), MAPS[1]), MAPS[0]),
+    "penalised": (PenalizedMean(OVER_PAIRS["NCA"](None), 50, PENALTY), MAPS[0]),
 }
 
 

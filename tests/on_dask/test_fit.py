@@ -13,7 +13,7 @@ import nearwise as nw
 from helpers import assert_close, blobs, run_python
 from nearwise._engine import Engine
 from nearwise._losses.lmnn import LMNNLoss
-from nearwise._losses.nca import NCALoss
+from nearwise._losses.nca import LOG_FLOORS, NCALoss
 from nearwise._supervision import sampling
 from nearwise._training.rows import LocalRows
 from nearwise.dask import _groups
@@ -99,7 +99,7 @@ def test_one_evaluation_equals_one_machines():
     both = margin.union(margin.working_set(L), margin.working_set(2 * L))
     value, gradient = nw.kernels.nca_objective(L, X, Y, "log")
     for loss, wanted in [
-        (rows.loss(NCALoss, None, labels, "log"), (-value, -gradient)),
+        (rows.loss(NCALoss, None, labels, LOG_FLOORS["log"]), (-value, -gradient)),
         (margin, nw.kernels.lmnn_objective(L, X, Y, targets, 0.5)),
         (lambda L: margin(L, both), nw.kernels.lmnn_objective(L, X, Y, targets, 0.5)),
     ]:

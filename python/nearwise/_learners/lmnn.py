@@ -21,7 +21,7 @@ class LMNN(MahalanobisLearner):
     """Large-margin nearest neighbours (Weinberger, Blitzer and Saul, 2005).
 
     Draws each point's target neighbours in, and pushes points of other classes a unit margin
-    beyond them. With the defaults it minimises the paper's loss over all triplets.
+    beyond them. With `alpha=0` it minimises the paper's loss over all triplets.
 
     Parameters
     ----------
@@ -37,8 +37,11 @@ class LMNN(MahalanobisLearner):
     n_impostors : int, optional
         Count only so many of each point's nearest impostors, which limits the influence of points
         deep in another class. None counts all.
-    alpha : float, default=0.0
-        Adds this times the sum of squares of the map, taken over standardised features.
+    alpha : float or "auto", default="auto"
+        "auto" draws the map towards the plain metric where there are under four rows for each
+        feature, and adds nothing with more. It also counts repeated rows once, and finds targets
+        among standardised features if one loud feature would drown the rest. A number adds that
+        times the map's sum of squares, taken over standardised features.
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
         The start. A named one is rescaled to suit the margin, and an array of shape
         (n_components, n_features) is used as it is. "auto" is the better of "pca" and the map that
@@ -76,6 +79,8 @@ class LMNN(MahalanobisLearner):
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
         The exact loss per point of the best map confirmed so far, from the start on.
         In a sampled fit it is an estimate, from the current sample.
+    alpha_ : float
+        The penalty's strength. Passing it as `alpha` does not repeat an "auto" fit.
     batch_size_ : int or None
         None if the fit was exact.
     feature_importances_ : ndarray of shape (n_features,)

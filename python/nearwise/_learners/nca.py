@@ -33,9 +33,9 @@ class NCA(MahalanobisLearner):
     loss : {"log", "accuracy"}, default="log"
         Maximise the sum of the logarithms of those chances, or of the chances themselves.
     alpha : float or "auto", default="auto"
-        The strength of the penalty on the map's squared norm, which is measured against the best
-        of three plain metrics and so has no units. 0 is none. "auto" grows with how many of that
-        metric's nearest neighbours are of the wrong class.
+        The strength of the penalty, which is measured against a plain metric and so has no units.
+        "auto" draws the map towards that metric, more strongly the less the rows say, and checks
+        weaker pulls on held-out rows. A number draws the map towards 0, and 0 is no penalty.
     diagonal : bool, default=False
         Only weigh the features, in memory linear in their number. `n_components` then keeps the
         strongest of them, and an array as `init` may be a vector of weights.
@@ -57,7 +57,7 @@ class NCA(MahalanobisLearner):
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator or RandomState, optional
-        Seeds the samples and `init="random"`. None is a fixed seed.
+        Seeds the samples, the held-out rows and `init="random"`. None is a fixed seed.
     dtype : {"float32", "float64"}, default="float32"
         The precision of the loops over pairs.
     n_jobs : int, optional
@@ -73,7 +73,7 @@ class NCA(MahalanobisLearner):
         The penalty less the objective, per point, from the start on. In a sampled fit it is an
         estimate, from the current sample.
     alpha_ : float
-        The penalty's strength.
+        The penalty's strength. Passing it as `alpha` does not repeat an "auto" fit.
     batch_size_ : int or None
         None if the fit was exact.
     feature_importances_ : ndarray of shape (n_features,)

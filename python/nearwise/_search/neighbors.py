@@ -50,11 +50,14 @@ class Neighborhoods:
 
     @staticmethod
     def choose(labels: Indices) -> Array:
-        """The rows to query."""
-        rows, sizes = evenly_spaced(len(labels), _QUERIES), np.bincount(labels)
-        if len(rows) < len(labels) and len(sizes) * _QUERIES_A_CLASS <= _QUERIES:
+        """The rows to query. One that is alone in its class could find no match."""
+        sizes = np.bincount(labels)
+        paired = np.flatnonzero(sizes[labels] >= min(2, sizes.max()))
+        rows = paired[evenly_spaced(len(paired), _QUERIES)]
+        if len(rows) < len(paired) and len(sizes) * _QUERIES_A_CLASS <= _QUERIES:
             # A rare class would otherwise have no say.
-            for code in np.flatnonzero(sizes * _QUERIES < _QUERIES_A_CLASS * len(labels)):
+            is_rare = (sizes > 1) & (sizes * _QUERIES < _QUERIES_A_CLASS * len(paired))
+            for code in np.flatnonzero(is_rare):
                 members = np.flatnonzero(labels == code)
                 rows = np.union1d(rows, members[evenly_spaced(len(members), _QUERIES_A_CLASS)])
         return rows

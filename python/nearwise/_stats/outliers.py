@@ -30,7 +30,7 @@ Outliers: TypeAlias = list[FarRow | Placeholder]
 
 
 def _upper_decile(values: Array) -> Array:
-    return np.asarray(np.sort(values)[..., int(0.9 * (values.shape[-1] - 1))])
+    return np.array(np.sort(values)[..., int(0.9 * (values.shape[-1] - 1))])
 
 
 def _squared_norms(X: Points, centre: Array, scale: Array) -> Array:
@@ -54,17 +54,17 @@ class RobustScale:
     @np.errstate(over="ignore")
     def __init__(self, X: Points, centre: Array) -> None:
         self._centre = centre
-        rows = X[evenly_spaced(X.shape[0])].astype(np.float64)
-        sample, n_rows = centred(rows, centre), rows.shape[0]
-        filled = np.flatnonzero(10 * (sample != 0).sum(axis=0) >= n_rows)
-        columns, units = np.ascontiguousarray(dense(rows[:, filled]).T), np.zeros(X.shape[1])
+        rows = X[evenly_spaced(X.shape[0])].astype(np.float64, copy=False)
+        n_rows, units = rows.shape[0], np.zeros(X.shape[1])
+        filled = np.flatnonzero(10 * (centred(rows, centre) != 0).sum(axis=0) >= n_rows)
+        columns = np.ascontiguousarray(dense(rows[:, filled]).T)
         units[filled] = _upper_decile(abs(columns - centre[filled, None]))
-        length = float(_upper_decile((sample * sample).sum(axis=1))) ** 0.5
-        self.scale = reciprocal(_own_or_whole(units, length))
-        sample = scaled(sample, self.scale)
-        typical = _upper_decile((sample * sample).sum(axis=1))
-        self._typical = float(typical) if n_rows >= MIN_ROWS else 0
         self._usual = UsualValues(columns, filled)
+        del columns  # on wide rows it is as large as X
+        length = float(_upper_decile(_squared_norms(rows, centre, np.ones_like(units)))) ** 0.5
+        self.scale = reciprocal(_own_or_whole(units, length))
+        typical = _upper_decile(_squared_norms(rows, centre, self.scale))
+        self._typical = float(typical) if n_rows >= MIN_ROWS else 0
 
     @np.errstate(over="ignore")
     def _has_room(self, variances: Array | None) -> bool:

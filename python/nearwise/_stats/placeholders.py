@@ -55,6 +55,7 @@ class UsualValues:
         # Where columns share a scale, a value that is usual in the others is usual in all.
         limits = np.where(units > 0, _FAR * np.maximum(units, shared_scale(units) / 2), np.inf)
         is_seen = np.maximum(medians - ordered[:, 0], ordered[:, -1] - medians) > limits
+        del ordered, values
         if is_seen.any():
             lengths = abs(sample[is_seen] - medians[is_seen, None])
             is_seen[is_seen.copy()] = _far_cells(lengths, limits[is_seen]).any(axis=1)

@@ -13,11 +13,12 @@ from nearwise._search.neighbors import Neighborhoods
 from nearwise._stats.outliers import robust_std
 from nearwise._supervision.sampling import ALL_ROWS, Sample
 from nearwise._training.context import FitContext, LearnedMap
-from nearwise._training.duplicates import find_distinct, restricted
+from nearwise._training.duplicates import restricted, rows_to_keep
 from nearwise._training.nca import NCAFit, descend, warn_if_vanished
 from nearwise._training.penalty_path import Step, scale_path, validate_path
 from nearwise._training.prior import diagonal_scarcity, is_clearly_purer, start_size
 from nearwise._training.rows import LocalRows, neighborhoods
+from nearwise._training.training_set import warn_if_underdetermined
 from nearwise._typing import Array
 
 #: There are few parameters to overfit with, and features of no use should reach a weight of 0.
@@ -30,7 +31,9 @@ def fit_diagonal_nca(context: FitContext, log_floor: float, alpha: float | None)
     centre = sampled_median(X)
     std, outliers = robust_std(X, centre, context.labels.codes)
     labels, is_varying = context.labels.isolate(outliers), (std > 0) * 1.0
-    if alpha != 0 and (distinct := find_distinct(context.rows, context.labels, centre, std)):
+    if alpha == 0:
+        warn_if_underdetermined(labels, int(is_varying.sum()))
+    if distinct := rows_to_keep(context, centre, std, alpha):
         context, labels = restricted(context, distinct), labels.subset(distinct.kept)
     pilot = context.sampler.draw()
 

@@ -12,6 +12,7 @@ from nearwise._supervision.sampling import Sampler
 from nearwise._training.context import FitContext
 from nearwise._training.rows import Rows
 from nearwise._typing import Array
+from nearwise._validation.arrays import warn
 
 #: Copies matter when they pass this fraction of the rows, or that of some class.
 _OF_ALL, _OF_A_CLASS = 0.1, 0.5
@@ -42,6 +43,21 @@ def find_distinct(rows: Rows, labels: Labels, centre: Array, std: Array) -> Dist
     if len(kept) >= (1 - _OF_ALL) * n_rows and least_kept >= 1 - _OF_A_CLASS:
         return None
     return Distinct(kept, np.searchsorted(kept, originals))
+
+
+def rows_to_keep(
+    context: FitContext, centre: Array, std: Array, alpha: float | None
+) -> Distinct | None:
+    """None for all. With an `alpha` of 0 the problem is the paper's, in which copies count."""
+    distinct, n_rows = find_distinct(context.rows, context.labels, centre, std), len(context.labels)
+    if alpha != 0:
+        return distinct
+    if distinct and 2 * len(distinct.kept) <= n_rows:
+        warn(
+            f"Only {len(distinct.kept)} of the {n_rows} rows are distinct. With alpha=0 a row's "
+            "neighbours are then its copies, and little is learned. Use alpha='auto', or drop them."
+        )
+    return None
 
 
 def restricted(context: FitContext, distinct: Distinct) -> FitContext:

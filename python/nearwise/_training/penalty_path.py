@@ -17,7 +17,7 @@ from nearwise._training.context import FitContext
 from nearwise._typing import Array
 
 #: Fewer rows cannot tell the penalties apart. With more, the error hardly depends on them.
-_MIN_ROWS, _MAX_ROWS = 60, 8000
+_MIN_ROWS, _MAX_ROWS = 60, 6000
 #: One of this many folds is held out.
 _N_FOLDS = 3
 #: A rough optimum ranks the penalties as the exact one does.
@@ -51,6 +51,17 @@ def can_validate(context: FitContext, labels: Labels) -> bool:
     return is_affordable and bool(sizes[sizes >= _N_FOLDS].sum() >= _MIN_ROWS)
 
 
+def _follow(path: Sequence[Penalty], loss: NCALoss, start: Array, context: FitContext) -> list[Array]:
+    """The optimum under each penalty. Each fit starts where the last one ended."""
+    n_seen, found = len(loss.labels), [start]
+    stopping = Stopping(context.stopping.max_iter, _TOL, loss_floor=1, patience=2)
+    optimiser = QuasiNewton(start.size, nonsmooth=False)
+    for penalty in path:
+        objective = PenalizedMean(loss, n_seen, penalty.times(n_seen / len(context.labels)))
+        found.append(minimize(objective, found[-1], stopping, optimiser).x)
+    return found[1:]
+
+
 def validate_path(
     context: FitContext,
     labels: Labels,
@@ -61,22 +72,18 @@ def validate_path(
 ) -> int:
     """Return a position in `path`, whose first penalty is the default.
 
-    Each fit starts where the last one ended, and must beat the best so far by a standard error.
-    `coordinates_of` takes row numbers.
+    Another must beat the best so far by a standard error. `coordinates_of` takes row numbers.
     """
     if len(path) == 1 or not can_validate(context, labels):
         return 0
-    n_rows, is_unseen = len(labels), labels.folds(_N_FOLDS, context.random) == 0
+    is_unseen = labels.folds(_N_FOLDS, context.random) == 0
     seen, unseen = np.flatnonzero(~is_unseen), np.flatnonzero(is_unseen)
     loss = NCALoss(coordinates_of(seen), None, labels.subset(seen).codes, log_floor, _TOL)
-    everything = coordinates_of(np.arange(n_rows))
-    stopping = Stopping(context.stopping.max_iter, _TOL, loss_floor=1, patience=2)
+    optima = _follow(path, loss, start, context)
+    del loss
 
-    theta, optimiser = start, QuasiNewton(start.size, nonsmooth=False)
-    best, tried = 0, []
-    for at, penalty in enumerate(path):
-        objective = PenalizedMean(loss, len(seen), penalty.times(len(seen) / n_rows))
-        theta = minimize(objective, theta, stopping, optimiser).x
+    everything, best, tried = coordinates_of(np.arange(len(labels))), 0, []
+    for at, theta in enumerate(optima):
         Z = everything.project(theta)
         found = nearest(Z, Z[unseen], Neighborhoods.SIZE, everything.engine)
         tried.append(Neighborhoods(unseen, found, labels.codes))

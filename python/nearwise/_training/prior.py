@@ -38,7 +38,7 @@ def scarcity(labels: Labels) -> float:
 
 
 def diagonal_scarcity(labels: Labels, std: Array) -> float:
-    """The same for a diagonal map, which can learn the rows by heart if it has a weight for each."""
+    """The same for a diagonal map, which can memorise the rows if it has a weight for each."""
     return scarcity(labels) + min(1, int(np.count_nonzero(std)) / len(labels)) ** 2
 
 

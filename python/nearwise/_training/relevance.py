@@ -16,7 +16,7 @@ from nearwise._typing import Array
 
 _PENALTY = Step(0.2, 0.0)
 _STOPPING = Stopping(max_iter=15, tol=5e-3, loss_floor=1, patience=2)
-#: This fraction of the largest weight is added to each, since a feature may matter only with others.
+#: Each weight gains this fraction of the largest, since a feature may matter only with others.
 _FLOOR = 0.03
 
 

@@ -19,12 +19,29 @@ from nearwise._stats.outliers import RobustScale, warn_of_outliers
 from nearwise._supervision.labels import Labels
 from nearwise._supervision.sampling import Sample
 from nearwise._training.context import FitContext, LearnedMap
-from nearwise._training.duplicates import Distinct, find_distinct, restricted
+from nearwise._training.duplicates import Distinct, restricted, rows_to_keep
 from nearwise._training.rows import Rows, project
 from nearwise._typing import Array
+from nearwise._validation.arrays import warn
 
 #: A sweep holds about this many arrays of the embedding's size.
 _EMBEDDING_COPIES = 7
+#: With fewer rows for each feature, a fit with no penalty is often far worse than none.
+_ROWS_WITHOUT_PENALTY = 2
+
+
+def rows_per_feature(labels: Labels, n_features: int) -> float:
+    """The degrees of freedom within classes, for each direction in which the rows vary."""
+    return max(1, len(labels) - labels.n_classes) / n_features
+
+
+def warn_if_underdetermined(labels: Labels, n_features: int) -> None:
+    if rows_per_feature(labels, n_features) < _ROWS_WITHOUT_PENALTY:
+        warn(
+            f"With alpha=0, {len(labels)} rows of {labels.n_classes} classes are too few for "
+            f"{n_features} directions, and the metric may be far worse than none on new rows. "
+            "Use alpha='auto', or give more rows or fewer features."
+        )
 
 
 def class_moments(rows: Rows, labels: Labels) -> tuple[Array, Moments, Array]:
@@ -50,7 +67,6 @@ class TrainingSet:
     def __init__(
         self, context: FitContext, alpha: float | None, keeps_copies: bool = False
     ) -> None:
-        """With an `alpha` of 0 the problem is the paper's, so the rows stay as they are."""
         rows, init = context.rows, context.init
         if context.sampler.batch_size is None:
             width = min(context.n_components or rows.shape[1], rows.shape[0])
@@ -61,10 +77,7 @@ class TrainingSet:
         self.labels = context.labels.isolate(outliers)
 
         self.distinct = Distinct()
-        drops_copies = alpha != 0 and not keeps_copies
-        if drops_copies and (
-            distinct := find_distinct(rows, context.labels, self.centre, basis.std)
-        ):
+        if not keeps_copies and (distinct := rows_to_keep(context, self.centre, basis.std, alpha)):
             self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
             context = restricted(context, distinct)
         #: Its rows, labels and sampler are those without the copies.
@@ -72,8 +85,9 @@ class TrainingSet:
         #: The pilot sample, on which the start and P are chosen: all the rows in an exact fit.
         self.pilot = context.sampler.draw()
         self.pilot_labels = self.labels.subset(self.pilot.rows)
-        #: The degrees of freedom within classes, for each direction in which the rows vary.
-        self.rows_per_feature = max(1, len(self.labels) - self.labels.n_classes) / basis.rank
+        self.rows_per_feature = rows_per_feature(self.labels, basis.rank)
+        if alpha == 0:
+            warn_if_underdetermined(self.labels, basis.rank)
         #: The scale under which the features keep their own units.
         self.raw_scale: Array = (basis.std > 0) / basis.std.max()
 
