@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:y holds only -1",
     "ignore:X has .* it is a placeholder",
     "ignore:alpha outweighs",
+    "ignore:.*With alpha=0",
     "ignore:MMC's map has collapsed",
     "ignore:With shrinkage=0",
     "ignore:No candidate could be scored",

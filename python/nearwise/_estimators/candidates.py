@@ -1,7 +1,9 @@
 """The metrics that `AutoMetric` tries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
+
+from sklearn.base import clone
 
 from nearwise._engine import Engine
 from nearwise._learners.lmnn import LMNN
@@ -33,38 +35,45 @@ def euclidean(scale: Array, n_components: int | None, engine: Engine) -> Candida
 
 def candidates(
     auto: Any, std: Array, n_classes: int, is_late: Callable[[], bool], engine: Engine
-) -> Iterator[tuple[str, Candidate]]:
+) -> dict[str, Candidate]:
     """Those for the parameters of `auto`, with the one to beat first."""
     common: dict[str, Any] = {"n_jobs": auto.n_jobs, "backend": auto.backend}
     timed = {**common, "callback": lambda _: is_late()}
     d, standardising = auto.n_components, reciprocal(std)
-    alphas: list[float] = []
+    alpha = 1.0
 
     def default_nca(X: Points, y: Indices) -> Any:
+        nonlocal alpha
         model = NCA(d, **timed).fit(X, y)
-        alphas.append(model.alpha_)
+        alpha = model.alpha_
         return model.components_
 
-    def nca(factor: float) -> Candidate:
-        return lambda X, y: NCA(d, alpha=factor * (alphas or [1])[0], **timed).fit(X, y).components_
-
     def plain(model: Any) -> Candidate:
-        return lambda X, y: model.fit(X, y).components_
+        # A fitted model is not kept, since on wide data each map is large.
+        return lambda X, y: clone(model).fit(X, y).components_
+
+    def nca(factor: float, **options: Any) -> Candidate:
+        """A given alpha draws the map to 0, which is stronger than the same pull to the prior."""
+        return lambda X, y: plain(NCA(d, alpha=factor * alpha, **options, **timed))(X, y)
 
     def standardised(model: Any) -> Candidate:
-        return lambda X, y: model.fit(scaled(X, standardising), y).components_ * standardising
+        return lambda X, y: plain(model)(scaled(X, standardising), y) * standardising
 
     def lmnn(**options: Any) -> LMNN:
         return LMNN(d, n_neighbors=auto.n_neighbors, tol=3e-3, **options, **timed)
 
-    yield "NCA", default_nca
-    yield PLAIN, euclidean((std > 0) / std.max(), d, engine)
-    yield "Euclidean, standardised", euclidean(standardising, d, engine)
-    yield "RCA", plain(RCA(d, **common))
-    if d is None and n_classes <= len(std):
-        yield "RCA, Fisher's axes only", plain(RCA(n_classes - 1, **common))
-    yield "NCA, weaker penalty", nca(1 / 6)
-    yield "NCA, stronger penalty", nca(0.7)
-    yield "NCA, diagonal", plain(NCA(d, diagonal=True, **timed))
-    yield "LMNN", plain(lmnn())
-    yield "LMNN, standardised, 3 passes", standardised(lmnn(n_passes=3, n_impostors=10))
+    has_few_classes = d is None and n_classes <= len(std)
+    fisher = {"RCA, Fisher's axes only": plain(RCA(n_classes - 1, **common))}
+    return {
+        "NCA": default_nca,
+        PLAIN: euclidean((std > 0) / std.max(), d, engine),
+        "Euclidean, standardised": euclidean(standardising, d, engine),
+        "RCA": plain(RCA(d, **common)),
+        **(fisher if has_few_classes else {}),
+        "NCA, stronger penalty": nca(0.7),
+        "NCA, weaker penalty": nca(1 / 6),
+        "NCA, accuracy loss": nca(1 / 6, loss="accuracy"),
+        "NCA, diagonal": plain(NCA(d, diagonal=True, **timed)),
+        "LMNN": plain(lmnn()),
+        "LMNN, standardised, 3 passes": standardised(lmnn(n_passes=3, n_impostors=10)),
+    }

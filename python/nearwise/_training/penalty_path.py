@@ -51,7 +51,9 @@ def can_validate(context: FitContext, labels: Labels) -> bool:
     return is_affordable and bool(sizes[sizes >= _N_FOLDS].sum() >= _MIN_ROWS)
 
 
-def _follow(path: Sequence[Penalty], loss: NCALoss, start: Array, context: FitContext) -> list[Array]:
+def _follow(
+    path: Sequence[Penalty], loss: NCALoss, start: Array, context: FitContext
+) -> list[Array]:
     """The optimum under each penalty. Each fit starts where the last one ended."""
     n_seen, found = len(loss.labels), [start]
     stopping = Stopping(context.stopping.max_iter, _TOL, loss_floor=1, patience=2)
