@@ -32,7 +32,7 @@ from nearwise._training.training_set import TrainingSet
 from nearwise._typing import Array
 from nearwise._validation.arrays import warn
 
-_PATH = (Step(4.0, 0.35), Step(1.4, 0.3), Step(0.4, 0.25))
+_PATH = (Step(4.0, 0.35), Step(2.8, 0.05), Step(0.7, 0.1))
 _RIDGE = 1e-2
 #: With fewer rows for each feature, Fisher's axes look pure only because they fit the labels.
 _ROWS_FOR_FISHER = 2
