@@ -43,6 +43,11 @@ def knn_error(learner, X, y):
     return 1 - scores.mean()
 
 
+def vote_error(metric, X, y, Q, y_query):
+    votes = y[nw.Index(X, metric).search(Q, 3)[1]]
+    return np.mean(np.where(votes[:, 1] == votes[:, 2], votes[:, 1], votes[:, 0]) != y_query)
+
+
 def run_python(code, timeout=120, **environment):
     """Run a script in a fresh interpreter, and return what it prints."""
     done = subprocess.run(

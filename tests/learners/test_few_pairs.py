@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nearwise as nw
-from helpers import assert_close, blobs
+from helpers import assert_close, blobs, vote_error
 
 closed_form = pytest.mark.parametrize("Learner", [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity])
 from_pairs = pytest.mark.parametrize(
@@ -16,11 +16,6 @@ def matches(n_pairs, n_features, noise, seed):
     random = np.random.default_rng(seed)
     shape = n_pairs, n_features
     return random.normal(size=shape) + noise * random.normal(size=(2, *shape))
-
-
-def vote_error(metric, X, y, Q, y_query):
-    votes = y[nw.Index(X, metric).search(Q, 3)[1]]
-    return np.mean(np.where(votes[:, 1] == votes[:, 2], votes[:, 1], votes[:, 0]) != y_query)
 
 
 @from_pairs
