@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
+from sklearn.preprocessing import scale
 
 import nearwise as nw
 from helpers import assert_close, blobs, dense, vote_error
@@ -24,9 +25,8 @@ def test_the_fewer_the_rows_the_nearer_the_map_stays_to_the_plain_metric(Learner
     random, y = np.random.default_rng(0), np.arange(400) % 2
     X = random.normal(size=(400, 10))
     X[:, 0] = 0.3 * X[:, 0] + y
-    gaps = [
-        np.linalg.norm(metric_of(Learner().fit(X[:n], y[:n])) - np.eye(10) / 10) for n in (12, 400)
-    ]
+    models = [Learner().fit(scale(X[:n]), y[:n]) for n in (12, 400)]
+    gaps = [np.linalg.norm(metric_of(model) - np.eye(10) / 10) for model in models]
     assert gaps[0] < gaps[1] / 2
 
 
