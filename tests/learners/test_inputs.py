@@ -128,6 +128,7 @@ def test_duplicate_rows_with_different_labels(Learner, iris):
 
 @every
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
+@pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
 def test_an_outlier_is_named(Learner, iris):
     X, y = iris
     X[17] = 1e8

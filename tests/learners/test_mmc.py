@@ -4,6 +4,7 @@ import pytest
 import scipy.sparse
 
 import nearwise as nw
+from nearwise._training import collapse
 from helpers import blobs
 
 
@@ -57,6 +58,16 @@ def test_it_warns_when_its_neighbours_are_worse_than_plain_ones(digits):
     X, y = digits
     with pytest.warns(UserWarning, match="collapsed.*use RCA"):
         nw.MMC(shrinkage=0.1).fit(X[:400], y[:400])
+
+
+@pytest.mark.parametrize(
+    ("only_mmc", "only_plain", "both", "n_rows", "is_worse"),
+    [(18, 4, 13, 300, True), (3, 0, 1, 30, False), (300, 200, 800, 3000, False)],
+    ids=["twice the mistakes", "within chance", "slightly more"],
+)
+def test_worse_is_judged_row_by_row(only_mmc, only_plain, both, n_rows, is_worse):
+    kinds = np.repeat([1, 2, 3, 0], [only_mmc, only_plain, both, n_rows])[:n_rows]
+    assert collapse._is_worse(kinds & 1 > 0, kinds & 2 > 0) == is_worse
 
 
 def test_it_warns_of_a_low_rank_that_its_own_pairs_do_not_show(digits):

@@ -26,6 +26,7 @@ def table(signal, signal_of_last, unit):
 
 @every
 @pytest.mark.parametrize("signal_of_last", [0, 2], ids=["residue", "as good as the others"])
+@pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
 def test_a_dead_column_gets_no_weight(learner, signal_of_last):
     assert not dense(learner.fit(table(2, signal_of_last, 1e-6), Y).components_)[:, -1].any()
 

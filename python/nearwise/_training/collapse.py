@@ -41,7 +41,8 @@ def _sample(X: Points, known: Similar) -> tuple[Points, Array]:
     return X[rows], codes[rows]
 
 
-def _neighbor_error(Z: Points, codes: Array) -> float:
+def _mistakes(Z: Points, codes: Array) -> Array:
+    """Whether each row's nearest neighbour is in another group."""
     Z = Z / (abs(Z).max() or 1)
     half_norms, nearest = (Z * Z).sum(axis=1) / 2, []
     for start in range(0, len(codes), _BLOCK):
@@ -49,12 +50,16 @@ def _neighbor_error(Z: Points, codes: Array) -> float:
         closeness -= half_norms
         np.fill_diagonal(closeness[:, start:], -np.inf)
         nearest.append(closeness.argmax(axis=1))
-    return float(np.mean(codes[np.concatenate(nearest)] != codes))
+    return np.asarray(codes[np.concatenate(nearest)] != codes)
 
 
-def _is_worse(error: float, plain: float, n_rows: int) -> bool:
-    """By half again and three points, and by more than chance."""
-    return bool(error > max(1.5 * plain + 0.03, plain + 4 * np.sqrt(error / n_rows)))
+def _is_worse(learned: Array, plain: Array) -> bool:
+    """By a third and two points, and by more than chance in McNemar's test.
+
+    The rows are those that the map was fitted to, so on new ones it would be worse still.
+    """
+    chance = 2.5 * np.sqrt(np.count_nonzero(learned != plain)) / len(plain)
+    return bool(learned.mean() - plain.mean() > max(plain.mean() / 3 + 0.02, chance))
 
 
 def _effective_rank(variances: Array) -> float:
@@ -68,11 +73,11 @@ def has_collapsed(
     """`solution` is what a full map started from."""
     rows, codes = _sample(X, known)
     rows = centred(rows.astype(np.float64), sampled_median(rows))
-    plain, error = (_neighbor_error(Z, codes) for Z in (rows, times_transposed(rows, L)))
-    if _is_worse(error, plain, len(codes)):
+    plain, learned = (_mistakes(Z, codes) for Z in (rows, times_transposed(rows, L)))
+    if _is_worse(learned, plain):
         return True
     dof = stats.degrees_of_freedom
-    if solution is None or (plain < 0.5 and dof > 3 * solution.basis.rank):
+    if solution is None or (plain.mean() < 0.5 and dof > 3 * solution.basis.rank):
         return False
     # An overfitted map looks perfect on its own rows, and pairs from large classes are seldom
     # neighbours. There the map's rank is compared with the number of axes that tell groups apart.
