@@ -11,16 +11,21 @@ NATIVE := $(shell find cpp src -name '*.[ch]pp')
 BUILD := build/$(notdir $(VENV))-editable
 
 .PHONY: demo test lint format tidy test-core test-sanitized test-emulated fuzz wheel test-wheel \
-  test-git-install test-oldest test-serial test-clang bench bench-full bench-save bench-compare \
-  clean
+  test-git-install test-oldest test-serial test-slow test-clang bench bench-full bench-save \
+  bench-compare clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.built
 	$(RUN) docs/examples/demo.py
 
-# Two processes share the cores, so idle OpenMP threads must not spin.
+# Two processes share the cores, so the idle threads of OpenMP and OpenBLAS must not spin.
+NO_SPIN := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4
+PYTEST := -m pytest -q -n 2 -p no:benchmark
 test: $(VENV)/.built $(VENV)/.has-test
-	OMP_WAIT_POLICY=passive $(RUN) -m pytest -q -n 2 --dist loadfile -p no:benchmark $(TEST)
+	$(NO_SPIN) $(RUN) $(PYTEST) --dist loadfile -m "not slow" $(TEST)
+
+test-slow: $(VENV)/.built $(VENV)/.has-test
+	$(NO_SPIN) $(RUN) $(PYTEST) --dist loadfile -m slow $(TEST)
 
 fuzz: $(VENV)/.built $(VENV)/.has-test
 	$(RUN) -m pytest -q tests/fuzz --cases 10000 $(TEST)
@@ -76,8 +81,10 @@ test-wheel: wheel
 test-git-install:
 	PYTHON=$(PYTHON) .ci/try-install git+file://$(CURDIR)
 
+# Without the tests of the core's sweeps and threads, and the manual's code, which take the longest.
 test-oldest:
-	PIP_CONSTRAINT=$(abspath .ci/oldest.txt) $(MAKE) test VENV=.venv-oldest
+	PIP_CONSTRAINT=$(abspath .ci/oldest.txt) $(MAKE) test VENV=.venv-oldest \
+	  TEST="-k 'not (test_pruning or test_processes or the_code_runs)' $(TEST)"
 
 test-serial:
 	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"
@@ -90,7 +97,7 @@ test-clang: $(VENV)/.built $(VENV)/.has-test
 	CC=clang CXX=clang++ $(PIP) --no-build-isolation --no-deps --ignore-installed --prefix .venv-clang \
 	  -C build-dir=build/clang -C cmake.define.CMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG" .
 	.venv-clang/bin/python -c 'from nearwise import _core; assert "Clang" in _core.compiler()'
-	OMP_WAIT_POLICY=passive .venv-clang/bin/python -m pytest -q -n 2 -p no:benchmark \
+	$(NO_SPIN) .venv-clang/bin/python $(PYTEST) \
 	  tests/engine/test_libraries.py tests/engine/test_processes.py \
 	  -k "not (memory or its_cap or ctrl_c)" $(TEST)
 

@@ -20,6 +20,11 @@ def learners_with(parameter):
     return [kind for kind in LEARNERS if parameter in kind().get_params()]
 
 
+def brisk(Learner):
+    """At its defaults, except that a learner that cross-validates does so on two folds."""
+    return Learner(cv=2) if Learner in learners_with("cv") else Learner()
+
+
 def blobs(n_rows, n_features, n_classes=3, separation=1.5, seed=0):
     """Overlapping classes whose features' spreads fall off, as real data's do."""
     random = np.random.default_rng(seed)

@@ -29,6 +29,7 @@ def runs():
         yield {name: pool.submit(run_twins, name) for name in OTHERS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHERS)
 def test_twins_agree(name, runs):
     assert " passed" in runs[name].result()

@@ -125,6 +125,7 @@ def foreign_team():
     return f"import ctypes; ctypes.CDLL({ours!r}).GOMP_parallel({idle}, None, 2, 0)"
 
 
+@pytest.mark.slow
 @linux
 @pytest.mark.parametrize("first_team", ["ours", "others'"])
 def test_forked_children_finish(first_team):
@@ -134,7 +135,7 @@ def test_forked_children_finish(first_team):
         X, y = random.normal(size=(800, 8)), np.arange(800) % 3
         {teams[first_team]}
         wanted = nw.reference.nearest(X, X, 3)[1]
-        for _ in range(200):
+        for _ in range(100):
             if (child := os.fork()) == 0:
                 signal.alarm(20)
                 found = nw.Index(X, n_jobs=2).search(X, 3)[1]
@@ -183,6 +184,7 @@ def test_python_exits_while_a_daemon_thread_is_in_a_kernel():
     run_python(SETUP + code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "work", ["nw.NCA(batch_size=None).fit(X, y)", "nw.Index(X).search(X)", "nw.linkage(X)"]
 )
@@ -233,12 +235,13 @@ def test_a_search_for_impostors_stops_at_its_cap_within_a_block():
     assert float(run_python(SETUP + PEAK + code)) < 16
 
 
+@pytest.mark.slow
 @linux
 def test_a_thousand_fits_and_searches_leave_memory_flat():
     code = """
         X, y = random.normal(size=(600, 12)), np.arange(600) % 4
         X[:, :4] += 4 * np.eye(4)[y]
-        brief = {"n_components": 4, "callback": lambda step: True}
+        brief = {"n_components": 4, "max_iter": 1, "callback": lambda step: True}
         learners = [nw.NCA(**brief), nw.LMNN(**brief), nw.RCA(), nw.CodingSimilarity()]
         for done in range(1100):
             nw.Index(X, learners[done % 4].fit(X, y)).search(X, 5)

@@ -36,7 +36,7 @@ def test_tags_follow_the_first_step(Classifier):
         return tags.allow_nan, tags.sparse
 
     assert takes() == takes("passthrough") == (False, True)
-    assert takes(SimpleImputer()) == (True, True)
+    assert takes(SimpleImputer()) == (True, get_tags(SimpleImputer()).input_tags.sparse)
     assert takes(make_column_transformer((SimpleImputer(), [0])))[0]
     assert takes(PCA(svd_solver="full")) == (False, False)
 

@@ -14,6 +14,7 @@ from helpers import (
     LEARNERS,
     assert_close,
     blobs,
+    brisk,
     dense,
     knn_error,
     learners_with,
@@ -33,7 +34,8 @@ def same_fit(first, second):
 )
 def test_scale_and_offset_do_not_matter(Learner, factor, offset, iris):
     X, y = iris
-    assert abs(knn_error(Learner(), X * factor + offset, y) - knn_error(Learner(), X, y)) < 0.014
+    moved, wanted = (knn_error(brisk(Learner), rows, y) for rows in (X * factor + offset, X))
+    assert abs(moved - wanted) < 0.014
 
 
 @every
@@ -65,7 +67,7 @@ def test_wide_data_stays_in_its_span(Learner):
     random = np.random.default_rng(0)
     y = np.arange(150) % 5
     X = random.normal(size=(150, 10_000)) + 0.25 * random.normal(size=(5, 10_000))[y]
-    model = nw.KNNClassifier(Learner())
+    model = nw.KNNClassifier(brisk(Learner))
     assert peak_bytes(lambda: model.fit(X[:100], y[:100])) < 10_000**2 * 8 / 5
     assert model.learner_.components_.shape == (99, 10_000)
     assert model.score(X[100:], y[100:]) > 0.9

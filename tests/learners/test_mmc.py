@@ -4,8 +4,8 @@ import pytest
 import scipy.sparse
 
 import nearwise as nw
-from nearwise._training import collapse
 from helpers import blobs
+from nearwise._training import collapse
 
 
 @pytest.mark.parametrize("diagonal", [False, True])

@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearwise as nw
-from helpers import LEARNERS, assert_close, learners_with
+from helpers import LEARNERS, assert_close, brisk, learners_with
 
 MAHALANOBIS = [Learner for Learner in LEARNERS if hasattr(Learner, "get_metric")]
 OTHERS = [
@@ -29,14 +29,14 @@ OTHERS = [
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
-@parametrize_with_checks([Learner() for Learner in LEARNERS] + OTHERS)
+@parametrize_with_checks([*map(brisk, LEARNERS), *OTHERS])
 def test_check_estimator(estimator, check):
     check(estimator)
 
 
 @pytest.mark.parametrize("Learner", LEARNERS)
 def test_grid_search_over_a_pipeline(Learner, wine):
-    pipeline = make_pipeline(StandardScaler(), Learner(), KNeighborsClassifier(3))
+    pipeline = make_pipeline(StandardScaler(), brisk(Learner), KNeighborsClassifier(3))
     grid = {f"{Learner.__name__.lower()}__n_components": [1, 3]}
     search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(*wine)
     assert search.best_estimator_[1].components_.shape == (*search.best_params_.values(), 13)

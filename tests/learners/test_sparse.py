@@ -6,11 +6,11 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 import nearwise as nw
-from helpers import LEARNERS, assert_close, dense, peak_bytes
+from helpers import LEARNERS, assert_close, brisk, dense, peak_bytes
 from nearwise._stats import accumulate
 
 DIAGONAL = [nw.NCA(diagonal=True), nw.MMC(diagonal=True)]
-every = pytest.mark.parametrize("learner", [Learner() for Learner in LEARNERS] + DIAGONAL, ids=repr)
+every = pytest.mark.parametrize("learner", [*map(brisk, LEARNERS), *DIAGONAL], ids=repr)
 
 
 def documents(n_rows, n_features, per_row, seed=0):
@@ -45,9 +45,11 @@ def test_the_fit_is_the_dense_one(learner, shape, monkeypatch):
 
 
 @every
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_wide_rows_are_never_made_dense(learner):
     X, y = documents(150, 60_000, 20)
-    model = clone(learner).set_params(n_components=2)
+    brief = {"max_iter": 30} if hasattr(learner, "max_iter") else {}
+    model = clone(learner).set_params(n_components=2, **brief)
     assert peak_bytes(lambda: model.fit(X, y).transform(X)) < 150 * 60_000 * 8 / 3
 
 

@@ -124,6 +124,7 @@ def test_whole_fits_reach_one_machines_loss(learner, monkeypatch):
     assert len(steps) == ours.n_iter_
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("Learner", [nw.NCA, nw.LMNN])
 def test_killing_a_worker_changes_nothing(Learner, client):
     def kill_one(step):
