@@ -95,17 +95,18 @@ def _choose_prior(
     data: TrainingSet, log_floor: float, weighs_features: bool
 ) -> tuple[Candidate, Array]:
     """Return the metric with the purest neighbourhoods, and the features' scale under it."""
-    best, scale = choose_plain_metric(data)
-    if (
-        weighs_features
-        and can_validate(data.context, data.labels)
-        and len(scale) < len(data.labels)
-    ):
-        learned = relevance_scale(data, scale, best.near, log_floor)
+    plain, scale = choose_plain_metric(data)
+    best = whitened_if_purer(plain, data)
+    has_rows = can_validate(data.context, data.labels) and len(scale) < len(data.labels)
+    if weighs_features and has_rows:
+        learned = relevance_scale(data, scale, plain.near, log_floor)
         weighted = Candidate.tried(data.basis.principal_map(learned), data)
-        if is_clearly_purer(weighted.near, best.near):
-            best, scale = weighted, learned
-    return whitened_if_purer(best, data), scale
+        if is_clearly_purer(weighted.near, plain.near):
+            # Whitening may give all that the weights do, so the two are compared again after it.
+            weighted = whitened_if_purer(weighted, data)
+            if best is plain or is_clearly_purer(weighted.near, best.near):
+                return weighted, learned
+    return best, scale
 
 
 def _rescaled(candidate: Candidate) -> Array:
