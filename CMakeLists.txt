@@ -14,6 +14,10 @@ pybind11_add_module(_core NO_EXTRAS
   src/products.cpp
   src/runtime.cpp)
 target_link_libraries(_core PRIVATE nearwise_core)
+# As one unit, pybind11 is compiled once, in a third of the time. clang-tidy needs the files apart.
+if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  set_target_properties(_core PROPERTIES UNITY_BUILD ON)
+endif()
 
 add_custom_command(
   OUTPUT _blas.c

@@ -43,9 +43,10 @@ format: $(VENV)/.has-lint
 	clang-format -i $(NATIVE)
 
 # The core by itself: $(call core,NAME,CMAKE OPTIONS) builds it in build/NAME.
+# Ninja cannot join the jobserver of a make before 4.4, and would print an error.
 define core
 	cmake -S cpp -B build/$(1) -G Ninja -DCMAKE_BUILD_TYPE=Release -DNEARWISE_WERROR=ON $(2)
-	cmake --build build/$(1)
+	MAKEFLAGS= cmake --build build/$(1)
 endef
 
 test-core: $(VENV)/.has-build
@@ -78,13 +79,15 @@ wheel: $(VENV)/.has-wheel
 test-wheel: wheel
 	PYTHON=$(PYTHON) .ci/try-install $(abspath dist)/*.whl
 
+# The wheel tests the optimised build, so this one need only show that a commit has every file.
 test-git-install:
-	PYTHON=$(PYTHON) .ci/try-install git+file://$(CURDIR)
+	CMAKE_ARGS="$(CMAKE_ARGS) -DCMAKE_CXX_FLAGS_RELEASE=-Og" PYTHON=$(PYTHON) \
+	  .ci/try-install git+file://$(CURDIR)
 
 # Without the tests of the core's sweeps and threads, and the manual's code, which take the longest.
 test-oldest:
 	PIP_CONSTRAINT=$(abspath .ci/oldest.txt) $(MAKE) test VENV=.venv-oldest \
-	  TEST="-k 'not (test_pruning or test_processes or the_code_runs)' $(TEST)"
+	  TEST="-k 'not (test_twins or test_pruning or test_processes or the_code_runs)' $(TEST)"
 
 test-serial:
 	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"
