@@ -131,6 +131,15 @@ def test_validation_leaves_a_penalty_that_is_too_strong(monkeypatch):
     assert fitted(1e4, 1) == fitted(1, 1e4) == fitted(1) < fitted(1e4)
 
 
+def test_features_are_not_weighed_down_for_noise_that_whitening_removes(monkeypatch):
+    random, y = np.random.default_rng(0), np.arange(600) % 20
+    X = random.normal(size=(20, 20))[y] + random.normal(size=(600, 20))
+    X[:, :14] += 6 * random.normal(size=(600, 3)) @ random.normal(size=(3, 14))
+    found = nw.NCA().fit(X, y).components_
+    monkeypatch.setattr(nca, "relevance_scale", lambda data, scale, *_: scale)
+    np.testing.assert_array_equal(found, nw.NCA().fit(X, y).components_)
+
+
 def test_diagonal_nca_learns_from_sparse_counts():
     random, y = np.random.default_rng(0), np.arange(300) % 3
     words = random.integers(5000, size=(300, 16))
