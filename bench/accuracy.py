@@ -90,7 +90,7 @@ def print_table(results: dict[str, dict[str, list[float] | None]]) -> None:
     def ratio(who: str, other: str) -> str:
         both = [name for name in results[who] if results[who][name] and results[other].get(name)]
         means = [np.mean([np.mean(results[one][name]) for name in both]) for one in (who, other)]
-        return f"{means[0] / means[1]:.3f}"
+        return f"{means[0] / means[1]:.2f}"
 
     row("data", [*results, "s.e. of NCA"])
     print("|---" * (len(results) + 2) + "|")
