@@ -4,6 +4,7 @@ It prints Markdown tables and writes the curves to docs/figures. Pictures of fac
 bench/results, which is not committed. Every learner has its default shrinkage.
 """
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +140,8 @@ def lighting() -> None:
 
 
 if __name__ == "__main__":
+    # It is about neighbours, and would be repeated for draw after draw of the clustering.
+    warnings.filterwarnings("ignore", "MMC's map has collapsed")
     for folder in (FIGURES, RESULTS):
         folder.mkdir(exist_ok=True)
     for experiment in (synthetic, clustering, face_retrieval, lighting):
