@@ -24,19 +24,25 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 add_library(nearwise_core STATIC
+  nearwise/kernels/coded_search.cpp
   nearwise/kernels/energy.cpp
   nearwise/kernels/hinge.cpp
   nearwise/kernels/impostors.cpp
   nearwise/kernels/linkage.cpp
   nearwise/kernels/neighbors.cpp
   nearwise/kernels/pair_graph.cpp
-  nearwise/kernels/products.cpp
   nearwise/kernels/scatter.cpp
   nearwise/kernels/softmax.cpp
+  nearwise/linalg/eigen.cpp
+  nearwise/linalg/products.cpp
+  nearwise/linalg/rank_one_update.cpp
+  nearwise/linalg/tridiagonal.cpp
   nearwise/simd/dispatch.cpp
   nearwise/support/blas.cpp
   nearwise/support/fork.cpp
   nearwise/support/team.cpp
+  nearwise/sweep/codes.cpp
+  nearwise/sweep/dense_sweep.cpp
   nearwise/sweep/frame.cpp
   nearwise/sweep/panels.cpp
   nearwise/sweep/spatial_order.cpp)
@@ -45,19 +51,28 @@ target_link_libraries(nearwise_core PUBLIC nearwise_options Threads::Threads ${C
 # Outside the vector kernels nothing is fused, so ties break alike on every CPU.
 target_compile_options(nearwise_core PRIVATE -ffp-contract=off -fno-math-errno)
 
-function(add_kernel_table name)
-  add_library(nearwise_${name} OBJECT nearwise/simd/table.cpp)
+# Compiles simd/<source>.cpp with the options that follow, as the table `name`.
+function(add_kernel_table name source)
+  add_library(nearwise_${name} OBJECT nearwise/simd/${source}.cpp)
   target_link_libraries(nearwise_${name} PRIVATE nearwise_options)
-  target_compile_definitions(nearwise_${name} PRIVATE NEARWISE_TABLE=${name}_table)
+  target_compile_definitions(nearwise_${name} PRIVATE NEARWISE_TABLE=${name})
   target_compile_options(nearwise_${name} PRIVATE -ffp-contract=fast ${ARGN})
   target_sources(nearwise_core PRIVATE $<TARGET_OBJECTS:nearwise_${name}>)
 endfunction()
 
-add_kernel_table(baseline)
+add_kernel_table(baseline_table table)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_kernel_table(avx2 -mavx2 -mfma)
-  add_kernel_table(avx512 -mavx512f -mavx512dq -mavx512vl -mfma)
+  set(avx2 -mavx2 -mfma)
+  set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+  add_kernel_table(avx2_table table ${avx2})
+  add_kernel_table(avx512_table table ${avx512})
+  add_kernel_table(avx2_codes code_table ${avx2})
+  add_kernel_table(avx512_codes code_table ${avx512})
+  add_kernel_table(avx512_vnni_codes code_table ${avx512} -mavx512vnni)
   target_compile_definitions(nearwise_core PRIVATE NEARWISE_HAS_X86_TABLES)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_kernel_table(dotprod_codes code_table -march=armv8.2-a+dotprod)
+  target_compile_definitions(nearwise_core PRIVATE NEARWISE_HAS_ARM_TABLES)
 endif()
 
 if(NEARWISE_OPENMP)

@@ -40,6 +40,18 @@ py::tuple search(const HeldSearcher<T>& held, const std::optional<Array<T>>& que
 }
 
 template <class T>
+Array<double> lower_bounds(const Array<T>& points, const Array<T>& queries, int threads) {
+  const auto x = matrix(points, "points");
+  const auto q = matrix(queries, "queries", kAny, x.cols);
+  require(simd::instruction_set().codes != nullptr, "The instruction set", "has no int8 products");
+  require(x.cols <= kMaxCodedAxes, "points", "is too wide");
+  Array<double> bounds({q.rows, x.rows});
+  const auto view = output(bounds, "bounds");
+  without_gil(threads, [&](const Team& team) { bound_distances(x, q, view, team); });
+  return bounds;
+}
+
+template <class T>
 EnergyRule<T> make_energy_rule(const Array<T>& points, const Array<Row>& labels,
                                const Array<T>& margins, int threads) {
   const auto z = matrix(points, "points");
@@ -63,7 +75,10 @@ Array<double> energies(const EnergyRule<T>& rule, const Array<T>& queries, doubl
 template <class T>
 void bind_for(py::module_& module, const char* searcher_name, const char* rule_name) {
   py::class_<HeldSearcher<T>>(module, searcher_name)
-      .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"));
+      .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"))
+      .def("is_coded", [](const HeldSearcher<T>& held) { return held.searcher.is_coded(); });
+  module.def("bound_distances", lower_bounds<T>, exact("points"), exact("queries"),
+             py::arg("threads"));
   module.def("searcher", make_searcher<T>, exact("points"), py::arg("expected_queries"),
              py::arg("threads"));
 

@@ -1,18 +1,47 @@
-// Dense products: projection, its transpose, and sums of squares.
-#include "nearwise/kernels/products.hpp"
+// Dense algebra: products, eigenproblems and sums of squares.
+#include "nearwise/linalg/products.hpp"
 
 #include "arguments.hpp"
 #include "nearwise/kernels/scatter.hpp"
+#include "nearwise/linalg/eigen.hpp"
 
 namespace nearwise::bindings {
 namespace {
 
 py::tuple as_tuple(const GroupSums& sums) {
-  const auto square = [&](const std::vector<double>& entries) {
+  const auto array = [&](const std::vector<double>& entries) {
     return Array<double>({sums.dim, sums.dim}, entries.data());
   };
-  return py::make_tuple(sums.count, Array<double>(sums.dim, sums.total.data()),
-                        square(sums.between), square(sums.within), square(sums.unbiased));
+  return py::make_tuple(sums.count, Array<double>(sums.dim, sums.total.data()), array(sums.between),
+                        array(sums.within), array(sums.unbiased));
+}
+
+template <class T>
+Strided<const T> factor(const Array<T>& array, const char* name, bool transposes) {
+  const Strided<const T> view = strided(matrix(array, name));
+  return transposes ? transposed(view) : view;
+}
+
+Matrix<const double> square(const Array<double>& array, const char* name) {
+  const auto view = matrix(array, name);
+  require(view.rows == view.cols, name, "must be square");
+  return view;
+}
+
+py::tuple eigenpairs(const Array<double>& symmetric, int threads) {
+  const auto a = square(symmetric, "matrix");
+  Array<double> eigenvalues(a.rows);
+  Array<double> vectors({a.rows, a.rows});
+  double* first = eigenvalues.mutable_data();
+  const auto view = output(vectors, "vectors");
+  without_gil(threads, [&](const Team& team) { descending_eigh(a, first, view, team); });
+  return py::make_tuple(eigenvalues, vectors);
+}
+
+void solve_in_place(const Array<double>& lower, bool transposes, Array<double> rows, int threads) {
+  const auto l = square(lower, "lower");
+  const auto b = output(rows, "rows", kAny, l.cols);
+  without_gil(threads, [&](const Team& team) { solve_triangular(l, transposes, b, team); });
 }
 
 template <class T>
@@ -26,6 +55,36 @@ void bind_for(py::module_& module) {
         without_gil(threads, [&](const Team& team) { project(x, l, z, team); });
       },
       exact("points"), exact("map"), exact("embedding"), py::arg("threads"));
+
+  module.def(
+      "matmul",
+      [](const Array<T>& first, bool transposes_first, const Array<T>& second,
+         bool transposes_second, int threads) {
+        const auto a = factor(first, "first", transposes_first);
+        const auto b = factor(second, "second", transposes_second);
+        require(a.cols == b.rows, "second", "does not match the first factor");
+        Array<T> product({a.rows, b.cols});
+        const auto view = output(product, "product");
+        without_gil(threads, [&](const Team& team) { matmul(a, b, view, team); });
+        return product;
+      },
+      exact("first"), py::arg("transposes_first"), exact("second"), py::arg("transposes_second"),
+      py::arg("threads"));
+
+  module.def(
+      "affine_map",
+      [](const Array<T>& points, const Array<T>& centre, const Array<T>& map,
+         const Array<T>& offset, int threads) {
+        const auto x = matrix(points, "points");
+        const auto l = matrix(map, "map", kAny, x.cols);
+        const T* before = values(centre, "centre", x.cols);
+        const T* after = values(offset, "offset", l.rows);
+        Array<T> embedding({x.rows, l.rows});
+        const auto z = output(embedding, "embedding");
+        without_gil(threads, [&](const Team& team) { affine_map(x, before, l, after, z, team); });
+        return embedding;
+      },
+      exact("points"), exact("centre"), exact("map"), exact("offset"), py::arg("threads"));
 
   module.def(
       "backproject",
@@ -76,6 +135,9 @@ void bind_for(py::module_& module) {
 void bind_products(py::module_& module) {
   bind_for<float>(module);
   bind_for<double>(module);
+  module.def("descending_eigh", eigenpairs, exact("matrix"), py::arg("threads"));
+  module.def("solve_triangular", solve_in_place, exact("lower"), py::arg("transposes"),
+             exact("rows"), py::arg("threads"));
 }
 
 }  // namespace nearwise::bindings

@@ -37,6 +37,10 @@ void bind_runtime(py::module_& module) {
     }
     return names;
   });
+  module.def("query_levels", [] {
+    const simd::CodeKernels* codes = simd::instruction_set().codes;
+    return codes != nullptr ? codes->query_levels : 0;
+  });
   module.def("compiler", [] { return __VERSION__; });
   module.def("has_openmp", has_openmp);
   module.def("processor_count", processor_count);

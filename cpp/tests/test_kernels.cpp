@@ -9,9 +9,9 @@
 #include "nearwise/kernels/impostors.hpp"
 #include "nearwise/kernels/linkage.hpp"
 #include "nearwise/kernels/neighbors.hpp"
-#include "nearwise/kernels/products.hpp"
 #include "nearwise/kernels/scatter.hpp"
 #include "nearwise/kernels/softmax.hpp"
+#include "nearwise/linalg/products.hpp"
 
 namespace nearwise::testing {
 namespace {

@@ -1,29 +1,20 @@
 #include "nearwise/kernels/neighbors.hpp"
 
-#include "nearwise/kernels/top_k_heap.hpp"
-#include "nearwise/support/blas.hpp"
 #include "nearwise/sweep/block.hpp"
 
 namespace nearwise {
 namespace {
 
-// In float64 and in a fixed order, so that ties break the same way on every CPU.
-template <class T>
-double exact_distance(const T* a, const T* b, Index dim) {
-  const auto square = [&](Index axis) {
-    const double difference = double{a[axis]} - b[axis];
-    return difference * difference;
-  };
-  double parts[8] = {};
-  Index axis = 0;
-  for (; axis + 8 <= dim; axis += 8) {
-    for (Index part = 0; part < 8; ++part) parts[part] += square(axis + part);
-  }
-  double total = ((parts[0] + parts[1]) + (parts[2] + parts[3])) +
-                 ((parts[4] + parts[5]) + (parts[6] + parts[7]));
-  for (; axis < dim; ++axis) total += square(axis);
-  return total;
-}
+// With fewer axes or items, the float32 tiles are as fast as the int8 filter.
+constexpr Index kMinCodedAxes = 192;
+constexpr Index kMinCodedItems = 1024;
+// If an eighth of the axes hold more of the variance, partial distances save more than int8 does.
+constexpr double kMaxLeadingVariance = 0.85;
+// Packing panels costs about as much as measuring every item for this many queries.
+constexpr Index kQueriesWorthPanels = 16;
+
+// Measuring more items than this takes longer than a query's sweep through panels.
+Index measuring_budget(Index n_items, Index k) { return n_items / 32 + 16 * k; }
 
 template <class T>
 struct SearchWorker {
@@ -33,15 +24,31 @@ struct SearchWorker {
   TopKHeap heaps[kMaxBlockRows];
 };
 
-void write_row(const std::vector<Neighbor>& found, Row query, Neighbors result) {
-  for (Index rank = 0; rank < result.rows.cols; ++rank) {
-    const Neighbor neighbor =
-        rank < static_cast<Index>(found.size()) ? found[rank] : Neighbor{kInfinity<double>, -1};
-    result.rows[query][rank] = neighbor.row;
-    if (result.distances.data != nullptr) {
-      result.distances[query][rank] = neighbor.distance;
-    }
-  }
+template <class T>
+void panel_search(const Panels<T>& panels, const SearchTask<T>& task, Selection queries,
+                  const Team& full_team) {
+  const Team team =
+      full_team.for_work(sweep_work(queries.size, panels.items().size(), task.points.cols));
+  const OrderedPoints<T> anchors = panels.prepare_anchors(task.queries, queries, team);
+  const std::vector<Row>& item_rows = panels.items().rows;
+
+  for_each_block(
+      anchors.size(), team, [&] { return std::make_unique<SearchWorker<T>>(panels, team); },
+      [&](SearchWorker<T>& worker, Index begin, Index end) {
+        worker.block.load(anchors, begin, end);
+        for (Index at = 0; at < end - begin; ++at) worker.heaps[at].reset(task.k());
+        worker.block.sweep([&](Index anchor, const Row* items, Index count) {
+          const Row query = anchors.rows[begin + anchor];
+          TopKHeap& heap = worker.heaps[anchor];
+          for (Index at = 0; at < count; ++at)
+            __builtin_prefetch(task.points[item_rows[items[at]]]);
+          for (Index at = 0; at < count; ++at) task.offer(query, item_rows[items[at]], heap);
+          worker.block.set_radius_sq(anchor, heap.radius_sq());
+          return true;
+        });
+        for (Index at = 0; at < end - begin; ++at)
+          task.finish(anchors.rows[begin + at], worker.heaps[at]);
+      });
 }
 
 std::vector<std::vector<Row>> split_by_class(Selection rows, const Row* labels, Index n_classes) {
@@ -50,51 +57,62 @@ std::vector<std::vector<Row>> split_by_class(Selection rows, const Row* labels, 
   return classes;
 }
 
-Selection select(const std::vector<Row>& rows) {
-  return {rows.data(), static_cast<Index>(rows.size())};
-}
-
 }  // namespace
 
 template <class T>
 Searcher<T>::Searcher(Matrix<const T> points, Selection items, Index expected_queries,
                       const Team& team)
-    : points_(points),
-      panels_(points, select(duplicates_.set_aside(points, items)), expected_queries, team) {
-  panels_.drop_item_coordinates();
+    : points_(points) {
+  const std::vector<Row> distinct = duplicates_.set_aside(points, items);
+  Frame<T> frame(points, select(distinct), expected_queries, team);
+  if (simd::instruction_set().codes != nullptr && points.cols >= kMinCodedAxes &&
+      points.cols <= kMaxCodedAxes && select(distinct).size >= kMinCodedItems &&
+      frame.leading_variance() <= kMaxLeadingVariance) {
+    codes_.emplace(points, distinct, team);
+    if (codes_prune(team)) return;
+    codes_.reset();
+  }
+  panels_.emplace(std::move(frame), points, select(distinct), team);
+  panels_->drop_item_coordinates();
+}
+
+// Tries a few of the items as queries.
+template <class T>
+bool Searcher<T>::codes_prune(const Team& team) const {
+  constexpr Index kQueries = 8;
+  constexpr Index kNeighbors = 10;
+  const Selection items = select(codes_->items());
+  Buffer<T> queries(kQueries * points_.cols);
+  for (Index at = 0; at < kQueries; ++at) {
+    std::copy_n(points_[items[(2 * at + 1) * items.size / (2 * kQueries)]], points_.cols,
+                &queries[at * points_.cols]);
+  }
+  std::int64_t found[kQueries * kNeighbors];
+  const SearchTask<T> task{points_,
+                           duplicates_,
+                           {queries.data(), kQueries, points_.cols},
+                           false,
+                           {{}, {found, kQueries, kNeighbors}}};
+  // On one thread, so that the choice does not depend on the team.
+  return coded_search(*codes_, task, listed({nullptr, kQueries}),
+                      measuring_budget(items.size, kNeighbors), team.at_most(1))
+             .size() < kQueries / 2;
 }
 
 template <class T>
 void Searcher<T>::search(Matrix<const T> queries, Selection selection, bool are_items,
-                         Neighbors result, const Team& full_team) const {
-  const Index dim = points_.cols;
-  const Team team = full_team.for_work(sweep_work(selection.size, panels_.items().size(), dim));
-  const OrderedPoints<T> anchors = panels_.prepare_anchors(queries, selection, team);
-  const std::vector<Row>& item_rows = panels_.items().rows;
+                         Neighbors result, const Team& team) const {
+  const SearchTask<T> task{points_, duplicates_, queries, are_items, result};
+  if (panels_) return panel_search(*panels_, task, selection, team);
 
-  for_each_block(
-      anchors.size(), team, [&] { return std::make_unique<SearchWorker<T>>(panels_, team); },
-      [&](SearchWorker<T>& worker, Index begin, Index end) {
-        worker.block.load(anchors, begin, end);
-        for (Index at = 0; at < end - begin; ++at) worker.heaps[at].reset(result.rows.cols);
-        worker.block.sweep([&](Index anchor, const Row* items, Index count) {
-          const Row query = anchors.rows[begin + anchor];
-          TopKHeap& heap = worker.heaps[anchor];
-          for (Index at = 0; at < count; ++at) __builtin_prefetch(points_[item_rows[items[at]]]);
-          for (Index at = 0; at < count; ++at) {
-            const Row first = item_rows[items[at]];
-            const double distance = exact_distance(queries[query], points_[first], dim);
-            duplicates_.visit_equal_rows(first, [&](Row row) {
-              return (are_items && row == query) || heap.push({distance, row});
-            });
-          }
-          worker.block.set_radius_sq(anchor, heap.radius_sq());
-          return true;
-        });
-        for (Index at = 0; at < end - begin; ++at) {
-          write_row(worker.heaps[at].sorted(), anchors.rows[begin + at], result);
-        }
-      });
+  const Selection items = select(codes_->items());
+  const std::vector<Row> rest =
+      coded_search(*codes_, task, listed(selection), measuring_budget(items.size, task.k()), team);
+  if (select(rest).size < kQueriesWorthPanels) {
+    coded_search(*codes_, task, rest, items.size, team);
+  } else {
+    panel_search(Panels<T>(points_, items, select(rest).size, team), task, select(rest), team);
+  }
 }
 
 template <class T>
@@ -128,10 +146,9 @@ void find_targets(const Pairing<T>& pairing, Matrix<std::int64_t> targets, const
       small_work += work(label);
     }
   }
-  team.for_work(small_work)
-      .at_most(kMaxBlasCallers)
-      .parallel_for(static_cast<Index>(small.size()),
-                    [&](Index at, int) { search_class(small[at], Team()); });
+  team.for_work(small_work).parallel_for(static_cast<Index>(small.size()), [&](Index at, int) {
+    search_class(small[at], Team());
+  });
 }
 
 template class Searcher<float>;

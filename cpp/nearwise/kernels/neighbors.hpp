@@ -1,17 +1,13 @@
 // Exact nearest neighbours. Distances are squared, and ties go to the lower row.
 #pragma once
 
-#include "nearwise/kernels/duplicates.hpp"
+#include <optional>
+
+#include "nearwise/kernels/coded_search.hpp"
 #include "nearwise/sweep/pairing.hpp"
 #include "nearwise/sweep/panels.hpp"
 
 namespace nearwise {
-
-// Both matrices have a row for every query, padded with inf and -1 where neighbours run out.
-struct Neighbors {
-  Matrix<double> distances;  // may be empty
-  Matrix<std::int64_t> rows;
-};
 
 // Keeps a view of `points`. Searching changes nothing, so threads may share one.
 template <class T>
@@ -24,10 +20,17 @@ class Searcher {
   void search(Matrix<const T> queries, Selection selection, bool are_items, Neighbors result,
               const Team& team) const;
 
+  // Whether searches go through the int8 filter.
+  bool is_coded() const { return codes_.has_value(); }
+
  private:
+  bool codes_prune(const Team& team) const;
+
   Matrix<const T> points_;
   Duplicates duplicates_;
-  Panels<T> panels_;  // of the distinct items
+  // The distinct items, in one form or the other.
+  std::optional<Codes<T>> codes_;
+  std::optional<Panels<T>> panels_;
 };
 
 // Each anchor's nearest items of its own class. Rows of other points hold -1.

@@ -96,8 +96,18 @@ void PairGraph::add_gradient(Matrix<const T> points, const T* weights, Matrix<T>
       const Row edge = by_item_[slot];
       list({pairs_[edge].item, pairs_[edge].anchor}, weights[edge]);
     }
-    kernels.pair_gradient(points.data, points.cols, active.data(), count, active_weights.data(),
-                          gradient.data);
+    if (points.cols < simd::kWideAxes) {
+      return kernels.pair_gradient(points.data, points.cols, active.data(), count,
+                                   active_weights.data(), gradient.data);
+    }
+    // A wide row's terms are summed in registers, for each run of pairs that update it.
+    Buffer<Row> others(count);
+    for (Index first = 0, last = 0; first < count; first = last) {
+      const Row row = active[first].anchor;
+      for (; last < count && active[last].anchor == row; ++last) others[last] = active[last].item;
+      kernels.add_differences(points[row], points.data, points.cols, points.cols, &others[first],
+                              last - first, &active_weights[first], gradient[row]);
+    }
   });
 }
 

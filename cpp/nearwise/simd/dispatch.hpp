@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "nearwise/simd/code_table.hpp"
 #include "nearwise/simd/table.hpp"
 
 namespace nearwise::simd {
@@ -11,6 +12,7 @@ namespace nearwise::simd {
 struct InstructionSet {
   std::string name;
   const Table* table;
+  const CodeKernels* codes;  // null where there are no int8 products
 };
 
 // Those that this CPU can run, slowest first.

@@ -1,6 +1,8 @@
 // Compiled once for each instruction set, with NEARWISE_TABLE naming the result.
 #include "nearwise/simd/table.hpp"
 
+#include "nearwise/simd/products.hpp"
+#include "nearwise/simd/reflections.hpp"
 #include "nearwise/simd/rows.hpp"
 #include "nearwise/simd/tiles.hpp"
 #include "nearwise/simd/weights.hpp"
@@ -10,15 +12,17 @@ namespace {
 
 template <class T>
 constexpr Kernels<T> collect() {
-  return {
-      kLanes<T>,           kWidth<T>,        find_hits<T>,      tile_distances<T>, tile_gradient<T>,
-      signed_distances<T>, row_distances<T>, row_gradient<T>,   pair_distances<T>, pair_gradient<T>,
-      minima<T>,           exponentiate<T>,  scale_by_class<T>, hinge<T>};
+  return {kLanes<T>,         kWidth<T>,         find_hits<T>,
+          tile_distances<T>, tile_gradient<T>,  signed_distances<T>,
+          row_distances<T>,  row_gradient<T>,   add_differences<T>,
+          pair_distances<T>, pair_gradient<T>,  minima<T>,
+          exponentiate<T>,   scale_by_class<T>, hinge<T>,
+          multiply<T>,       expand_squares<T>, total<T>};
 }
 
 }  // namespace
 
 // A constant initialiser: no code from this file runs until the CPU has been checked.
-constexpr Table NEARWISE_TABLE = {collect<float>(), collect<double>()};
+constexpr Table NEARWISE_TABLE = {collect<float>(), collect<double>(), reflect_rows};
 
 }  // namespace nearwise::simd

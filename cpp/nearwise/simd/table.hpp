@@ -14,6 +14,8 @@ constexpr int kMaxLanes = 16;
 // Bounding boxes cover this many leading coordinates.
 constexpr int kBoxAxes = 8;
 constexpr int kMaxStages = 8;
+// From this many axes, reading a row takes longer than finding it.
+constexpr Index kWideAxes = 64;
 
 // Bit p stands for panel p of a chunk.
 using PanelMask = std::uint32_t;
@@ -59,6 +61,12 @@ struct Minima {
   T own_class;
 };
 
+// A matrix product packs its right factor in blocks of this size, which stay in a 512 KiB L2 cache.
+constexpr Index kPackedBytes = Index{384} << 10;
+// It sums this many terms in registers, and copies a transposed left factor this many rows at once.
+constexpr Index kMaxDepth = 384;
+constexpr Index kCopiedRows = 48;
+
 // Lists of `values` and `labels` are padded with infinite distances to a multiple of `lanes`.
 template <class T>
 struct Kernels {
@@ -88,6 +96,11 @@ struct Kernels {
   void (*row_gradient)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
                        const T* weights, T* anchor_gradient, T* item_gradient);
 
+  // Adds 2 Σ weight × (anchor - row), over the first `dim` axes of rows that are `stride` apart.
+  // The rows must have kMaxLanes axes up to the last of those.
+  void (*add_differences)(const T* anchor, const T* rows, Index stride, Index dim, const Row* items,
+                          Index count, const T* weights, T* gradient);
+
   // The same for listed pairs of rows. Only the anchors' gradient is computed.
   void (*pair_distances)(const T* rows, Index dim, const Pair* pairs, Index count, T* distances);
   void (*pair_gradient)(const T* rows, Index dim, const Pair* pairs, Index count, const T* weights,
@@ -104,11 +117,31 @@ struct Kernels {
   // Each distance becomes its derivative, and `slopes` the margins'.
   double (*hinge)(T* values, const Label<T>* labels, Index count, Label<T> own, const T* margins,
                   Index n_margins, T weight, T* slopes, Index* in_radius);
+
+  // Sets c to a b, or adds that to it. c's rows are contiguous. `packed` has room for a block of b
+  // with its columns padded to kMaxLanes, and `copied` for kCopiedRows × kMaxDepth values.
+  void (*multiply)(Strided<const T> a, Strided<const T> b, Strided<T> c, bool adds, T* packed,
+                   T* copied);
+  // Turns an anchor's dot products into squared distances, given the squared norms. Lists the items
+  // where that cancelled more than three bits, and returns how many.
+  Index (*expand_squares)(T* values, T anchor_norm, const T* norms, Index count, Row* inexact);
+  double (*total)(const T* values, Index count);
+};
+
+// One step of a tridiagonal reduction: A loses last_v last_wᵀ + last_w last_vᵀ, and then
+// `product` gains A v.
+struct Reflections {
+  const double* last_v;
+  const double* last_w;
+  const double* v;
+  double* product;
 };
 
 struct Table {
   Kernels<float> float32;
   Kernels<double> float64;
+  // Does the part of a step that some rows of A's lower triangle hold.
+  void (*reflect_rows)(const Reflections&, double* matrix, Index stride, Index begin, Index end);
 };
 
 extern const Table baseline_table;

@@ -3,8 +3,6 @@
 
 #include "nearwise/simd/vector.hpp"
 
-#define NEARWISE_UNROLLED _Pragma("GCC unroll 16")
-
 namespace nearwise::simd {
 namespace {
 
@@ -21,8 +19,6 @@ template <class T>
 Index panel_size(const Stages& stages) {
   return (stages.count + dimension(stages)) * kWidth<T>;
 }
-
-int lowest(std::uint32_t bits) { return __builtin_ctz(bits); }
 
 // The box test: the panels whose bounding boxes are within the largest radius of the strip's box.
 template <class T>

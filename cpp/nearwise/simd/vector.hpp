@@ -9,6 +9,8 @@
 
 #include "nearwise/simd/table.hpp"
 
+#define NEARWISE_UNROLLED _Pragma("GCC unroll 16")
+
 namespace nearwise::simd {
 namespace {
 
@@ -18,6 +20,12 @@ constexpr int kVectorBytes = 64;
 constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
 #endif
 
 template <class T, int Bytes>
@@ -85,6 +93,8 @@ template <class T>
 T minimum(Vector<T> vector) {
   return fold<T>(vector, [](auto a, auto b) { return smaller(a, b); });
 }
+
+inline int lowest(std::uint32_t bits) { return __builtin_ctz(bits); }
 
 // Bit i is set where a[i] < b[i].
 template <class T>

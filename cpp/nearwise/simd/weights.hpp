@@ -10,6 +10,33 @@ namespace {
 constexpr Index kSumLength = 1024;
 
 template <class T>
+double total(const T* values, Index count) {
+  double result = 0;
+  for (Index first = 0; first < count; first += kSumLength) {
+    Vector<T> part{};
+    for (Index at = first; at < smaller(count, first + kSumLength); at += kLanes<T>) {
+      part += load(values + at);
+    }
+    result += sum<T>(part);
+  }
+  return result;
+}
+
+template <class T>
+Index expand_squares(T* values, T anchor_norm, const T* norms, Index count, Row* inexact) {
+  Row* next = inexact;
+  for (Index at = 0; at < count; at += kLanes<T>) {
+    const Vector<T> both = anchor_norm + load(norms + at);
+    const Vector<T> distance = both - T{2} * load(values + at);
+    store(values + at, distance);
+    for (auto bits = below<T>(distance, both * T{0.125}); bits != 0; bits &= bits - 1) {
+      *next++ = static_cast<Row>(at + lowest(bits));
+    }
+  }
+  return next - inexact;
+}
+
+template <class T>
 Minima<T> minima(const T* values, const Label<T>* labels, Index count, Label<T> own) {
   Vector<T> any = splat(kInf<T>);
   Vector<T> own_class = any;

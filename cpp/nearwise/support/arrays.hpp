@@ -1,12 +1,15 @@
 // Views of the caller's arrays, and aligned storage of our own.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "nearwise/support/types.hpp"
 
@@ -30,6 +33,32 @@ struct Matrix {
   operator Matrix<const T>() const { return {data, rows, cols}; }
 };
 
+template <class T>
+Strided<T> strided(Matrix<T> matrix) {
+  return {matrix.data, matrix.rows, matrix.cols, matrix.cols, 1};
+}
+
+template <class T>
+Strided<const T> constant(Strided<T> matrix) {
+  return {matrix.data, matrix.rows, matrix.cols, matrix.row_step, matrix.col_step};
+}
+
+template <class T>
+Strided<T> transposed(Strided<T> matrix) {
+  return {matrix.data, matrix.cols, matrix.rows, matrix.col_step, matrix.row_step};
+}
+
+template <class T>
+Strided<T> row_range(Strided<T> matrix, Index begin, Index end) {
+  return {matrix.data + begin * matrix.row_step, end - begin, matrix.cols, matrix.row_step,
+          matrix.col_step};
+}
+
+template <class T>
+Strided<T> column_range(Strided<T> matrix, Index begin, Index end) {
+  return transposed(row_range(transposed(matrix), begin, end));
+}
+
 // Some rows of a matrix, by number. Without a list, it is the first `size` rows.
 struct Selection {
   const Row* list = nullptr;
@@ -38,6 +67,26 @@ struct Selection {
   Row operator[](Index at) const { return list != nullptr ? list[at] : static_cast<Row>(at); }
 };
 
+inline Selection select(const std::vector<Row>& rows) {
+  return {rows.data(), static_cast<Index>(rows.size())};
+}
+
+inline std::vector<Row> listed(Selection rows) {
+  std::vector<Row> list(rows.size);
+  for (Index at = 0; at < rows.size; ++at) list[at] = rows[at];
+  return list;
+}
+
+// Asks for huge pages behind a large array, as numpy does. They cost far fewer faults to fill.
+inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kHugePage = std::size_t{1} << 21;
+  if (std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+}
+
 // An array that starts on a cache line. It is left uninitialised, so that the thread which fills
 // a page is the first to touch it.
 template <class T>
@@ -45,7 +94,9 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(Index size)
-      : data_(static_cast<T*>(::operator new(sizeof(T) * size, kAlignment))), size_(size) {}
+      : data_(static_cast<T*>(::operator new(sizeof(T) * size, kAlignment))), size_(size) {
+    advise_huge_pages(data(), sizeof(T) * size);
+  }
   Buffer(Index size, T value) : Buffer(size) { std::fill_n(data(), size, value); }
 
   T* data() { return data_.get(); }

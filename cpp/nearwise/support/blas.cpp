@@ -4,8 +4,8 @@
 
 #include <atomic>
 #include <chrono>
+#include <stdexcept>
 #include <thread>
-#include <vector>
 
 namespace nearwise {
 namespace {
@@ -49,6 +49,7 @@ class BlasCall {
 
 // Fortran reads a row-major matrix as its transpose, so our upper triangle is its lower.
 constexpr char kOurUpperTriangle = 'L';
+constexpr char kOurLowerTriangle = 'U';
 
 int as_int(Index value) { return static_cast<int>(value); }
 int leading(Index cols) { return as_int(std::max<Index>(cols, 1)); }
@@ -65,32 +66,6 @@ void close_blas() {
   while (callers > kMaxBlasCallers) std::this_thread::sleep_for(kPollInterval);
 }
 
-template <class T>
-void gemm(Matrix<const T> a, Op op_a, Matrix<const T> b, Op op_b, Matrix<T> product) {
-  BlasRoutines::Gemm<T> routine = nullptr;
-  if constexpr (std::is_same_v<T, float>) {
-    routine = blas.sgemm;
-  } else {
-    routine = blas.dgemm;
-  }
-  char first_op = static_cast<char>(op_b);
-  char second_op = static_cast<char>(op_a);
-  int m = as_int(product.cols);
-  int n = as_int(product.rows);
-  int k = as_int(op_a == Op::kAsIs ? a.cols : a.rows);
-  int lda = leading(a.cols);
-  int ldb = leading(b.cols);
-  int ldc = leading(product.cols);
-  T one = 1;
-  T zero = 0;
-  const BlasCall call;
-  routine(&first_op, &second_op, &m, &n, &k, &one, const_cast<T*>(b.data), &ldb,
-          const_cast<T*>(a.data), &lda, &zero, product.data, &ldc);
-}
-
-template void gemm(Matrix<const float>, Op, Matrix<const float>, Op, Matrix<float>);
-template void gemm(Matrix<const double>, Op, Matrix<const double>, Op, Matrix<double>);
-
 void add_scatter(Matrix<const double> rows, Matrix<double> scatter) {
   char triangle = kOurUpperTriangle;
   char op = 'N';
@@ -103,19 +78,30 @@ void add_scatter(Matrix<const double> rows, Matrix<double> scatter) {
              scatter.data, &stride);
 }
 
-bool diagonalize(Matrix<double> matrix, double* eigenvalues) {
-  char want_vectors = 'V';
-  char triangle = kOurUpperTriangle;
-  int n = as_int(matrix.rows);
-  int work_size = 1 + 6 * n + 2 * n * n;
-  int index_size = 3 + 5 * n;
-  int status = 0;
-  std::vector<double> work(work_size);
-  std::vector<int> indices(index_size);
+void solve_rows(Matrix<const double> lower, bool transposes, Matrix<double> rows) {
+  char side = 'L';
+  char triangle = kOurLowerTriangle;
+  char op = transposes ? 'N' : 'T';
+  char has_unit_diagonal = 'N';
+  int size = as_int(rows.cols);
+  int count = as_int(rows.rows);
+  double one = 1;
   const BlasCall call;
-  blas.dsyevd(&want_vectors, &triangle, &n, matrix.data, &n, eigenvalues, work.data(), &work_size,
-              indices.data(), &index_size, &status);
-  return status == 0;
+  blas.dtrsm(&side, &triangle, &op, &has_unit_diagonal, &size, &count, &one,
+             const_cast<double*>(lower.data), &size, rows.data, &size);
+}
+
+// No BlasCall, since this routine uses neither buffers nor threads.
+double secular_root(const double* poles, const double* z, Index size, double rho, Index number,
+                    double* gaps) {
+  int count = as_int(size);
+  int from_one = as_int(number + 1);
+  int status = 0;
+  double root = 0;
+  blas.dlaed4(&count, &from_one, const_cast<double*>(poles), const_cast<double*>(z), gaps, &rho,
+              &root, &status);
+  if (status != 0) throw std::domain_error("an eigenvalue did not converge");
+  return root;
 }
 
 }  // namespace nearwise

@@ -7,13 +7,9 @@ namespace nearwise {
 
 // The Fortran routines, in the order in which the host lists them.
 struct BlasRoutines {
-  template <class T>
-  using Gemm = void (*)(char*, char*, int*, int*, int*, T*, T*, int*, T*, int*, T*, T*, int*);
-
-  Gemm<float> sgemm;
-  Gemm<double> dgemm;
   void (*dsyrk)(char*, char*, int*, int*, double*, double*, int*, double*, double*, int*);
-  void (*dsyevd)(char*, char*, int*, double*, int*, double*, double*, int*, int*, int*, int*);
+  void (*dtrsm)(char*, char*, char*, char*, int*, int*, double*, double*, int*, double*, int*);
+  void (*dlaed4)(int*, int*, double*, double*, double*, double*, double*, int*);
 };
 
 // The limits that a BLAS keeps for each calling thread: MKL's, and OpenMP's for one built on that.
@@ -35,17 +31,16 @@ void set_blas(const BlasRoutines& routines, const BlasThreadLimits& limits = {})
 // when BLAS frees the buffers that they would use.
 void close_blas();
 
-enum class Op : char { kAsIs = 'N', kTransposed = 'T' };
-
-// product = op(a) op(b)
-template <class T>
-void gemm(Matrix<const T> a, Op op_a, Matrix<const T> b, Op op_b, Matrix<T> product);
-
 // Adds rowsᵀ rows to the upper triangle of `scatter`.
 void add_scatter(Matrix<const double> rows, Matrix<double> scatter);
 
-// Replaces a symmetric matrix, given by its upper triangle, with its eigenvectors as rows, for
-// ascending eigenvalues. Returns false if LAPACK fails.
-bool diagonalize(Matrix<double> matrix, double* eigenvalues);
+// Replaces each row b with the x of L x = b, or of Lᵀ x = b, for a lower triangular L.
+void solve_rows(Matrix<const double> lower, bool transposes, Matrix<double> rows);
+
+// An eigenvalue λ of diag(poles) + ρ z zᵀ, numbered from the lowest. The poles ascend, ρ > 0 and
+// ‖z‖ ≤ 1. `gaps` gets poles - λ, or with under three poles, the eigenvector.
+// Throws std::domain_error if LAPACK fails.
+double secular_root(const double* poles, const double* z, Index size, double rho, Index number,
+                    double* gaps);
 
 }  // namespace nearwise

@@ -91,6 +91,47 @@ void Team::parallel_for_ranges(Index count, Index step, const RangeTask& task) c
   });
 }
 
+void Team::parallel_rounds(Index parts, const std::function<bool()>& prepare,
+                           const std::function<void(Index)>& run_part) const {
+  constexpr Index kOver = -1;
+  const Team team = at_most(parts);
+  std::atomic<Index> round{0};
+  std::atomic<Index> finished{0};
+  std::vector<std::atomic<Index>> claimed_in(parts);
+
+  // A worker starts with the same parts each time, which are in its cache, and then takes any left.
+  const auto work = [&](Index worker, Index current) {
+    for (Index offset = 0; offset < parts; ++offset) {
+      const Index part = (worker * parts / team.size() + offset) % parts;
+      Index before = current - 1;
+      if (!claimed_in[part].compare_exchange_strong(before, current)) continue;
+      run_part(part);
+      ++finished;
+    }
+  };
+  const auto lead = [&] {
+    while (prepare()) {
+      work(0, ++round);
+      while (finished < round * parts) std::this_thread::yield();
+      check_cancelled();
+    }
+  };
+  team.parallel_for_static(team.size(), [&](Index worker, int) {
+    if (worker == 0) {
+      try {
+        lead();
+      } catch (...) {
+        round = kOver;
+        throw;
+      }
+      round = kOver;
+    }
+    for (Index seen = 0, current = round; current != kOver; seen = current, current = round) {
+      current == seen ? std::this_thread::yield() : work(worker, current);
+    }
+  });
+}
+
 void Team::run(Index tasks, bool is_static, const Task& task) const {
   if (tasks <= 0) return;
   std::atomic<Index> next{0};

@@ -45,12 +45,21 @@ class Team {
   Team at_most(Index size) const;
   // A team small enough that `operations` multiply-adds repay waking each worker.
   Team for_work(double operations) const;
+  // The length of the ranges, at most `longest`, that give every worker an equal number.
+  Index even_step(Index count, Index longest) const {
+    return std::max<Index>(
+        1, ceil_div(count, round_up(ceil_div(std::max<Index>(count, 1), longest), size_)));
+  }
 
   // Dynamic scheduling: idle workers take the next task. Results must not depend on the worker.
   void parallel_for(Index tasks, const Task& task) const;
   void parallel_for_ranges(Index count, Index step, const RangeTask& task) const;
   // Static scheduling: worker w runs tasks w, w + size, ..., so its sums repeat bit for bit.
   void parallel_for_static(Index tasks, const Task& task) const;
+  // Runs every part, again and again, while `prepare` returns true. It is for rounds too short to
+  // start a team for each, and waits for no worker that the system has put off. No part may throw.
+  void parallel_rounds(Index parts, const std::function<bool()>& prepare,
+                       const std::function<void(Index part)>& run_part) const;
 
  private:
   void run(Index tasks, bool is_static, const Task& task) const;

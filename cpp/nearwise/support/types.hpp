@@ -17,6 +17,16 @@ struct Pair {
   Row item;
 };
 
+// A matrix with any steps between its rows and its columns, of which one must be 1.
+template <class T>
+struct Strided {
+  T* data;
+  Index rows;
+  Index cols;
+  Index row_step;
+  Index col_step;
+};
+
 // An integer as wide as T, so that a vector of labels lines up with a vector of distances.
 template <class T>
 using Label = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;

@@ -2,14 +2,14 @@
 
 #include <cmath>
 #include <numeric>
-#include <stdexcept>
 
-#include "nearwise/support/blas.hpp"
+#include "nearwise/linalg/eigen.hpp"
+#include "nearwise/linalg/products.hpp"
+#include "nearwise/sweep/centre.hpp"
 
 namespace nearwise {
 namespace {
 
-constexpr Index kMedianSample = 31;
 constexpr Index kAxesSample = 1024;
 constexpr Index kRowsPerTask = 256;
 
@@ -20,17 +20,19 @@ bool rotation_pays(Index dim, Index n_items, Index n_anchors) {
          std::min(n_items, n_anchors) >= std::max<Index>(1024, 16 * dim);
 }
 
+double variance_before(Index end, const std::vector<double>& variances) {
+  return std::accumulate(variances.begin(), variances.begin() + end, 0.0) /
+         std::accumulate(variances.begin(), variances.end(), 0.0);
+}
+
 // Chooses where partial distances are checked. A check costs about three coordinates, so a stage
 // ends only where the axes so far hold over 40% of the variance and a third of the axes remain.
 simd::Stages plan_stages(const std::vector<double>& variances) {
   const auto dim = static_cast<Index>(variances.size());
-  const double total = std::accumulate(variances.begin(), variances.end(), 0.0);
   simd::Stages stages{};
   for (const Index end : {8, 16, 32, 48, 64, 128, 256}) {
     if (3 * end > 2 * dim) break;
-    const double fraction =
-        std::accumulate(variances.begin(), variances.begin() + end, 0.0) / total;
-    if (fraction > 0.4) stages.ends[stages.count++] = end;
+    if (variance_before(end, variances) > 0.4) stages.ends[stages.count++] = end;
   }
   stages.ends[stages.count++] = dim;
   return stages;
@@ -39,20 +41,9 @@ simd::Stages plan_stages(const std::vector<double>& variances) {
 }  // namespace
 
 template <class T>
-Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors)
-    : dim_(points.cols), centre_(dim_), stages_{1, {dim_}} {
-  // The centre is a median of a sample, because one outlier can move a mean far from every point.
-  std::vector<T> sample(std::min(items.size, kMedianSample));
-  const auto size = static_cast<Index>(sample.size());
-  for (Index axis = 0; size > 0 && axis < dim_; ++axis) {
-    for (Index at = 0; at < size; ++at) {
-      const T value = points[items[at * items.size / size]][axis];
-      sample[at] = std::isfinite(value) ? value : 0;
-    }
-    std::nth_element(sample.begin(), sample.begin() + size / 2, sample.end());
-    centre_[axis] = sample[size / 2];
-  }
-  if (rotation_pays(dim_, items.size, n_anchors)) find_axes(points, items);
+Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors, const Team& team)
+    : dim_(points.cols), centre_(sampled_median(points, items)), stages_{1, {dim_}} {
+  if (rotation_pays(dim_, items.size, n_anchors)) find_axes(points, items, team);
 
   const auto dim = static_cast<double>(dim_);
   const double rotation_error = axes_.empty() ? 0 : 8 * dim * std::sqrt(dim);
@@ -62,34 +53,31 @@ Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors)
 
 template <class T>
 void Frame<T>::centre_row(const T* row, double* centred) const {
-  for (Index axis = 0; axis < dim_; ++axis) centred[axis] = row[axis] - centre_[axis];
+  for (Index axis = 0; axis < dim_; ++axis) centred[axis] = double{row[axis]} - centre_[axis];
 }
 
 template <class T>
-void Frame<T>::find_axes(Matrix<const T> points, Selection items) {
+void Frame<T>::find_axes(Matrix<const T> points, Selection items, const Team& team) {
   Buffer<double> sample(kAxesSample * dim_);
   for (Index at = 0; at < kAxesSample; ++at) {
     centre_row(points[items[at * items.size / kAxesSample]], &sample[at * dim_]);
   }
+  const auto rows = strided<const double>({sample.data(), kAxesSample, dim_});
   std::vector<double> scatter(dim_ * dim_);
-  std::vector<double> variances(dim_);
-  add_scatter({sample.data(), kAxesSample, dim_}, {scatter.data(), dim_, dim_});
+  matmul(transposed(rows), rows, {scatter.data(), dim_, dim_}, team);
   if (!std::isfinite(std::accumulate(scatter.begin(), scatter.end(), 0.0))) return;
-  if (!diagonalize({scatter.data(), dim_, dim_}, variances.data())) return;
 
-  for (Index axis = dim_ - 1; axis >= 0; --axis) {
-    axes_.insert(axes_.end(), scatter.begin() + axis * dim_, scatter.begin() + (axis + 1) * dim_);
-  }
-  std::reverse(variances.begin(), variances.end());
+  std::vector<double> variances(dim_);
+  axes_.resize(dim_ * dim_);
+  descending_eigh({scatter.data(), dim_, dim_}, variances.data(), {axes_.data(), dim_, dim_}, team);
   stages_ = plan_stages(variances);
+  leading_variance_ = variance_before(dim_ / 8, variances);
 }
 
 template <class T>
 Buffer<T> Frame<T>::transform(Matrix<const T> points, Selection selection, const Team& team) const {
-  const double largest = std::sqrt(std::numeric_limits<T>::max() / static_cast<double>(16 * dim_));
   Buffer<T> transformed(selection.size * dim_);
-  const Team workers =
-      team.for_work(32.0 * static_cast<double>(transformed.size())).at_most(kMaxBlasCallers);
+  const Team workers = team.for_work(32.0 * static_cast<double>(transformed.size()));
   std::vector<Buffer<double>> scratch(workers.size());
 
   workers.parallel_for_ranges(
@@ -100,14 +88,10 @@ Buffer<T> Frame<T>::transform(Matrix<const T> points, Selection selection, const
         for (Index at = begin; at < end; ++at) centre_row(points[selection[at]], rows[at - begin]);
         if (!axes_.empty()) {
           const Matrix<double> rotated{rows.data + values, rows.rows, dim_};
-          gemm<double>(rows, Op::kAsIs, {axes_.data(), dim_, dim_}, Op::kTransposed, rotated);
+          project<double>(rows, {axes_.data(), dim_, dim_}, rotated, Team());
           rows = rotated;
         }
-        if (!std::all_of(rows.data, rows.data + values,
-                         [&](double value) { return std::abs(value) < largest; })) {
-          throw std::overflow_error(
-              "the points are so far apart that their squared distances overflow; rescale them");
-        }
+        check_coordinates(rows.data, values, largest_coordinate<T>(dim_));
         std::copy_n(rows.data, values, &transformed[begin * dim_]);
       });
   return transformed;
@@ -117,11 +101,10 @@ template <class T>
 void Frame<T>::rotate_back(Matrix<T> vectors, const Team& team) const {
   if (axes_.empty()) return;
   const std::vector<T> axes(axes_.begin(), axes_.end());
-  const Team workers = team.at_most(kMaxBlasCallers);
-  workers.parallel_for_ranges(vectors.rows, kRowsPerTask, [&](Index begin, Index end, int) {
+  team.parallel_for_ranges(vectors.rows, kRowsPerTask, [&](Index begin, Index end, int) {
     const std::vector<T> rows(vectors[begin], vectors[end]);
-    gemm<T>({rows.data(), end - begin, dim_}, Op::kAsIs, {axes.data(), dim_, dim_}, Op::kAsIs,
-            vectors.slice(begin, end));
+    matmul(strided<const T>({rows.data(), end - begin, dim_}),
+           strided<const T>({axes.data(), dim_, dim_}), vectors.slice(begin, end), Team());
   });
 }
 

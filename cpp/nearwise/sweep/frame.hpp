@@ -13,12 +13,14 @@ template <class T>
 class Frame {
  public:
   // `n_anchors` is how many anchors to expect, which decides whether rotating is worth its cost.
-  Frame(Matrix<const T> points, Selection items, Index n_anchors);
+  Frame(Matrix<const T> points, Selection items, Index n_anchors, const Team& team);
 
   Index dim() const { return dim_; }
   const simd::Stages& stages() const { return stages_; }
   // Bounds the rounding error of ‖a‖² + ‖b‖² - 2a·b in this frame, relative to ‖a‖² + ‖b‖².
   T relative_error() const { return relative_error_; }
+  // The fraction of the variance in the first eighth of the axes, or 0 if they are not rotated.
+  double leading_variance() const { return leading_variance_; }
 
   // The selected rows in this frame. Throws std::overflow_error if their squares would overflow.
   Buffer<T> transform(Matrix<const T> points, Selection selection, const Team& team) const;
@@ -26,14 +28,15 @@ class Frame {
   void rotate_back(Matrix<T> vectors, const Team& team) const;
 
  private:
-  void find_axes(Matrix<const T> points, Selection items);
+  void find_axes(Matrix<const T> points, Selection items, const Team& team);
   void centre_row(const T* row, double* centred) const;
 
   Index dim_;
-  std::vector<double> centre_;
+  std::vector<T> centre_;
   std::vector<double> axes_;  // as rows, by descending variance; empty if not rotated
   simd::Stages stages_;
   T relative_error_;
+  double leading_variance_ = 0;
 };
 
 }  // namespace nearwise

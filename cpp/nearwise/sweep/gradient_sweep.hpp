@@ -1,68 +1,108 @@
 // The value and gradient of a loss that is a sum over anchors, each term a function of the
-// anchor's distances to the items.
+// anchor's distances to the items. It chooses between the dense sweep and the pruned ones.
 #pragma once
 
-#include "nearwise/sweep/list_route.hpp"
+#include "nearwise/sweep/dense_sweep.hpp"
+#include "nearwise/sweep/narrow_sweep.hpp"
 #include "nearwise/sweep/pairing.hpp"
-#include "nearwise/sweep/tile_route.hpp"
+#include "nearwise/sweep/wide_sweep.hpp"
 
 namespace nearwise {
 
-// Each worker has its own copy of the items' gradient. Fewer workers run, down to two, to keep the
-// copies under this.
-constexpr Index kGradientCopiesBytes = Index{1} << 30;
+// With fewer axes, tiles of differences are as fast as matrix products.
+constexpr Index kMinDenseAxes = 24;
+// With fewer items or anchors, preparing to prune costs more than it can save.
+constexpr Index kMinPrunedItems = 512;
+constexpr Index kMinPrunedAnchors = 96;
 
-// Sends each block down the route that would have been cheaper for the previous block.
+// The fraction of pairs inside the radius above which the dense sweep is the faster.
+inline double dense_break_even(Index dim) { return dim < simd::kWideAxes ? 0.2 : 0.12; }
+
+template <class T>
+std::vector<Label<T>> padded_labels(const Row* labels, Selection rows, Index multiple) {
+  std::vector<Label<T>> padded(round_up(rows.size, multiple), -1);
+  for (Index at = 0; at < rows.size; ++at) padded[at] = labels[rows[at]];
+  return padded;
+}
+
+// Each row's position in a selection, or -1.
+inline std::vector<Row> positions_in(Selection rows, Index n_rows) {
+  std::vector<Row> positions(n_rows, -1);
+  for (Row at = 0; at < rows.size; ++at) positions[rows[at]] = at;
+  return positions;
+}
+
+// The dense sweep of a Loss. `selves` has the position of each anchor among the candidates, or -1.
 template <class T, class Loss>
-class GradientWorker {
- public:
-  GradientWorker(const SweepPlan<T>& plan, const Loss& loss)
-      : state_(plan, loss), panels_(plan.panels), prefers_tiles_(panels_.n_chunks() == 1) {}
+double dense_loss(const Side<T>& anchors, const Side<T>& candidates, const Row* candidate_labels,
+                  const Row* selves, Score score, const Loss& loss, const Team& team) {
+  const auto labels = padded_labels<T>(candidate_labels, candidates.rows, simd::kMaxLanes);
+  const auto weigh = [&](Row anchor, T* scores, Index count) {
+    if (selves[anchor] >= 0) scores[selves[anchor]] = kInfinity<T>;
+    return loss.evaluate(anchor, scores, labels.data(), count).value;
+  };
+  return dense_sweep<T>(anchors, candidates, score, weigh, team);
+}
 
-  void add_block(Index begin, Index end) {
-    const Index n_items = panels_.items().size();
-    std::optional<Index> compared;
-    if (!prefers_tiles_) {
-      const auto per_anchor = static_cast<Index>(break_even() * static_cast<double>(n_items));
-      state_.load(begin, end);
-      if (!lists_) lists_.emplace(state_);
-      compared = lists_->add_block((end - begin) * (panels_.chunk_size() + per_anchor));
-    }
-    if (!compared) {
-      state_.load(begin, end);
-      if (!tiles_) tiles_.emplace(state_);
-      const Index kept = tiles_->add_block();
-      // Where boxes cover only some axes, assume that every tile's distances were computed. That
-      // costs a third of a kept tile.
-      const bool has_boxes = panels_.frame().dim() <= simd::kBoxAxes;
-      compared = has_boxes ? kept : (2 * kept + (end - begin) * n_items) / 3;
-    }
-    prefers_tiles_ = panels_.n_chunks() == 1 || static_cast<double>(state_.in_radius) >
-                                                    break_even() * static_cast<double>(*compared);
+// The fraction of pairs that are inside their anchor's radius, measured on a few anchors.
+template <class T, class Loss>
+double sample_density(const Pairing<T>& pairing, const Loss& loss, const Team& team) {
+  constexpr Index kAnchors = 12;
+  constexpr Index kItemsPerTask = 64;
+  const Matrix<const T>& points = pairing.points;
+  const Index n_items = pairing.items.size;
+  const auto anchor = [&](Index at) {
+    return pairing.anchors[(2 * at + 1) * pairing.anchors.size / (2 * kAnchors)];
+  };
+  Buffer<T> distances(kAnchors * n_items);
+  team.for_work(8 * sweep_work(kAnchors, n_items, points.cols))
+      .parallel_for_ranges(n_items, kItemsPerTask, [&](Index begin, Index end, int) {
+        Row items[kItemsPerTask];
+        for (Index at = begin; at < end; ++at) items[at - begin] = pairing.items[at];
+        for (Index at = 0; at < kAnchors; ++at) {
+          T* row = &distances[at * n_items + begin];
+          simd::kernels<T>().row_distances(points[anchor(at)], points.data, points.cols, items,
+                                           end - begin, row);
+          const Index self = std::find(items, items + (end - begin), anchor(at)) - items;
+          if (self < end - begin) row[self] = kInfinity<T>;
+        }
+      });
+
+  const auto labels = padded_labels<T>(pairing.labels, pairing.items, 1);
+  Index inside = 0;
+  for (Index at = 0; at < kAnchors; ++at) {
+    const T* row = &distances[at * n_items];
+    auto state = loss.start(anchor(at));
+    loss.shrink_radius(state, anchor(at), row, labels.data(), n_items);
+    inside += std::count_if(row, row + n_items, [&](T value) { return value < state.radius_sq; });
   }
+  return static_cast<double>(inside) / static_cast<double>(kAnchors * n_items);
+}
 
-  double value() const { return state_.value; }
-
-  void add_item_gradient(Index position, T* total) const {
-    if (lists_) lists_->add_item_gradient(position, total);
-    if (tiles_) tiles_->add_item_gradient(position, total);
-  }
-
- private:
-  // The fraction of pairs inside the radius at which the routes cost the same. A tile takes 2.5
-  // more vector operations per axis than the filter, and about 20 for the weights, at two per
-  // cycle. A listed pair takes about 40 + dim cycles.
-  double break_even() const {
-    const auto dim = static_cast<double>(panels_.frame().dim());
-    return (2.5 * dim + 20) / (2 * static_cast<double>(panels_.kernels().lanes) * (40 + dim));
-  }
-
-  SweepState<T, Loss> state_;
-  const Panels<T>& panels_;
-  bool prefers_tiles_;
-  std::optional<ListRoute<T, Loss>> lists_;
-  std::optional<TileRoute<T, Loss>> tiles_;
-};
+// Writes the gradient, and returns the loss, of all the anchors but those put into `skipped`.
+template <class T, class Loss>
+double pruned_sweep(const Pairing<T>& pairing, const Loss& loss, double density, Matrix<T> gradient,
+                    std::vector<Row>& skipped, const Team& team) {
+  const Panels<T> panels(pairing.points, pairing.items, pairing.anchors.size, team);
+  const bool all_pairs = pairing.is_all_against_all();
+  const OrderedPoints<T> separate_anchors =
+      all_pairs ? OrderedPoints<T>()
+                : panels.prepare_anchors(pairing.points, pairing.anchors, team);
+  const Selection items = select(panels.items().rows);
+  const SweepPlan<T> plan{team,
+                          panels,
+                          all_pairs ? panels.items() : separate_anchors,
+                          padded_labels<T>(pairing.labels, items, panels.width()),
+                          positions_in(items, gradient.rows),
+                          gradient};
+  const Index dim = pairing.points.cols;
+  // A block that is given up has wasted its lists, so it gets more than the break-even.
+  const double value = dim < simd::kWideAxes
+                           ? narrow_sweep(plan, loss)
+                           : wide_sweep(plan, loss, density, 2 * dense_break_even(dim), skipped);
+  panels.frame().rotate_back(gradient, team);
+  return value;
+}
 
 // Returns the loss, and writes its gradient in every row of `pairing.points`.
 template <class T, class Loss>
@@ -71,50 +111,28 @@ double gradient_sweep(const Pairing<T>& pairing, const Loss& loss, Matrix<T> gra
   const Index dim = pairing.points.cols;
   const Index n_items = pairing.items.size;
   const Index n_anchors = pairing.anchors.size;
-  std::fill_n(gradient.data, gradient.rows * dim, T{0});
+  const Team team = full_team.for_work(3 * sweep_work(n_anchors, n_items, dim));
+  team.for_work(8.0 * static_cast<double>(gradient.rows * dim))
+      .parallel_for_ranges(gradient.rows, 1024, [&](Index begin, Index end, int) {
+        std::fill(gradient[begin], gradient[end], T{0});
+      });
   if (n_items == 0 || n_anchors == 0) return 0;
 
-  const Team team = full_team.for_work(3 * sweep_work(n_anchors, n_items, dim));
-  const Panels<T> panels(pairing.points, pairing.items, n_anchors, team);
-  const bool all_pairs = pairing.is_all_against_all();
-  const OrderedPoints<T> separate_anchors =
-      all_pairs ? OrderedPoints<T>()
-                : panels.prepare_anchors(pairing.points, pairing.anchors, team);
-  SweepPlan<T> plan{team,
-                    panels,
-                    all_pairs ? panels.items() : separate_anchors,
-                    std::vector<Label<T>>(panels.n_panels() * panels.width(), -1),
-                    std::vector<Row>(gradient.rows, -1),
-                    gradient};
-  for (Row position = 0; position < n_items; ++position) {
-    const Row row = panels.items().rows[position];
-    plan.labels[position] = pairing.labels[row];
-    plan.positions[row] = position;
+  const auto dense = [&](Selection anchors) {
+    return dense_loss<T>({pairing.points, anchors, gradient},
+                         {pairing.points, pairing.items, gradient}, pairing.labels,
+                         positions_in(pairing.items, gradient.rows).data(), Score::kSquaredDistance,
+                         loss, team);
+  };
+  double density = 0;
+  if (dim >= kMinDenseAxes) {
+    if (n_items < kMinPrunedItems || n_anchors < kMinPrunedAnchors) return dense(pairing.anchors);
+    density = sample_density(pairing, loss, team);
+    if (density > dense_break_even(dim)) return dense(pairing.anchors);
   }
-
-  // Both routes' gradients, the longest lists, and the bands of tiles.
-  const Index bytes_per_worker = n_items * (2 * dim + 96) * Index{sizeof(T)};
-  const Team sweep_team = team.at_most(std::max<Index>(2, kGradientCopiesBytes / bytes_per_worker));
-  std::vector<std::unique_ptr<GradientWorker<T, Loss>>> workers(sweep_team.size());
-  const Index step = std::min(block_rows(n_anchors, sweep_team), kGradientBlockRows);
-  sweep_team.parallel_for_static(ceil_div(n_anchors, step), [&](Index block, int worker) {
-    auto& slot = workers[worker];
-    if (!slot) slot = std::make_unique<GradientWorker<T, Loss>>(plan, loss);
-    slot->add_block(block * step, std::min(n_anchors, (block + 1) * step));
-  });
-
-  workers.erase(std::remove(workers.begin(), workers.end(), nullptr), workers.end());
-  team.parallel_for_ranges(n_items, 1024, [&](Index begin, Index end, int) {
-    for (Index position = begin; position < end; ++position) {
-      T* total = gradient[panels.items().rows[position]];
-      for (const auto& worker : workers) worker->add_item_gradient(position, total);
-    }
-  });
-  panels.frame().rotate_back(gradient, team);
-
-  double value = 0;
-  for (const auto& worker : workers) value += worker->value();
-  return value;
+  std::vector<Row> skipped;
+  const double value = pruned_sweep(pairing, loss, density, gradient, skipped, team);
+  return skipped.empty() ? value : value + dense(select(skipped));
 }
 
 }  // namespace nearwise

@@ -1,18 +1,13 @@
 #include "nearwise/sweep/panels.hpp"
 
 #include <cmath>
-#include <numeric>
 
 namespace nearwise {
 namespace {
 
 constexpr Index kBoxesSize = Index{2} * simd::kBoxAxes * simd::kChunkPanels;
 
-std::vector<Row> identity_order(Index size) {
-  std::vector<Row> numbers(size);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
-}
+std::vector<Row> identity_order(Index size) { return listed({nullptr, size}); }
 
 template <class T>
 OrderedPoints<T> reorder(Matrix<const T> transformed, Selection selection,
@@ -48,9 +43,9 @@ PointNorms<T>::PointNorms(const T* point, const Frame<T>& frame) {
 }
 
 template <class T>
-Panels<T>::Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
+Panels<T>::Panels(Frame<T> frame, Matrix<const T> points, Selection items, const Team& team,
                   const Row* classes)
-    : kernels_(simd::kernels<T>()), frame_(points, items, n_anchors) {
+    : kernels_(simd::kernels<T>()), frame_(std::move(frame)) {
   Buffer<T> coordinates = frame_.transform(points, items, team);
   const Matrix<const T> transformed{coordinates.data(), items.size, points.cols};
 

@@ -36,8 +36,11 @@ template <class T>
 class Panels {
  public:
   // With `classes`, a label for each row of `points`, the items are sorted by class first.
-  Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
+  Panels(Frame<T> frame, Matrix<const T> points, Selection items, const Team& team,
          const Row* classes = nullptr);
+  Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
+         const Row* classes = nullptr)
+      : Panels(Frame<T>(points, items, n_anchors, team), points, items, team, classes) {}
 
   const simd::Kernels<T>& kernels() const { return kernels_; }
   const Frame<T>& frame() const { return frame_; }

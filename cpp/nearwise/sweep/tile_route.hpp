@@ -1,4 +1,4 @@
-// The dense route to a block's loss and gradient: whole tiles, for when many pairs count.
+// A block's loss and gradient by whole tiles, for narrow rows where many pairs count.
 #pragma once
 
 #include <numeric>
