@@ -53,10 +53,10 @@ class Scan {
 
   void scan(const simd::CodedChunk& chunk) {
     const simd::CodeKernels& kernels = codes_.kernels();
-    simd::CodeHit hits[simd::kMaxCodeStripRows][simd::kCodeChunkItems];
-    Index counts[simd::kMaxCodeStripRows];
-    for (Index first = 0; first < rows_.size; first += kernels.strip_rows) {
-      const Index size = std::min(kernels.strip_rows, rows_.size - first);
+    simd::CodeHit hits[simd::kCodeStripRows][simd::kCodeChunkItems];
+    Index counts[simd::kCodeStripRows];
+    for (Index first = 0; first < rows_.size; first += simd::kCodeStripRows) {
+      const Index size = std::min(simd::kCodeStripRows, rows_.size - first);
       kernels.scan(&coded_.queries[first], size, chunk, &hits[0][0], counts);
       for (Index at = 0; at < size; ++at) {
         if (counts[at] > 0 && !gave_up(first + at)) add_hits(first + at, hits[at], counts[at]);
@@ -137,8 +137,7 @@ std::vector<Row> coded_search(const Codes<T>& codes, const SearchTask<T>& task,
   const bool shares_items = n_queries < kMinBlockQueries * team.size();
   const Team outer = shares_items ? team.at_most(1) : team;
   const Team inner = shares_items ? team : team.at_most(1);
-  const Index step =
-      round_up(outer.even_step(n_queries, kMaxBlockQueries), codes.kernels().strip_rows);
+  const Index step = round_up(outer.even_step(n_queries, kMaxBlockQueries), simd::kCodeStripRows);
 
   std::vector<char> gave_up(n_queries);
   outer.parallel_for_ranges(n_queries, step, [&](Index begin, Index end, int) {

@@ -17,11 +17,31 @@ Team team_for_product(Index rows, Index inner, Index outer, const Team& team) {
   return team.for_work(static_cast<double>(rows) * static_cast<double>(inner * outer));
 }
 
+// a aᵀ, from the half of it that is on or under the diagonal.
+template <class T>
+void multiply_by_transpose(Strided<const T> a, Matrix<T> product, const Team& team) {
+  constexpr Index kRows = 96;
+  const Index n_tasks = ceil_div(a.rows, kRows);
+  team.parallel_for(n_tasks, [&](Index task, int) {
+    const Index begin = (n_tasks - 1 - task) * kRows;  // the longest first
+    const Index end = std::min(a.rows, begin + kRows);
+    multiply(row_range(a, begin, end), transposed(row_range(a, 0, end)),
+             column_range(strided(product.slice(begin, end)), 0, end));
+    for (Index col = 0; col < begin; ++col) {
+      for (Index row = begin; row < end; ++row) product[col][row] = product[row][col];
+    }
+  });
+}
+
 }  // namespace
 
 template <class T>
 void matmul(Strided<const T> a, Strided<const T> b, Matrix<T> product, const Team& full_team) {
   const Team team = team_for_product(a.rows, a.cols, b.cols, full_team);
+  if (a.data == b.data && a.rows == b.cols && a.row_step == b.col_step &&
+      a.col_step == b.row_step) {
+    return multiply_by_transpose(a, product, team);
+  }
   const Strided<T> c = strided(product);
   // Each task packs all of b that it needs, so the longer side is the one to split.
   if (c.rows >= c.cols) {

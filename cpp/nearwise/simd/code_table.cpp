@@ -19,55 +19,85 @@ constexpr int kItemBias = 128;
 #endif
 
 #if defined(__AVX512VNNI__) || defined(__aarch64__)
+constexpr bool kSumsInWords = true;
 constexpr int kQueryLevels = 127;
 #else
+constexpr bool kSumsInWords = false;
 // vpmaddubsw saturates at 32,767, and 2 × 255 × 64 is just below.
 constexpr int kQueryLevels = 64;
 #endif
 
-constexpr int kRows = kRegisters == 32 ? kMaxCodeStripRows : 4;
+using Sums = Vector<std::conditional_t<kSumsInWords, std::uint32_t, std::uint16_t>>;
 
-// Adds to each lane the dot product of its four bytes of `items` and of `query`.
-[[gnu::always_inline]] inline Words add_products(Words sums, Words items, Words query) {
+// Adds the products of the bytes to their 32-bit lanes if it can, and else to their 16-bit ones.
+[[gnu::always_inline]] inline void add_products(Sums& sums, Words items, Words query) {
 #if defined(__aarch64__)
-  return Words(vdotq_s32(int32x4_t(sums), int8x16_t(items), int8x16_t(query)));
-#elif defined(__AVX512VNNI__)
-  return Words(_mm512_dpbusd_epi32(__m512i(sums), __m512i(items), __m512i(query)));
-#elif defined(__AVX512BW__)
-  const __m512i pairs = _mm512_maddubs_epi16(__m512i(items), __m512i(query));
-  return sums + Words(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+  sums = Sums(vdotq_s32(int32x4_t(sums), int8x16_t(items), int8x16_t(query)));
 #else
-  const __m256i pairs = _mm256_maddubs_epi16(__m256i(items), __m256i(query));
-  return sums + Words(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+#if defined(__AVX512VNNI__)
+  sums = Sums(_mm512_dpbusd_epi32(__m512i(sums), __m512i(items), __m512i(query)));
+#elif defined(__AVX512BW__)
+  sums += Sums(_mm512_maddubs_epi16(__m512i(items), __m512i(query)));
+#else
+  sums += Sums(_mm256_maddubs_epi16(__m256i(items), __m256i(query)));
+#endif
+  // Without this, GCC does all of a step's products first, and the sums no longer fit in registers.
+  asm volatile("" : "+v"(sums));
 #endif
 }
 
-// Not inlined, or the constants of the code around it would push the sums out of the registers.
+// The 32-bit sums, from their signed halves if need be.
+[[gnu::always_inline]] inline Words widen(Sums sums) {
+#if defined(__aarch64__) || defined(__AVX512VNNI__)
+  return sums;
+#elif defined(__AVX512BW__)
+  return Words(_mm512_madd_epi16(__m512i(sums), _mm512_set1_epi16(1)));
+#else
+  return Words(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
+#endif
+}
+
+Words repeat_word(const void* from) {
+  std::uint32_t word = 0;
+  __builtin_memcpy(&word, from, sizeof word);
+  return splat(word);
+}
+
+// What cancels the items' bias in a run's sums.
+Sums start_of_run(const CodedQuery& query, Index run) {
+  const void* sums =
+      kSumsInWords ? static_cast<const void*>(&query.code_sum) : query.run_sums + 2 * run;
+  return -Sums(repeat_word(sums)) * kItemBias;
+}
+
+// Adds to `dots`. Inlined, it would have too few registers left for the sums.
 template <int Rows>
 [[gnu::noinline]] void multiply_panel(const CodedQuery* queries, const std::uint8_t* panel,
-                                      Index groups, Words (*dots)[2]) {
-  Words left[Rows];
-  Words right[Rows];
-  NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-    left[row] = right[row] =
-        Words{} - static_cast<std::uint32_t>(kItemBias * queries[row].code_sum);
-  }
-  Index axis = 0;
-  do {
-    const auto left_items = Words(load(panel));
-    const auto right_items = Words(load(panel + kVectorBytes));
+                                      Index axes, Words (*dots)[2]) {
+  const std::int8_t* codes[Rows];
+  NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) codes[row] = queries[row].codes;
+  for (Index axis = 0; axis < axes;) {
+    Sums left[Rows];
+    Sums right[Rows];
     NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-      std::uint32_t group = 0;
-      __builtin_memcpy(&group, queries[row].codes + axis, kGroupAxes);
-      left[row] = add_products(left[row], left_items, splat(group));
-      right[row] = add_products(right[row], right_items, splat(group));
+      left[row] = right[row] = start_of_run(queries[row], axis / kRunAxes);
     }
-    panel += Index{2} * kVectorBytes;
-    axis += kGroupAxes;
-  } while (axis != groups * kGroupAxes);
-  NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-    dots[row][0] = left[row];
-    dots[row][1] = right[row];
+    const Index end = kSumsInWords ? axes : smaller(axes, axis + kRunAxes);
+    do {
+      const auto left_items = Words(load(panel));
+      const auto right_items = Words(load(panel + kVectorBytes));
+      NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+        const Words group = repeat_word(codes[row] + axis);
+        add_products(left[row], left_items, group);
+        add_products(right[row], right_items, group);
+      }
+      panel += Index{2} * kVectorBytes;
+      axis += kGroupAxes;
+    } while (axis != end);
+    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+      dots[row][0] += widen(left[row]);
+      dots[row][1] += widen(right[row]);
+    }
   }
 }
 
@@ -93,9 +123,8 @@ void scan(const CodedQuery* queries, Index n_queries, const CodedChunk& chunk, C
   }
   for (int row = 0; row < Rows; ++row) counts[row] = 0;
   for (Index first = 0; first < kCodeChunkItems; first += 2 * kWords) {
-    Words dots[Rows][2];
-    multiply_panel<Rows>(queries, chunk.codes + first * chunk.groups * kGroupAxes, chunk.groups,
-                         dots);
+    Words dots[Rows][2] = {};
+    multiply_panel<Rows>(queries, chunk.codes + first * chunk.axes, chunk.axes, dots);
     for (int row = 0; row < Rows; ++row) {
       CodeHit* list = hits + row * kCodeChunkItems;
       CodeHit* next = list_hits(queries[row], chunk, first, dots[row][0], list + counts[row]);
@@ -106,6 +135,6 @@ void scan(const CodedQuery* queries, Index n_queries, const CodedChunk& chunk, C
 
 }  // namespace
 
-constexpr CodeKernels NEARWISE_TABLE = {2 * kWords, kRows, kItemBias, kQueryLevels, scan<kRows>};
+constexpr CodeKernels NEARWISE_TABLE = {2 * kWords, kItemBias, kQueryLevels, scan<kCodeStripRows>};
 
 }  // namespace nearwise::simd

@@ -103,11 +103,14 @@ template <class T, int Bytes = kVectorBytes>
 }
 
 // One tile: a strip of a, times a packed panel that is as many vectors wide as c needs.
+// Inlined, it would have too few registers left for its pointers.
 template <class T, int Vectors = kTileVectors>
-void multiply_tile(Strided<const T> a, const T* panel, Strided<T> c, bool adds) {
+[[gnu::noinline]] void multiply_tile(const Strided<const T>& a, const T* panel,
+                                     const Strided<T>& tile, bool adds) {
+  const Strided<T> c = tile;
   constexpr Index lanes = kLanes<T>;
   if constexpr (Vectors > 1) {
-    if (c.cols <= (Vectors - 1) * lanes) return multiply_tile<T, Vectors - 1>(a, panel, c, adds);
+    if (c.cols <= (Vectors - 1) * lanes) return multiply_tile<T, Vectors - 1>(a, panel, tile, adds);
   }
   // A strip that is short repeats its last row.
   const T* rows[kStripRows];
@@ -121,9 +124,7 @@ void multiply_tile(Strided<const T> a, const T* panel, Strided<T> c, bool adds) 
     }
   }
   const Index step = a.col_step;
-  const Index end = a.cols * step;
-  Index at = 0;
-  do {
+  _Pragma("GCC unroll 4") for (Index left = a.cols, at = 0; left > 0; --left, at += step) {
     Vector<T> columns[Vectors];
     NEARWISE_UNROLLED for (int part = 0; part < Vectors; ++part) {
       columns[part] = load(panel + part * lanes);
@@ -134,8 +135,7 @@ void multiply_tile(Strided<const T> a, const T* panel, Strided<T> c, bool adds) 
       }
     }
     panel += Vectors * lanes;
-    at += step;
-  } while (at != end);
+  }
 
   const Index filled = c.cols - (Vectors - 1) * lanes;
   NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
@@ -151,18 +151,34 @@ void multiply_tile(Strided<const T> a, const T* panel, Strided<T> c, bool adds) 
   }
 }
 
+// Copies some rows of a transposed matrix as [strip][term][row].
+template <class T>
+void pack_strips(Strided<const T> a, T* to) {
+  const Index whole = a.rows / kStripRows * kStripRows;
+  for (Index term = 0; term < a.cols; ++term) {
+    const T* from = a.data + term * a.col_step;
+    const T* ahead = a.data + smaller(term + 16, a.cols - 1) * a.col_step;
+    for (Index row = 0; row < a.rows; row += 64 / sizeof(T)) __builtin_prefetch(ahead + row);
+    for (Index row = 0; row < whole; row += kStripRows) {
+      __builtin_memcpy(to + row * a.cols + term * kStripRows, from + row, kStripRows * sizeof(T));
+    }
+    for (Index row = 0; row < kStripRows; ++row) {
+      if (whole + row < a.rows) to[whole * a.cols + term * kStripRows + row] = from[whole + row];
+    }
+  }
+}
+
 template <class T>
 void multiply_block(Strided<const T> a, const T* packed, Strided<T> c, bool adds, T* copied) {
   constexpr Index width = kTileVectors * kLanes<T>;
+  // Read in place, each term of a strip would be on a cache line of its own.
+  const bool copies = a.col_step > 2 * kStripRows;
   for (Index first = 0; first < c.rows; first += kCopiedRows) {
-    Strided<const T> some = corner(a, first, 0, kCopiedRows, a.cols);
-    if (some.col_step > kCopiedRows) {
-      // Read in place, each term would be on another page.
-      pack<T>({some.data, some.cols, some.rows, some.col_step, 1}, kCopiedRows, copied);
-      some = {copied, some.rows, some.cols, 1, kCopiedRows};
-    }
+    const Strided<const T> some = corner(a, first, 0, kCopiedRows, a.cols);
+    if (copies) pack_strips(some, copied);
     for (Index row = 0; row < some.rows; row += kStripRows) {
-      const Strided<const T> strip = corner(some, row, 0, kStripRows, some.cols);
+      Strided<const T> strip = corner(some, row, 0, kStripRows, some.cols);
+      if (copies) strip = {copied + row * a.cols, strip.rows, strip.cols, 1, kStripRows};
       for (Index col = 0; col < c.cols; col += width) {
         multiply_tile(strip, packed + col * a.cols, corner(c, first + row, col, strip.rows, width),
                       adds);

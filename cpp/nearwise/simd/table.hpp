@@ -34,6 +34,7 @@ struct Strip {
   T radius_sq[kStripRows];               // -inf for a padding row
   T low[kBoxAxes];
   T high[kBoxAxes];
+  bool is_lone;  // whether all rows but the first are padding
 };
 
 template <class T>
@@ -62,7 +63,7 @@ struct Minima {
 };
 
 // A matrix product packs its right factor in blocks of this size, which stay in a 512 KiB L2 cache.
-constexpr Index kPackedBytes = Index{384} << 10;
+constexpr Index kPackedBytes = Index{256} << 10;
 // It sums this many terms in registers, and copies a transposed left factor this many rows at once.
 constexpr Index kMaxDepth = 384;
 constexpr Index kCopiedRows = 48;

@@ -47,18 +47,18 @@ PanelMask panels_in_radius(const Stages& stages, const Strip<T>& strip, const Ch
 }
 
 // A tile holds ‖b‖²/2 - a·b. A pair is inside the radius where that is below (radius_sq - ‖a‖²)/2.
-template <class T>
+template <class T, int Rows>
 struct Tile {
-  Vector<T> left[kStripRows];
-  Vector<T> right[kStripRows];
+  Vector<T> left[Rows];
+  Vector<T> right[Rows];
   Index panel;
 };
 
 // Adds the stages from `first` to `stage` to the tiles, keeps those with a pair still inside the
 // radius, and returns how many. No branch depends on the data, so consecutive tiles can overlap.
-template <class T, bool IsFirst, bool ItemsHaveRadius>
+template <class T, int Rows, bool IsFirst, bool ItemsHaveRadius>
 Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
-              const Chunk<T>& chunk, Tile<T>* tiles, Index count) {
+              const Chunk<T>& chunk, Tile<T, Rows>* tiles, Index count) {
   constexpr Index lanes = kLanes<T>;
   const Index first_axis = IsFirst ? 0 : stages.ends[first - 1];
   const T* const first_anchors = strip.coordinates + first_axis * kStripRows;
@@ -67,9 +67,9 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
   const T* const all_norms = chunk.panels + first * kWidth<T>;
   const T* const all_items = chunk.panels + (stages.count + first_axis) * kWidth<T>;
   // Volatile keeps these in memory, at one load each. In registers they would spill the tile.
-  volatile Vector<T> limits[kStripRows];
-  volatile Vector<T> half_norms[kStripRows];
-  for (int row = 0; row < kStripRows; ++row) {
+  volatile Vector<T> limits[Rows];
+  volatile Vector<T> half_norms[Rows];
+  for (int row = 0; row < Rows; ++row) {
     limits[row] = splat(strip.radius_sq[row] / 2 - strip.half_norms[stage][row]);
     if constexpr (ItemsHaveRadius) half_norms[row] = splat(strip.half_norms[stage][row]);
   }
@@ -85,9 +85,9 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
       left_norms += load(norms + later * kWidth<T>);
       right_norms += load(norms + later * kWidth<T> + lanes);
     }
-    Vector<T> left[kStripRows];
-    Vector<T> right[kStripRows];
-    NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
+    Vector<T> left[Rows];
+    Vector<T> right[Rows];
+    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
       left[row] = IsFirst ? left_norms : left_norms + tiles[at].left[row];
       right[row] = IsFirst ? right_norms : right_norms + tiles[at].right[row];
     }
@@ -95,7 +95,7 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
     do {
       const Vector<T> left_items = load(items);
       const Vector<T> right_items = load(items + lanes);
-      NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
+      NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
         left[row] -= anchors[row] * left_items;
         right[row] -= anchors[row] * right_items;
       }
@@ -105,7 +105,7 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
 
     // Only the sign bits of this matter: one is set where a pair is inside the radius.
     Integers<T> signs{};
-    NEARWISE_UNROLLED for (int row = 0; row < kStripRows; ++row) {
+    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
       tiles[kept].left[row] = left[row];
       tiles[kept].right[row] = right[row];
       signs |= as_integers<T>(smaller(left[row], right[row]) - limits[row]);
@@ -113,7 +113,7 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
     if constexpr (ItemsHaveRadius) {
       Vector<T> nearest_left = left[0] + half_norms[0];
       Vector<T> nearest_right = right[0] + half_norms[0];
-      NEARWISE_UNROLLED for (int row = 1; row < kStripRows; ++row) {
+      NEARWISE_UNROLLED for (int row = 1; row < Rows; ++row) {
         nearest_left = smaller(nearest_left, left[row] + half_norms[row]);
         nearest_right = smaller(nearest_right, right[row] + half_norms[row]);
       }
@@ -128,12 +128,12 @@ Index advance(const Stages& stages, int first, int stage, const Strip<T>& strip,
 }
 
 // The tiles' bits are gathered first, so that each row's hits cost few mispredicted branches.
-template <class T, bool ItemsHaveRadius>
+template <class T, int Rows, bool ItemsHaveRadius>
 void list_hits(const Strip<T>& strip, const T* half_norms, const Chunk<T>& chunk,
-               const Tile<T>* tiles, Index count, Hits& hits) {
+               const Tile<T, Rows>* tiles, Index count, Hits& hits) {
   constexpr Index lanes = kLanes<T>;
   constexpr Index tiles_per_word = 64 / kWidth<T>;
-  for (int row = 0; row < kStripRows; ++row) {
+  for (int row = 0; row < Rows; ++row) {
     Row* next = hits.items[row];
     for (Index first = 0; first < count; first += tiles_per_word) {
       std::uint64_t bits = 0;
@@ -160,10 +160,10 @@ void list_hits(const Strip<T>& strip, const T* half_norms, const Chunk<T>& chunk
   }
 }
 
-template <class T, bool ItemsHaveRadius>
+template <class T, int Rows, bool ItemsHaveRadius>
 bool scan_panels(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chunk,
                  PanelMask panels, Hits& hits) {
-  Tile<T> tiles[kChunkPanels];
+  Tile<T, Rows> tiles[kChunkPanels];
   Index count = 0;
   for (; panels != 0; panels &= panels - 1) tiles[count++].panel = lowest(panels);
   hits.tiles += count;
@@ -173,10 +173,10 @@ bool scan_panels(const Stages& stages, const Strip<T>& strip, const Chunk<T>& ch
       credit += 2;  // so that a skipped check is eventually tried again
       continue;
     }
-    const Index kept =
-        first == 0
-            ? advance<T, true, ItemsHaveRadius>(stages, 0, stage, strip, chunk, tiles, count)
-            : advance<T, false, ItemsHaveRadius>(stages, first, stage, strip, chunk, tiles, count);
+    const Index kept = first == 0 ? advance<T, Rows, true, ItemsHaveRadius>(stages, 0, stage, strip,
+                                                                            chunk, tiles, count)
+                                  : advance<T, Rows, false, ItemsHaveRadius>(
+                                        stages, first, stage, strip, chunk, tiles, count);
     if (stage + 1 < stages.count) {
       const Index saved = (count - kept) * (stages.ends[stage + 1] - stages.ends[stage]);
       credit = smaller(credit + saved - kCheckCost * count, kMaxCredit);
@@ -185,8 +185,8 @@ bool scan_panels(const Stages& stages, const Strip<T>& strip, const Chunk<T>& ch
     first = stage + 1;
   }
   if (count == 0) return false;
-  list_hits<T, ItemsHaveRadius>(strip, strip.half_norms[stages.count - 1], chunk, tiles, count,
-                                hits);
+  list_hits<T, Rows, ItemsHaveRadius>(strip, strip.half_norms[stages.count - 1], chunk, tiles,
+                                      count, hits);
   return true;
 }
 
@@ -195,8 +195,10 @@ bool find_hits(const Stages& stages, const Strip<T>& strip, const Chunk<T>& chun
                Hits& hits) {
   const PanelMask near = wanted & panels_in_radius(stages, strip, chunk);
   if (near == 0) return false;
-  return chunk.item_radius_sq != nullptr ? scan_panels<T, true>(stages, strip, chunk, near, hits)
-                                         : scan_panels<T, false>(stages, strip, chunk, near, hits);
+  if (chunk.item_radius_sq != nullptr)
+    return scan_panels<T, kStripRows, true>(stages, strip, chunk, near, hits);
+  return strip.is_lone ? scan_panels<T, 1, false>(stages, strip, chunk, near, hits)
+                       : scan_panels<T, kStripRows, false>(stages, strip, chunk, near, hits);
 }
 
 template <class T>

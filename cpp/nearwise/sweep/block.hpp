@@ -76,6 +76,7 @@ void Block<T>::load(const OrderedPoints<T>& anchors, Index begin, Index end) {
     T* coordinates = &coordinates_[number * simd::kStripRows * dim];
     simd::Strip<T>& strip = strips_[number];
     strip.coordinates = coordinates;
+    strip.is_lone = first + 1 == end;
     std::fill_n(strip.low, simd::kBoxAxes, kInfinity<T>);
     std::fill_n(strip.high, simd::kBoxAxes, -kInfinity<T>);
     start_leaves_[number] = anchors.start_leaves[std::min(first + simd::kStripRows / 2, end - 1)];

@@ -42,6 +42,20 @@ double reduce(Index count, Term term, Combine combine) {
   return std::accumulate(parts, parts + 8, 0.0, combine);
 }
 
+// The largest norm of the values that share a 16-bit sum.
+double largest_half_run(const double* values, Index count) {
+  double largest = 0;
+  for (Index first = 0; first < count; first += simd::kRunAxes) {
+    double squares[simd::kGroupAxes] = {};
+    for (Index at = first; at < std::min(count, first + simd::kRunAxes); at += simd::kGroupAxes) {
+      for (Index part = 0; part < simd::kGroupAxes; ++part)
+        squares[part] += values[at + part] * values[at + part];
+    }
+    largest = std::max({largest, squares[0] + squares[1], squares[2] + squares[3]});
+  }
+  return std::sqrt(largest);
+}
+
 template <class T>
 double typical_coordinate(Matrix<const T> points, Selection rows, const std::vector<T>& centre) {
   std::vector<double> largest(std::min<Index>(rows.size, 31));
@@ -91,7 +105,9 @@ typename Codes<T>::Summary Codes<T>::encode(const T* row, int levels, double* sc
     std::fill_n(codes, count, 0);
     return {0, 0, kInfinity<float>};  // no pair with this row is ruled out
   }
-  const auto scale = static_cast<float>(std::max(largest / levels, kSmallest));
+  // Rounding 32 values adds under 3 to their norm.
+  const auto scale = static_cast<float>(
+      std::max({largest / levels, largest_half_run(scratch, count) / (2 * levels - 3), kSmallest}));
   const double step = scale;
   const double to_steps = 1 / step;
   std::int32_t code_squares = 0;
@@ -140,7 +156,7 @@ template <class T>
 simd::CodedChunk Codes<T>::chunk(Index number) const {
   const Index first = number * simd::kCodeChunkItems;
   return {&codes_[first * padded_dim_],
-          padded_dim_ / simd::kGroupAxes,
+          padded_dim_,
           &scales_[first],
           &norms_sq_[first],
           &residuals_[first],
@@ -149,12 +165,21 @@ simd::CodedChunk Codes<T>::chunk(Index number) const {
 
 template <class T>
 CodedQueries Codes<T>::encode_queries(Matrix<const T> points, Selection rows) const {
-  CodedQueries coded{Buffer<std::int8_t>(rows.size * padded_dim_), {}, {}};
+  const Index n_sums = 2 * ceil_div(padded_dim_, simd::kRunAxes);
+  CodedQueries coded{Buffer<std::int8_t>(rows.size * padded_dim_),
+                     Buffer<std::int16_t>(rows.size * n_sums, 0),
+                     {},
+                     {}};
   std::vector<double> scratch(padded_dim_);
   for (Index at = 0; at < rows.size; ++at) {
     std::int8_t* codes = &coded.codes[at * padded_dim_];
+    std::int16_t* sums = &coded.run_sums[at * n_sums];
     const Summary summary = encode(points[rows[at]], kernels_.query_levels, scratch.data(), codes);
-    coded.queries.push_back({codes, std::accumulate(codes, codes + padded_dim_, 0), summary.scale,
+    for (Index axis = 0; axis < padded_dim_; axis += 2) {
+      std::int16_t& sum = sums[axis / simd::kRunAxes * 2 + axis / 2 % 2];
+      sum = static_cast<std::int16_t>(sum + codes[axis] + codes[axis + 1]);
+    }
+    coded.queries.push_back({codes, sums, std::accumulate(sums, sums + n_sums, 0), summary.scale,
                              summary.norm_sq, kInfinity<float>});
     coded.residuals.push_back(summary.residual);
   }
@@ -181,20 +206,19 @@ void bound_distances(Matrix<const T> points, Matrix<const T> queries, Matrix<dou
                      const Team& team) {
   const Codes<T> codes(points, listed({nullptr, points.rows}), team);
   const CodedQueries coded = codes.encode_queries(queries, {nullptr, queries.rows});
-  team.parallel_for_ranges(
-      queries.rows, codes.kernels().strip_rows, [&](Index begin, Index end, int) {
-        simd::CodeHit hits[simd::kMaxCodeStripRows][simd::kCodeChunkItems];
-        Index counts[simd::kMaxCodeStripRows];
-        for (Index number = 0; number < codes.n_chunks(); ++number) {
-          codes.kernels().scan(&coded.queries[begin], end - begin, codes.chunk(number), &hits[0][0],
-                               counts);
-          for (Index query = begin; query < end; ++query) {
-            std::for_each_n(hits[query - begin], counts[query - begin], [&](simd::CodeHit hit) {
-              bounds[query][hit.item] = codes.lower_bound(hit, coded.residuals[query]);
-            });
-          }
-        }
-      });
+  team.parallel_for_ranges(queries.rows, simd::kCodeStripRows, [&](Index begin, Index end, int) {
+    simd::CodeHit hits[simd::kCodeStripRows][simd::kCodeChunkItems];
+    Index counts[simd::kCodeStripRows];
+    for (Index number = 0; number < codes.n_chunks(); ++number) {
+      codes.kernels().scan(&coded.queries[begin], end - begin, codes.chunk(number), &hits[0][0],
+                           counts);
+      for (Index query = begin; query < end; ++query) {
+        std::for_each_n(hits[query - begin], counts[query - begin], [&](simd::CodeHit hit) {
+          bounds[query][hit.item] = codes.lower_bound(hit, coded.residuals[query]);
+        });
+      }
+    }
+  });
 }
 
 template class Codes<float>;

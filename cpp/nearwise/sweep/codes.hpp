@@ -15,6 +15,7 @@ constexpr Index kMaxCodedAxes = 65536;
 
 struct CodedQueries {
   Buffer<std::int8_t> codes;
+  Buffer<std::int16_t> run_sums;
   std::vector<simd::CodedQuery> queries;  // each with an infinite reach
   std::vector<float> residuals;
 };

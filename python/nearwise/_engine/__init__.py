@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, cast
 
 from nearwise._engine.blas import single_threaded_blas
@@ -20,15 +21,32 @@ class Engine(NamedTuple):
         return cast(Core, twin if self.backend == "numpy" else native())
 
 
-@contextmanager
-def running(backend: str = "native", n_jobs: int | None = None) -> Iterator[Engine]:
-    """Provide an engine, with BLAS held to one thread while the native core has the cores."""
+NUMPY = Engine("numpy", 1)
+_current = ContextVar("engine", default=NUMPY)
+
+
+def current_engine() -> Engine:
+    """The one that holds BLAS to a thread here, or else numpy's, which has BLAS's threads."""
+    return _current.get()
+
+
+def engine_for(backend: str, n_jobs: int | None) -> Engine:
+    """For work that calls no BLAS. Any other needs `running`."""
     if not isinstance(backend, str) or backend not in ("native", "numpy"):
         raise ValueError(f"backend must be one of 'native', 'numpy', not {backend!r}.")
     n_jobs = check_n_jobs(n_jobs)
-    if backend == "numpy":
-        yield Engine(backend, 1)
-        return
-    engine = Engine(backend, count_threads(n_jobs))
-    with single_threaded_blas():
+    return NUMPY if backend == "numpy" else Engine(backend, count_threads(n_jobs))
+
+
+@contextmanager
+def running(backend: str = "native", n_jobs: int | None = None) -> Iterator[Engine]:
+    """Provide an engine, with BLAS held to one thread while the native core has the cores."""
+    if (engine := engine_for(backend, n_jobs)) is NUMPY:
         yield engine
+        return
+    token = _current.set(engine)
+    try:
+        with single_threaded_blas():
+            yield engine
+    finally:
+        _current.reset(token)

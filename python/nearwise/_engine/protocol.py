@@ -55,6 +55,26 @@ class Core(Protocol):
 
     def backproject(self, gradient: Array, points: Array, threads: int) -> Array: ...
 
+    def affine_map(
+        self, points: Array, centre: Array, map: Array, offset: Array, threads: int
+    ) -> Array:
+        """(points − centre) mapᵀ + offset."""
+
+    def matmul(
+        self,
+        first: Array,
+        transposes_first: bool,
+        second: Array,
+        transposes_second: bool,
+        threads: int,
+    ) -> Array: ...
+
+    def descending_eigh(self, matrix: Array, threads: int) -> tuple[Array, Array]:
+        """From the lower triangle, in float64: the eigenvalues, and the eigenvectors as rows."""
+
+    def solve_triangular(self, lower: Array, transposes: bool, rows: Array, threads: int) -> None:
+        """Replace each row b with the x of L x = b, or of Lᵀ x = b, in float64."""
+
     def softmax_sweep(
         self,
         points: Array,
@@ -68,6 +88,24 @@ class Core(Protocol):
         """NCA's Σ p, or Σ log(p + log_floor) if the floor is positive. Fills `gradient`.
 
         Neighbours whose probability is below exp(−cutoff) times the nearest one's may be left out.
+        """
+
+    def candidate_softmax(
+        self,
+        anchors: Array,
+        anchor_labels: Indices,
+        candidates: Array,
+        candidate_labels: Indices,
+        selves: Indices,
+        score: str,
+        log_floor: float,
+        cutoff: float,
+        threads: int,
+    ) -> tuple[float, Array, Array]:
+        """The same for anchors that pick among other rows. Also returns both sides' gradients.
+
+        `score` is "squared" or "distance", of which less is likelier, or "dot". `selves` has a
+        candidate that each anchor may not pick, or −1.
         """
 
     def hinge_sweep(

@@ -7,12 +7,14 @@ import numpy as np
 from scipy.sparse import csr_array, csr_matrix, issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from nearwise._engine import running
 from nearwise._learners.estimator import Estimator
 from nearwise._linalg.coordinates import apply_map
+from nearwise._linalg.float32 import map_in_float32, suits_float32
 from nearwise._linalg.points import dense
 from nearwise._search.similarity import Similarity, linear_map
 from nearwise._training.context import LearnedMap
-from nearwise._typing import Array, Table
+from nearwise._typing import Array, Points, Table
 from nearwise._validation.arrays import check_memory, check_same_length, split_pairs
 from nearwise._validation.parameters import check_choice
 from nearwise._validation.state import Field
@@ -76,7 +78,14 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
             Z = (X @ self.components_.T).astype(X.dtype)
             # liblinear and the trees need 32-bit indices, which only a matrix picks where they fit.
             return csr_array(csr_matrix((Z.data, Z.indices, Z.indptr), Z.shape))
-        return apply_map(X, None, self.components_, X.dtype)
+        return self._mapped(X, None)
+
+    def _mapped(self, X: Points, origin: Array | None) -> Array:
+        """(X − origin) Lᵀ, in X's precision."""
+        if not suits_float32(X, self._centre, self.components_):
+            return apply_map(X, origin, self.components_, X.dtype)
+        with running(self.backend, self.n_jobs) as engine:
+            return map_in_float32(X, origin, self._centre, self.components_, engine)
 
     def embed(self, X: Table, side: str) -> Array:
         """Return coordinates in which Euclidean search ranks items as `similarity` does.

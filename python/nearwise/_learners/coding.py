@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from nearwise._learners.from_pairs import CORRELATIONS, ClosedFormLearner
-from nearwise._linalg.coordinates import apply_map
 from nearwise._search.similarity import Similarity, SymmetricForm, coding_similarity
 from nearwise._training.coding import fit_coding
 from nearwise._typing import Array, Table
@@ -82,5 +81,4 @@ class CodingSimilarity(ClosedFormLearner):
 
         Those distances are weighted FLD's. To rank by coding similarity itself, use `embed`.
         """
-        X = self._check_input(X)
-        return apply_map(X, self.mean_, self.components_, X.dtype)
+        return self._mapped(self._check_input(X), self.mean_)

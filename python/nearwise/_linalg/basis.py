@@ -18,6 +18,7 @@ from nearwise._linalg.points import (
     stack,
     times_transposed,
 )
+from nearwise._linalg.products import congruent, matmul
 from nearwise._typing import Array, Points
 
 #: Directions with less than this fraction of the largest variance hold only rounding error.
@@ -52,8 +53,8 @@ class WhitenedBasis:
         else:
             weights, root = descending_eigh(covariance)
             root = root * np.sqrt(weights.clip(0))[:, None]
-            variances, directions = descending_eigh(root @ gram(dual_basis, inverse) @ root.T)
-            directions = directions @ root
+            variances, directions = descending_eigh(congruent(root, gram(dual_basis, inverse)))
+            directions = matmul(directions, root)
         self.rank = int((variances > _RANK_TOLERANCE * variances[0]).sum())
         #: The variance of the standardised features along each axis.
         self.variances = variances[: self.rank]
@@ -71,13 +72,13 @@ class WhitenedBasis:
         return scaled(scaled(self._dual_basis, scale), scale)
 
     def _axis_products(self, scale: Array) -> tuple[Array, Array]:
-        return descending_eigh(self._dual_axes @ gram(self._dual_basis, scale) @ self._dual_axes.T)
+        return descending_eigh(congruent(self._dual_axes, gram(self._dual_basis, scale)))
 
     def whitened(self, matrix: Array, dual_basis: Points | None = None) -> Array:
         """A covariance of x, given over `dual_basis` if any, as one of u."""
         W = self.whitening
         factor = dense(W).T if dual_basis is None else times_transposed(dual_basis, W)
-        return np.asarray(factor.T @ matrix @ factor)
+        return congruent(factor.T, matrix)
 
     def principal_map(self, scale: Array) -> Array:
         """The map of u that gives the principal components of x × scale, largest first."""
@@ -111,17 +112,20 @@ class WhitenedBasis:
         L ignores what is orthogonal to the data's span once the features are times `scale`.
         """
         if self.rank == np.count_nonzero(self.std):
-            return A @ self.whitening
+            return matmul(A, self.whitening)
         if self._dual_basis is None:
             Q, R = np.linalg.qr((self._axes * scale).T)
-            return A @ np.linalg.solve(R, Q.T) * scale
+            return matmul(A, np.linalg.solve(R, Q.T)) * scale
         # Directions that are ill-conditioned under this scale use the standardised features'.
         squares, directions = self._axis_products(scale)
         is_large = squares > 1e-8 * squares[0]
         large, small = directions[is_large], directions[~is_large]
-        parts = [A @ (large.T / squares[is_large]) @ large, A @ small.T @ small / self.variances]
+        parts = [
+            matmul(matmul(A, large.T / squares[is_large]), large),
+            matmul(matmul(A, small.T), small) / self.variances,
+        ]
         rows = stack([self._twice_scaled(scale), self._twice_scaled(self.inverse_std)])
-        return product(np.hstack([part @ self._dual_axes for part in parts]), rows)
+        return product(np.hstack([matmul(part, self._dual_axes) for part in parts]), rows)
 
     def default_components(self, n_rows: int) -> int:
         """All the features, or the rank where they outnumber the rows."""
@@ -141,4 +145,4 @@ class WhitenedBasis:
     def canonical(self, L: Any, n_components: int) -> Array:
         """L with the same metric, rotated so that the output's variances descend, and signed."""
         A = self.from_features(L := dense(L))
-        return self.fix_signs(descending_eigh(A @ A.T)[1] @ L, n_components)
+        return self.fix_signs(matmul(descending_eigh(matmul(A, A.T))[1], L), n_components)

@@ -6,11 +6,13 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from nearwise._engine import Engine
+from nearwise._linalg.eigen import descending_eigh
 from nearwise._linalg.points import (
     centred,
     gram,
     is_wide,
     quadratic_forms,
+    reciprocal,
     scaled,
     times_transposed,
 )
@@ -86,10 +88,10 @@ class _GramCoordinates:
         self._X, self._dtype, self.engine = X, dtype, engine
 
     def project(self, theta: Array) -> Array:
-        squares, vectors = np.linalg.eigh(gram(self._X, theta))
-        lengths = np.sqrt(np.where(squares > 1e-12 * squares[-1], squares, 0))
-        self._weights, self._inverse = theta, (vectors / np.where(lengths > 0, lengths, np.inf)).T
-        return np.ascontiguousarray(vectors * lengths, self._dtype)
+        squares, directions = descending_eigh(gram(self._X, theta))
+        lengths = np.sqrt(np.where(squares > 1e-12 * squares[0], squares, 0))
+        self._weights, self._inverse = theta, directions * reciprocal(lengths)[:, None]
+        return np.ascontiguousarray(directions.T * lengths, self._dtype)
 
     def backproject(self, gradient: Array) -> Array:
         return np.asarray(self._weights * quadratic_forms(gradient @ self._inverse, self._X))

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array, issparse
 
+from nearwise._linalg.products import matmul
 from nearwise._typing import Array, Points
 from nearwise._validation.arrays import row_blocks
 
@@ -33,14 +34,14 @@ class Product:
         return len(self.left), self.right.shape[1]
 
     def __rmatmul__(self, other: Array) -> "Product":
-        return Product(other @ self.left, self.right)
+        return Product(matmul(other, self.left), self.right)
 
     def toarray(self) -> Array:
         return np.asarray(self.left @ self.right)
 
 
 def product(left: Array, right: Points) -> Any:
-    return Product(left, right) if issparse(right) else left @ right
+    return Product(left, right) if issparse(right) else matmul(left, right)
 
 
 def dense(matrix: Any) -> Array:
@@ -51,8 +52,8 @@ def dense(matrix: Any) -> Array:
 def times_transposed(X: Points, L: Any) -> Array:
     """X Lᵀ, where L may also be a `Product`."""
     if isinstance(L, Product):
-        return np.asarray(dense(X @ L.right.T) @ L.left.T)
-    return dense(X @ L.T)
+        return np.asarray(matmul(dense(X @ L.right.T), L.left.T))
+    return dense(matmul(X, L.T))
 
 
 def stack(parts: list[Points]) -> Points:
@@ -114,4 +115,4 @@ def quadratic_forms(matrix: Array, X: Points) -> Array:
     """The diagonal of Xᵀ matrix X."""
     columns = X.T.tocsr() if issparse(X) else X.T
     blocks = (columns[some] for some in row_blocks(*columns.shape))
-    return np.concatenate([(block * (block @ matrix)).sum(axis=1) for block in blocks])
+    return np.concatenate([(block * matmul(block, matrix)).sum(axis=1) for block in blocks])

@@ -2,11 +2,12 @@
 
 import os
 import threading
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from nearwise._engine import running
+from nearwise._engine import engine_for, running
 from nearwise._search.neighbors import merge_top_k, without_selves
 from nearwise._search.segments import Segment, appended, joined
 from nearwise._search.similarity import as_similarity, has_no_rows, map_in_tiles, snapshot
@@ -169,19 +170,19 @@ class Index:
             Ties go to the lower row.
         """
         asked = None if Q is None else self._check(Q, "Q")
-        with running(self._backend, self.n_jobs) as engine:
-            with self._lock:
-                segments, n_rows = [each for each in self._segments if len(each)], len(self)
-                k = check_integer("k", k, 1, n_rows - (Q is None), f"the index has {n_rows} rows")
-                searchers = [segment.searcher(engine) for segment in segments]
-            queries, depth = self._queries(asked, segments), k + (Q is None)
-            way_out = "Search for fewer queries at a time."
-            check_memory("The neighbours", (len(queries), depth), 24, way_out)
-            found, first_row = [], 0
-            for searcher, size in zip(searchers, map(len, segments), strict=True):
-                distances, rows = searcher.search(queries, min(depth, size), engine.threads)
-                found.append((distances, np.add(rows, first_row, out=rows)))
-                first_row += size
+        engine = engine_for(self._backend, self.n_jobs)
+        with self._lock:
+            segments, n_rows = [each for each in self._segments if len(each)], len(self)
+            k = check_integer("k", k, 1, n_rows - (Q is None), f"the index has {n_rows} rows")
+            searchers = [segment.searcher(engine) for segment in segments]
+        queries, depth = self._queries(asked, segments), k + (Q is None)
+        way_out = "Search for fewer queries at a time."
+        check_memory("The neighbours", (len(queries), depth), 24, way_out)
+        found, first_row = [], 0
+        for searcher, size in zip(searchers, map(len, segments), strict=True):
+            distances, rows = searcher.search(queries, min(depth, size), engine.threads)
+            found.append((distances, np.add(rows, first_row, out=rows)))
+            first_row += size
         distances, rows = merge_top_k(found, depth)
         if Q is None:
             distances, rows = without_selves(distances, rows, np.arange(n_rows))
@@ -191,4 +192,8 @@ class Index:
         if rows is None:
             return np.vstack([segment.queries for segment in segments])
         items = segments[0].items
-        return self._similarity.query_map(rows, items.dtype) if rows.shape[0] > 0 else items[:0]
+        if rows.shape[0] == 0:
+            return items[:0]
+        # Only a metric calls BLAS, and to limit its threads takes a fifth of a lone query's time.
+        with nullcontext() if self._metric is None else running(self._backend, self.n_jobs):
+            return self._similarity.query_map(rows, items.dtype)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearwise._linalg.basis import WhitenedBasis
 from nearwise._linalg.points import dense, reciprocal
+from nearwise._linalg.products import congruent, matmul
 from nearwise._stats.moments import Moments, SufficientStats
 from nearwise._stats.separation import for_whitening
 from nearwise._stats.shrinkage import Shrinkage, diagonal_target, plainer_target
@@ -44,7 +45,9 @@ class Discriminant:
     def axes(self) -> tuple[Array, Array]:
         """Those wanted, as rows over the features, and their λ. Dependent features leave fewer."""
         wanted = slice(self.n_components)
-        axes = dense(self.basis.to_features(self.vectors[wanted] @ self.rotation, self.scale))
+        axes = dense(
+            self.basis.to_features(matmul(self.vectors[wanted], self.rotation), self.scale)
+        )
         if self.n_unseen == 0:
             return axes, self.eigenvalues[wanted]
         unseen, eigenvalues = self.unseen_axes()
@@ -137,8 +140,8 @@ def solve_discriminant(
     # Principal ones cost more, but keep their digits where nothing is shrunk.
     scale = reciprocal(np.sqrt(target))
     rotation = basis.orthonormal_map(scale) if amount is None else basis.principal_map(scale)
-    T = rotation @ rotation.T
-    W = rotation @ basis.whitened(within, grouped.dual_basis) @ rotation.T
+    T = matmul(rotation, rotation.T)
+    W = congruent(rotation, basis.whitened(within, grouped.dual_basis))
     if amount is None:
         shrinkage = Shrinkage.estimated(W, T, n_varying, dof)
         if whitens and (n_components or n_varying) >= basis.rank:

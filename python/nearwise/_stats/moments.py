@@ -6,6 +6,7 @@ import numpy as np
 
 from nearwise._linalg.basis import WhitenedBasis, feature_std
 from nearwise._linalg.points import is_wide, quadratic_forms, stack
+from nearwise._linalg.products import matmul
 from nearwise._stats.scales import Anova, without_dead_columns
 from nearwise._typing import Array, GroupSums, Points
 from nearwise._validation.arrays import check_span
@@ -138,7 +139,7 @@ class Moments:
 
     def _over_features(self) -> Array:
         B = self.dual_basis
-        return self.sums if B is None else np.stack([B.T @ (M @ B) for M in self.sums])
+        return self.sums if B is None else np.stack([matmul(B.T, matmul(M, B)) for M in self.sums])
 
 
 @dataclass(frozen=True)

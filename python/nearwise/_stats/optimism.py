@@ -11,6 +11,7 @@ import scipy.linalg
 
 from nearwise._linalg.eigen import descending_eigh
 from nearwise._linalg.points import times_transposed
+from nearwise._linalg.products import matmul
 from nearwise._stats.discriminant import Discriminant
 from nearwise._stats.moments import SufficientStats
 from nearwise._typing import Array
@@ -56,8 +57,10 @@ def _folds(
     # Rows that each open a new direction are much alike, and fewer of them will do.
     enough = _ENOUGH if rank < n_rows else _ENOUGH // 4
     n_held = size * min(-(-enough // size), n_rows // size)
-    for held in np.split(_rotation_corner(n_rows, n_held, rank, random) @ root, n_held // size):
-        yield (n_rows * covariance - held.T @ held) / (n_rows - size), held / np.sqrt(size)
+    for held in np.split(
+        matmul(_rotation_corner(n_rows, n_held, rank, random), root), n_held // size
+    ):
+        yield (n_rows * covariance - matmul(held.T, held)) / (n_rows - size), held / np.sqrt(size)
 
 
 def variance_inflation(solution: Discriminant, stats: SufficientStats, at: Array) -> Array:
@@ -78,10 +81,12 @@ def variance_inflation(solution: Discriminant, stats: SufficientStats, at: Array
     ):
         T = between + fraction * W
         eigenvalues, vectors = solution.shrinkage.solve(W, T)
-        within, of_means = (((vectors @ rows.T) ** 2).sum(axis=1) for rows in (differences, means))
+        within, of_means = (
+            (matmul(vectors, rows.T) ** 2).sum(axis=1) for rows in (differences, means)
+        )
         found = np.stack([within, fraction * within + of_means * (1 + 1 / n_means)])
         # Axes that only the fold reaches are in the map as often as the other unseen ones are.
-        is_seen = np.einsum("ij,ij->i", vectors @ T, vectors) > 1e-9
+        is_seen = np.einsum("ij,ij->i", matmul(vectors, T), vectors) > 1e-9
         counts = np.where(is_seen, is_seen.cumsum() <= solution.n_components, unseen_share)
         eigenvalues = np.append(eigenvalues, solution.shrinkage.unseen(W, T)[0])
         rho = solution.floored(1 - eigenvalues)

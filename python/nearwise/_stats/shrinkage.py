@@ -7,8 +7,8 @@ amount is k / (k + n) for n independent differences, as under a prior that is wo
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
+from nearwise._linalg.eigen import generalized_eigh
 from nearwise._linalg.points import reciprocal
 from nearwise._stats.moments import SufficientStats
 from nearwise._stats.scales import is_faint, shared_scale
@@ -109,12 +109,12 @@ class Shrinkage:
         """The λ and, as rows, the v of W v = λ T v after shrinkage, with vᵀTv = 1."""
         within = self._shrunk(W, self.within)
         if self.between == self.within:
-            eigenvalues, vectors = scipy.linalg.eigh(within, self._shrunk(T, self.within))
-            return eigenvalues, vectors.T
+            eigenvalues, vectors = generalized_eigh(within, self._shrunk(T, self.within))
+            return eigenvalues[::-1], vectors[::-1]
         # This total need not be positive. A ratio under a half would be a correlation under −1.
-        ratios, vectors = scipy.linalg.eigh(within + self._shrunk(T - W, self.between), within)
-        eigenvalues = 1 / ratios[::-1].clip(0.5)
-        return eigenvalues, (vectors[:, ::-1] * np.sqrt(eigenvalues)).T
+        ratios, vectors = generalized_eigh(within + self._shrunk(T - W, self.between), within)
+        eigenvalues = 1 / ratios.clip(0.5)
+        return eigenvalues, vectors * np.sqrt(eigenvalues)[:, None]
 
     def unseen(self, W: Array, T: Array) -> tuple[float, float]:
         """The λ and the length of v in a direction where W and T are 0, and the prior is all."""

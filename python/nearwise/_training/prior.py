@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise._linalg.eigen import descending_eigh, in_coordinates
+from nearwise._linalg.products import congruent, matmul
 from nearwise._search.neighbors import Neighborhoods
 from nearwise._supervision.labels import Labels
 from nearwise._training.rows import neighborhoods, project
@@ -72,11 +73,11 @@ def choose_plain_metric(data: TrainingSet) -> tuple[Candidate, Array]:
 
 def whitened_if_purer(plain: Candidate, data: TrainingSet) -> Candidate:
     """A plain metric, or the same with the variation within classes whitened halfway."""
-    variances, directions = descending_eigh(plain.A @ data.within_classes @ plain.A.T)
+    variances, directions = descending_eigh(congruent(plain.A, data.within_classes))
     if variances[0] <= 0:
         return plain
     ridge = (min(1, 1 / data.rows_per_feature) ** 2 + 1e-4) * variances.mean()
-    A = directions @ plain.A / (variances.clip(0) + ridge)[:, None] ** 0.25
+    A = matmul(directions, plain.A) / (variances.clip(0) + ridge)[:, None] ** 0.25
     whitened = Candidate.tried(A / np.linalg.norm(A), data)
     return whitened if whitened.near.purity > plain.near.purity + _WHITENING_HANDICAP else plain
 
@@ -99,6 +100,6 @@ def precondition(prior: Array, scatter: Array, weight: float, ridge: float) -> t
 
     Also return that norm's diagonal matrix in P's coordinates. `ridge` is relative to the scatter.
     """
-    variances, directions = descending_eigh(prior @ scatter @ prior.T)
+    variances, directions = descending_eigh(congruent(prior, scatter))
     curvature = variances.clip(0) + ridge * max(variances.mean(), 1e-2 / len(prior)) + weight
-    return directions @ prior / np.sqrt(curvature)[:, None], 1 / curvature
+    return matmul(directions, prior) / np.sqrt(curvature)[:, None], 1 / curvature

@@ -1,4 +1,4 @@
-"""Distances, their gradient, and the embedding that they are taken in."""
+"""Rows as points: their distances, and the gradient of those."""
 
 import numpy as np
 
@@ -29,11 +29,3 @@ def add_distance_gradient(Z: Array, i: int, others: Array, weights: Array, gradi
     pulls = 2 * weights[:, None] * (Z[i] - Z[others])
     gradient[i] += pulls.sum(axis=0)
     gradient[others] -= pulls
-
-
-def project(points: Array, map: Array, embedding: Array, threads: int = 1) -> None:
-    np.matmul(points, map.T, out=embedding)
-
-
-def backproject(gradient: Array, points: Array, threads: int = 1) -> Array:
-    return np.asarray(gradient.T.astype(np.float64) @ points)
