@@ -45,7 +45,8 @@ add_library(nearwise_core STATIC
   nearwise/sweep/dense_sweep.cpp
   nearwise/sweep/frame.cpp
   nearwise/sweep/panels.cpp
-  nearwise/sweep/spatial_order.cpp)
+  nearwise/sweep/spatial_order.cpp
+  nearwise/sweep/stages.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(nearwise_core PUBLIC nearwise_options Threads::Threads ${CMAKE_DL_LIBS})
 # Outside the vector kernels nothing is fused, so ties break alike on every CPU.

@@ -22,6 +22,8 @@ class HingeLoss {
 
   bool shrink_radius(RadiusState&, Row, const T*, const Label<T>*, Index) const { return false; }
 
+  T resolution() const { return 0; }
+
   LossTerm evaluate(Row anchor, T* values, const Label<T>* labels, Index count) const {
     LossTerm term{};
     term.value =

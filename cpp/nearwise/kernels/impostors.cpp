@@ -145,8 +145,8 @@ std::optional<PairGraph> find_impostors(const Pairing<T>& pairing, const T* radi
       full_team.for_work(sweep_work(n_anchors, pairing.items.size, pairing.points.cols));
   const bool all_pairs = pairing.is_all_against_all();
   const bool symmetric = all_pairs && max_impostors >= pairing.items.size;
-  Panels<T> panels(pairing.points, pairing.items, n_anchors, team,
-                   symmetric ? pairing.labels : nullptr);
+  Panels<T> panels({pairing.points, pairing.items, n_anchors, Axes::kLeading, team}, pairing.points,
+                   pairing.items, team, symmetric ? pairing.labels : nullptr);
   ItemData<T> item_data;
   for (const Row row : panels.items().rows) {
     item_data.labels.push_back(pairing.labels[row]);

@@ -64,7 +64,7 @@ Searcher<T>::Searcher(Matrix<const T> points, Selection items, Index expected_qu
                       const Team& team)
     : points_(points) {
   const std::vector<Row> distinct = duplicates_.set_aside(points, items);
-  Frame<T> frame(points, select(distinct), expected_queries, team);
+  Frame<T> frame(points, select(distinct), expected_queries, Axes::kAll, team);
   if (simd::instruction_set().codes != nullptr && points.cols >= kMinCodedAxes &&
       points.cols <= kMaxCodedAxes && select(distinct).size >= kMinCodedItems &&
       frame.leading_variance() <= kMaxLeadingVariance) {

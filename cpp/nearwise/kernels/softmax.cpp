@@ -37,6 +37,9 @@ class SoftmaxLoss {
     return state.radius_sq < before;
   }
 
+  // Rounding to this moves the gradient less than the cut-off does.
+  T resolution() const { return 16 * std::exp(-cutoff_); }
+
   LossTerm evaluate(Row anchor, T* values, const Label<T>* labels, Index count) const {
     const Label<T> own = labels_[anchor];
     const simd::Minima<T> nearest = kernels_.minima(values, labels, count, own);

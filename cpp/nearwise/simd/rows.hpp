@@ -43,34 +43,52 @@ template <class T, int Bytes = kVectorBytes>
   }
 }
 
-// The same for a wide row, in four sums, so that no multiply-add waits for the one before.
-template <class T>
-[[gnu::always_inline]] inline T wide_squared_distance(const T* a, const T* b, Index dim) {
+// The same for wide rows, several pairs at once, so that their reads from memory overlap.
+// ends(at) gives a pair's two rows. Its sum does not depend on which pairs come with it.
+template <class T, int Pairs = 4, class Ends>
+[[gnu::always_inline]] inline void wide_distances(Ends ends, Index at, Index count, Index dim,
+                                                  T* distances) {
   constexpr Index lanes = kLanes<T>;
-  Vector<T> squares[4] = {};
-  Index axis = 0;
-  for (; axis + 4 * lanes <= dim; axis += 4 * lanes) {
-    NEARWISE_UNROLLED for (Index part = 0; part < 4; ++part) {
-      const Vector<T> difference = load(a + axis + part * lanes) - load(b + axis + part * lanes);
-      squares[part] += difference * difference;
+  for (; at + Pairs <= count; at += Pairs) {
+    const T* a[Pairs];
+    const T* b[Pairs];
+    NEARWISE_UNROLLED for (int pair = 0; pair < Pairs; ++pair) ends(at + pair, a[pair], b[pair]);
+    Vector<T> squares[Pairs][2] = {};
+    Index axis = 0;
+    for (; axis + 2 * lanes <= dim; axis += 2 * lanes) {
+      NEARWISE_UNROLLED for (int part = 0; part < 2; ++part) {
+        NEARWISE_UNROLLED for (int pair = 0; pair < Pairs; ++pair) {
+          const Vector<T> difference =
+              load(a[pair] + axis + part * lanes) - load(b[pair] + axis + part * lanes);
+          squares[pair][part] += difference * difference;
+        }
+      }
+    }
+    // The last vector ends with the row, and so may overlap the one before it.
+    for (; axis < dim; axis += lanes) {
+      const Index start = smaller(axis, dim - lanes);
+      NEARWISE_UNROLLED for (int pair = 0; pair < Pairs; ++pair) {
+        const Vector<T> difference =
+            last_lanes<T>(load(a[pair] + start) - load(b[pair] + start), dim - axis);
+        squares[pair][0] += difference * difference;
+      }
+    }
+    NEARWISE_UNROLLED for (int pair = 0; pair < Pairs; ++pair) {
+      distances[at + pair] = sum<T>(squares[pair][0] + squares[pair][1]);
     }
   }
-  for (; axis + lanes <= dim; axis += lanes) {
-    const Vector<T> difference = load(a + axis) - load(b + axis);
-    squares[0] += difference * difference;
-  }
-  const Vector<T> rest = last_lanes<T>(load(a + dim - lanes) - load(b + dim - lanes), dim - axis);
-  return sum<T>((squares[0] + squares[1]) + (squares[2] + squares[3] + rest * rest));
+  if constexpr (Pairs > 1) wide_distances<T, Pairs / 2>(ends, at, count, dim, distances);
 }
 
 template <class T>
 void row_distances(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
                    T* distances) {
   if (dim >= kWideAxes) {
-    for (Index at = 0; at < count; ++at) {
-      distances[at] = wide_squared_distance(anchor, rows + items[at] * dim, dim);
-    }
-    return;
+    const auto ends = [&](Index at, const T*& a, const T*& b) {
+      a = anchor;
+      b = rows + items[at] * dim;
+    };
+    return wide_distances(ends, 0, count, dim, distances);
   }
   for (Index at = 0; at < count; ++at) {
     if (at + kPrefetchDistance < count) {
@@ -110,45 +128,57 @@ void row_gradient(const T* anchor, const T* rows, Index dim, const Row* items, I
   }
 }
 
-// Sums over the items in registers, `Vectors` of axes at a time, and the remainder in fewer.
-template <class T, int Vectors = 8>
+// Σ weight × (anchor - row), summed in registers.
+template <class T, int Vectors>
+[[gnu::always_inline]] inline void sum_differences(const T* anchor, const T* rows, Index stride,
+                                                   const Row* items, Index count, const T* weights,
+                                                   Vector<T>* sums) {
+  Vector<T> own[Vectors];
+  NEARWISE_UNROLLED for (int part = 0; part < Vectors; ++part) own[part] =
+      load(anchor + part * kLanes<T>);
+  for (Index at = 0; at < count; ++at) {
+    const T* row = rows + items[at] * stride;
+    NEARWISE_UNROLLED for (int part = 0; part < Vectors; ++part) {
+      sums[part] += weights[at] * (own[part] - load(row + part * kLanes<T>));
+    }
+  }
+}
+
+// `Vectors` of axes at a time, and the remainder in fewer.
+template <class T, int Vectors = 6>
 void add_differences(const T* anchor, const T* rows, Index stride, Index dim, const Row* items,
                      Index count, const T* weights, T* gradient) {
   constexpr Index lanes = kLanes<T>;
-  // A last vector that is not full ends with the row, and so overlaps the one before it.
   Index axis = 0;
-  for (; dim - axis > (Vectors - 1) * lanes; axis += Vectors * lanes) {
-    const Index filled = smaller(dim - axis - (Vectors - 1) * lanes, lanes);
-    const auto offset = [&](int part) {
-      return axis + part * lanes - (part == Vectors - 1 ? lanes - filled : 0);
-    };
+  for (; axis + Vectors * lanes <= dim; axis += Vectors * lanes) {
     Vector<T> sums[Vectors] = {};
-    for (Index at = 0; at < count; ++at) {
-      const T* row = rows + items[at] * stride;
-      NEARWISE_UNROLLED for (int part = 0; part < Vectors; ++part) {
-        sums[part] += weights[at] * (load(anchor + offset(part)) - load(row + offset(part)));
-      }
-    }
-    sums[Vectors - 1] = last_lanes<T>(sums[Vectors - 1], filled);
+    sum_differences<T, Vectors>(anchor + axis, rows + axis, stride, items, count, weights, sums);
     NEARWISE_UNROLLED for (int part = 0; part < Vectors; ++part) {
-      store(gradient + offset(part), load(gradient + offset(part)) + T{2} * sums[part]);
+      T* to = gradient + axis + part * lanes;
+      store(to, load(to) + T{2} * sums[part]);
     }
   }
+  if (axis == dim) return;
   if constexpr (Vectors > 1) {
-    if (axis >= dim) return;
-    add_differences<T, Vectors / 2>(anchor + axis, rows + axis, stride, dim - axis, items, count,
-                                    weights, gradient + axis);
+    add_differences<T, (Vectors + 1) / 2>(anchor + axis, rows + axis, stride, dim - axis, items,
+                                          count, weights, gradient + axis);
+  } else {
+    // A last vector that is not full ends with the row, and so overlaps the one before it.
+    const Index start = dim - lanes;
+    Vector<T> last{};
+    sum_differences<T, 1>(anchor + start, rows + start, stride, items, count, weights, &last);
+    store(gradient + start, load(gradient + start) + T{2} * last_lanes<T>(last, dim - axis));
   }
 }
 
 template <class T>
 void pair_distances(const T* rows, Index dim, const Pair* pairs, Index count, T* distances) {
   if (dim >= kWideAxes) {
-    for (Index at = 0; at < count; ++at) {
-      distances[at] =
-          wide_squared_distance(rows + pairs[at].anchor * dim, rows + pairs[at].item * dim, dim);
-    }
-    return;
+    const auto ends = [&](Index at, const T*& a, const T*& b) {
+      a = rows + pairs[at].anchor * dim;
+      b = rows + pairs[at].item * dim;
+    };
+    return wide_distances(ends, 0, count, dim, distances);
   }
   for (Index at = 0; at < count; ++at) {
     prefetch_row(rows + pairs[smaller(at + kPrefetchDistance, count - 1)].item * dim, dim);

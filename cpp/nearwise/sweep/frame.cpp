@@ -6,93 +6,117 @@
 #include "nearwise/linalg/eigen.hpp"
 #include "nearwise/linalg/products.hpp"
 #include "nearwise/sweep/centre.hpp"
+#include "nearwise/sweep/stages.hpp"
 
 namespace nearwise {
 namespace {
 
 constexpr Index kAxesSample = 1024;
+constexpr Index kTrialSample = 384;
 constexpr Index kRowsPerTask = 256;
+// With fewer axes, a trial costs more than dropping some of them saves.
+constexpr Index kMinTruncatedAxes = 96;
+// Rounding error is in proportion to a row's whole norm. A truncated frame therefore keeps this
+// share of that norm as its last coordinate, and shrinks the others to make up for it.
+constexpr double kNormShare = 1.0 / 32;
 
 // Rotating a point costs as much as comparing it with 2 × dim others, and finding the axes costs
 // dim³. With up to kBoxAxes columns the box test already sees every coordinate.
-bool rotation_pays(Index dim, Index n_items, Index n_anchors) {
+bool rotation_pays(Index dim, Index n_items, Index n_anchors, Axes axes) {
   return dim > simd::kBoxAxes && dim <= kAxesSample &&
-         std::min(n_items, n_anchors) >= std::max<Index>(1024, 16 * dim);
-}
-
-double variance_before(Index end, const std::vector<double>& variances) {
-  return std::accumulate(variances.begin(), variances.begin() + end, 0.0) /
-         std::accumulate(variances.begin(), variances.end(), 0.0);
-}
-
-// Chooses where partial distances are checked. A check costs about three coordinates, so a stage
-// ends only where the axes so far hold over 40% of the variance and a third of the axes remain.
-simd::Stages plan_stages(const std::vector<double>& variances) {
-  const auto dim = static_cast<Index>(variances.size());
-  simd::Stages stages{};
-  for (const Index end : {8, 16, 32, 48, 64, 128, 256}) {
-    if (3 * end > 2 * dim) break;
-    if (variance_before(end, variances) > 0.4) stages.ends[stages.count++] = end;
-  }
-  stages.ends[stages.count++] = dim;
-  return stages;
+         std::min(n_items, n_anchors) >= std::max<Index>(1024, (axes == Axes::kAll ? 16 : 6) * dim);
 }
 
 }  // namespace
 
 template <class T>
-Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors, const Team& team)
-    : dim_(points.cols), centre_(sampled_median(points, items)), stages_{1, {dim_}} {
-  if (rotation_pays(dim_, items.size, n_anchors)) find_axes(points, items, team);
+Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors, Axes axes,
+                const Team& team)
+    : input_dim_(points.cols), centre_(sampled_median(points, items)), stages_{1, {input_dim_}} {
+  if (input_dim_ < kMinTruncatedAxes) axes = Axes::kAll;
+  if (rotation_pays(input_dim_, items.size, n_anchors, axes)) find_axes(points, items, axes, team);
 
-  const auto dim = static_cast<double>(dim_);
-  const double rotation_error = axes_.empty() ? 0 : 8 * dim * std::sqrt(dim);
-  relative_error_ = static_cast<T>((dim + 16) * std::numeric_limits<T>::epsilon() +
+  const auto size = static_cast<double>(input_dim_);
+  const double rotation_error =
+      axes_.empty() ? 0 : 8 * size * std::sqrt(size) / (is_truncated() ? kNormShare : 1);
+  relative_error_ = static_cast<T>((size + 16) * std::numeric_limits<T>::epsilon() +
                                    rotation_error * std::numeric_limits<double>::epsilon());
 }
 
 template <class T>
 void Frame<T>::centre_row(const T* row, double* centred) const {
-  for (Index axis = 0; axis < dim_; ++axis) centred[axis] = double{row[axis]} - centre_[axis];
+  std::transform(centre_.begin(), centre_.end(), row, centred,
+                 [](double centre, double value) { return value - centre; });
+}
+
+// Centred rows, one from each of `size` equal stretches, at `phase` of the way along it.
+template <class T>
+Buffer<double> Frame<T>::sample(Matrix<const T> points, Selection items, Index size, double phase,
+                                const Team& team) const {
+  Buffer<double> rows(size * input_dim_);
+  const auto shift = static_cast<Index>(phase * static_cast<double>(items.size));
+  team.for_work(16.0 * static_cast<double>(rows.size()))
+      .parallel_for_ranges(size, 64, [&](Index begin, Index end, int) {
+        for (Index at = begin; at < end; ++at)
+          centre_row(points[items[(at * items.size + shift) / size]], &rows[at * input_dim_]);
+      });
+  return rows;
 }
 
 template <class T>
-void Frame<T>::find_axes(Matrix<const T> points, Selection items, const Team& team) {
-  Buffer<double> sample(kAxesSample * dim_);
-  for (Index at = 0; at < kAxesSample; ++at) {
-    centre_row(points[items[at * items.size / kAxesSample]], &sample[at * dim_]);
-  }
-  const auto rows = strided<const double>({sample.data(), kAxesSample, dim_});
-  std::vector<double> scatter(dim_ * dim_);
-  matmul(transposed(rows), rows, {scatter.data(), dim_, dim_}, team);
-  if (!std::isfinite(std::accumulate(scatter.begin(), scatter.end(), 0.0))) return;
+void Frame<T>::find_axes(Matrix<const T> points, Selection items, Axes axes, const Team& team) {
+  const Index size = input_dim_;
+  const Buffer<double> some = sample(points, items, kAxesSample, 0, team);
+  const auto rows = strided<const double>({some.data(), kAxesSample, size});
+  std::vector<double> scatter(size * size);
+  matmul(transposed(rows), rows, {scatter.data(), size, size}, team);
+  if (!std::isfinite(std::reduce(scatter.begin(), scatter.end()))) return;
 
-  std::vector<double> variances(dim_);
-  axes_.resize(dim_ * dim_);
-  descending_eigh({scatter.data(), dim_, dim_}, variances.data(), {axes_.data(), dim_, dim_}, team);
-  stages_ = plan_stages(variances);
-  leading_variance_ = variance_before(dim_ / 8, variances);
+  std::vector<double> variances(size);
+  axes_.resize(size * size);
+  descending_eigh({scatter.data(), size, size}, variances.data(), {axes_.data(), size, size}, team);
+  leading_variance_ = variance_before(size / 8, variances);
+
+  Index dim = size;
+  if (axes == Axes::kLeading) {
+    // Other rows, since the leading axes flatter those that they were fitted to.
+    const Buffer<double> others = sample(points, items, kTrialSample, 0.5, team);
+    check_coordinates(others.data(), others.size(), largest_coordinate<T>(size));
+    Buffer<double> rotated(others.size());
+    project<double>({others.data(), kTrialSample, size}, {axes_.data(), size, size},
+                    {rotated.data(), kTrialSample, size}, team);
+    dim = count_filter_axes({rotated.data(), kTrialSample, size}, team);
+  }
+  stages_ = plan_stages(variances, dim);
+  if (!is_truncated()) return;
+  axes_.resize(dim * size);
+  for (double& entry : axes_) entry *= std::sqrt(1 - kNormShare * kNormShare);
 }
 
 template <class T>
 Buffer<T> Frame<T>::transform(Matrix<const T> points, Selection selection, const Team& team) const {
-  Buffer<T> transformed(selection.size * dim_);
-  const Team workers = team.for_work(32.0 * static_cast<double>(transformed.size()));
+  Buffer<T> transformed(selection.size * dim());
+  const Team workers = team.for_work(32.0 * static_cast<double>(selection.size * input_dim_));
   std::vector<Buffer<double>> scratch(workers.size());
 
   workers.parallel_for_ranges(
       selection.size, kRowsPerTask, [&](Index begin, Index end, int worker) {
-        const Index values = (end - begin) * dim_;
-        scratch[worker].reserve(2 * values);
-        Matrix<double> rows{scratch[worker].data(), end - begin, dim_};
-        for (Index at = begin; at < end; ++at) centre_row(points[selection[at]], rows[at - begin]);
-        if (!axes_.empty()) {
-          const Matrix<double> rotated{rows.data + values, rows.rows, dim_};
-          project<double>(rows, {axes_.data(), dim_, dim_}, rotated, Team());
-          rows = rotated;
+        const Index count = end - begin;
+        scratch[worker].reserve(count * (input_dim_ + dim()));
+        const Matrix<double> centred{scratch[worker].data(), count, input_dim_};
+        const Matrix<double> rows{axes_.empty() ? centred.data : centred[count], count, dim()};
+        for (Index at = 0; at < count; ++at) centre_row(points[selection[begin + at]], centred[at]);
+        if (!axes_.empty())
+          project<double>(centred, {axes_.data(), dim(), input_dim_}, rows, Team());
+        if (is_truncated()) {
+          check_coordinates(centred.data, count * input_dim_, largest_coordinate<T>(input_dim_));
+          for (Index at = 0; at < count; ++at) {
+            rows[at][dim() - 1] = kNormShare * std::sqrt(std::transform_reduce(
+                                                   centred[at], centred[at + 1], centred[at], 0.0));
+          }
         }
-        check_coordinates(rows.data, values, largest_coordinate<T>(dim_));
-        std::copy_n(rows.data, values, &transformed[begin * dim_]);
+        check_coordinates(rows.data, count * dim(), largest_coordinate<T>(dim()));
+        std::copy_n(rows.data, count * dim(), &transformed[begin * dim()]);
       });
   return transformed;
 }
@@ -100,11 +124,12 @@ Buffer<T> Frame<T>::transform(Matrix<const T> points, Selection selection, const
 template <class T>
 void Frame<T>::rotate_back(Matrix<T> vectors, const Team& team) const {
   if (axes_.empty()) return;
+  const Index size = input_dim_;
   const std::vector<T> axes(axes_.begin(), axes_.end());
   team.parallel_for_ranges(vectors.rows, kRowsPerTask, [&](Index begin, Index end, int) {
     const std::vector<T> rows(vectors[begin], vectors[end]);
-    matmul(strided<const T>({rows.data(), end - begin, dim_}),
-           strided<const T>({axes.data(), dim_, dim_}), vectors.slice(begin, end), Team());
+    matmul(strided<const T>({rows.data(), end - begin, size}),
+           strided<const T>({axes.data(), size, size}), vectors.slice(begin, end), Team());
   });
 }
 

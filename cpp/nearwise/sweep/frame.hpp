@@ -1,5 +1,5 @@
 // The coordinate frame of a sweep: centred, and rotated to the principal axes (PCA) so that the
-// first few coordinates already show most pairs to be far apart. Distances change only by rounding.
+// first few coordinates already show most pairs to be far apart.
 #pragma once
 
 #include <vector>
@@ -9,13 +9,17 @@
 
 namespace nearwise {
 
+// With all the axes, distances change only by rounding. With the leading ones they are lower
+// bounds.
+enum class Axes : bool { kAll, kLeading };
+
 template <class T>
 class Frame {
  public:
   // `n_anchors` is how many anchors to expect, which decides whether rotating is worth its cost.
-  Frame(Matrix<const T> points, Selection items, Index n_anchors, const Team& team);
+  Frame(Matrix<const T> points, Selection items, Index n_anchors, Axes axes, const Team& team);
 
-  Index dim() const { return dim_; }
+  Index dim() const { return stages_.ends[stages_.count - 1]; }
   const simd::Stages& stages() const { return stages_; }
   // Bounds the rounding error of ‖a‖² + ‖b‖² - 2a·b in this frame, relative to ‖a‖² + ‖b‖².
   T relative_error() const { return relative_error_; }
@@ -24,14 +28,17 @@ class Frame {
 
   // The selected rows in this frame. Throws std::overflow_error if their squares would overflow.
   Buffer<T> transform(Matrix<const T> points, Selection selection, const Team& team) const;
-  // Rotates vectors of this frame, such as gradients, back to the caller's axes.
+  // Rotates vectors, such as gradients, back to the caller's axes. The frame must have them all.
   void rotate_back(Matrix<T> vectors, const Team& team) const;
 
  private:
-  void find_axes(Matrix<const T> points, Selection items, const Team& team);
+  bool is_truncated() const { return dim() < input_dim_; }
+  void find_axes(Matrix<const T> points, Selection items, Axes axes, const Team& team);
+  Buffer<double> sample(Matrix<const T> points, Selection items, Index size, double phase,
+                        const Team& team) const;
   void centre_row(const T* row, double* centred) const;
 
-  Index dim_;
+  Index input_dim_;
   std::vector<T> centre_;
   std::vector<double> axes_;  // as rows, by descending variance; empty if not rotated
   simd::Stages stages_;

@@ -79,29 +79,62 @@ double sample_density(const Pairing<T>& pairing, const Loss& loss, const Team& t
   return static_cast<double>(inside) / static_cast<double>(kAnchors * n_items);
 }
 
+template <class T>
+Buffer<T> gather(Matrix<const T> points, Selection rows, const Team& team) {
+  Buffer<T> copy(rows.size * points.cols);
+  team.parallel_for_ranges(rows.size, 256, [&](Index begin, Index end, int) {
+    for (Index at = begin; at < end; ++at)
+      std::copy_n(points[rows[at]], points.cols, &copy[at * points.cols]);
+  });
+  return copy;
+}
+
+// In many dimensions a large class keeps neighbours together better than a k-d tree does.
+template <class T>
+bool has_large_classes(const Pairing<T>& pairing) {
+  return Index{32} *
+             (1 + *std::max_element(pairing.labels, pairing.labels + pairing.points.rows)) <=
+         pairing.points.rows;
+}
+
 // Writes the gradient, and returns the loss, of all the anchors but those put into `skipped`.
 template <class T, class Loss>
 double pruned_sweep(const Pairing<T>& pairing, const Loss& loss, double density, Matrix<T> gradient,
                     std::vector<Row>& skipped, const Team& team) {
-  const Panels<T> panels(pairing.points, pairing.items, pairing.anchors.size, team);
+  const Matrix<const T>& points = pairing.points;
+  const Index dim = points.cols;
+  const bool is_wide = dim >= simd::kWideAxes;
   const bool all_pairs = pairing.is_all_against_all();
+  const Panels<T> panels(
+      {points, pairing.items, pairing.anchors.size, is_wide ? Axes::kLeading : Axes::kAll, team},
+      points, pairing.items, team,
+      is_wide && all_pairs && has_large_classes(pairing) ? pairing.labels : nullptr);
+  const OrderedPoints<T>& items = panels.items();
   const OrderedPoints<T> separate_anchors =
-      all_pairs ? OrderedPoints<T>()
-                : panels.prepare_anchors(pairing.points, pairing.anchors, team);
-  const Selection items = select(panels.items().rows);
-  const SweepPlan<T> plan{team,
-                          panels,
-                          all_pairs ? panels.items() : separate_anchors,
-                          padded_labels<T>(pairing.labels, items, panels.width()),
-                          positions_in(items, gradient.rows),
-                          gradient};
-  const Index dim = pairing.points.cols;
+      all_pairs ? OrderedPoints<T>() : panels.prepare_anchors(points, pairing.anchors, team);
+  const OrderedPoints<T>& anchors = all_pairs ? items : separate_anchors;
+  SweepPlan<T> plan{team,
+                    panels,
+                    anchors,
+                    items.rows,
+                    {items[0], items.size(), dim},
+                    positions_in(select(items.rows), points.rows),
+                    padded_labels<T>(pairing.labels, select(items.rows), panels.width()),
+                    gradient};
+  if (!is_wide) {
+    const double value = narrow_sweep(plan, loss);
+    panels.frame().rotate_back(gradient, team);
+    return value;
+  }
+  for (const Row row : separate_anchors.rows) {
+    if (plan.positions[row] >= 0) continue;
+    plan.positions[row] = static_cast<Row>(plan.rows.size());
+    plan.rows.push_back(row);
+  }
+  const Buffer<T> gathered = gather(points, select(plan.rows), team);
+  plan.points = {gathered.data(), select(plan.rows).size, dim};
   // A block that is given up has wasted its lists, so it gets more than the break-even.
-  const double value = dim < simd::kWideAxes
-                           ? narrow_sweep(plan, loss)
-                           : wide_sweep(plan, loss, density, 2 * dense_break_even(dim), skipped);
-  panels.frame().rotate_back(gradient, team);
-  return value;
+  return wide_sweep(plan, loss, density, 2 * dense_break_even(dim), skipped);
 }
 
 // Returns the loss, and writes its gradient in every row of `pairing.points`.

@@ -18,7 +18,7 @@ class HitLists {
   };
 
   explicit HitLists(SweepState<T, Loss>& state)
-      : state_(state), items_(state.plan.panels.items()), kernels_(state.plan.panels.kernels()) {}
+      : state_(state), items_(state.plan.points), kernels_(state.plan.panels.kernels()) {}
 
   // Returns how many pairs passed the box test, or nullopt if more than `budget` would be listed.
   std::optional<Index> fill(Index budget) {
@@ -52,7 +52,7 @@ class HitLists {
       list.values.reserve(room, start);
       list.labels.reserve(room, start);
     }
-    const Row self = state_.position_as_item(anchor);
+    const Row self = state_.position(anchor);
     Row* kept = &list.items[start];
     Label<T>* labels = &list.labels[start];
     Index added = 0;
@@ -63,12 +63,12 @@ class HitLists {
     }
     list.size += added;
     T* distances = &list.values[start];
-    kernels_.row_distances(state_.point(anchor), items_[0], items_.dim, kept, added, distances);
+    kernels_.row_distances(state_.point(anchor), items_.data, items_.cols, kept, added, distances);
     state_.shrink_radius(anchor, distances, labels, added);
   }
 
   SweepState<T, Loss>& state_;
-  const OrderedPoints<T>& items_;
+  Matrix<const T> items_;
   const simd::Kernels<T>& kernels_;
   List lists_[kGradientBlockRows];
 };

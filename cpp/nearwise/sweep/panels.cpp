@@ -47,7 +47,7 @@ Panels<T>::Panels(Frame<T> frame, Matrix<const T> points, Selection items, const
                   const Row* classes)
     : kernels_(simd::kernels<T>()), frame_(std::move(frame)) {
   Buffer<T> coordinates = frame_.transform(points, items, team);
-  const Matrix<const T> transformed{coordinates.data(), items.size, points.cols};
+  const Matrix<const T> transformed{coordinates.data(), items.size, frame_.dim()};
 
   std::vector<Row> order = identity_order(items.size);
   std::vector<Index> bounds{0};
@@ -133,7 +133,7 @@ template <class T>
 OrderedPoints<T> Panels<T>::prepare_anchors(Matrix<const T> points, Selection anchors,
                                             const Team& team) const {
   const Buffer<T> coordinates = frame_.transform(points, anchors, team);
-  const Matrix<const T> transformed{coordinates.data(), anchors.size, points.cols};
+  const Matrix<const T> transformed{coordinates.data(), anchors.size, frame_.dim()};
   std::vector<Row> start_leaves(anchors.size);
   for (Index at = 0; at < anchors.size; ++at) {
     start_leaves[at] = static_cast<Row>(order_.locate(transformed[at]));

@@ -40,7 +40,8 @@ class Panels {
          const Row* classes = nullptr);
   Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
          const Row* classes = nullptr)
-      : Panels(Frame<T>(points, items, n_anchors, team), points, items, team, classes) {}
+      : Panels(Frame<T>(points, items, n_anchors, Axes::kAll, team), points, items, team, classes) {
+  }
 
   const simd::Kernels<T>& kernels() const { return kernels_; }
   const Frame<T>& frame() const { return frame_; }

@@ -6,6 +6,8 @@
 //     Updates the state from some of the distances, and returns whether the radius shrank.
 //   LossTerm evaluate(anchor, distances, labels, count)
 //     Returns the anchor's loss, and replaces each distance with the derivative in it.
+//   T resolution()
+//     Smaller derivatives may be rounded, to 0 or to this.
 #pragma once
 
 #include "nearwise/sweep/block.hpp"
@@ -25,9 +27,12 @@ struct SweepPlan {
   Team team;
   const Panels<T>& panels;
   const OrderedPoints<T>& anchors;
+  // The items by position. A wide sweep puts any other anchors after them.
+  std::vector<Row> rows;
+  Matrix<const T> points;  // those rows as they are measured: in the frame, unless they are wide
+  std::vector<Row> positions;    // by row; -1 if it is not among those
   std::vector<Label<T>> labels;  // by item position, to the end of the last panel
-  std::vector<Row> positions;    // by row; -1 if it is not an item
-  Matrix<T> gradient;            // by row, in the frame's axes
+  Matrix<T> gradient;            // by row, in the axes of `points`
 };
 
 // One worker's current anchors, their radii, and the loss that it has summed.
@@ -47,9 +52,11 @@ class SweepState {
     }
   }
 
-  const T* point(Index anchor) const { return plan.anchors[begin_ + anchor]; }
+  const T* point(Index anchor) const {
+    return position(anchor) >= 0 ? plan.points[position(anchor)] : plan.anchors[begin_ + anchor];
+  }
   T* gradient(Index anchor) const { return plan.gradient[row_of(anchor)]; }
-  Row position_as_item(Index anchor) const { return plan.positions[row_of(anchor)]; }
+  Row position(Index anchor) const { return plan.positions[row_of(anchor)]; }
 
   void shrink_radius(Index anchor, const T* distances, const Label<T>* labels, Index count) {
     if (loss_.shrink_radius(radius_states_[anchor], row_of(anchor), distances, labels, count)) {
@@ -62,6 +69,8 @@ class SweepState {
     value += term.value;
     in_radius += term.in_radius;
   }
+
+  T resolution() const { return loss_.resolution(); }
 
   const SweepPlan<T>& plan;
   Block<T> block;

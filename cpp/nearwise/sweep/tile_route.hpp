@@ -109,7 +109,7 @@ class TileRoute {
 
   void mask_self_pairs(Band& band) {
     for (Index row = 0; row < band.rows; ++row) {
-      const Row self = state_.position_as_item(anchor(band, row));
+      const Row self = state_.position(anchor(band, row));
       if (self < 0 || band.columns[self / width_] < 0) continue;
       row_of(band, row)[band.columns[self / width_] + self % width_] = kInfinity<T>;
     }

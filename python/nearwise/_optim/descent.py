@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from nearwise._optim.quasi_newton import Objective, Point, QuasiNewton, evaluate
+from nearwise._optim.rank import RankReduction
 from nearwise._optim.stopping import Result, Stop, Stopping
 from nearwise._typing import Array
 
@@ -63,6 +64,7 @@ def minimize_on_working_sets(
     start: Array,
     stopping: Stopping,
     optimiser: QuasiNewton,
+    rank: RankReduction | None = None,
 ) -> Result:
     """Descend on `objective(x, working_set=...)` in rounds, checking the true loss after each.
 
@@ -83,6 +85,8 @@ def minimize_on_working_sets(
                 active = sets.working_set(best.x)
             continue
 
+        if rank is not None and not stop:
+            best, end = rank.reduced(bound, best, end, optimiser)
         fresh, end, was_halved = _next_working_set(bound, sets, active, best, end)
         checked = evaluate(partial(objective, working_set=fresh), end.x)
         predicted_gain, error = best.value - end.value, checked.value - end.value

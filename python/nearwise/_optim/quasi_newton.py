@@ -42,6 +42,12 @@ def evaluate(objective: Objective, x: Array) -> Point:
     return Point(x, *objective(x))
 
 
+def _curvature(s: Array, y: Array) -> float:
+    """s·y, or 0 if that is not clearly positive."""
+    curvature = float(ddot(s, y))
+    return curvature if curvature > 1e-10 * math.sqrt(ddot(s, s) * ddot(y, y)) > 0 else 0
+
+
 class _FullMemory:
     """BFGS's estimate of the inverse Hessian, from steps s and the gradient's changes y."""
 
@@ -73,6 +79,11 @@ class _LimitedMemory:
 
     def update(self, s: Array, y: Array, curvature: float) -> None:
         self._history.append((s, y, curvature))
+
+    def transform(self, change: Callable[[Array], Array]) -> None:
+        pairs = [(change(s), change(y)) for s, y, _ in self._history]
+        self._history.clear()
+        self._history.extend((s, y, c) for s, y in pairs if (c := _curvature(s, y)) > 0)
 
     def times(self, vector: Array) -> Array:
         result, coefficients = vector.copy(), []
@@ -133,10 +144,16 @@ class QuasiNewton:
             there = _search_line(objective, here, self._direction(here))
         if isinstance(there, Point):
             s, y = (there.x - here.x).ravel(), (there.gradient - here.gradient).ravel()
-            curvature = ddot(s, y)
-            if curvature > 1e-10 * math.sqrt(ddot(s, s) * ddot(y, y)) > 0:
+            if (curvature := _curvature(s, y)) > 0:
                 self._memory.update(s, y, curvature)
         return there
+
+    def transform(self, change: Callable[[Array], Array]) -> None:
+        """Carry what has been learned through a rotation or projection of the flat parameters."""
+        if isinstance(self._memory, _LimitedMemory):
+            self._memory.transform(change)
+        else:
+            self._memory = _FullMemory()
 
     def _direction(self, here: Point) -> Array:
         if self._memory:

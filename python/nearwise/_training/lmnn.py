@@ -1,7 +1,7 @@
 """LMNN: choose the targets, precondition, and descend on working sets of impostors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from nearwise._losses.lmnn import LMNNLoss
 from nearwise._optim.batches import BatchSchedule
 from nearwise._optim.descent import minimize_on_working_sets
 from nearwise._optim.quasi_newton import QuasiNewton
+from nearwise._optim.rank import MIN_RANK, LiveRows, RankReduction
 from nearwise._optim.stopping import Result, Stop, Stopping, patience_for
 from nearwise._supervision.labels import Labels
 from nearwise._supervision.sampling import ALL_ROWS, Sample
@@ -94,7 +95,7 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
                 loss, targets = _batch_with_own_targets(data, P, scale, sample, last_pass, settings)
             penalty = setup.penalty.times(sample.fraction)
             objective = PenalizedMean(loss, sample.fraction * n_rows, penalty)
-            schedule.record(minimize_on_working_sets(objective, loss, theta, rule, optimiser))
+            schedule.record(_descend(objective, loss, theta, rule, optimiser))
             del loss, objective  # or two batches would be in memory at once
         result = schedule.result
         if result.stop in (Stop.MAX_ITER, Stop.CALLBACK):
@@ -102,6 +103,19 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
 
     learned = data.learned(to_components(result.x))
     return LMNNFit(learned, targets, result, data, setup, to_components)
+
+
+def _descend(
+    objective: PenalizedMean, loss: Any, start: Array, rule: Stopping, optimiser: QuasiNewton
+) -> Result:
+    # A pull towards a prior keeps every axis alive.
+    if len(start) < MIN_RANK or np.any(objective.penalty.centre):
+        return minimize_on_working_sets(objective, loss, start, rule, optimiser)
+    live, rank = LiveRows(loss), RankReduction()
+    result = minimize_on_working_sets(
+        replace(objective, loss=live), live, start, rule, optimiser, rank
+    )
+    return result._replace(x=rank.revived(result.x))
 
 
 def stopping_rule(context: FitContext, to_components: Callable[[Array], Array]) -> Stopping:
