@@ -104,8 +104,9 @@ test-clang: $(VENV)/.built $(VENV)/.has-test
 	  tests/engine/test_libraries.py tests/engine/test_processes.py \
 	  -k "not (memory or its_cap or ctrl_c)" $(TEST)
 
+FAIR_BLAS = kernels=$$($(RUN) bench/blas_kernels.py) && env $${kernels:+OPENBLAS_CORETYPE=$$kernels}
 bench: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
-	$(RUN) -m pytest bench -q --benchmark-quiet $(BENCH)
+	$(FAIR_BLAS) $(RUN) -m pytest bench -q --benchmark-quiet $(BENCH)
 
 bench-full:
 	$(MAKE) bench BENCH="--full $(BENCH)"
@@ -118,7 +119,7 @@ bench-compare: $(VENV)/.built $(VENV)/.has-bench
 
 # The longer studies: make study-accuracy runs bench/accuracy.py.
 study-%: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
-	$(RUN) bench/$*.py $(BENCH)
+	$(FAIR_BLAS) $(RUN) bench/$*.py $(BENCH)
 
 clean:
 	rm -rf build dist .venv*

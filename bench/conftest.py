@@ -11,8 +11,11 @@ import numpy as np
 import pytest
 
 import contest
+import nearwise as nw
+from contestant import blas_kernels
 
 _RESULTS: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+_PEERS_BLAS: dict[str, list[str]] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -67,6 +70,7 @@ def race(benchmark: Any) -> Callable[..., contest.Outcome]:
             return outcome
 
         outcome = benchmark.pedantic(fit, rounds=1)
+        _PEERS_BLAS[library] = outcome.blas
         facts = {**score(outcome.L), "iterations": outcome.n_iter, "MB": round(outcome.megabytes)}
         _record(benchmark, work, who or library, outcome.seconds, facts)
         return outcome
@@ -91,7 +95,10 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     if not _RESULTS:
         return
     write = terminalreporter.write_line
-    write("| work | who | seconds | × nearwise's time | result |\n|---|---|---|---|---|")
+    nw.show_config()
+    for who, kernels in {"this process": blas_kernels(), **_PEERS_BLAS}.items():
+        write(f"BLAS kernels of {who}: {'; '.join(kernels)}")
+    write("\n| work | who | seconds | × nearwise's time | result |\n|---|---|---|---|---|")
     for work, results in _RESULTS.items():
         ours = results.get("nearwise", {}).get("seconds", float("nan"))
         for who, result in results.items():

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     L: np.ndarray
     n_iter: int | None
     megabytes: float
+    blas: list[str]
 
 
 def fit_each(

@@ -92,6 +92,17 @@ def _peak_megabytes() -> float:
     return peaks[0] if peaks else float("nan")
 
 
+def blas_kernels() -> list[str]:
+    """For each BLAS that this process has loaded, its folder and the kernels that it runs."""
+    from threadpoolctl import threadpool_info
+
+    return sorted(
+        f"{Path(pool['filepath']).parent.name} {pool['version']} {pool.get('architecture')}"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    )
+
+
 def time_fit(fit: Fit, files: list[str], seconds: float) -> dict[str, Any]:
     """Repeat the fit for so many seconds, at least once, and give the median time."""
     X, y = map(np.load, files)
@@ -105,6 +116,7 @@ def time_fit(fit: Fit, files: list[str], seconds: float) -> dict[str, Any]:
         "L": (L.toarray() if hasattr(L, "toarray") else np.real(L)).tolist(),
         "n_iter": None if n_iter is None else int(n_iter),
         "megabytes": _peak_megabytes(),
+        "blas": blas_kernels(),
     }
 
 

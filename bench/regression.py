@@ -8,9 +8,10 @@ import pytest
 from sklearn.datasets import load_wine
 
 import nearwise as nw
-from sets import synthetic
+from sets import embeddings, synthetic
 
 X, y = synthetic(20_000, 48)
+WIDE = embeddings(20_000, 384)
 WINE = load_wine(return_X_y=True)
 CASES: dict[str, Callable[[], Any]] = {
     "NCA": lambda: nw.NCA(16).fit(X[:5000], y[:5000]),
@@ -21,6 +22,8 @@ CASES: dict[str, Callable[[], Any]] = {
     "CodingSimilarity": lambda: nw.CodingSimilarity().fit(X, y),
     "MMC": lambda: nw.MMC().fit(X, y),
     "search": lambda: nw.Index(X.astype(np.float32)).search(None),
+    "search, wide": lambda: nw.Index(WIDE).search(WIDE[:2000]),
+    "NCA, wide": lambda: nw.NCA().fit(WIDE[:2000], (WIDE[:2000, :3] > 0) @ [1, 2, 4]),
     "linkage": lambda: nw.linkage(X[:4000]),
 }
 

@@ -105,3 +105,12 @@ def synthetic(n_rows: int, n_features: int) -> tuple[np.ndarray, np.ndarray]:
     modes = random.integers(80, size=n_rows)
     X = 0.8 * random.normal(size=(80, n_features))[modes] + random.normal(size=(n_rows, n_features))
     return X / np.arange(3, 3 + n_features) ** 0.5, modes % 10
+
+
+def embeddings(n_rows: int, n_features: int) -> np.ndarray:
+    """Unit rows whose k-th principal axis has a variance of about 1 / k, in a random basis."""
+    random = np.random.default_rng(0)
+    basis = np.linalg.qr(random.normal(size=(n_features, n_features)))[0]
+    axes = (basis / np.arange(1, n_features + 1)[:, None] ** 0.5).astype(np.float32)
+    X = random.standard_normal((n_rows, n_features), np.float32) @ axes
+    return X / np.linalg.norm(X, axis=1, keepdims=True)

@@ -104,6 +104,14 @@ def test_small_fits(race, name, method, library):
     assert np.isfinite(outcome.L).all()
 
 
+@pytest.mark.parametrize("library", ["nearwise", "scikit-learn"])
+@pytest.mark.parametrize("name", ["iris", "wine"])
+def test_small_fits_with_alpha_given(race, name, library):
+    split, options = workload(name), {"alpha": 1.0} if library == "nearwise" else {}
+    work = f"NCA, alpha=1, {describe(name, split)}"
+    assert np.isfinite(race(work, library, scorer(split), "NCA", split.X, split.y, options).L).all()
+
+
 @pytest.mark.parametrize("library", ["nearwise", "metric-learn"])
 def test_rca(race, full, library):
     n_chunklets = 20_000 if full else 2_000

@@ -1,5 +1,7 @@
 """Search, clustering and moments against FAISS, SciPy and numpy, in one process."""
 
+import os
+
 import faiss
 import numpy as np
 import pytest
@@ -7,13 +9,28 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist
 
 import nearwise as nw
-from sets import workload
+from sets import embeddings, workload
+
+DATABASES = [
+    *((kind, d) for kind in ("mnist", "Gaussian") for d in (16, 50, 164)),
+    ("embeddings", 384),
+    ("embeddings", 1024),
+    ("banking77", 384),
+    ("Gaussian", 768),
+]
 
 
 def database(kind, d, full):
     n_rows, n_queries = (60_000, 10_000) if full else (20_000, 1_000)
     if kind == "mnist":
         X, _, Q, _ = workload("mnist", n_rows, d)
+    elif kind == "embeddings":
+        n_rows = {384: 100_000, 1024: 50_000}[d] // (1 if full else 5)
+        X, Q = np.split(embeddings(n_rows + n_queries // 5, d), [n_rows])
+    elif kind == "banking77":
+        if "NEARWISE_DATA" not in os.environ:
+            pytest.skip("no banking77")
+        X, _, Q, _ = workload("embeddings/banking77")
     else:
         # No direction is favoured, so nothing can be skipped: the worst case for nearwise.
         X, Q = np.split(np.random.default_rng(0).normal(size=(n_rows + n_queries, d)), [n_rows])
@@ -29,8 +46,7 @@ def build(who, X):
 
 
 @pytest.mark.parametrize("who", ["nearwise", "FAISS"])
-@pytest.mark.parametrize("d", [16, 50, 164])
-@pytest.mark.parametrize("kind", ["mnist", "Gaussian"])
+@pytest.mark.parametrize(("kind", "d"), DATABASES)
 def test_search(clock, full, kind, d, who):
     X, Q = database(kind, d, full)
     index = build(who, X)
@@ -40,19 +56,19 @@ def test_search(clock, full, kind, d, who):
         f"search, {len(Q):,} in {kind} {len(X):,}×{d}",
         who,
         lambda: index.search(Q, 10),
-        2,
+        3,
         recall=recall,
     )
     assert recall > 0.95
 
 
 @pytest.mark.parametrize("who", ["nearwise", "FAISS"])
-@pytest.mark.parametrize("d", [16, 50, 164])
-def test_single_queries(clock, full, d, who):
-    X, Q = database("mnist", d, full)
+@pytest.mark.parametrize(("kind", "d"), DATABASES)
+def test_single_queries(clock, full, kind, d, who):
+    X, Q = database(kind, d, full)
     index = build(who, X)
-    work = f"search, 100 single queries in mnist {len(X):,}×{d}"
-    found = clock(work, who, lambda: [index.search(query[None], 10) for query in Q[:100]], 3)
+    work = f"search, 100 single queries in {kind} {len(X):,}×{d}"
+    found = clock(work, who, lambda: [index.search(query[None], 10) for query in Q[:100]], 5)
     assert len(found) == 100
 
 

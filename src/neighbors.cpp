@@ -44,7 +44,7 @@ Array<double> lower_bounds(const Array<T>& points, const Array<T>& queries, int 
   const auto x = matrix(points, "points");
   const auto q = matrix(queries, "queries", kAny, x.cols);
   require(simd::instruction_set().codes != nullptr, "The instruction set", "has no int8 products");
-  require(x.cols <= kMaxCodedAxes, "points", "is too wide");
+  require(x.rows > 0 && x.cols <= kMaxCodedAxes, "points", "is empty or too wide");
   Array<double> bounds({q.rows, x.rows});
   const auto view = output(bounds, "bounds");
   without_gil(threads, [&](const Team& team) { bound_distances(x, q, view, team); });

@@ -18,6 +18,7 @@ inline bool close(double actual, double expected, double tolerance) {
 BlasRoutines plain_blas();
 void test_blas();
 void test_kernels();
+void test_linalg();
 void test_team();
 
 }  // namespace nearwise::testing

@@ -28,6 +28,7 @@ int main(int argc, char** argv) {
   nearwise::set_blas(nearwise::testing::plain_blas());
   nearwise::testing::test_blas();
   nearwise::testing::test_team();
+  nearwise::testing::test_linalg();
   nearwise::testing::test_kernels();
   std::printf("%s: %d passed, %d failed\n", nearwise::simd::instruction_set().name.c_str(), passed,
               failed);

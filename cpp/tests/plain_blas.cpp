@@ -4,21 +4,6 @@
 namespace nearwise::testing {
 namespace {
 
-template <class T>
-void gemm(char* op_a, char* op_b, int* m, int* n, int* k, T*, T* a, int* lda, T* b, int* ldb, T*,
-          T* c, int* ldc) {
-  for (int row = 0; row < *m; ++row) {
-    for (int col = 0; col < *n; ++col) {
-      T sum = 0;
-      for (int at = 0; at < *k; ++at) {
-        sum += (*op_a == 'N' ? a[row + at * *lda] : a[at + row * *lda]) *
-               (*op_b == 'N' ? b[at + col * *ldb] : b[col + at * *ldb]);
-      }
-      c[row + col * *ldc] = sum;
-    }
-  }
-}
-
 void syrk(char*, char*, int* n, int* k, double*, double* a, int* lda, double*, double* c,
           int* ldc) {
   for (int at = 0; at < *k; ++at) {
@@ -30,19 +15,37 @@ void syrk(char*, char*, int* n, int* k, double*, double* a, int* lda, double*, d
   }
 }
 
-// Sweeps must be exact under any orthogonal axes, so a fixed reflection serves as well as
-// eigenvectors. The steep spectrum makes the frame use stages.
-void reflect(char*, char*, int* n, double* a, int*, double* values, double*, int*, int*, int*,
-             int* status) {
-  for (int row = 0; row < *n; ++row) {
-    values[row] = std::pow(1.2, row);
-    for (int col = 0; col < *n; ++col) a[row * *n + col] = (row + col == *n - 1 ? 1 : 0) - 2.0 / *n;
+// By bisection on the distance from the nearer pole, so that the gaps keep their digits.
+void secular(int* n, int* from_one, double* poles, double* z, double* gaps, double* rho,
+             double* root, int* status) {
+  const int below = *from_one - 1;
+  const auto is_past_root = [&](int pole, double offset) {
+    double sum = 1 / *rho;
+    for (int at = 0; at < *n; ++at) {
+      gaps[at] = (poles[at] - poles[pole]) - offset;
+      sum += z[at] * z[at] / gaps[at];
+    }
+    return sum > 0;
+  };
+  const bool is_last = below == *n - 1;
+  double far = is_last ? 2 * *rho : (poles[below + 1] - poles[below]) / 2;
+  const bool is_above = is_last || is_past_root(below, far);
+  const int pole = is_above ? below : below + 1;
+  const double sign = is_above ? 1 : -1;
+  double near = far * 1e-60;
+  for (int step = 0; step < 64; ++step) {
+    const double middle = std::sqrt(near * far);
+    (is_past_root(pole, sign * middle) == is_above ? far : near) = middle;
   }
+  *root = poles[pole] + sign * far;
   *status = 0;
+  if (*n > 2) return;
+  const double length = std::hypot(z[0] / gaps[0], *n == 2 ? z[1] / gaps[1] : 0);
+  for (int at = 0; at < *n; ++at) gaps[at] = z[at] / gaps[at] / length;
 }
 
 }  // namespace
 
-BlasRoutines plain_blas() { return {gemm<float>, gemm<double>, syrk, reflect}; }
+BlasRoutines plain_blas() { return {syrk, nullptr, secular}; }
 
 }  // namespace nearwise::testing

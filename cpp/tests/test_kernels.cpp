@@ -27,10 +27,12 @@ struct Problem {
       values[at] = static_cast<T>(step * static_cast<double>(random() % (at % dim < 4 ? 32 : 4)));
     }
     for (Index pair = 0; pair < n * n; ++pair) {
-      for (Index axis = 0; axis < dim; ++axis) {
-        const double difference = points()[pair / n][axis] - points()[pair % n][axis];
-        squares[pair] += difference * difference;
-      }
+      const T* a = points()[pair / n];
+      const T* b = points()[pair % n];
+      double sum = 0;
+      for (Index axis = 0; a < b && axis < dim; ++axis)
+        sum += (a[axis] - b[axis]) * (a[axis] - b[axis]);
+      squares[pair] = a <= b ? sum : distance(pair % n, pair / n);
     }
   }
 
@@ -231,6 +233,27 @@ void check_all(Index n, Index dim, double step, int threads) {
   if constexpr (std::is_same_v<T, double>) check_linkage(problem, team);
 }
 
+// Wide enough for int8 codes, and for a filter on the leading axes.
+template <class T>
+void check_wide() {
+  const Problem<T> problem(1201, 197, 0.5);
+  check_softmax(problem, Team(3));
+  check_hinge(problem, Team(2));
+  const Index n = problem.n;
+  const Searcher<T> searcher(problem.points(), {nullptr, n}, 1, Team(2));
+  CHECK(searcher.is_coded() == (simd::instruction_set().codes != nullptr));
+  for (const Index n_queries : {1, 77}) {
+    std::vector<std::int64_t> nearest(n_queries);
+    searcher.search(problem.points(), {nullptr, n_queries}, true,
+                    {{}, {nearest.data(), n_queries, 1}}, Team(2));
+    for (Index i = 0; i < n_queries; ++i) {
+      std::vector<double> distances(&problem.squares[i * n], &problem.squares[(i + 1) * n]);
+      distances[i] = kInfinity<double>;
+      CHECK(nearest[i] == std::min_element(distances.begin(), distances.end()) - distances.begin());
+    }
+  }
+}
+
 template <class T>
 void check_sizes() {
   check_all<T>(2, 1, 1, 1);
@@ -238,6 +261,7 @@ void check_sizes() {
   check_all<T>(601, 2, 0.5, 3);
   check_all<T>(530, 19, 1.0 / 32, 2);
   check_all<T>(1030, 25, 1, 3);
+  check_all<T>(67, 131, 1.0 / 16, 2);
 }
 
 }  // namespace
@@ -245,6 +269,7 @@ void check_sizes() {
 void test_kernels() {
   check_sizes<float>();
   check_sizes<double>();
+  check_wide<float>();
 }
 
 }  // namespace nearwise::testing

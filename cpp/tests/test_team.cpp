@@ -37,6 +37,22 @@ void test_team() {
     });
   }));
 
+  std::vector<int> runs(5);
+  int rounds = 0;
+  bool are_level = true;
+  Team(3).parallel_rounds(
+      5,
+      [&] {
+        are_level &= std::count(runs.begin(), runs.end(), rounds) == 5;
+        return rounds++ < 200;
+      },
+      [&](Index part) { ++runs[part]; });
+  CHECK(are_level && rounds == 201);
+  CHECK(throws<std::domain_error>([] {
+    Team(3).parallel_rounds(
+        3, []() -> bool { throw std::domain_error("between rounds"); }, [](Index) {});
+  }));
+
   CancelFlag cancel([] { return true; });
   std::atomic<int> done{0};
   CHECK(throws<Cancelled>([&] {

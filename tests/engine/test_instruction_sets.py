@@ -9,15 +9,16 @@ from helpers import run_python
 from nearwise import _core
 
 OTHERS = [name for name in _core.supported_instruction_sets() if name != _core.instruction_set()]
+TWINS = ["twins", "algebra", "dense_sweep", "int8_filter"]
 
 
 def run_twins(name):
-    twins = Path(__file__).with_name("test_twins.py")
+    files = [str(Path(__file__).with_name(f"test_{file}.py")) for file in TWINS]
     code = f"""
         import pytest
         from nearwise import _core
         assert _core.instruction_set() == {name!r}
-        raise SystemExit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", {str(twins)!r}]))
+        raise SystemExit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", *{files!r}]))
     """
     return run_python(code, timeout=900, NEARWISE_ISA=name, OMP_WAIT_POLICY="passive")
 

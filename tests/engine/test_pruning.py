@@ -61,6 +61,7 @@ class Data:
 
 
 # A sweep rotates, and makes partial-distance checks, from max(1024, 16 × dim) anchors and items.
+# One that keeps only the leading axes, as it may from 96 columns, needs 6 × dim.
 SMALL = [
     Shape(1121, 51, 1.5),
     Shape(1123, 64, 0.7),
@@ -72,6 +73,7 @@ SMALL = [
 ]
 MEDIUM = [Shape(2823, 164, 0.8)]
 LARGE = [Shape(5147, 300, 1.0)]
+WIDE = [Shape(1033, 1031, 1.0)]
 
 #: Each precision meets each number of threads, with and without anchors.
 RUNS = {False: [(np.float32, 1), (np.float64, 2)], True: [(np.float32, 2), (np.float64, 1)]}
@@ -80,7 +82,7 @@ with_and_without_anchors = pytest.mark.parametrize("has_anchors", [False, True])
 
 @pytest.fixture(scope="module")
 def datasets():
-    return {shape: Data(shape) for shape in SMALL + MEDIUM + LARGE}
+    return {shape: Data(shape) for shape in SMALL + MEDIUM + LARGE + WIDE}
 
 
 def squared_distances(A, B):
@@ -148,13 +150,13 @@ class Softmax:
 
 
 def routes(list_shapes):
-    """Gradients go by lists where an anchor has few items in its radius, and else by tiles."""
-    cases = [(shape, "lists") for shape in list_shapes] + [(shape, "tiles") for shape in SMALL]
+    """Gradients go by lists where an anchor has few items in its radius, and else densely."""
+    cases = [(shape, "lists") for shape in list_shapes] + [(shape, "dense") for shape in SMALL]
     return pytest.mark.parametrize(("shape", "route"), cases, ids=str)
 
 
 @pytest.mark.parametrize("loss", LOG_FLOORS)
-@routes(SMALL)
+@routes(SMALL + MEDIUM + WIDE)
 def test_softmax_sweep(datasets, shape, route, loss):
     data = datasets[shape]
     # A power of two that puts about `rank` neighbours within a cut-off of 16.
@@ -178,7 +180,7 @@ def test_softmax_sweep(datasets, shape, route, loss):
 
 
 @with_and_without_anchors
-@routes(SMALL + MEDIUM + LARGE)
+@routes(SMALL + MEDIUM + LARGE + WIDE)
 def test_hinge_sweep(datasets, shape, route, has_anchors):
     data, n_rows, weight = datasets[shape], shape.n_rows, 0.5
     anchors, items = (data.subset(32), data.subset(31)) if has_anchors else (None, None)
@@ -205,8 +207,34 @@ def test_hinge_sweep(datasets, shape, route, has_anchors):
         assert_close(gradient, expected, TOLERANCE[dtype])
 
 
+def test_blocks_with_too_many_pairs_go_densely_and_the_rest_by_lists(datasets):
+    data = datasets[MEDIUM[0]]
+    # The last rows are a class of their own, of which the trial of the density sees none.
+    is_crowded = data.rows >= len(data.rows) - 110
+    y = np.where(is_crowded, 3, data.y).astype(np.int32)
+    margins = np.where(is_crowded, data.distance_at(2500), data.distance_at(8))[:, None] + 0.5
+    is_active = (data.distances < margins) & (y[:, None] != y)
+    gradient = np.full_like(data.X, np.nan)
+    value, slopes = native.hinge_sweep(data.X, y, None, None, margins, 1, gradient, 2)
+    np.testing.assert_array_equal(slopes[:, 0], is_active.sum(axis=1))
+    assert value == pytest.approx((margins - data.distances)[is_active].sum(), rel=1e-11)
+    assert_close(gradient, distance_gradient(data.X, -1.0 * is_active), 1e-11)
+
+
+def test_a_filter_on_the_leading_axes_of_very_wide_rows_loses_no_impostor():
+    X = Shape(6145, 1023, 1.0).points()
+    # These have nearly all their length in the axes that the filter drops.
+    X[:50] = 100 + np.random.default_rng(0).integers(-1, 2, size=X[:50].shape)
+    y, some = np.arange(len(X), dtype=np.int32) % 2, slice(300)
+    distances = np.where(y[some, None] != y, squared_distances(X[some], X), np.inf)
+    radii = np.zeros(len(X), np.float32)
+    radii[some] = np.nextafter(np.sort(distances)[:, 5].astype(np.float32), np.float32(np.inf))
+    found = native.find_impostors(X.astype(np.float32), y, None, None, radii, len(X), 2**30, 2)
+    np.testing.assert_array_equal(found.pairs(), np.argwhere(distances < radii[some, None]))
+
+
 @with_and_without_anchors
-@pytest.mark.parametrize("shape", SMALL + MEDIUM + LARGE, ids=str)
+@pytest.mark.parametrize("shape", SMALL + MEDIUM + LARGE + WIDE, ids=str)
 def test_find_impostors(datasets, shape, has_anchors):
     """Without anchors or a cap, one sweep serves both ends of a pair and items have radii too."""
     data, n_rows = datasets[shape], shape.n_rows
@@ -329,6 +357,21 @@ def test_the_cutoff_drops_no_more_than_its_bound(loss):
             assert (errors <= gradient_bounds + rounding * row_sizes).all()
             if cutoff < FULL_CUTOFF[dtype]:
                 assert (errors > rounding * row_sizes).mean() > 0.5, "too little was dropped"
+
+
+def test_rounding_small_slopes_has_no_bias():
+    """Only wide rows have their slopes rounded, so these are swept with and without zeros."""
+    Z, y = many_rows(6)
+    Z = 2 * Z
+    narrow, wide = (np.empty((len(Z), dim)) for dim in (6, 64))
+    native.softmax_sweep(Z, y, None, 1e-10, 10, narrow, 2)
+    native.softmax_sweep(np.pad(Z, [(0, 0), (0, 58)]), y, None, 1e-10, 10, wide, 2)
+    error = wide[:, :6] - narrow
+    assert 1e-6 < np.linalg.norm(error) / np.linalg.norm(narrow) < 1e-3
+    # Dropping those slopes would lose all of their part of the gradient.
+    slopes = exact_softmax(Z, y, "log").slopes
+    part = distance_gradient(Z, slopes * (abs(slopes) < 16 * np.exp(-10)))
+    assert abs(np.vdot(error, part)) < 0.1 * np.vdot(part, part)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

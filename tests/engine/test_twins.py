@@ -63,6 +63,7 @@ def awkward(test):
         Case(1100, 50, 3.0, np.float32, 3),
         Case(1031, 25, 0.2, np.float64, 2),
         Case(1500, 2, 6.0, np.float32, 2),
+        Case(1100, 97, 3.0, np.float32, 2, n_classes=20, some_rows=True),
         Case(1900, 13, 3.0, np.float64, 1, some_rows=True),
     ]:
         test = example(case=case)(test)

@@ -143,3 +143,22 @@ def test_drawing_rounds_back_changes_no_result(growth, monkeypatch):
     monkeypatch.setattr(lmnn.LMNNLoss, "working_set", watched)
     assert nw.LMNN().fit(X, y).loss_curve_[-1] == pytest.approx(wanted, rel=1e-3)
     assert overshoots
+
+
+def test_dropping_vanishing_axes_reaches_the_same_optimum(monkeypatch):
+    X, y = blobs(900, 130, n_classes=6, separation=0.3)
+    X, widths, call = X / 0.9 ** np.arange(130), [], lmnn.LMNNLoss.__call__
+
+    def counted(loss, theta, **options):
+        widths.append(len(theta))
+        return call(loss, theta, **options)
+
+    monkeypatch.setattr(lmnn.LMNNLoss, "__call__", counted)
+    reduced = nw.LMNN().fit(X, y)
+    assert widths[-1] < 100
+    monkeypatch.setattr("nearwise._training.lmnn.MIN_RANK", 1000)
+    assert true_loss(reduced, X, y) < 1.002 * true_loss(nw.LMNN().fit(X, y), X, y)
+    assert reduced.loss_curve_[-1] == pytest.approx(true_loss(reduced, X, y), rel=1e-4)
+    assert (np.diff(reduced.loss_curve_) <= 0).all()
+    # A warm start could never grow an axis of zeros.
+    assert np.linalg.matrix_rank(reduced.components_) == 130

@@ -73,3 +73,15 @@ def test_a_diagonal_fit_ends_where_the_papers_objective_is_flat(backend):
 def test_a_diagonal_fit_needs_memory_linear_in_the_features():
     X = np.random.default_rng(0).normal(size=(60, 30_000))
     assert peak_bytes(lambda: nw.NCA(diagonal=True).fit(X, np.arange(60) % 2)) < 5 * X.nbytes
+
+
+def test_in_two_dimensions_a_race_of_starts_ends_lower_than_the_usual_one(digits, monkeypatch):
+    def losses():
+        fits = (nw.NCA(2, alpha=3).fit(digits[0][at::3], digits[1][at::3]) for at in range(3))
+        return np.array([model.loss_curve_[-1] for model in fits])
+
+    raced = losses()
+    monkeypatch.setattr("nearwise._training.nca.is_worth_racing", lambda data: False)
+    usual = losses()
+    assert (raced < usual + 2e-3).all()
+    assert (raced < 0.97 * usual).any()

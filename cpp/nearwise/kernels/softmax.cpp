@@ -37,7 +37,7 @@ class SoftmaxLoss {
     return state.radius_sq < before;
   }
 
-  // Rounding to this moves the gradient less than the cut-off does.
+  // On embeddings, rounding to this moves a map's gradient far less than the cut-off does.
   T resolution() const { return 16 * std::exp(-cutoff_); }
 
   LossTerm evaluate(Row anchor, T* values, const Label<T>* labels, Index count) const {

@@ -67,7 +67,8 @@ double typical_coordinate(Matrix<const T> points, Selection rows, const std::vec
     }
   }
   std::sort(largest.begin(), largest.end());
-  return std::exp2(std::clamp(std::logb(largest[size / 2]), -500.0, 500.0));
+  const Index zeros = std::count(largest.begin(), largest.end() - 1, 0.0);
+  return std::exp2(std::clamp(std::logb(largest[(zeros + size) / 2]), -500.0, 500.0));
 }
 
 }  // namespace

@@ -30,7 +30,8 @@ class WideWorker {
     pairs.ends.clear();
     state_.load(begin, end);
     if (!lists_.fill(budget)) return false;
-    for (Index anchor = 0; anchor < end - begin; ++anchor) thin(lists_.evaluate(anchor));
+    for (Index anchor = 0; anchor < end - begin; ++anchor)
+      thin(lists_.evaluate(anchor), begin + anchor);
     group_by_end(pairs);
     return true;
   }
@@ -60,11 +61,12 @@ class WideWorker {
  private:
   // Rounds each small derivative to 0 or to the loss's resolution, and carries the remainder on to
   // the next of its sign. Most pairs then drop out, with none of the bias of just dropping them.
-  void thin(typename HitLists<T, Loss>::List& list) const {
+  void thin(typename HitLists<T, Loss>::List& list, Index seed) const {
     const T resolution = state_.resolution();
     if (resolution == 0) return compact(list);
     // In fixed point, where 2³² is the resolution, so that a carry is an overflow.
-    std::uint32_t carries[2] = {1U << 31, 1U << 31};
+    const std::uint32_t dither = static_cast<std::uint32_t>(seed) * 0x9e3779b9U;
+    std::uint32_t carries[2] = {dither, dither};
     const T to_fixed = 0x1p32 / resolution;
     for (Index at = 0; at < list.size; ++at) {
       const T value = list.values[at];

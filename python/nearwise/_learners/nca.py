@@ -41,7 +41,8 @@ class NCA(MahalanobisLearner):
         strongest of them, and an array as `init` may be a vector of weights.
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
         The start. A named one is rescaled so that each point has a handful of likely neighbours,
-        and an array of shape (n_components, n_features) is used as it is.
+        and an array of shape (n_components, n_features) is used as it is. For two components
+        of four classes or more, "auto" races several starts.
     batch_size : int, None or "auto", default="auto"
         Fit on samples of this many points, each against at least 65,536 others, at a cost that
         does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
@@ -57,7 +58,7 @@ class NCA(MahalanobisLearner):
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator or RandomState, optional
-        Seeds the samples, the held-out rows and `init="random"`. None is a fixed seed.
+        Seeds the samples, the held-out rows and any random starts. None is a fixed seed.
     dtype : {"float32", "float64"}, default="float32"
         The precision of the loops over pairs.
     n_jobs : int, optional

@@ -53,7 +53,7 @@ class RankReduction:
     def reduced(
         self, objective: Objective, start: Point, end: Point, optimiser: QuasiNewton
     ) -> tuple[Point, Point]:
-        """A round's two ends, with the short axes gone from the last if its loss is then no higher."""
+        """A round's two ends, the last without its short axes if its loss is then no higher."""
         live, shape = _live(end.x), end.x.shape
         squares, rotation = descending_eigh(matmul(live, live.T))
         tails = squares[::-1].cumsum()[::-1]

@@ -15,6 +15,7 @@ from nearwise._optim.quasi_newton import Objective, QuasiNewton
 from nearwise._optim.stopping import Result, patience_for
 from nearwise._supervision.sampling import ALL_ROWS, Sample
 from nearwise._training.context import FitContext, LearnedMap
+from nearwise._training.multistart import is_worth_racing, race_starts
 from nearwise._training.penalty_path import Step, can_validate, scale_path, validate_path
 from nearwise._training.prior import (
     Candidate,
@@ -58,6 +59,8 @@ def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> NCAFi
 
     # The loss's Hessian is about the scatter of the neighbours' differences, so that is whitened.
     P, norm = precondition(prior, scatter, path[0].alpha / len(labels), _RIDGE)
+    if isinstance(context.init, str) and context.init == "auto" and is_worth_racing(data):
+        start = race_starts(data, start, P, norm, path[0], log_floor)
     start, towards = in_coordinates(start, P), in_coordinates(aligned(prior, start), P)
     penalties = [
         Penalty(step.alpha * norm if step.alpha else 0, step.keep * towards) for step in path
