@@ -160,5 +160,9 @@ def test_dropping_vanishing_axes_reaches_the_same_optimum(monkeypatch):
     assert true_loss(reduced, X, y) < 1.002 * true_loss(nw.LMNN().fit(X, y), X, y)
     assert reduced.loss_curve_[-1] == pytest.approx(true_loss(reduced, X, y), rel=1e-4)
     assert (np.diff(reduced.loss_curve_) <= 0).all()
+    # From a start whose axes are nearly all short, those that must grow are kept.
+    start = np.diag(np.where(np.arange(130) < 3, 1, 1e-4))
+    monkeypatch.undo()
+    assert true_loss(nw.LMNN(init=start).fit(X, y), X, y) < 1.01 * true_loss(reduced, X, y)
     # A warm start could never grow an axis of zeros.
     assert np.linalg.matrix_rank(reduced.components_) == 130

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Protocol
 
 from nearwise._optim.quasi_newton import Objective, Point, QuasiNewton, evaluate
-from nearwise._optim.rank import RankReduction
 from nearwise._optim.stopping import Result, Stop, Stopping
 from nearwise._typing import Array
 
@@ -58,13 +57,17 @@ class WorkingSets(Protocol):
     def union(self, first: Any, second: Any) -> Any: ...
 
 
+#: May replace a round's two ends with points that cost less to go on from, and are no higher.
+Simplify = Callable[[Objective, Point, Point, QuasiNewton], tuple[Point, Point]]
+
+
 def minimize_on_working_sets(
     objective: Callable[..., tuple[float, Array]],
     sets: WorkingSets,
     start: Array,
     stopping: Stopping,
     optimiser: QuasiNewton,
-    rank: RankReduction | None = None,
+    simplify: Simplify | None = None,
 ) -> Result:
     """Descend on `objective(x, working_set=...)` in rounds, checking the true loss after each.
 
@@ -85,8 +88,8 @@ def minimize_on_working_sets(
                 active = sets.working_set(best.x)
             continue
 
-        if rank is not None and not stop:
-            best, end = rank.reduced(bound, best, end, optimiser)
+        if simplify is not None and not stop:
+            best, end = simplify(bound, best, end, optimiser)
         fresh, end, was_halved = _next_working_set(bound, sets, active, best, end)
         checked = evaluate(partial(objective, working_set=fresh), end.x)
         predicted_gain, error = best.value - end.value, checked.value - end.value

@@ -11,7 +11,6 @@ from nearwise._losses.lmnn import LMNNLoss
 from nearwise._optim.batches import BatchSchedule
 from nearwise._optim.descent import minimize_on_working_sets
 from nearwise._optim.quasi_newton import QuasiNewton
-from nearwise._optim.rank import MIN_RANK, LiveRows, RankReduction
 from nearwise._optim.stopping import Result, Stop, Stopping, patience_for
 from nearwise._supervision.labels import Labels
 from nearwise._supervision.sampling import ALL_ROWS, Sample
@@ -24,6 +23,7 @@ from nearwise._training.lmnn_start import (
     target_space,
     with_weight_decay,
 )
+from nearwise._training.rank_reduction import MIN_RANK, LiveRows, RankReduction
 from nearwise._training.rows import Rows, project, target_neighbors
 from nearwise._training.training_set import TrainingSet
 from nearwise._typing import Array, Indices
@@ -95,7 +95,11 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
                 loss, targets = _batch_with_own_targets(data, P, scale, sample, last_pass, settings)
             penalty = setup.penalty.times(sample.fraction)
             objective = PenalizedMean(loss, sample.fraction * n_rows, penalty)
-            schedule.record(_descend(objective, loss, theta, rule, optimiser))
+            # Batches are averaged, so none may rotate the map. A pull to a prior keeps every axis.
+            if sample is ALL_ROWS and len(theta) >= MIN_RANK and not np.any(penalty.centre):
+                schedule.record(_with_rank_reduction(objective, loss, theta, rule, optimiser))
+            else:
+                schedule.record(minimize_on_working_sets(objective, loss, theta, rule, optimiser))
             del loss, objective  # or two batches would be in memory at once
         result = schedule.result
         if result.stop in (Stop.MAX_ITER, Stop.CALLBACK):
@@ -105,15 +109,12 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
     return LMNNFit(learned, targets, result, data, setup, to_components)
 
 
-def _descend(
+def _with_rank_reduction(
     objective: PenalizedMean, loss: Any, start: Array, rule: Stopping, optimiser: QuasiNewton
 ) -> Result:
-    # A pull towards a prior keeps every axis alive.
-    if len(start) < MIN_RANK or np.any(objective.penalty.centre):
-        return minimize_on_working_sets(objective, loss, start, rule, optimiser)
     live, rank = LiveRows(loss), RankReduction()
     result = minimize_on_working_sets(
-        replace(objective, loss=live), live, start, rule, optimiser, rank
+        replace(objective, loss=live), live, start, rule, optimiser, rank.reduced
     )
     return result._replace(x=rank.revived(result.x))
 

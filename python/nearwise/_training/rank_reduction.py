@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._linalg.eigen import descending_eigh
-from nearwise._linalg.products import matmul
+from nearwise._linalg.products import congruent, matmul
 from nearwise._optim.quasi_newton import Objective, Point, QuasiNewton, evaluate
 from nearwise._typing import Array
 
@@ -18,8 +18,8 @@ MIN_RANK = 128
 #: An axis may go if its squared length is under this share of the mean one's, and if all that go
 #: hold no more than that share of the total.
 _SHORT, _TAIL = 0.4, 0.06
-#: The axes that stay are a whole number of the widest vectors.
-_STEP = 16
+#: Some more stay than seem needed, up to a whole number of the widest vectors.
+_SPARE, _STEP = 8, 16
 #: Dropped axes come back at this fraction of their length, from which a later fit can grow them.
 _REVIVED = 1e-2
 
@@ -30,6 +30,18 @@ def _live(theta: Array) -> Array:
 
 def _padded(rows: Array, count: int) -> Array:
     return rows if len(rows) == count else np.pad(rows, [(0, count - len(rows)), (0, 0)])
+
+
+def _axes_needed(theta: Array, gradient: Array, full_rank: int) -> tuple[Array, int]:
+    """The rotation that sorts θ's axes by length, and how many of them to keep."""
+    squares, rotation = descending_eigh(matmul(theta, theta.T))
+    tails = squares[::-1].cumsum()[::-1]
+    rank = int(((squares > _SHORT * tails[0] / full_rank) | (tails > _TAIL * tails[0])).sum())
+    if rank < len(theta):
+        # A start may have short axes that the loss would lengthen. Each is a negative eigenvalue.
+        slopes = congruent(rotation[rank:], matmul(gradient, theta.T))
+        rank += int((descending_eigh(slopes + slopes.T)[0] <= 0).sum())
+    return rotation, _STEP * (1 + (rank + _SPARE) // _STEP)
 
 
 class LiveRows:
@@ -55,10 +67,7 @@ class RankReduction:
     ) -> tuple[Point, Point]:
         """A round's two ends, the last without its short axes if its loss is then no higher."""
         live, shape = _live(end.x), end.x.shape
-        squares, rotation = descending_eigh(matmul(live, live.T))
-        tails = squares[::-1].cumsum()[::-1]
-        stays = (squares > _SHORT * tails[0] / shape[0]) | (tails > _TAIL * tails[0])
-        rank = _STEP * (1 + int(stays.sum()) // _STEP)
+        rotation, rank = _axes_needed(live, end.gradient[: len(live)], shape[0])
         if rank >= len(live):
             return start, end
 
