@@ -69,7 +69,7 @@ class _FullMemory:
 
 
 class _LimitedMemory:
-    """The same from the last few steps only, as in L-BFGS."""
+    """The same from the last few steps only, as in L-BFGS. Those may lack their trailing zeros."""
 
     def __init__(self) -> None:
         self._history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
@@ -78,6 +78,9 @@ class _LimitedMemory:
         return bool(self._history)
 
     def update(self, s: Array, y: Array, curvature: float) -> None:
+        size = len(self._history[-1][0]) if self._history else len(s)
+        if size < len(s) and not (s[size:].any() or y[size:].any()):
+            s, y = s[:size].copy(), y[:size].copy()
         self._history.append((s, y, curvature))
 
     def transform(self, change: Callable[[Array], Array]) -> None:
@@ -149,7 +152,10 @@ class QuasiNewton:
         return there
 
     def transform(self, change: Callable[[Array], Array]) -> None:
-        """Carry what has been learned through a rotation or projection of the flat parameters."""
+        """Carry what has been learned through a rotation or projection of the flat parameters.
+
+        `change` may leave trailing zeros off what it returns, and must take such vectors too.
+        """
         if isinstance(self._memory, _LimitedMemory):
             self._memory.transform(change)
         else:

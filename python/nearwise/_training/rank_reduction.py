@@ -75,9 +75,10 @@ class RankReduction:
             return np.vstack([matmul(rotation, x[: len(live)]), x[len(live) :]])
 
         def cut(x: Array) -> Array:
-            return _padded(matmul(rotation[:rank], x.reshape(shape)[: len(live)]), shape[0])
+            rows = _padded(x.reshape(-1, shape[1])[: len(live)], len(live))
+            return np.asarray(matmul(rotation[:rank], rows))
 
-        trial = evaluate(objective, cut(end.x))
+        trial = evaluate(objective, _padded(cut(end.x), shape[0]))
         if trial.value > end.value:
             return start, end
         self._dropped.update(enumerate(rotated(end.x)[rank : len(live)], rank))

@@ -126,12 +126,14 @@ class TrainingSet:
     def pair_scatter(self, first: Array, second: Array) -> Array:
         """The mean of δδᵀ over the differences in u between these pilot rows and those."""
         step, engine = 1 + len(first) // max(20_000, 50 * self.basis.rank), self.whitened.engine
-        differences = self.whitened.take(first[::step]) - self.whitened.take(second[::step])
+        differences = self.whitened.take(first[::step])
+        differences -= self.whitened.take(second[::step])
         lengths = np.einsum("ij,ij->i", differences, differences, dtype=np.float64)
         # An outlier's pairs would otherwise be all that the scatter describes.
-        differences = differences[lengths <= 1e4 * self.basis.rank]
+        is_far = ~(lengths <= 1e4 * self.basis.rank)
+        differences[is_far] = 0
         scatter = engine.core.backproject(differences, differences, engine.threads)
-        return scatter / max(len(differences), 1)
+        return scatter / max(len(differences) - int(is_far.sum()), 1)
 
     def named_start(self, name: str) -> Array:
         """The A of an `init` other than "auto", at no particular scale."""
