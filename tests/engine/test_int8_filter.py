@@ -1,5 +1,7 @@
 """The int8 filter's bound holds and is its twin's, and a search through it is exact."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from scipy.linalg import hadamard
@@ -122,6 +124,10 @@ def test_queries_that_the_bound_cannot_help_are_finished_another_way(n_far):
     assert searcher.is_coded()
     assert (native.bound_distances(X, Q[:1], 1) < cdist(Q[:1], X, "sqeuclidean").min()).all()
     check_search(searcher, X, Q)
+    # From several threads at once, of which each may pack the float route's panels.
+    searcher = native.searcher(X, 1, 2)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: check_search(searcher, X, Q[:20]), range(3)))
 
 
 def test_items_that_the_bound_cannot_tell_apart_are_not_coded():

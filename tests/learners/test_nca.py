@@ -85,3 +85,9 @@ def test_in_two_dimensions_a_race_of_starts_ends_lower_than_the_usual_one(digits
     usual = losses()
     assert (raced < usual + 2e-3).all()
     assert (raced < 0.97 * usual).any()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_fit_of_few_steps_races_no_starts(digits, monkeypatch):
+    monkeypatch.delattr("nearwise._training.nca.race_starts")
+    assert nw.NCA(2, max_iter=3).fit(*digits).n_iter_ == 3

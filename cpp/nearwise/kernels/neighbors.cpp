@@ -13,8 +13,8 @@ constexpr double kMaxLeadingVariance = 0.85;
 // Packing panels costs about as much as measuring every item for this many queries.
 constexpr Index kQueriesWorthPanels = 16;
 
-// Measuring more items than this takes longer than a query's sweep through panels.
-Index measuring_budget(Index n_items, Index k) { return n_items / 32 + 16 * k; }
+// Measuring this many items takes about half as long as a query's sweep through panels.
+Index measuring_budget(Index n_items, Index k) { return n_items / 64 + 16 * k; }
 
 template <class T>
 struct SearchWorker {
@@ -68,21 +68,29 @@ Searcher<T>::Searcher(Matrix<const T> points, Selection items, Index expected_qu
   if (simd::instruction_set().codes != nullptr && points.cols >= kMinCodedAxes &&
       points.cols <= kMaxCodedAxes && select(distinct).size >= kMinCodedItems &&
       frame.leading_variance() <= kMaxLeadingVariance) {
-    codes_.emplace(points, distinct, team);
-    if (codes_prune(team)) return;
+    if (prunes(codes_.emplace(points, distinct, team), team)) return;
     codes_.reset();
   }
-  panels_.emplace(std::move(frame), points, select(distinct), team);
-  panels_->drop_item_coordinates();
+  pack(std::move(frame), select(distinct), team);
+}
+
+template <class T>
+const Panels<T>& Searcher<T>::pack(Frame<T> frame, Selection items, const Team& team) const {
+  auto packed = std::make_unique<Panels<T>>(std::move(frame), points_, items, team);
+  packed->drop_item_coordinates();
+  const Panels<T>* none = nullptr;
+  if (panels_->published.compare_exchange_strong(none, packed.get()))
+    panels_->owned = std::move(packed);
+  return *panels_->published;
 }
 
 // Tries a few of the items as queries.
 template <class T>
-bool Searcher<T>::codes_prune(const Team& team) const {
+bool Searcher<T>::prunes(const Codes<T>& codes, const Team& team) const {
   constexpr Index kQueries = 8;
   constexpr Index kNeighbors = 10;
-  const Selection items = select(codes_->items());
-  Buffer<T> queries(kQueries * points_.cols);
+  const Selection items = select(codes.items());
+  std::vector<T> queries(kQueries * points_.cols);
   for (Index at = 0; at < kQueries; ++at) {
     std::copy_n(points_[items[(2 * at + 1) * items.size / (2 * kQueries)]], points_.cols,
                 &queries[at * points_.cols]);
@@ -94,7 +102,7 @@ bool Searcher<T>::codes_prune(const Team& team) const {
                            false,
                            {{}, {found, kQueries, kNeighbors}}};
   // On one thread, so that the choice does not depend on the team.
-  return coded_search(*codes_, task, listed({nullptr, kQueries}),
+  return coded_search(codes, task, listed({nullptr, kQueries}),
                       measuring_budget(items.size, kNeighbors), team.at_most(1))
              .size() < kQueries / 2;
 }
@@ -103,16 +111,19 @@ template <class T>
 void Searcher<T>::search(Matrix<const T> queries, Selection selection, bool are_items,
                          Neighbors result, const Team& team) const {
   const SearchTask<T> task{points_, duplicates_, queries, are_items, result};
-  if (panels_) return panel_search(*panels_, task, selection, team);
+  const Panels<T>* panels = panels_->published;
+  if (!codes_) return panel_search(*panels, task, selection, team);
 
   const Selection items = select(codes_->items());
   const std::vector<Row> rest =
       coded_search(*codes_, task, listed(selection), measuring_budget(items.size, task.k()), team);
-  if (select(rest).size < kQueriesWorthPanels) {
-    coded_search(*codes_, task, rest, items.size, team);
-  } else {
-    panel_search(Panels<T>(points_, items, select(rest).size, team), task, select(rest), team);
+  if (rest.empty()) return;
+  const Index demand = panels_->demand += select(rest).size;
+  if (panels == nullptr && demand >= kQueriesWorthPanels) {
+    panels = &pack({points_, items, select(rest).size, Axes::kAll, team}, items, team);
   }
+  if (panels != nullptr) return panel_search(*panels, task, select(rest), team);
+  coded_search(*codes_, task, rest, items.size, team);
 }
 
 template <class T>

@@ -9,7 +9,7 @@
 
 namespace nearwise {
 
-// Keeps a view of `points`. Searching changes nothing, so threads may share one.
+// Keeps a view of `points`. Threads may share one.
 template <class T>
 class Searcher {
  public:
@@ -24,13 +24,21 @@ class Searcher {
   bool is_coded() const { return codes_.has_value(); }
 
  private:
-  bool codes_prune(const Team& team) const;
+  // Set once, by the first thread to finish packing. No thread waits, so a fork can hang none.
+  struct PanelSlot {
+    std::atomic<const Panels<T>*> published{nullptr};
+    std::unique_ptr<Panels<T>> owned;
+    std::atomic<Index> demand{0};  // queries that the codes have failed
+  };
+
+  bool prunes(const Codes<T>& codes, const Team& team) const;
+  const Panels<T>& pack(Frame<T> frame, Selection items, const Team& team) const;
 
   Matrix<const T> points_;
   Duplicates duplicates_;
-  // The distinct items, in one form or the other.
+  // The distinct items. Where there are codes, panels are packed only if queries need them.
   std::optional<Codes<T>> codes_;
-  std::optional<Panels<T>> panels_;
+  std::unique_ptr<PanelSlot> panels_ = std::make_unique<PanelSlot>();
 };
 
 // Each anchor's nearest items of its own class. Rows of other points hold -1.

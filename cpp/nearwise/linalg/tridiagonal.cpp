@@ -105,11 +105,11 @@ Strided<const double> Tridiagonal::reflectors(Index begin, Index end) const {
 }
 
 // The U for which these reflections' product is I + Vᵀ U: the WY form of Bischof and Van Loan.
-Buffer<double> Tridiagonal::block_factor(Index begin, Index end) const {
+std::vector<double> Tridiagonal::block_factor(Index begin, Index end) const {
   const Strided<const double> v = reflectors(begin, end);
-  Buffer<double> gram(v.rows * v.rows);
+  std::vector<double> gram(v.rows * v.rows);
   multiply(v, transposed(v), strided<double>({gram.data(), v.rows, v.rows}));
-  Buffer<double> u(v.rows * end, 0);
+  std::vector<double> u(v.rows * end);
   for (Index at = v.rows - 1; at >= 0; --at) {
     const double factor = -taus_[begin + at];
     add_multiple(factor, v.data + at * stride_, end, &u[at * end]);
@@ -121,7 +121,7 @@ Buffer<double> Tridiagonal::block_factor(Index begin, Index end) const {
 }
 
 void Tridiagonal::back_transform(Matrix<double> vectors, const Team& team) const {
-  std::vector<Buffer<double>> factors(ceil_div(size_, kBlockReflectors));
+  std::vector<std::vector<double>> factors(ceil_div(size_, kBlockReflectors));
   team.parallel_for_ranges(size_, kBlockReflectors, [&](Index begin, Index end, int) {
     factors[begin / kBlockReflectors] = block_factor(begin, end);
   });

@@ -22,7 +22,7 @@ class Tridiagonal {
   void reduce(const Team& team);
   void make_reflector(Index row);
   Strided<const double> reflectors(Index begin, Index end) const;
-  Buffer<double> block_factor(Index begin, Index end) const;
+  std::vector<double> block_factor(Index begin, Index end) const;
 
   Index size_;
   Index stride_;

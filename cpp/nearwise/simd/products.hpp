@@ -39,7 +39,7 @@ void transpose_square(const T* from, Index from_step, T* to, Index to_step) {
     const V d = load<16>(from + 3 * from_step);
     const V upper[2] = {{a[0], b[0], a[1], b[1]}, {a[2], b[2], a[3], b[3]}};
     const V lower[2] = {{c[0], d[0], c[1], d[1]}, {c[2], d[2], c[3], d[3]}};
-    NEARWISE_UNROLLED for (int half = 0; half < 2; ++half) {
+    NEARWISE_UNROLLED for (Index half = 0; half < 2; ++half) {
       const V u = upper[half];
       const V l = lower[half];
       store(to + 2 * half * to_step, V{u[0], u[1], l[0], l[1]});

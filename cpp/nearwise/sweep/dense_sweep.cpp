@@ -135,7 +135,7 @@ class DenseSweep {
     }
     const double value = weigh(row, values, padded_);
     if (score_ == Score::kDistance) {
-      for (Index at = 0; at < size_; ++at) {
+      for (Index at = 0; at < padded_; ++at) {
         values[at] /= distances[at] > 0 ? 2 * distances[at] : kInfinity<T>;
       }
     }

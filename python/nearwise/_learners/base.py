@@ -78,14 +78,14 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
             Z = (X @ self.components_.T).astype(X.dtype)
             # liblinear and the trees need 32-bit indices, which only a matrix picks where they fit.
             return csr_array(csr_matrix((Z.data, Z.indices, Z.indptr), Z.shape))
-        return self._mapped(X, None)
+        return self._mapped(X, None, self._centre)
 
-    def _mapped(self, X: Points, origin: Array | None) -> Array:
-        """(X − origin) Lᵀ, in X's precision."""
-        if not suits_float32(X, self._centre, self.components_):
+    def _mapped(self, X: Points, origin: Array | None, centre: Array) -> Array:
+        """(X − origin) Lᵀ, in X's precision. `centre` is a point near the rows."""
+        if not suits_float32(X, centre, self.components_):
             return apply_map(X, origin, self.components_, X.dtype)
         with running(self.backend, self.n_jobs) as engine:
-            return map_in_float32(X, origin, self._centre, self.components_, engine)
+            return map_in_float32(X, origin, centre, self.components_, engine)
 
     def embed(self, X: Table, side: str) -> Array:
         """Return coordinates in which Euclidean search ranks items as `similarity` does.

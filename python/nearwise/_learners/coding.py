@@ -81,4 +81,5 @@ class CodingSimilarity(ClosedFormLearner):
 
         Those distances are weighted FLD's. To rank by coding similarity itself, use `embed`.
         """
-        return self._mapped(self._check_input(X), self.mean_)
+        # An outlier can move the mean far from every other row, but not the median.
+        return self._mapped(self._check_input(X), self.mean_, self._stats.centre)

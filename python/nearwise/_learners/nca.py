@@ -42,7 +42,8 @@ class NCA(MahalanobisLearner):
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
         The start. A named one is rescaled so that each point has a handful of likely neighbours,
         and an array of shape (n_components, n_features) is used as it is. For two components
-        of four classes or more, "auto" races several starts.
+        of four classes or more, "auto" first races several starts, unless `max_iter` is under 40.
+        The race's steps are not counted, or shown to `callback`.
     batch_size : int, None or "auto", default="auto"
         Fit on samples of this many points, each against at least 65,536 others, at a cost that
         does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.

@@ -49,7 +49,9 @@ def _n_fisher_axes(data: TrainingSet) -> int:
 def is_worth_racing(data: TrainingSet) -> bool:
     """Whether the map is too narrow for the classes' means, and a lower loss is not overfitting."""
     is_narrow = data.rank == _RANK < _n_fisher_axes(data)
-    return is_narrow and data.rows_per_feature >= ENOUGH_ROWS_PER_FEATURE
+    # A small `max_iter` asks for a quick fit.
+    has_time = data.context.stopping.max_iter >= _FINAL.n_steps
+    return is_narrow and has_time and data.rows_per_feature >= ENOUGH_ROWS_PER_FEATURE
 
 
 def _shuffled_runs(codes: Array, random: np.random.Generator) -> Array:
