@@ -142,7 +142,8 @@ class EnergyRule<T>::Worker {
 template <class T>
 EnergyRule<T>::EnergyRule(Matrix<const T> points, const Row* labels, Matrix<const T> margins,
                           const Team& team)
-    : panels_(points, {nullptr, points.rows}, 0, team, labels),
+    : panels_({points, {nullptr, points.rows}, 0, Axes::kAll, team}, points, {nullptr, points.rows},
+              team, labels),
       n_targets_(margins.cols),
       starts_(Index{*std::max_element(labels, labels + points.rows)} + 2) {
   panels_.drop_item_coordinates();

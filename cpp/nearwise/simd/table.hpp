@@ -102,7 +102,7 @@ struct Kernels {
   void (*add_differences)(const T* anchor, const T* rows, Index stride, Index dim, const Row* items,
                           Index count, const T* weights, T* gradient);
 
-  // The same for listed pairs of rows. Only the anchors' gradient is computed.
+  // Distances and gradient for listed pairs of rows. Only the anchors' gradient is computed.
   void (*pair_distances)(const T* rows, Index dim, const Pair* pairs, Index count, T* distances);
   void (*pair_gradient)(const T* rows, Index dim, const Pair* pairs, Index count, const T* weights,
                         T* gradient);

@@ -79,16 +79,6 @@ double sample_density(const Pairing<T>& pairing, const Loss& loss, const Team& t
   return static_cast<double>(inside) / static_cast<double>(kAnchors * n_items);
 }
 
-template <class T>
-Buffer<T> gather(Matrix<const T> points, Selection rows, const Team& team) {
-  Buffer<T> copy(rows.size * points.cols);
-  team.parallel_for_ranges(rows.size, 256, [&](Index begin, Index end, int) {
-    for (Index at = begin; at < end; ++at)
-      std::copy_n(points[rows[at]], points.cols, &copy[at * points.cols]);
-  });
-  return copy;
-}
-
 // In many dimensions a large class keeps neighbours together better than a k-d tree does.
 template <class T>
 bool has_large_classes(const Pairing<T>& pairing) {

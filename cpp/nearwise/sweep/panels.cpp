@@ -12,16 +12,8 @@ std::vector<Row> identity_order(Index size) { return listed({nullptr, size}); }
 template <class T>
 OrderedPoints<T> reorder(Matrix<const T> transformed, Selection selection,
                          const std::vector<Row>& order, const Team& team) {
-  const Index dim = transformed.cols;
-  OrderedPoints<T> result{
-      dim, Buffer<T>(transformed.rows * dim), std::vector<Row>(transformed.rows), {}};
-  team.for_work(16.0 * static_cast<double>(transformed.rows * dim))
-      .parallel_for_ranges(transformed.rows, 1024, [&](Index begin, Index end, int) {
-        for (Index at = begin; at < end; ++at) {
-          result.rows[at] = selection[order[at]];
-          std::copy_n(transformed[order[at]], dim, &result.coordinates[at * dim]);
-        }
-      });
+  OrderedPoints<T> result{transformed.cols, gather(transformed, select(order), team), order, {}};
+  for (Row& row : result.rows) row = selection[row];
   return result;
 }
 

@@ -9,6 +9,19 @@
 
 namespace nearwise {
 
+// A row-major copy of some rows.
+template <class T>
+Buffer<T> gather(Matrix<const T> points, Selection rows, const Team& team) {
+  Buffer<T> copy(rows.size * points.cols);
+  team.for_work(16.0 * static_cast<double>(copy.size()))
+      .parallel_for_ranges(rows.size, 256, [&](Index begin, Index end, int) {
+        for (Index at = begin; at < end; ++at) {
+          std::copy_n(points[rows[at]], points.cols, &copy[at * points.cols]);
+        }
+      });
+  return copy;
+}
+
 // Points in a frame, in sweep order. A "position" is an index into that order.
 template <class T>
 struct OrderedPoints {
@@ -38,10 +51,6 @@ class Panels {
   // With `classes`, a label for each row of `points`, the items are sorted by class first.
   Panels(Frame<T> frame, Matrix<const T> points, Selection items, const Team& team,
          const Row* classes = nullptr);
-  Panels(Matrix<const T> points, Selection items, Index n_anchors, const Team& team,
-         const Row* classes = nullptr)
-      : Panels(Frame<T>(points, items, n_anchors, Axes::kAll, team), points, items, team, classes) {
-  }
 
   const simd::Kernels<T>& kernels() const { return kernels_; }
   const Frame<T>& frame() const { return frame_; }

@@ -1,4 +1,4 @@
-"""A wide map of float32 rows, computed in float32. It is twice as fast, and copies nothing."""
+"""A wide map of float32 rows, computed in float32 and with no float64 copy of them."""
 
 from typing import Any
 

@@ -32,7 +32,7 @@ class _Round(NamedTuple):
 
 _HEATS = _Round(800, 12, 2e-3, 8), _Round(2500, 10, 2e-3, 3)
 _SEMIFINAL, _FINAL = _Round(8000, 5, 2e-3, 1), _Round(12_000, 40, 5e-4, 1)
-#: With fewer axes or more, the winner of a race is no better on new rows than the usual start.
+#: Only a plane is raced for, since the race multiplies a fit's time.
 _RANK = 2
 #: The starts are random projections of at most this many of Fisher's axes.
 _MAX_AXES, _STARTS_AN_AXIS = 8, 4
