@@ -150,8 +150,12 @@ class Softmax:
 
 
 def routes(list_shapes):
-    """Gradients go by lists where an anchor has few items in its radius, and else densely."""
+    """Gradients go by lists where an anchor has few items in its radius, and else densely.
+
+    Between the two, narrow rows go by tiles.
+    """
     cases = [(shape, "lists") for shape in list_shapes] + [(shape, "dense") for shape in SMALL]
+    cases += [(shape, "tiles") for shape in SMALL if shape.dim < 64]
     return pytest.mark.parametrize(("shape", "route"), cases, ids=str)
 
 
@@ -160,7 +164,7 @@ def routes(list_shapes):
 def test_softmax_sweep(datasets, shape, route, loss):
     data = datasets[shape]
     # A power of two that puts about `rank` neighbours within a cut-off of 16.
-    rank = 8 if route == "lists" else shape.n_rows // 3
+    rank = {"lists": 8, "tiles": shape.n_rows // 16, "dense": shape.n_rows // 3}[route]
     gap = np.median(data.distance_at(rank) - data.distance_at(0))
     scale = 2.0 ** np.round(np.log2(16 / gap) / 2)
     exact = Softmax(scale**2 * data.distances, data.y, LOG_FLOORS[loss])
@@ -185,7 +189,7 @@ def test_hinge_sweep(datasets, shape, route, has_anchors):
     data, n_rows, weight = datasets[shape], shape.n_rows, 0.5
     anchors, items = (data.subset(32), data.subset(31)) if has_anchors else (None, None)
     # Halfway between integers, so that the rotation's rounding moves no pair across a margin.
-    outer = data.distance_at(8 if route == "lists" else n_rows // 2)
+    outer = data.distance_at({"lists": 8, "tiles": n_rows // 6, "dense": n_rows // 2}[route])
     margins = np.column_stack([outer // 2, outer]) + 0.5
 
     i, j = np.nonzero(data.distances < margins[:, 1:])

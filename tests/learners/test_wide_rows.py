@@ -5,6 +5,7 @@ import pytest
 
 import nearwise as nw
 from helpers import assert_close, peak_bytes
+from nearwise import _core
 
 CLOSED_FORMS = [nw.RCA, nw.ConstraintFLD, nw.CodingSimilarity]
 
@@ -22,6 +23,15 @@ def test_both_back_ends_learn_the_same_similarity(Learner, shape):
     np.testing.assert_array_equal(native.components_, again.components_)
     expected = Learner(backend="numpy").fit(X, y).similarity(X[:30])
     assert_close(native.similarity(X[:30]), expected, 1e-9)
+
+
+@pytest.mark.parametrize("kernel", ["descending_eigh", "matmul", "solve_triangular", "affine_map"])
+def test_the_algebra_runs_in_the_core_on_the_threads_asked_for(kernel, monkeypatch):
+    teams, call = [], getattr(_core, kernel)
+    monkeypatch.setattr(_core, kernel, lambda *given: (teams.append(given[-1]), call(*given))[1])
+    X, y = groups()
+    nw.CodingSimilarity(n_jobs=3).fit_transform(X.astype(np.float32), y)
+    assert set(teams) == {3}
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 1e4), (1e-30, 0), (1e30, 0)])
