@@ -27,7 +27,7 @@ def full(request: pytest.FixtureRequest) -> bool:
     return request.config.getoption("--full")
 
 
-def _record(benchmark: Any, work: str, who: str, seconds: float, facts: dict[str, Any]) -> None:
+def record(benchmark: Any, work: str, who: str, seconds: float, facts: dict[str, Any]) -> None:
     benchmark.group = work
     benchmark.extra_info.update(facts)
     _RESULTS[work][who] = {"seconds": seconds, **facts}
@@ -72,7 +72,7 @@ def race(benchmark: Any) -> Callable[..., contest.Outcome]:
         outcome = benchmark.pedantic(fit, rounds=1)
         _PEERS_BLAS[library] = outcome.blas
         facts = {**score(outcome.L), "iterations": outcome.n_iter, "MB": round(outcome.megabytes)}
-        _record(benchmark, work, who or library, outcome.seconds, facts)
+        record(benchmark, work, who or library, outcome.seconds, facts)
         return outcome
 
     return run
@@ -85,7 +85,7 @@ def clock(benchmark: Any) -> Callable[..., Any]:
     def run(work: str, who: str, call: Callable[[], Any], rounds: int = 5, **facts: Any) -> Any:
         time.sleep(0.2)  # lets the last contestant's idle threads stop spinning
         result = benchmark.pedantic(call, rounds=rounds, warmup_rounds=int(rounds > 1))
-        _record(benchmark, work, who, benchmark.stats.stats.median, facts)
+        record(benchmark, work, who, benchmark.stats.stats.median, facts)
         return result
 
     return run

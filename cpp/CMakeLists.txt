@@ -25,10 +25,12 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 add_library(nearwise_core STATIC
   nearwise/kernels/coded_search.cpp
+  nearwise/kernels/contrastive.cpp
   nearwise/kernels/energy.cpp
   nearwise/kernels/hinge.cpp
   nearwise/kernels/impostors.cpp
   nearwise/kernels/linkage.cpp
+  nearwise/kernels/listed_search.cpp
   nearwise/kernels/neighbors.cpp
   nearwise/kernels/pair_graph.cpp
   nearwise/kernels/scatter.cpp

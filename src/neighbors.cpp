@@ -1,42 +1,96 @@
 // Nearest-neighbour searches, and the energy rule.
 #include "nearwise/kernels/neighbors.hpp"
 
+#include <numeric>
+
 #include "arguments.hpp"
 #include "nearwise/kernels/energy.hpp"
 
 namespace nearwise::bindings {
 namespace {
 
+using Mask = std::optional<Array<bool>>;
+
 // The array is held because the searcher reads it.
 template <class T>
 struct HeldSearcher {
-  Array<T> points;
-  Matrix<const T> view;
+  py::array points;
+  StoredRows<T> view;
   Searcher<T> searcher;
 };
 
 template <class T>
-HeldSearcher<T> make_searcher(const Array<T>& given, Index expected_queries, int threads) {
-  const Array<T> points = aligned(given);
-  const auto x = matrix(points, "points");
-  return {points, x, without_gil(threads, [&](const Team& team) {
-            return Searcher<T>(x, {nullptr, x.rows}, expected_queries, team);
+HeldSearcher<T> hold(const py::array& points, StoredRows<T> view, Index expected_queries,
+                     int threads) {
+  return {points, view, without_gil(threads, [&](const Team& team) {
+            return Searcher<T>(view, {nullptr, view.rows}, expected_queries, team);
           })};
 }
 
 template <class T>
+HeldSearcher<T> make_searcher(const Array<T>& given, Index expected_queries, int threads) {
+  const Array<T> points = aligned(given);
+  return hold<T>(points, matrix(points, "points"), expected_queries, threads);
+}
+
+// pybind11 has no type for float16, so the rows are viewed as their bits.
+HeldSearcher<float> make_half_searcher(py::array given, Index expected_queries, int threads) {
+  if (!given.dtype().equal(py::dtype("float16")) || (given.flags() & py::array::c_style) == 0)
+    throw py::type_error("points must be a C-ordered array of float16, float32 or float64");
+  const auto points = aligned(Array<std::uint16_t>(given.view("uint16")));
+  const auto bits = matrix(points, "points");
+  const auto is_finite = [](std::uint16_t value) { return (value & 0x7c00) != 0x7c00; };
+  require(std::all_of(bits.data, bits[bits.rows], is_finite), "points", "must be finite");
+  const Matrix<const Half> halves{reinterpret_cast<const Half*>(bits.data), bits.rows, bits.cols};
+  return hold(points, StoredRows<float>(halves), expected_queries, threads);
+}
+
+template <class T>
+void run(const HeldSearcher<T>& held, SearchRequest<T> request, const Mask& mask, int threads) {
+  if (mask)
+    request.mask = reinterpret_cast<const std::uint8_t*>(values(*mask, "mask", held.view.rows));
+  without_gil(threads, [&](const Team& team) {
+    held.searcher.search(request, {nullptr, request.queries.rows}, team);
+  });
+}
+
+template <class T>
 py::tuple search(const HeldSearcher<T>& held, const std::optional<Array<T>>& queries, Index k,
-                 int threads) {
-  const auto q = queries ? matrix(*queries, "queries", kAny, held.view.cols) : held.view;
+                 int threads, const Mask& mask) {
+  require(queries || !held.view.is_half(), "queries", "must be given for float16 points");
+  const auto q = queries ? matrix(*queries, "queries", kAny, held.view.cols) : held.view.full();
   require(k >= 1 && k <= held.view.rows, "k", "is out of range");
   Array<double> distances({q.rows, k});
   Array<std::int64_t> rows({q.rows, k});
-  const Neighbors result{output(distances, "distances"), output(rows, "rows")};
-  const bool are_items = !queries;
-  without_gil(threads, [&](const Team& team) {
-    held.searcher.search(q, {nullptr, q.rows}, are_items, result, team);
-  });
+  run(held, {q, !queries, {output(distances, "distances"), output(rows, "rows")}}, mask, threads);
   return py::make_tuple(distances, rows);
+}
+
+template <class T>
+py::tuple search_within(const HeldSearcher<T>& held, const Array<T>& queries,
+                        const Array<double>& radii, int threads, const Mask& mask) {
+  const auto q = matrix(queries, "queries", kAny, held.view.cols);
+  const double* radii_sq = values(radii, "radii_sq", q.rows);
+  require(std::all_of(radii_sq, radii_sq + q.rows, [](double each) { return each >= 0; }),
+          "radii_sq", "must not be negative");
+  std::vector<std::vector<Neighbor>> lists(q.rows);
+  run(held, {q, false, {}, {radii_sq, lists.data()}}, mask, threads);
+
+  Array<std::int64_t> counts(q.rows);
+  std::transform(lists.begin(), lists.end(), counts.mutable_data(),
+                 [](const auto& list) { return static_cast<std::int64_t>(list.size()); });
+  const Index total = std::reduce(counts.data(), counts.data() + q.rows);
+  Array<double> distances(total);
+  Array<std::int64_t> rows(total);
+  double* next_distance = distances.mutable_data();
+  std::int64_t* next_row = rows.mutable_data();
+  for (const auto& list : lists) {
+    for (const Neighbor& neighbor : list) {
+      *next_distance++ = neighbor.distance;
+      *next_row++ = neighbor.row;
+    }
+  }
+  return py::make_tuple(counts, distances, rows);
 }
 
 template <class T>
@@ -75,7 +129,10 @@ Array<double> energies(const EnergyRule<T>& rule, const Array<T>& queries, doubl
 template <class T>
 void bind_for(py::module_& module, const char* searcher_name, const char* rule_name) {
   py::class_<HeldSearcher<T>>(module, searcher_name)
-      .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"))
+      .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"),
+           exact("mask") = py::none())
+      .def("search_within", search_within<T>, exact("queries"), exact("radii_sq"),
+           py::arg("threads"), exact("mask") = py::none())
       .def("is_coded", [](const HeldSearcher<T>& held) { return held.searcher.is_coded(); });
   module.def("bound_distances", lower_bounds<T>, exact("points"), exact("queries"),
              py::arg("threads"));
@@ -106,6 +163,8 @@ void bind_for(py::module_& module, const char* searcher_name, const char* rule_n
 void bind_neighbors(py::module_& module) {
   bind_for<float>(module, "Searcher32", "EnergyRule32");
   bind_for<double>(module, "Searcher64", "EnergyRule64");
+  module.def("searcher", make_half_searcher, exact("points"), py::arg("expected_queries"),
+             py::arg("threads"));
 }
 
 }  // namespace nearwise::bindings

@@ -1,5 +1,6 @@
 // The losses of NCA and LMNN, over all pairs or over listed ones.
 #include "arguments.hpp"
+#include "nearwise/kernels/contrastive.hpp"
 #include "nearwise/kernels/hinge.hpp"
 #include "nearwise/kernels/impostors.hpp"
 #include "nearwise/kernels/softmax.hpp"
@@ -111,6 +112,29 @@ py::tuple softmax_among(const Array<T>& anchors, const Array<Row>& anchor_labels
 }
 
 template <class T>
+py::tuple contrast(const Array<T>& anchors, const Array<T>& candidates,
+                   const Array<std::int64_t>& starts, const Array<Row>& relevant,
+                   const Array<double>& weights, int threads) {
+  const auto a = matrix(anchors, "anchors");
+  const auto c = matrix(candidates, "candidates", kAny, a.cols);
+  const Relevance relevance{values(starts, "starts", a.rows + 1),
+                            numbers_below(c.rows, relevant, "relevant"),
+                            values(weights, "weights", relevant.size())};
+  const std::int64_t* bounds = relevance.starts;
+  require(bounds[0] == 0 && bounds[a.rows] == relevant.size() &&
+              std::is_sorted(bounds, bounds + a.rows + 1),
+          "starts", "must ascend from 0 to the length of relevant");
+  Array<T> anchor_gradient({a.rows, a.cols});
+  Array<T> candidate_gradient({c.rows, c.cols});
+  const Side<T> first = whole_side(a, anchor_gradient);
+  const Side<T> second = whole_side(c, candidate_gradient);
+  const double value = without_gil(threads, [&](const Team& team) {
+    return contrastive_softmax(first, second, relevance, team);
+  });
+  return py::make_tuple(value, anchor_gradient, candidate_gradient);
+}
+
+template <class T>
 void bind_sweeps(py::module_& module) {
   module.def(
       "softmax_sweep",
@@ -129,6 +153,9 @@ void bind_sweeps(py::module_& module) {
   module.def("candidate_softmax", softmax_among<T>, exact("anchors"), exact("anchor_labels"),
              exact("candidates"), exact("candidate_labels"), exact("selves"), py::arg("score"),
              py::arg("log_floor"), py::arg("cutoff"), py::arg("threads"));
+
+  module.def("contrastive_softmax", contrast<T>, exact("anchors"), exact("candidates"),
+             exact("starts"), exact("relevant"), exact("weights"), py::arg("threads"));
 
   module.def(
       "hinge_sweep",

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 import tracemalloc
+from inspect import signature
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -12,7 +13,9 @@ import nearwise as nw
 # Read from the exports, so that a new learner joins every suite that applies to it.
 ESTIMATORS = [getattr(nw, name) for name in nw.__all__ if hasattr(getattr(nw, name), "fit")]
 LEARNERS = [kind for kind in ESTIMATORS if hasattr(kind, "similarity")]
-FROM_GROUPS = [kind for kind in LEARNERS if hasattr(kind, "fit_pairs")]
+# The others compare directions, so the origin and the columns' units matter to them.
+OF_DIFFERENCES = [kind for kind in LEARNERS if kind is not nw.EmbeddingAdapter]
+FROM_GROUPS = [kind for kind in LEARNERS if "constraints" in signature(kind.fit).parameters]
 FROM_CLASSES = [kind for kind in LEARNERS if kind not in FROM_GROUPS]
 
 
@@ -32,6 +35,18 @@ def blobs(n_rows, n_features, n_classes=3, separation=1.5, seed=0):
     centres = separation * random.normal(size=(n_classes, n_features))
     X = centres[y] + random.normal(size=(n_rows, n_features))
     return X * 0.9 ** np.arange(n_features), y
+
+
+def questions(n_queries, n_items=600, width=48, seed=0):
+    """Queries, items and relevant pairs. A query is its item, but for noise that a map can mute."""
+    random = np.random.default_rng(seed)
+    items = random.normal(size=(n_items, width))
+    items[:, :4] *= 3
+    wanted = random.permutation(max(n_queries, n_items))[:n_queries] % n_items
+    queries = items[wanted] + random.normal(size=(n_queries, width))
+    queries[:, :4] = 3 * random.normal(size=(n_queries, 4))
+    turn = np.linalg.qr(np.random.default_rng(99).normal(size=(width, width)))[0]
+    return queries @ turn, items @ turn, np.column_stack([np.arange(n_queries), wanted])
 
 
 def assert_close(actual, expected, tolerance):

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from scipy.stats import norm
-from sklearn.metrics import auc, f1_score, roc_auc_score
+from scipy.stats import norm, sem
+from sklearn.metrics import auc, f1_score, ndcg_score, roc_auc_score
+from sklearn.metrics.pairwise import cosine_similarity
 
 import nearwise as nw
-from helpers import blobs
+from helpers import blobs, questions
 from nearwise import datasets, evaluation
 
 
@@ -105,3 +106,23 @@ def test_so_they_do_beside_a_missing_one(hold):
     asked[0] = np.datetime64("NaT", "ns")
     found = evaluation.retrieval_roc(X, y.astype("M8[D]"), X, hold(asked))
     np.testing.assert_array_equal(found, evaluation.retrieval_roc(X, y, X[1:], y[1:]))
+
+
+@pytest.mark.parametrize("k", [1, 10, 999])
+def test_retrieval_scores_are_scikit_learns_and_the_definitions(k):
+    Q, items, pairs = questions(80, 150)
+    more = np.random.default_rng(0).integers([60, 150], size=(300, 2))
+    pairs = np.vstack([pairs[:70], more])
+    truth, scores = np.zeros((70, 150)), cosine_similarity(Q[:70], items)
+    truth[tuple(pairs.T)] = 1
+    ranked = np.take_along_axis(truth, np.argsort(-scores), 1)[:, :k]
+    wanted = {
+        "ndcg": [ndcg_score([t], [s], k=k) for t, s in zip(truth, scores, strict=True)],
+        "recall": ranked.sum(axis=1) / truth.sum(axis=1),
+        "mrr": ranked.any(axis=1) / (ranked.argmax(axis=1) + 1),
+    }
+    found = nw.evaluation.retrieval_scores(Q, items, pairs, metric="cosine", k=k)
+    assert found["n_queries"] == 70
+    for name, values in wanted.items():
+        assert found[name] == pytest.approx(np.mean(values))
+        assert found[f"{name}_se"] == pytest.approx(sem(values))

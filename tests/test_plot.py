@@ -60,6 +60,14 @@ def test_neighbours_as_points(ax, iris):
     np.testing.assert_array_equal(ax.collections[2].get_offsets(), wanted)
 
 
+def test_cosine_draws_the_rows_at_unit_length(ax):
+    X = [[3, 4], [0, 2], [30, 41]]
+    nw.plot.embedding(X, [0, 0, 1], metric="cosine", ax=ax)
+    np.testing.assert_allclose(ax.collections[0].get_offsets(), [[0.6, 0.8], [0, 1]])
+    nw.plot.neighbors(X, 0, metric="cosine", n_neighbors=1, ax=ax)
+    np.testing.assert_array_equal(ax.collections[4].get_offsets(), [X[2]])
+
+
 def test_rows_in_no_group_are_not_drawn_as_a_class(ax):
     X, y = np.arange(8.0).reshape(4, 2), [-1, -1, 0, 0]
     nw.plot.embedding(X, y, ax=ax)

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "check.hpp"
+#include "nearwise/kernels/contrastive.hpp"
 #include "nearwise/kernels/energy.hpp"
 #include "nearwise/kernels/hinge.hpp"
 #include "nearwise/kernels/impostors.hpp"
@@ -141,7 +142,7 @@ void check_neighbors(const Problem<T>& problem, const Team& team) {
   std::vector<std::int64_t> nearest(n * k);
   std::vector<std::int64_t> targets(n * k);
   Searcher<T>(problem.points(), {nullptr, n}, n, team)
-      .search(problem.points(), {nullptr, n}, true, {{}, {nearest.data(), n, k}}, team);
+      .search({problem.points(), true, {{}, {nearest.data(), n, k}}}, {nullptr, n}, team);
   find_targets(problem.pairing(), {targets.data(), n, k}, team);
 
   for (const bool same_class : {false, true}) {
@@ -233,6 +234,73 @@ void check_all(Index n, Index dim, double step, int threads) {
   if constexpr (std::is_same_v<T, double>) check_linkage(problem, team);
 }
 
+// Each route of a mask, for the nearest item and for those within a radius.
+template <class T>
+void check_masks(const Problem<T>& problem, const Searcher<T>& searcher) {
+  const Index n = problem.n;
+  for (const auto& [period, n_queries] :
+       {std::pair<Index, Index>{2, 9}, {101, 3}, {9, 200}, {2000, 1}}) {
+    std::vector<std::uint8_t> mask(n);
+    for (Index row = period / 3 * 2; row < n; row += period) mask[row] = 1;
+    std::vector<std::int64_t> nearest(n_queries);
+    const std::vector<double> radii_sq(&problem.squares[1], &problem.squares[1 + n_queries]);
+    std::vector<std::vector<Neighbor>> lists(n_queries);
+    const Selection queries{nullptr, n_queries};
+    searcher.search(
+        {problem.points(), false, {{}, {nearest.data(), n_queries, 1}}, {}, mask.data()}, queries,
+        Team(2));
+    searcher.search({problem.points(), false, {}, {radii_sq.data(), lists.data()}, mask.data()},
+                    queries, Team(2));
+    for (Index i = 0; i < n_queries; ++i) {
+      Neighbor best{kInfinity<double>, -1};
+      std::size_t inside = 0;
+      for (Row j = 0; j < n; ++j) {
+        if (mask[j] == 0) continue;
+        best = std::min(best, {problem.distance(i, j), j});
+        inside += problem.distance(i, j) < radii_sq[i];
+      }
+      CHECK(nearest[i] == best.row && lists[i].size() == inside);
+    }
+  }
+}
+
+// The values are 0, or normal numbers that float16 holds exactly.
+template <class T>
+std::vector<Half> as_halves(const std::vector<T>& values) {
+  std::vector<Half> halves;
+  for (const T value : values) {
+    int exponent = 0;
+    const auto fraction = static_cast<int>(std::frexp(value, &exponent) * 2048) - 1024;
+    halves.push_back(
+        {static_cast<std::uint16_t>(value == 0 ? 0 : (exponent + 14) * 1024 + fraction)});
+  }
+  return halves;
+}
+
+// Candidate i is relevant to anchor i, and is scored against the rest.
+template <class T>
+void check_contrastive(const Problem<T>& problem, const Team& team) {
+  const Index n = problem.n;
+  std::vector<std::int64_t> starts(n + 1);
+  std::iota(starts.begin(), starts.end(), 0);
+  const std::vector<Row> own = listed({nullptr, n});
+  const std::vector<double> weights(n, 1);
+  const Matrix<const T> points = problem.points();
+  double expected = 0;
+  for (Index i = 0; i < n; ++i) {
+    const auto dot = [&](Index j) {
+      return std::inner_product(points[i], points[i + 1], points[j], 0.0);
+    };
+    double total = 0;
+    for (Index j = 0; j < n; ++j) total += std::exp(dot(j) - dot(i));
+    expected += std::log(total);
+  }
+  std::vector<T> gradient(n * problem.dim);
+  const Side<T> side{points, {nullptr, n}, {gradient.data(), n, problem.dim}};
+  CHECK(close(contrastive_softmax(side, side, {starts.data(), own.data(), weights.data()}, team),
+              expected, problem.kTolerance));
+}
+
 // Wide enough for int8 codes, and for a filter on the leading axes.
 template <class T>
 void check_wide() {
@@ -244,14 +312,18 @@ void check_wide() {
   CHECK(searcher.is_coded() == (simd::instruction_set().codes != nullptr));
   for (const Index n_queries : {1, 77}) {
     std::vector<std::int64_t> nearest(n_queries);
-    searcher.search(problem.points(), {nullptr, n_queries}, true,
-                    {{}, {nearest.data(), n_queries, 1}}, Team(2));
+    searcher.search({problem.points(), true, {{}, {nearest.data(), n_queries, 1}}},
+                    {nullptr, n_queries}, Team(2));
     for (Index i = 0; i < n_queries; ++i) {
       std::vector<double> distances(&problem.squares[i * n], &problem.squares[(i + 1) * n]);
       distances[i] = kInfinity<double>;
       CHECK(nearest[i] == std::min_element(distances.begin(), distances.end()) - distances.begin());
     }
   }
+  check_masks(problem, searcher);
+  const std::vector<Half> halves = as_halves(problem.values);
+  const StoredRows<T> stored(Matrix<const Half>{halves.data(), n, problem.dim});
+  check_masks(problem, Searcher<T>(stored, {nullptr, n}, 1, Team(2)));
 }
 
 template <class T>
@@ -262,6 +334,9 @@ void check_sizes() {
   check_all<T>(530, 19, 1.0 / 32, 2);
   check_all<T>(1030, 25, 1, 3);
   check_all<T>(67, 131, 1.0 / 16, 2);
+  check_contrastive(Problem<T>(67, 131, 1.0 / 16), Team(2));
+  const Problem<T> narrow(601, 3, 0.5);
+  check_masks(narrow, Searcher<T>(narrow.points(), {nullptr, narrow.n}, 1, Team(2)));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ from nearwise._estimators.energy import EnergyClassifier
 from nearwise._estimators.knn import KNNClassifier
 from nearwise._estimators.local_lmnn import LocalLMNN
 from nearwise._estimators.verification import PairClassifier
+from nearwise._learners.adapter import EmbeddingAdapter
 from nearwise._learners.coding import CodingSimilarity
 from nearwise._learners.fld import ConstraintFLD
 from nearwise._learners.lmnn import LMNN
@@ -34,6 +35,7 @@ __all__ = [
     "CodingSimilarity",
     "ConstraintFLD",
     "Constraints",
+    "EmbeddingAdapter",
     "EnergyClassifier",
     "Index",
     "KNNClassifier",

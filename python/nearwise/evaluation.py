@@ -1,29 +1,39 @@
 """Measures of a similarity, a clustering or a verifier. None needs an n×n array.
 
-Wherever `metric` is taken, it is a fitted learner, a Pipeline that ends in one, or None for
-Euclidean distance.
+Wherever `metric` is taken, it is a fitted learner, a Pipeline that ends in one, "cosine", or None
+for Euclidean distance.
 
 A row labelled −1, None or NaN is in no group: it matches no other row, and is not a query. Only
 labels that are all −1 or +1 are taken as two classes.
 
-Equally similar rows are ranked as in `KNNClassifier`, whatever order they come in.
+Among labelled rows, ties are ranked as in `KNNClassifier`, whatever order the rows come in.
 """
 
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.metrics import pair_confusion_matrix, roc_curve
 
 from nearwise._search.index import Index
+from nearwise._search.metrics import as_similarity
 from nearwise._search.neighbors import without_selves
-from nearwise._search.similarity import as_similarity, map_in_tiles
+from nearwise._search.ranking import ranking_scores, standard_error
+from nearwise._search.similarity import map_in_tiles
 from nearwise._search.voting import voting_order
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_points, check_same_length, row_blocks
 from nearwise._validation.labels import as_column, check_pair_labels, encode_scored
 from nearwise._validation.parameters import check_integer
+from nearwise._validation.selections import check_relevant
 
-__all__ = ["equal_error_rate", "neighbor_purity", "pairwise_f_score", "retrieval_roc"]
+__all__ = [
+    "equal_error_rate",
+    "neighbor_purity",
+    "pairwise_f_score",
+    "retrieval_roc",
+    "retrieval_scores",
+]
 
 
 def _codes_among(classes: Array, labels: Array) -> Array:
@@ -115,6 +125,38 @@ def retrieval_roc(
         raise ValueError("No query has items both of its own class and of another.")
     false, true = (np.cumsum(rate) for rate in rates)
     return false / false[-1], true / true[-1]
+
+
+def retrieval_scores(
+    queries: Table, items: Table, relevant: Table, *, metric: Any = None, k: int = 10
+) -> dict[str, float]:
+    """Return nDCG, recall and the mean reciprocal rank, of the first k that `Index.search` finds.
+
+    Parameters
+    ----------
+    queries : array-like of shape (n_queries, n_features)
+    items : array-like of shape (n_items, n_features)
+    relevant : array-like of shape (n_pairs, 2)
+        A row of `queries`, and a row of `items` that is relevant to it. Queries that are in no pair
+        are left out.
+    k : int, default=10
+
+    Returns
+    -------
+    dict
+        "ndcg", "recall" and "mrr" are means over the queries, from 0 to 1. "ndcg_se", "recall_se"
+        and "mrr_se" are their standard errors, and "n_queries" is how many counted.
+    """
+    k, index = check_integer("k", k, 1), Index(items, metric)
+    n_queries, n_items = queries.shape[0] if issparse(queries) else len(queries), len(index)
+    owners, wanted = check_relevant(relevant, n_queries, n_items)
+    judged, n_relevant = np.unique(owners, return_counts=True)
+    found = index.search(queries, min(k, n_items))[1][judged]
+    is_hit = np.isin(judged[:, None] * n_items + found, owners * n_items + wanted)
+    scores = ranking_scores(is_hit, n_relevant)
+    means = {name: float(each.mean()) for name, each in scores.items()}
+    errors = {f"{name}_se": standard_error(each) for name, each in scores.items()}
+    return means | errors | {"n_queries": len(judged)}
 
 
 def pairwise_f_score(y_true: Table, y_pred: Table) -> float:

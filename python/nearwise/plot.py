@@ -12,7 +12,7 @@ from sklearn.metrics import auc
 
 from nearwise._linalg.points import dense
 from nearwise._search.index import Index
-from nearwise._search.similarity import as_similarity, final_learner
+from nearwise._search.metrics import as_similarity, final_learner, is_plain
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_points
 from nearwise._validation.labels import encode_scored
@@ -40,7 +40,9 @@ def _axes(ax: Axes | None, *, counts: bool = False, **labels: Any) -> Axes:
 
 
 def _name(metric: Any) -> str:
-    return "Euclidean" if metric is None else type(final_learner(metric, "metric")).__name__
+    if is_plain(metric):
+        return metric or "Euclidean"
+    return type(final_learner(metric, "metric")).__name__
 
 
 def _flatten(Z: Array) -> Array:
@@ -75,7 +77,10 @@ def embedding(X: Table, y: Table, *, metric: Any = None, ax: Axes | None = None)
 
     Call it without `metric` for the picture before learning.
     """
-    plane = _flatten(check_points(X if metric is None else dense(metric.transform(X))))
+    if is_plain(metric):
+        plane = _flatten(as_similarity(metric).embed(check_points(X), "query", "euclidean"))
+    else:
+        plane = _flatten(check_points(dense(metric.transform(X))))
     classes, labels = encode_scored(y, len(plane))
     ax = _axes(ax, title=_name(metric), xticks=[], yticks=[])
     palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")

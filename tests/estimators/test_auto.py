@@ -147,3 +147,11 @@ def test_with_no_time_it_says_so_and_still_gives_a_metric(iris):
     with pytest.warns(UserWarning, match="used untested"):
         model = nw.AutoMetric(time_budget=0).fit(*iris)
     assert np.linalg.matrix_rank(dense(model.components_)) > 0
+
+
+def test_the_adapter_is_tried_on_embeddings_alone():
+    X, y = blobs(90, 40)
+    unit = X / np.linalg.norm(X, axis=1, keepdims=True)
+    for rows, is_tried in (unit, True), (X, False):
+        names = nw.AutoMetric(2, cv=2).fit(rows, y).cv_results_["name"]
+        assert ("EmbeddingAdapter" in names) == is_tried

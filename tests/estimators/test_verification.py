@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import f1_score, precision_recall_curve
 from sklearn.model_selection import GridSearchCV
 
 import nearwise as nw
+from helpers import questions
 
 
 def draw(n_pairs, seed):
@@ -77,3 +79,55 @@ def test_a_frozen_learner_only_gets_a_threshold(monkeypatch):
     expected = taught.calibrate(pairs, same).decision_function(pairs)
     taught.learner_.fit_pairs(pairs[:, 0], pairs[:, 1], same)
     np.testing.assert_array_equal(model.decision_function(pairs), expected)
+
+
+def rare_matches():
+    pairs, same = draw(3000, 0)
+    kept = ~same | (np.arange(3000) % 8 == 0)
+    return pairs[kept], same[kept]
+
+
+@pytest.mark.parametrize("learner", ["cosine", nw.RCA()], ids=repr)
+def test_no_threshold_has_a_higher_f1(learner):
+    pairs, same = rare_matches()
+    model = nw.PairClassifier(learner, criterion="f1").fit(pairs, same).calibrate(pairs, same)
+    precision, recall, _ = precision_recall_curve(same, model.decision_function(pairs))
+    best = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).max()
+    assert f1_score(same, model.predict(pairs)) == pytest.approx(best)
+
+
+def test_a_precision_is_met_with_the_most_recall():
+    pairs, same = rare_matches()
+    model = nw.PairClassifier(nw.RCA(), min_precision=0.5).fit(pairs, same).calibrate(pairs, same)
+    precision, recall, _ = precision_recall_curve(same, model.decision_function(pairs))
+    accepted = model.predict(pairs)
+    assert same[accepted].mean() >= 0.5
+    assert accepted[same].mean() == pytest.approx(recall[precision >= 0.5].max())
+    both = model.set_params(false_accept_rate=0.01).calibrate(pairs, same).predict(pairs)
+    assert 0 < both[~same].mean() <= 0.01 < accepted[~same].mean()
+
+
+def test_goals_that_cannot_be_met_are_named():
+    pairs, same = draw(60, 0)
+    pairs[~same, 1] = pairs[~same, 0]
+    with pytest.warns(UserWarning, match="No threshold reaches min_precision=0.9"):
+        model = nw.PairClassifier("cosine", min_precision=0.9).fit(pairs, same)
+    assert not model.predict(pairs).any()
+    for options, message in [
+        ({"criterion": "F1"}, "'accuracy', 'f1'"),
+        ({"min_precision": 2}, "from 0 to 1"),
+        ({"criterion": "f1", "min_precision": 0.5}, "one or the other"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            nw.PairClassifier("cosine", **options).fit(pairs, same)
+
+
+def test_an_adapter_verifies_better_than_cosine():
+    Q, items, relevant = questions(600)
+    same = np.arange(600) % 2 == 0
+    pairs = np.stack([Q, items[np.where(same, relevant[:, 1], relevant[::-1, 1])]], axis=1)
+    plain, adapted = (
+        nw.PairClassifier(learner).fit(pairs[:300], same[:300]).score(pairs[300:], same[300:])
+        for learner in ("cosine", nw.EmbeddingAdapter())
+    )
+    assert adapted > plain + 0.05

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.preprocessing import scale
 
 import nearwise as nw
-from helpers import FROM_GROUPS, LEARNERS, vote_error
+from helpers import LEARNERS, OF_DIFFERENCES, vote_error
 
 
 def embedding():
@@ -46,7 +46,8 @@ def has_collapsed(fit, split):
         warnings.simplefilter("always")
         model = fit()
     is_owned_up = any("MMC's map has collapsed" in str(each.message) for each in said)
-    return vote_error(model, *split) > 1.5 * vote_error(None, *split) + 0.03 and not is_owned_up
+    plain = None if type(model) in OF_DIFFERENCES else "cosine"
+    return vote_error(model, *split) > 1.5 * vote_error(plain, *split) + 0.03 and not is_owned_up
 
 
 @every_set
@@ -60,7 +61,7 @@ def test_a_few_rows_of_each_class(learner, name):
 
 
 @every_set
-@pytest.mark.parametrize("Learner", FROM_GROUPS)
+@pytest.mark.parametrize("Learner", [kind for kind in LEARNERS if hasattr(kind, "fit_pairs")])
 def test_a_few_pairs(Learner, name):
     X, y, *_ = split = halves(name)
     for count in 20, 50, 200:

@@ -12,6 +12,7 @@ from helpers import (
     FROM_CLASSES,
     FROM_GROUPS,
     LEARNERS,
+    OF_DIFFERENCES,
     assert_close,
     blobs,
     brisk,
@@ -22,13 +23,14 @@ from helpers import (
 )
 
 every = pytest.mark.parametrize("Learner", LEARNERS)
+of_differences = pytest.mark.parametrize("Learner", OF_DIFFERENCES)
 
 
 def same_fit(first, second):
     np.testing.assert_array_equal(dense(first.components_), dense(second.components_))
 
 
-@every
+@of_differences
 @pytest.mark.parametrize(
     ("factor", "offset"), [(1e6, 0), (1e-6, 0), (1, 1e6), (1e100, 0), (1e-100, 0)]
 )
@@ -38,13 +40,13 @@ def test_scale_and_offset_do_not_matter(Learner, factor, offset, iris):
     assert abs(moved - wanted) < 0.014
 
 
-@every
+@of_differences
 def test_columns_of_very_different_spread(Learner, wine):
     X, y = wine
     assert knn_error(Learner(), X, y) < 0.07
 
 
-@every
+@of_differences
 def test_a_constant_column_changes_nothing(Learner, wine):
     X, y = wine
     padded = np.insert(X, 4, 0.1, axis=1)
@@ -62,7 +64,7 @@ def test_dependent_columns(Learner):
     assert knn_error(Learner(), X, y) < knn_error(Learner(), factors, y) + 0.03
 
 
-@every
+@of_differences
 def test_wide_data_stays_in_its_span(Learner):
     random = np.random.default_rng(0)
     y = np.arange(150) % 5
@@ -73,7 +75,7 @@ def test_wide_data_stays_in_its_span(Learner):
     assert model.score(X[100:], y[100:]) > 0.9
 
 
-@every
+@of_differences
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
 def test_ten_pairs_in_thirty_dimensions(Learner):
     X, y = blobs(60, 30, separation=2)
@@ -98,7 +100,7 @@ def test_many_small_classes_beside_lone_rows(Learner):
     assert purity > nw.evaluation.neighbor_purity(X, y, 1) + 0.1
 
 
-@every
+@of_differences
 def test_classes_far_apart_stay_apart(Learner):
     X, y = blobs(200, 3, n_classes=2, separation=0)
     X[y == 1, 0] += 100
@@ -111,7 +113,7 @@ def test_the_same_fit_twice_gives_the_same_bits(Learner):
     same_fit(Learner(n_jobs=2).fit(X, y), Learner(n_jobs=2).fit(X, y))
 
 
-@pytest.mark.parametrize("Learner", FROM_GROUPS)
+@pytest.mark.parametrize("Learner", [L for L in LEARNERS if hasattr(L, "fit_pairs")])
 @pytest.mark.parametrize("n_features", [4, 300])
 def test_pairs_of_equal_points(Learner, n_features):
     A = np.random.default_rng(0).normal(size=(30, n_features))
@@ -128,7 +130,7 @@ def test_duplicate_rows_with_different_labels(Learner, iris):
     assert nw.KNNClassifier(Learner()).fit(X, y).score(*iris) > 0.9
 
 
-@every
+@of_differences
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
 @pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
 def test_an_outlier_is_named(Learner, iris):
@@ -171,7 +173,7 @@ def test_the_metric_function_checks_its_vectors(Learner, iris):
         distance(X[0, :3], X[1])
 
 
-@every
+@of_differences
 def test_float32_far_from_the_origin(Learner):
     X, y = blobs(300, 4)
     X = (20_000 + X).astype(np.float32)

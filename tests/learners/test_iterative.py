@@ -7,6 +7,8 @@ from sklearn.exceptions import ConvergenceWarning
 from helpers import assert_close, blobs, learners_with
 
 iterative = pytest.mark.parametrize("Learner", learners_with("max_iter"))
+# These descend on one loss until it is flat. The adapter takes batches until validation stops it.
+monotone = pytest.mark.parametrize("Learner", learners_with("tol"))
 labelled = pytest.mark.parametrize("Learner", learners_with("init"))
 
 
@@ -15,7 +17,7 @@ def data():
     return blobs(400, 6, n_classes=5, separation=1)
 
 
-@iterative
+@monotone
 def test_the_report(Learner, data):
     model = Learner().fit(*data)
     assert model.converged_
@@ -24,7 +26,7 @@ def test_the_report(Learner, data):
     assert model.loss_curve_[-1] < model.loss_curve_[0]
 
 
-@iterative
+@monotone
 @pytest.mark.parametrize("verbose", [False, True])
 def test_max_iter_warns_and_the_bar_shows_only_if_asked(Learner, verbose, data, capsys):
     with pytest.warns(ConvergenceWarning, match="max_iter=5") as caught:
@@ -34,7 +36,7 @@ def test_max_iter_warns_and_the_bar_shows_only_if_asked(Learner, verbose, data, 
     assert ("5/5" in capsys.readouterr().err) == verbose
 
 
-@iterative
+@monotone
 def test_a_callback_sees_each_step_and_can_stop_the_fit(Learner, data):
     seen = []
     model = Learner(callback=lambda step: seen.append(step) or step.iteration == 2).fit(*data)
@@ -98,7 +100,7 @@ def test_a_fit_that_stalls_is_not_called_converged(Learner, iris):
         assert not Learner(alpha=0, init=1e-5 * np.eye(4)).fit(X, y).converged_
 
 
-@iterative
+@monotone
 def test_a_fit_that_can_go_no_lower_has_converged(Learner):
     X, y = blobs(60, 1, separation=2)
     assert Learner(tol=0).fit(X, y).converged_

@@ -24,11 +24,14 @@ OTHERS = [
     nw.MMC(diagonal=True),
     nw.KNNClassifier(),
     nw.KNNClassifier(nw.NCA(), weights="softmax"),
+    nw.KNNClassifier("cosine", n_neighbors="auto", weights="auto"),
+    nw.KNNClassifier(nw.RCA(), n_neighbors="auto", weights="auto"),
 ]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
+@pytest.mark.filterwarnings("ignore:The rows all point nearly")
 @parametrize_with_checks([*map(brisk, LEARNERS), *OTHERS])
 def test_check_estimator(estimator, check):
     check(estimator)

@@ -6,7 +6,7 @@ import pytest
 from scipy.sparse import csr_matrix
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 import nearwise as nw
 from helpers import assert_close, blobs
@@ -35,13 +35,21 @@ def test_transform_is_lazy_and_keeps_the_fit_it_was_given():
     assert_close(lazy.compute(), wanted, 1e-13)
 
 
-@pytest.mark.parametrize("metric", [None, *METRICS])
+@pytest.mark.parametrize("metric", [None, "cosine", *METRICS])
 def test_search_equals_the_index(metric):
     index, Q = nw.Index(X, metric), X[:50] + 0.1
     for given, plain in [(Q, Q), (da.from_array(Q, 20), Q), (None, None)]:
         scores, rows = dask.compute(*nw.dask.search(SHARDED, given, 7, metric=metric))
         assert_close(scores, index.search(plain, 7)[0], 1e-12)
         np.testing.assert_array_equal(rows, index.search(plain, 7)[1])
+
+
+def test_cosine_with_rows_of_zeros():
+    rows = X * (np.arange(400) % 99 > 0)[:, None]
+    chunks = da.from_array(rows, (70, -1))
+    found = nw.dask.search(chunks, rows, 300, metric="cosine")
+    np.testing.assert_array_equal(found[1], nw.Index(rows, "cosine").search(rows, 300)[1])
+    assert_close(nw.dask.transform("cosine", chunks).compute(), normalize(rows), 1e-15)
 
 
 def test_ties_go_to_the_lower_row_across_many_chunks():

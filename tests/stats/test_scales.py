@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import nearwise as nw
-from helpers import LEARNERS, dense
+from helpers import OF_DIFFERENCES, dense
 from nearwise._linalg.points import sampled_median
 from nearwise._stats.outliers import robust_std
 
 Y = np.arange(240) % 4
 every = pytest.mark.parametrize(
     "learner",
-    [*(Learner(3) for Learner in LEARNERS if Learner is not nw.AutoMetric), nw.MMC(diagonal=True)],
+    [*(kind(3) for kind in OF_DIFFERENCES if kind is not nw.AutoMetric), nw.MMC(diagonal=True)],
     ids=repr,
 )
 

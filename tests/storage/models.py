@@ -40,6 +40,10 @@ def fit_models():
         "energy": nw.EnergyClassifier().fit(X, NAMES.astype(str)),
         "local": nw.LocalLMNN().fit(X, Y),
         "index": nw.Index(X[:20].astype(np.float32), coding).add(X[20:]),
+        "index_half": nw.Index(X, "cosine", dtype="float16").add(X[:3] + 1).remove([24, 26]),
+        "adapter": nw.EmbeddingAdapter(adapt="query", validation_fraction=0, max_iter=9).fit(X, Y),
+        "knn_auto": nw.KNNClassifier("cosine", n_neighbors="auto", weights="auto").fit(X, Y),
+        "pairs_f1": nw.PairClassifier("cosine", criterion="f1").fit(PAIRS, np.arange(21) < 12),
     }
     # Any other estimator is taken at its defaults.
     covered = {type(model) for model in models.values()}
@@ -52,7 +56,7 @@ def fit_models():
 def answers(model):
     """Numbers that depend on everything that the model holds for answering."""
     if isinstance(model, nw.Index):
-        return np.hstack([*model.search(X, 3), *model.search(None, 3)])
+        return np.hstack([*model.search(X, 3), *(part[:24] for part in model.search(None, 3))])
     if isinstance(model, nw.PairClassifier):
         return model.decision_function(PAIRS)
     rows = WIDE if model.n_features_in_ > 4 else X + 0.3

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import nearwise as nw
-from helpers import LEARNERS, assert_close, blobs
+from helpers import OF_DIFFERENCES, assert_close, blobs
 from nearwise._validation.arrays import check_points
 from nearwise._validation.frames import column_names
 from nearwise._validation.labels import check_weights, encode_groups, encode_labels
@@ -144,7 +144,7 @@ def test_masked_values_are_refused_everywhere():
             call()
 
 
-@pytest.mark.parametrize("Learner", LEARNERS)
+@pytest.mark.parametrize("Learner", OF_DIFFERENCES)
 def test_every_learner_takes_a_date_beside_float32(Learner):
     X, y = blobs(60, 2)
     seconds = 1_750_000_000 + np.random.default_rng(0).permutation(60)

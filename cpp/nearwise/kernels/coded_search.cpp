@@ -29,7 +29,10 @@ class Scan {
         budget_(budget),
         coded_(codes.encode_queries(task.queries, queries)),
         states_(queries.size) {
-    for (State& state : states_) state.heap.reset(task.k());
+    for (Index query = 0; query < queries.size; ++query) {
+      task.start(queries[query], states_[query].heap);
+      update_reach(query);
+    }
   }
 
   void run(Index first_chunk, Index n_chunks, const Team& team) {
@@ -48,7 +51,7 @@ class Scan {
   struct State {
     TopKHeap heap;
     std::vector<Neighbor> waiting;  // with lower bounds for distances
-    Index measured = 0;
+    Index measured = 0;  // not counting those that lengthened the result, as any route's would
   };
 
   void scan(const simd::CodedChunk& chunk) {
@@ -68,8 +71,9 @@ class Scan {
   void add_hits(Index query, const simd::CodeHit* hits, Index count) {
     std::vector<Neighbor>& waiting = states_[query].waiting;
     std::for_each_n(hits, count, [&](simd::CodeHit hit) {
-      waiting.push_back(
-          {codes_.lower_bound(hit, coded_.residuals[query]), codes_.items()[hit.item]});
+      const Row item = codes_.items()[hit.item];
+      if (task_.wants(item))
+        waiting.push_back({codes_.lower_bound(hit, coded_.residuals[query]), item});
     });
     if (static_cast<Index>(waiting.size()) >= 4 * task_.k() + 64) measure(query);
   }
@@ -83,15 +87,20 @@ class Scan {
     };
     std::make_heap(waiting.begin(), waiting.end(), is_further);
     while (!waiting.empty() && waiting.front().distance <= state.heap.radius_sq()) {
+      const std::size_t size = state.heap.size();
       task_.offer(rows_[query], waiting.front().row, state.heap);
-      ++state.measured;
+      state.measured += state.heap.size() == size;
       std::pop_heap(waiting.begin(), waiting.end(), is_further);
       waiting.pop_back();
     }
     waiting.clear();
     n_given_up_ += gave_up(query);
+    update_reach(query);
+  }
+
+  void update_reach(Index query) {
     coded_.queries[query].reach =
-        gave_up(query) ? 0 : codes_.reach(state.heap.radius_sq(), coded_.residuals[query]);
+        gave_up(query) ? 0 : codes_.reach(heap(query).radius_sq(), coded_.residuals[query]);
   }
 
   const Codes<T>& codes_;
@@ -117,8 +126,7 @@ void search_block(const Codes<T>& codes, const SearchTask<T>& task, Selection qu
     TopKHeap& heap = parts[0]->heap(query);
     for (const auto& part : parts) {
       if (part->gave_up(query)) gave_up[query] = 1;
-      if (part == parts[0]) continue;
-      for (const Neighbor& neighbor : part->heap(query).sorted()) heap.push(neighbor);
+      if (part != parts[0]) heap.merge(part->heap(query));
     }
     task.finish(queries[query], heap);
   }

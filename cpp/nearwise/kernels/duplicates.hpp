@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "nearwise/support/arrays.hpp"
+#include "nearwise/support/stored_rows.hpp"
 
 namespace nearwise {
 
@@ -12,7 +12,7 @@ class Duplicates {
  public:
   // Returns the first of each set of equal rows, and remembers the others. `rows` must ascend.
   template <class T>
-  std::vector<Row> set_aside(Matrix<const T> points, Selection rows);
+  std::vector<Row> set_aside(StoredRows<T> points, Selection rows);
 
   // Calls visit(row) on `first` and then on its copies, in ascending order, while it returns true.
   template <class Visit>
@@ -23,14 +23,14 @@ class Duplicates {
   }
 
  private:
-  template <class T>
-  static std::uint64_t hash(const T* row, Index dim);
+  template <class T, class Stored>
+  static std::uint64_t hash(const Stored* row, Index dim);
 
   std::vector<std::pair<Row, Row>> copies_;  // (first, copy), sorted
 };
 
-template <class T>
-std::uint64_t Duplicates::hash(const T* row, Index dim) {
+template <class T, class Stored>
+std::uint64_t Duplicates::hash(const Stored* row, Index dim) {
   constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const auto mix = [](std::uint64_t bits) { return (bits ^ (bits >> 32)) * kGoldenRatio; };
   // A sum, so that no term waits for the one before.
@@ -45,7 +45,7 @@ std::uint64_t Duplicates::hash(const T* row, Index dim) {
 }
 
 template <class T>
-std::vector<Row> Duplicates::set_aside(Matrix<const T> points, Selection rows) {
+std::vector<Row> Duplicates::set_aside(StoredRows<T> points, Selection rows) {
   // Open addressing: a hash's high half chooses the slot, and its low half is the tag.
   struct Slot {
     std::uint32_t tag;
@@ -54,7 +54,15 @@ std::vector<Row> Duplicates::set_aside(Matrix<const T> points, Selection rows) {
   const auto n_slots = static_cast<std::uint64_t>(2 * rows.size);
   std::vector<Slot> slots(n_slots, {0, -1});
   Buffer<std::uint64_t> hashes(rows.size);
-  for (Index at = 0; at < rows.size; ++at) hashes[at] = hash(points[rows[at]], points.cols);
+  for (Index at = 0; at < rows.size; ++at) {
+    hashes[at] =
+        points.with_row(rows[at], [&](const auto* row) { return hash<T>(row, points.cols); });
+  }
+  const auto are_equal = [&](Row first, Row second) {
+    return points.with_row(first, [&](const auto* row) {
+      return std::equal(row, row + points.cols, row + Index{second - first} * points.cols);
+    });
+  };
 
   std::vector<Row> distinct;
   distinct.reserve(rows.size);
@@ -66,7 +74,7 @@ std::vector<Row> Duplicates::set_aside(Matrix<const T> points, Selection rows) {
       if (++place == n_slots) place = 0;
     }
     const Row first = slots[place].row;
-    if (first >= 0 && std::equal(points[row], points[row] + points.cols, points[first])) {
+    if (first >= 0 && are_equal(first, row)) {
       copies_.emplace_back(first, row);
     } else {
       slots[place] = {tag, row};

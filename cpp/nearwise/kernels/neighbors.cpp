@@ -1,5 +1,7 @@
 #include "nearwise/kernels/neighbors.hpp"
 
+#include "nearwise/kernels/listed_search.hpp"
+#include "nearwise/kernels/mask.hpp"
 #include "nearwise/sweep/block.hpp"
 
 namespace nearwise {
@@ -7,6 +9,8 @@ namespace {
 
 // With fewer axes or items, the float32 tiles are as fast as the int8 filter.
 constexpr Index kMinCodedAxes = 192;
+// Rows are stored as float16 to save memory, and panels would take twice theirs.
+constexpr Index kMinCodedHalfAxes = 32;
 constexpr Index kMinCodedItems = 1024;
 // If an eighth of the axes hold more of the variance, partial distances save more than int8 does.
 constexpr double kMaxLeadingVariance = 0.85;
@@ -18,9 +22,11 @@ Index measuring_budget(Index n_items, Index k) { return n_items / 64 + 16 * k; }
 
 template <class T>
 struct SearchWorker {
-  SearchWorker(const Panels<T>& panels, const Team& team) : block(panels, team) {}
+  SearchWorker(const Panels<T>& panels, const Team& team)
+      : block(panels, team), wanted(panels.chunk_size()) {}
 
   Block<T> block;
+  std::vector<Row> wanted;  // of one anchor's hits in a chunk
   TopKHeap heaps[kMaxBlockRows];
 };
 
@@ -36,13 +42,22 @@ void panel_search(const Panels<T>& panels, const SearchTask<T>& task, Selection 
       anchors.size(), team, [&] { return std::make_unique<SearchWorker<T>>(panels, team); },
       [&](SearchWorker<T>& worker, Index begin, Index end) {
         worker.block.load(anchors, begin, end);
-        for (Index at = 0; at < end - begin; ++at) worker.heaps[at].reset(task.k());
+        for (Index at = 0; at < end - begin; ++at) {
+          task.start(anchors.rows[begin + at], worker.heaps[at]);
+          worker.block.set_radius_sq(at, worker.heaps[at].radius_sq());
+        }
         worker.block.sweep([&](Index anchor, const Row* items, Index count) {
           const Row query = anchors.rows[begin + anchor];
           TopKHeap& heap = worker.heaps[anchor];
-          for (Index at = 0; at < count; ++at)
-            __builtin_prefetch(task.points[item_rows[items[at]]]);
-          for (Index at = 0; at < count; ++at) task.offer(query, item_rows[items[at]], heap);
+          Row* wanted = worker.wanted.data();
+          Index size = 0;
+          for (Index at = 0; at < count; ++at) {
+            wanted[size] = item_rows[items[at]];
+            size += task.wants(wanted[size]);
+          }
+          for (Index at = 0; at < size; ++at)
+            task.points.with_row(wanted[at], [](const auto* row) { __builtin_prefetch(row); });
+          for (Index at = 0; at < size; ++at) task.offer(query, wanted[at], heap);
           worker.block.set_radius_sq(anchor, heap.radius_sq());
           return true;
         });
@@ -60,14 +75,16 @@ std::vector<std::vector<Row>> split_by_class(Selection rows, const Row* labels, 
 }  // namespace
 
 template <class T>
-Searcher<T>::Searcher(Matrix<const T> points, Selection items, Index expected_queries,
+Searcher<T>::Searcher(StoredRows<T> points, Selection items, Index expected_queries,
                       const Team& team)
     : points_(points) {
   const std::vector<Row> distinct = duplicates_.set_aside(points, items);
   Frame<T> frame(points, select(distinct), expected_queries, Axes::kAll, team);
-  if (simd::instruction_set().codes != nullptr && points.cols >= kMinCodedAxes &&
-      points.cols <= kMaxCodedAxes && select(distinct).size >= kMinCodedItems &&
-      frame.leading_variance() <= kMaxLeadingVariance) {
+  const bool suits_codes = points.is_half() ? points.cols >= kMinCodedHalfAxes
+                                            : points.cols >= kMinCodedAxes &&
+                                                  frame.leading_variance() <= kMaxLeadingVariance;
+  if (suits_codes && simd::instruction_set().codes != nullptr && points.cols <= kMaxCodedAxes &&
+      select(distinct).size >= kMinCodedItems) {
     if (prunes(codes_.emplace(points, distinct, team), team)) return;
     codes_.reset();
   }
@@ -92,15 +109,14 @@ bool Searcher<T>::prunes(const Codes<T>& codes, const Team& team) const {
   const Selection items = select(codes.items());
   std::vector<T> queries(kQueries * points_.cols);
   for (Index at = 0; at < kQueries; ++at) {
-    std::copy_n(points_[items[(2 * at + 1) * items.size / (2 * kQueries)]], points_.cols,
-                &queries[at * points_.cols]);
+    points_.copy_row(items[(2 * at + 1) * items.size / (2 * kQueries)],
+                     &queries[at * points_.cols]);
   }
   std::int64_t found[kQueries * kNeighbors];
-  const SearchTask<T> task{points_,
-                           duplicates_,
-                           {queries.data(), kQueries, points_.cols},
-                           false,
-                           {{}, {found, kQueries, kNeighbors}}};
+  const SearchTask<T> task{
+      {{queries.data(), kQueries, points_.cols}, false, {{}, {found, kQueries, kNeighbors}}},
+      points_,
+      duplicates_};
   // On one thread, so that the choice does not depend on the team.
   return coded_search(codes, task, listed({nullptr, kQueries}),
                       measuring_budget(items.size, kNeighbors), team.at_most(1))
@@ -108,9 +124,19 @@ bool Searcher<T>::prunes(const Codes<T>& codes, const Team& team) const {
 }
 
 template <class T>
-void Searcher<T>::search(Matrix<const T> queries, Selection selection, bool are_items,
-                         Neighbors result, const Team& team) const {
-  const SearchTask<T> task{points_, duplicates_, queries, are_items, result};
+void Searcher<T>::search(const SearchRequest<T>& request, Selection queries,
+                         const Team& team) const {
+  const MaskPlan plan = plan_mask(request.mask, points_.rows, queries.size);
+  if (plan.route == MaskRoute::kFilter) return search_all(request, queries, team);
+  if (plan.route == MaskRoute::kList)
+    return listed_search<T>({request, points_, Duplicates()}, queries, plan.kept, team);
+  Searcher(points_, select(plan.kept), queries.size, team).search_all(request, queries, team);
+}
+
+template <class T>
+void Searcher<T>::search_all(const SearchRequest<T>& request, Selection selection,
+                             const Team& team) const {
+  const SearchTask<T> task{request, points_, duplicates_};
   const Panels<T>* panels = panels_->published;
   if (!codes_) return panel_search(*panels, task, selection, team);
 
@@ -142,7 +168,7 @@ void find_targets(const Pairing<T>& pairing, Matrix<std::int64_t> targets, const
     if (work(label) == 0) return;
     const Selection queries = select(anchors[label]);
     Searcher<T>(pairing.points, select(items[label]), queries.size, searchers)
-        .search(pairing.points, queries, true, {{}, targets}, searchers);
+        .search({pairing.points, true, {{}, targets}}, queries, searchers);
   };
 
   // A small class is one worker's task, and a large one is shared by all.

@@ -13,12 +13,10 @@ namespace nearwise {
 template <class T>
 class Searcher {
  public:
-  Searcher(Matrix<const T> points, Selection items, Index expected_queries, const Team& team);
+  Searcher(StoredRows<T> points, Selection items, Index expected_queries, const Team& team);
 
-  // Fills the selected rows of `result`. With `are_items`, `queries` are the points themselves,
-  // and none is its own neighbour.
-  void search(Matrix<const T> queries, Selection selection, bool are_items, Neighbors result,
-              const Team& team) const;
+  // Fills the results of the selected queries. A mask needs a searcher of all the points.
+  void search(const SearchRequest<T>& request, Selection queries, const Team& team) const;
 
   // Whether searches go through the int8 filter.
   bool is_coded() const { return codes_.has_value(); }
@@ -31,10 +29,11 @@ class Searcher {
     std::atomic<Index> demand{0};  // queries that the codes have failed
   };
 
+  void search_all(const SearchRequest<T>& request, Selection queries, const Team& team) const;
   bool prunes(const Codes<T>& codes, const Team& team) const;
   const Panels<T>& pack(Frame<T> frame, Selection items, const Team& team) const;
 
-  Matrix<const T> points_;
+  StoredRows<T> points_;
   Duplicates duplicates_;
   // The distinct items. Where there are codes, panels are packed only if queries need them.
   std::optional<Codes<T>> codes_;

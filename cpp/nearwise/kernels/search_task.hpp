@@ -12,11 +12,27 @@ struct Neighbors {
   Matrix<std::int64_t> rows;
 };
 
-// In float64 and in a fixed order, so that ties break the same way on every CPU.
+// For every query, a squared radius and a list for the items that are strictly inside it.
+struct Neighborhoods {
+  const double* radii_sq = nullptr;
+  std::vector<Neighbor>* lists = nullptr;
+};
+
+// Asks for the nearest items, or else for all those within a radius.
 template <class T>
-double exact_distance(const T* a, const T* b, Index dim) {
+struct SearchRequest {
+  Matrix<const T> queries;
+  bool are_items;  // if so, no query is its own neighbour
+  Neighbors nearest;
+  Neighborhoods within{};
+  const std::uint8_t* mask = nullptr;  // 0 for each item that may not be found
+};
+
+// In float64 and in a fixed order, so that ties break the same way on every CPU.
+template <class T, class Stored>
+double exact_distance(const T* a, const Stored* b, Index dim) {
   const auto square = [&](Index axis) {
-    const double difference = double{a[axis]} - b[axis];
+    const double difference = double{a[axis]} - double{b[axis]};
     return difference * difference;
   };
   double parts[8] = {};
@@ -31,24 +47,44 @@ double exact_distance(const T* a, const T* b, Index dim) {
 }
 
 template <class T>
-struct SearchTask {
-  Matrix<const T> points;
+struct SearchTask : SearchRequest<T> {
+  StoredRows<T> points;
   const Duplicates& duplicates;
-  Matrix<const T> queries;
-  bool are_items;  // if so, no query is its own neighbour
-  Neighbors result;
 
-  Index k() const { return result.rows.cols; }
+  // 0 in a search by radius.
+  Index k() const { return this->nearest.rows.cols; }
+
+  void start(Row query, TopKHeap& heap) const {
+    if (k() > 0) return heap.reset(k());
+    heap.reset(points.rows + 1, this->within.radii_sq[query]);
+  }
+
+  // Whether the mask lets through a distinct item, or any of its copies.
+  bool wants(Row item) const {
+    if (this->mask == nullptr) return true;
+    bool is_wanted = false;
+    duplicates.visit_equal_rows(item, [&](Row row) {
+      is_wanted = this->mask[row] != 0;
+      return !is_wanted;
+    });
+    return is_wanted;
+  }
 
   // Measures a distinct item, and offers it and its copies to the query's heap.
   void offer(Row query, Row item, TopKHeap& heap) const {
-    const double distance = exact_distance(queries[query], points[item], points.cols);
-    duplicates.visit_equal_rows(
-        item, [&](Row row) { return (are_items && row == query) || heap.push({distance, row}); });
+    const double distance = points.with_row(item, [&](const auto* values) {
+      return exact_distance(this->queries[query], values, points.cols);
+    });
+    duplicates.visit_equal_rows(item, [&](Row row) {
+      const bool is_masked = this->mask != nullptr && this->mask[row] == 0;
+      return is_masked || (this->are_items && row == query) || heap.push({distance, row});
+    });
   }
 
   void finish(Row query, TopKHeap& heap) const {
     const std::vector<Neighbor>& found = heap.sorted();
+    if (k() == 0) this->within.lists[query] = found;
+    const Neighbors& result = this->nearest;
     for (Index rank = 0; rank < k(); ++rank) {
       const Neighbor neighbor =
           rank < static_cast<Index>(found.size()) ? found[rank] : Neighbor{kInfinity<double>, -1};

@@ -41,6 +41,12 @@ class TopKHeap {
     return true;
   }
 
+  void merge(const TopKHeap& other) {
+    for (const Neighbor& neighbor : other.heap_) push(neighbor);
+  }
+
+  std::size_t size() const { return heap_.size(); }
+
   const std::vector<Neighbor>& sorted() {
     std::sort(heap_.begin(), heap_.end());
     return heap_;

@@ -5,19 +5,19 @@
 #include <stdexcept>
 #include <vector>
 
-#include "nearwise/support/arrays.hpp"
+#include "nearwise/support/stored_rows.hpp"
 
 namespace nearwise {
 
 // A median of a sample, axis by axis, because one outlier can move a mean far from every point.
 template <class T>
-std::vector<T> sampled_median(Matrix<const T> points, Selection rows) {
+std::vector<T> sampled_median(StoredRows<T> points, Selection rows) {
   const Index size = std::min<Index>(rows.size, 31);
   std::vector<T> median(points.cols);
   std::vector<T> sample(size);
   for (Index axis = 0; size > 0 && axis < points.cols; ++axis) {
     for (Index at = 0; at < size; ++at) {
-      const T value = points[rows[at * rows.size / size]][axis];
+      const T value = points.at(rows[at * rows.size / size], axis);
       sample[at] = std::isfinite(value) ? value : 0;
     }
     std::nth_element(sample.begin(), sample.begin() + size / 2, sample.end());

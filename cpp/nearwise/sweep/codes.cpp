@@ -57,13 +57,13 @@ double largest_half_run(const double* values, Index count) {
 }
 
 template <class T>
-double typical_coordinate(Matrix<const T> points, Selection rows, const std::vector<T>& centre) {
+double typical_coordinate(StoredRows<T> points, Selection rows, const std::vector<T>& centre) {
   std::vector<double> largest(std::min<Index>(rows.size, 31));
   const auto size = static_cast<Index>(largest.size());
   for (Index at = 0; at < size; ++at) {
-    const T* row = points[rows[at * rows.size / size]];
+    const Row row = rows[at * rows.size / size];
     for (Index axis = 0; axis < points.cols; ++axis) {
-      largest[at] = std::max(largest[at], std::abs(double{row[axis]} - centre[axis]));
+      largest[at] = std::max(largest[at], std::abs(double{points.at(row, axis)} - centre[axis]));
     }
   }
   std::sort(largest.begin(), largest.end());
@@ -74,7 +74,7 @@ double typical_coordinate(Matrix<const T> points, Selection rows, const std::vec
 }  // namespace
 
 template <class T>
-Codes<T>::Codes(Matrix<const T> points, std::vector<Row> items, const Team& team)
+Codes<T>::Codes(StoredRows<T> points, std::vector<Row> items, const Team& team)
     : kernels_(*simd::instruction_set().codes),
       items_(std::move(items)),
       centre_(sampled_median(points, select(items_))),
@@ -89,10 +89,10 @@ Codes<T>::Codes(Matrix<const T> points, std::vector<Row> items, const Team& team
 }
 
 template <class T>
-typename Codes<T>::Summary Codes<T>::encode(const T* row, int levels, double* scratch,
-                                            std::int8_t* codes) const {
+typename Codes<T>::Summary Codes<T>::encode(StoredRows<T> points, Row row, int levels,
+                                            double* scratch, std::int8_t* codes) const {
   const Index count = padded_dim_;
-  std::transform(row, row + dim(), centre_.begin(), scratch, std::minus<double>());
+  points.centre_row(row, centre_.data(), scratch);
   std::fill(scratch + dim(), scratch + count, 0.0);
   check_coordinates(scratch, dim(), largest_coordinate<T>(dim()));
   const double to_units = 1 / (4 * unit_);
@@ -128,7 +128,7 @@ typename Codes<T>::Summary Codes<T>::encode(const T* row, int levels, double* sc
 }
 
 template <class T>
-void Codes<T>::pack_chunk(Matrix<const T> points, Index number) {
+void Codes<T>::pack_chunk(StoredRows<T> points, Index number) {
   const Index width = kernels_.panel_width;
   const Index first = number * simd::kCodeChunkItems;
   const std::uint32_t bias = kernels_.item_bias * 0x01010101U;
@@ -137,7 +137,7 @@ void Codes<T>::pack_chunk(Matrix<const T> points, Index number) {
   for (Index item = first; item < first + simd::kCodeChunkItems; ++item) {
     if (item < select(items_).size) {
       const Summary summary =
-          encode(points[items_[item]], kItemLevels, scratch.data(), codes.data());
+          encode(points, items_[item], kItemLevels, scratch.data(), codes.data());
       scales_[item] = summary.scale;
       norms_sq_[item] = summary.norm_sq;
       residuals_[item] = summary.residual;
@@ -165,7 +165,7 @@ simd::CodedChunk Codes<T>::chunk(Index number) const {
 }
 
 template <class T>
-CodedQueries Codes<T>::encode_queries(Matrix<const T> points, Selection rows) const {
+CodedQueries Codes<T>::encode_queries(StoredRows<T> points, Selection rows) const {
   const Index n_sums = 2 * ceil_div(padded_dim_, simd::kRunAxes);
   CodedQueries coded{Buffer<std::int8_t>(rows.size * padded_dim_),
                      Buffer<std::int16_t>(rows.size * n_sums, 0),
@@ -175,7 +175,7 @@ CodedQueries Codes<T>::encode_queries(Matrix<const T> points, Selection rows) co
   for (Index at = 0; at < rows.size; ++at) {
     std::int8_t* codes = &coded.codes[at * padded_dim_];
     std::int16_t* sums = &coded.run_sums[at * n_sums];
-    const Summary summary = encode(points[rows[at]], kernels_.query_levels, scratch.data(), codes);
+    const Summary summary = encode(points, rows[at], kernels_.query_levels, scratch.data(), codes);
     for (Index axis = 0; axis < padded_dim_; axis += 2) {
       std::int16_t& sum = sums[axis / simd::kRunAxes * 2 + axis / 2 % 2];
       sum = static_cast<std::int16_t>(sum + codes[axis] + codes[axis + 1]);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "nearwise/simd/code_table.hpp"
+#include "nearwise/support/stored_rows.hpp"
 #include "nearwise/support/team.hpp"
 
 namespace nearwise {
@@ -25,7 +26,7 @@ struct CodedQueries {
 template <class T>
 class Codes {
  public:
-  Codes(Matrix<const T> points, std::vector<Row> items, const Team& team);
+  Codes(StoredRows<T> points, std::vector<Row> items, const Team& team);
 
   const simd::CodeKernels& kernels() const { return kernels_; }
   const std::vector<Row>& items() const { return items_; }
@@ -33,7 +34,7 @@ class Codes {
   Index dim() const { return static_cast<Index>(centre_.size()); }
   simd::CodedChunk chunk(Index number) const;
 
-  CodedQueries encode_queries(Matrix<const T> points, Selection rows) const;
+  CodedQueries encode_queries(StoredRows<T> points, Selection rows) const;
   // The reach with which a scan lists every item whose squared distance is at most `radius_sq`.
   float reach(double radius_sq, float query_residual) const;
   // A hit's squared distance, as computed in float64, is at least this.
@@ -46,8 +47,9 @@ class Codes {
     float residual;
   };
 
-  Summary encode(const T* row, int levels, double* scratch, std::int8_t* codes) const;
-  void pack_chunk(Matrix<const T> points, Index number);
+  Summary encode(StoredRows<T> points, Row row, int levels, double* scratch,
+                 std::int8_t* codes) const;
+  void pack_chunk(StoredRows<T> points, Index number);
 
   const simd::CodeKernels& kernels_;
   std::vector<Row> items_;

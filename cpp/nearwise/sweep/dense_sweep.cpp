@@ -47,8 +47,9 @@ class DenseSweep {
         block_rows_(Team().even_step(anchors.rows.size,
                                      std::clamp<Index>(kScoresBytes / (padded_ * Index{sizeof(T)}),
                                                        kMinBlockRows, simd::kMaxDepth))),
-        centre_(score == Score::kNegatedDot ? std::vector<T>(dim_)
-                                            : sampled_median(candidates.points, candidates.rows)),
+        centre_(score == Score::kNegatedDot
+                    ? std::vector<T>(dim_)
+                    : sampled_median<T>(candidates.points, candidates.rows)),
         origin_(dim_),
         anchors_(block_rows_, dim_),
         candidates_(size_, dim_),

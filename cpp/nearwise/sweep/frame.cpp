@@ -30,8 +30,7 @@ bool rotation_pays(Index dim, Index n_items, Index n_anchors, Axes axes) {
 }  // namespace
 
 template <class T>
-Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors, Axes axes,
-                const Team& team)
+Frame<T>::Frame(StoredRows<T> points, Selection items, Index n_anchors, Axes axes, const Team& team)
     : input_dim_(points.cols), centre_(sampled_median(points, items)), stages_{1, {input_dim_}} {
   if (input_dim_ < kMinTruncatedAxes) axes = Axes::kAll;
   if (rotation_pays(input_dim_, items.size, n_anchors, axes)) find_axes(points, items, axes, team);
@@ -43,28 +42,23 @@ Frame<T>::Frame(Matrix<const T> points, Selection items, Index n_anchors, Axes a
                                    rotation_error * std::numeric_limits<double>::epsilon());
 }
 
-template <class T>
-void Frame<T>::centre_row(const T* row, double* centred) const {
-  std::transform(centre_.begin(), centre_.end(), row, centred,
-                 [](double centre, double value) { return value - centre; });
-}
-
 // Centred rows, one from each of `size` equal stretches, at `phase` of the way along it.
 template <class T>
-Buffer<double> Frame<T>::sample(Matrix<const T> points, Selection items, Index size, double phase,
+Buffer<double> Frame<T>::sample(StoredRows<T> points, Selection items, Index size, double phase,
                                 const Team& team) const {
   Buffer<double> rows(size * input_dim_);
   const auto shift = static_cast<Index>(phase * static_cast<double>(items.size));
   team.for_work(16.0 * static_cast<double>(rows.size()))
       .parallel_for_ranges(size, 64, [&](Index begin, Index end, int) {
         for (Index at = begin; at < end; ++at)
-          centre_row(points[items[(at * items.size + shift) / size]], &rows[at * input_dim_]);
+          points.centre_row(items[(at * items.size + shift) / size], centre_.data(),
+                            &rows[at * input_dim_]);
       });
   return rows;
 }
 
 template <class T>
-void Frame<T>::find_axes(Matrix<const T> points, Selection items, Axes axes, const Team& team) {
+void Frame<T>::find_axes(StoredRows<T> points, Selection items, Axes axes, const Team& team) {
   const Index size = input_dim_;
   const Buffer<double> some = sample(points, items, kAxesSample, 0, team);
   const auto rows = strided<const double>({some.data(), kAxesSample, size});
@@ -94,7 +88,7 @@ void Frame<T>::find_axes(Matrix<const T> points, Selection items, Axes axes, con
 }
 
 template <class T>
-Buffer<T> Frame<T>::transform(Matrix<const T> points, Selection selection, const Team& team) const {
+Buffer<T> Frame<T>::transform(StoredRows<T> points, Selection selection, const Team& team) const {
   Buffer<T> transformed(selection.size * dim());
   const Team workers = team.for_work(32.0 * static_cast<double>(selection.size * input_dim_));
   std::vector<Buffer<double>> scratch(workers.size());
@@ -105,7 +99,8 @@ Buffer<T> Frame<T>::transform(Matrix<const T> points, Selection selection, const
         scratch[worker].reserve(count * (input_dim_ + dim()));
         const Matrix<double> centred{scratch[worker].data(), count, input_dim_};
         const Matrix<double> rows{axes_.empty() ? centred.data : centred[count], count, dim()};
-        for (Index at = 0; at < count; ++at) centre_row(points[selection[begin + at]], centred[at]);
+        for (Index at = 0; at < count; ++at)
+          points.centre_row(selection[begin + at], centre_.data(), centred[at]);
         if (!axes_.empty())
           project<double>(centred, {axes_.data(), dim(), input_dim_}, rows, Team());
         if (is_truncated()) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "nearwise/simd/table.hpp"
+#include "nearwise/support/stored_rows.hpp"
 #include "nearwise/support/team.hpp"
 
 namespace nearwise {
@@ -17,7 +18,7 @@ template <class T>
 class Frame {
  public:
   // `n_anchors` is how many anchors to expect, which decides whether rotating is worth its cost.
-  Frame(Matrix<const T> points, Selection items, Index n_anchors, Axes axes, const Team& team);
+  Frame(StoredRows<T> points, Selection items, Index n_anchors, Axes axes, const Team& team);
 
   Index dim() const { return stages_.ends[stages_.count - 1]; }
   const simd::Stages& stages() const { return stages_; }
@@ -27,16 +28,15 @@ class Frame {
   double leading_variance() const { return leading_variance_; }
 
   // The selected rows in this frame. Throws std::overflow_error if their squares would overflow.
-  Buffer<T> transform(Matrix<const T> points, Selection selection, const Team& team) const;
+  Buffer<T> transform(StoredRows<T> points, Selection selection, const Team& team) const;
   // Rotates vectors, such as gradients, back to the caller's axes. The frame must have them all.
   void rotate_back(Matrix<T> vectors, const Team& team) const;
 
  private:
   bool is_truncated() const { return dim() < input_dim_; }
-  void find_axes(Matrix<const T> points, Selection items, Axes axes, const Team& team);
-  Buffer<double> sample(Matrix<const T> points, Selection items, Index size, double phase,
+  void find_axes(StoredRows<T> points, Selection items, Axes axes, const Team& team);
+  Buffer<double> sample(StoredRows<T> points, Selection items, Index size, double phase,
                         const Team& team) const;
-  void centre_row(const T* row, double* centred) const;
 
   Index input_dim_;
   std::vector<T> centre_;

@@ -35,7 +35,7 @@ PointNorms<T>::PointNorms(const T* point, const Frame<T>& frame) {
 }
 
 template <class T>
-Panels<T>::Panels(Frame<T> frame, Matrix<const T> points, Selection items, const Team& team,
+Panels<T>::Panels(Frame<T> frame, StoredRows<T> points, Selection items, const Team& team,
                   const Row* classes)
     : kernels_(simd::kernels<T>()), frame_(std::move(frame)) {
   Buffer<T> coordinates = frame_.transform(points, items, team);

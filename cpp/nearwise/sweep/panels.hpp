@@ -49,7 +49,7 @@ template <class T>
 class Panels {
  public:
   // With `classes`, a label for each row of `points`, the items are sorted by class first.
-  Panels(Frame<T> frame, Matrix<const T> points, Selection items, const Team& team,
+  Panels(Frame<T> frame, StoredRows<T> points, Selection items, const Team& team,
          const Row* classes = nullptr);
 
   const simd::Kernels<T>& kernels() const { return kernels_; }

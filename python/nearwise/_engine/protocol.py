@@ -36,11 +36,21 @@ class PairList(Protocol):
 
 
 class Searcher(Protocol):
-    def search(self, queries: Array | None, k: int, threads: int) -> tuple[Array, Array]:
+    """Float16 points take float32 queries. Only rows whose `mask` is True can be found."""
+
+    def search(
+        self, queries: Array | None, k: int, threads: int, mask: Array | None = None
+    ) -> tuple[Array, Array]:
         """Distances and rows, nearest first. Without queries, each item's other items.
 
         The distances are float64, as they were ranked, so that results merge in the same order.
+        Where the rows run out, they are inf and the rows −1.
         """
+
+    def search_within(
+        self, queries: Array, radii_sq: Array, threads: int, mask: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """How many rows are strictly inside each query's radius, then their distances and rows."""
 
 
 class EnergyRule(Protocol):
@@ -106,6 +116,21 @@ class Core(Protocol):
 
         `score` is "squared" or "distance", of which less is likelier, or "dot". `selves` has a
         candidate that each anchor may not pick, or −1.
+        """
+
+    def contrastive_softmax(
+        self,
+        anchors: Array,
+        candidates: Array,
+        starts: Array,
+        relevant: Indices,
+        weights: Array,
+        threads: int,
+    ) -> tuple[float, Array, Array]:
+        """InfoNCE on dot products, and both sides' gradients.
+
+        Anchor i's relevant candidates are relevant[starts[i]:starts[i + 1]]. Each adds its weight ×
+        −log of its share, in a softmax over it and the candidates that are not relevant.
         """
 
     def hinge_sweep(

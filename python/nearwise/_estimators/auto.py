@@ -33,6 +33,9 @@ class AutoMetric(MahalanobisLearner):
     features, RCA, and LMNN with several settings. NCA's defaults go first. The fewer the rows, the
     more clearly another must beat the leader to replace it, so that chance seldom decides.
 
+    On wide rows of about equal length, `EmbeddingAdapter`'s map is a candidate too. The result is
+    always a Mahalanobis distance, so that map's outputs are not scaled to unit length here.
+
     Parameters
     ----------
     n_components : int, optional
@@ -103,7 +106,7 @@ class AutoMetric(MahalanobisLearner):
             # A held-out row would find its own copy, under any metric.
             if distinct := find_distinct(LocalRows(X, engine), labels, centre, std):
                 X, labels = X[distinct.kept], labels.subset(distinct.kept)
-            entrants = candidates(self, std, labels.n_classes, deadline.has_passed, engine)
+            entrants = candidates(self, X, std, labels.n_classes, deadline.has_passed, engine)
             first = next(iter(entrants.values()))
             if (rows := affordable_rows(first, X, labels, deadline, random)) is not None:
                 X, labels = X[rows], labels.subset(rows)

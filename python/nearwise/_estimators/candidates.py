@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import clone
 
 from nearwise._engine import Engine
+from nearwise._learners.adapter import EmbeddingAdapter
 from nearwise._learners.lmnn import LMNN
 from nearwise._learners.nca import NCA
 from nearwise._learners.rca import RCA
 from nearwise._linalg.coordinates import diagonal_map
-from nearwise._linalg.points import reciprocal, scaled
+from nearwise._linalg.points import evenly_spaced, reciprocal, scaled
 from nearwise._supervision.labels import Labels
 from nearwise._training.rows import LocalRows
 from nearwise._training.training_set import class_moments
@@ -19,6 +22,16 @@ from nearwise._typing import Array, Indices, Points
 #: Takes training rows and labels, and returns components.
 Candidate = Callable[[Points, Indices], Any]
 PLAIN = "Euclidean"
+#: Rows are taken for embeddings if they are so wide, and their lengths vary by less than this.
+_WIDTHS, _MAX_VARIATION = range(32, 4097), 0.05
+
+
+def are_embeddings(X: Points) -> bool:
+    """If so, Euclidean distance ranks about as cosine does, and the adapter's map can serve it."""
+    if issparse(X) or X.shape[1] not in _WIDTHS:
+        return False
+    lengths = np.linalg.norm(X[evenly_spaced(len(X))].astype(np.float64), axis=1)
+    return bool(lengths.std() < _MAX_VARIATION * lengths.mean())
 
 
 def euclidean(scale: Array, n_components: int | None, engine: Engine) -> Candidate:
@@ -34,7 +47,7 @@ def euclidean(scale: Array, n_components: int | None, engine: Engine) -> Candida
 
 
 def candidates(
-    auto: Any, std: Array, n_classes: int, is_late: Callable[[], bool], engine: Engine
+    auto: Any, X: Points, std: Array, n_classes: int, is_late: Callable[[], bool], engine: Engine
 ) -> dict[str, Candidate]:
     """Those for the parameters of `auto`, with the one to beat first."""
     common: dict[str, Any] = {"n_jobs": auto.n_jobs, "backend": auto.backend}
@@ -64,9 +77,11 @@ def candidates(
 
     has_few_classes = d is None and n_classes <= len(std)
     fisher = {"RCA, Fisher's axes only": plain(RCA(n_classes - 1, **common))}
+    adapter = {"EmbeddingAdapter": plain(EmbeddingAdapter(d, **timed))}
     return {
         "NCA": default_nca,
         PLAIN: euclidean((std > 0) / std.max(), d, engine),
+        **(adapter if are_embeddings(X) else {}),
         "Euclidean, standardised": euclidean(standardising, d, engine),
         "RCA": plain(RCA(d, **common)),
         **(fisher if has_few_classes else {}),

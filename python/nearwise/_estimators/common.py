@@ -10,19 +10,27 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from nearwise._learners.estimator import Estimator
-from nearwise._search.similarity import as_similarity, final_learner, snapshot, steps_of
+from nearwise._search.metrics import as_similarity, final_learner, snapshot, steps_of
 from nearwise._typing import Indices, Table
 from nearwise._validation.state import Field, is_numbering
 
 CLASSES = Field("biufSUOMm", "c")
 LABELS = Field("i", "n", holds=lambda self: is_numbering(self._labels, len(self.classes_)))
 # as_similarity refuses what is no learner, or is not fitted.
-LEARNER = Field(BaseEstimator, holds=lambda self: as_similarity(self.learner_))
+LEARNER = Field(BaseEstimator | str, holds=lambda self: as_similarity(self.learner_))
 
 
 def is_frozen(learner: Any) -> bool:
     """Whether it is in a `FrozenEstimator`, so that a fit leaves it as other rows taught it."""
     return final_learner(clone(learner), "learner") is final_learner(learner, "learner")
+
+
+def silent_clone(learner: Any) -> Any:
+    """For a fit on a fold, which is to show no progress of its own."""
+    copy = clone(learner)
+    if hasattr(last := final_learner(copy, "learner"), "callback") and not is_frozen(learner):
+        last.set_params(callback=None, verbose=False)
+    return copy
 
 
 class LearnerClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -48,11 +56,14 @@ class LearnerClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         fit_to_fit = MethodMapping().add(caller="fit", callee="fit")
         return router.add(learner=self.learner, method_mapping=fit_to_fit)
 
+    def _learner_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        if get_config()["enable_metadata_routing"]:
+            return dict(process_routing(self, "fit", **params)["learner"]["fit"])
+        return params
+
     def _fit_learner(self, learner: Any, X: Table, labels: Indices, params: dict[str, Any]) -> None:
         """X goes on unchecked, since a pipeline may take what is not numeric."""
         final_learner(learner, "learner")
-        if get_config()["enable_metadata_routing"]:
-            params = process_routing(self, "fit", **params)["learner"]["fit"]
-        fitted = clone(learner).fit(X, labels, **params)
+        fitted = clone(learner).fit(X, labels, **self._learner_params(params))
         self.learner_ = snapshot(fitted) if is_frozen(learner) else fitted
         self._adopt_features(self.learner_)

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
+from nearwise._estimators.common import silent_clone
 from nearwise._linalg.points import sampled_median
 from nearwise._stats.duplicates import fingerprints
 from nearwise._stats.optimism import is_past_overfitting
@@ -50,9 +50,7 @@ def _split(rows: Array, pairs: Pairs) -> list[tuple[Array, Array]]:
 
 def _refitted(learner: Any, A: Array, pairs: Pairs) -> Any:
     """None if these pairs are too few for it."""
-    copy = clone(learner)
-    if hasattr(copy, "callback"):
-        copy.set_params(callback=None, verbose=False)
+    copy = silent_clone(learner)
     with quietly():  # the fit on all the pairs has given the warnings
         try:
             return copy.fit_pairs(A, pairs.partners, pairs.is_similar, sample_weight=pairs.weights)

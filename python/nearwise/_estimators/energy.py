@@ -12,8 +12,8 @@ from nearwise._learners.estimator import all_or_nothing
 from nearwise._learners.lmnn import LMNN
 from nearwise._linalg.coordinates import DenseCoordinates
 from nearwise._losses.lmnn import LMNNLoss
+from nearwise._search.metrics import as_similarity, final_learner, steps_of
 from nearwise._search.neighbors import find_targets
-from nearwise._search.similarity import as_similarity, final_learner
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_memory, check_same_length, row_blocks
 from nearwise._validation.labels import encode_labels
@@ -58,7 +58,7 @@ class EnergyClassifier(LearnerClassifier):
     def fit(self, /, X: Table, y: Table, **params: Any) -> "EnergyClassifier":
         """Fit the learner, which is given `params`, and record each training row's margins."""
         learner = LMNN() if self.learner is None else self.learner
-        if not isinstance(final_learner(learner, "learner"), LMNN):
+        if not isinstance(steps_of(learner)[-1], LMNN):
             raise TypeError(f"learner must be an LMNN, whose loss the rule uses, not {learner!r}.")
         self.classes_, labels = encode_labels(y, None)
         self._fit_learner(learner, X, labels, params)

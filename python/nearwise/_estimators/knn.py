@@ -4,16 +4,33 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils.validation import _check_method_params
 
-from nearwise._estimators.common import CLASSES, LABELS, LEARNER, LearnerClassifier
+from nearwise._estimators.common import (
+    CLASSES,
+    LABELS,
+    LEARNER,
+    LearnerClassifier,
+    is_frozen,
+    silent_clone,
+)
+from nearwise._estimators.vote_tuning import cross_fitted, left_out
+from nearwise._learners.adapter import EmbeddingAdapter
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._search.index import Index
+from nearwise._search.metrics import is_plain
+from nearwise._search.soft_vote import MAX_VOTERS, HeldOutVoters, best_vote
 from nearwise._search.voting import majority_vote, vote_fractions
-from nearwise._typing import Array, Table
+from nearwise._typing import Array, Indices, Table
 from nearwise._validation.arrays import check_features
 from nearwise._validation.labels import encode_labels
 from nearwise._validation.parameters import check_choice, check_integer
 from nearwise._validation.state import Field, saved
+
+#: A neighbour weighs exp(similarity / temperature). None is to be tuned.
+_TEMPERATURES = {"uniform": np.inf, "softmax": 1.0, "auto": None}
 
 
 @saved(
@@ -22,6 +39,14 @@ from nearwise._validation.state import Field, saved
     learner_=replace(LEARNER, may_be_none=True),
     _index=Field(Index, holds=lambda self: len(self._index) == len(self._labels)),
     _labels=LABELS,
+    n_neighbors_=Field(
+        int, may_be_none=True, holds=lambda self: 0 < (self.n_neighbors_ or 1) <= len(self._labels)
+    ),
+    temperature_=Field(
+        float,
+        may_be_none=True,
+        holds=lambda self: self.temperature_ is None or self.temperature_ > 0,
+    ),
 )
 class KNNClassifier(LearnerClassifier):
     """Learns a similarity, then lets the most similar training rows vote.
@@ -32,26 +57,32 @@ class KNNClassifier(LearnerClassifier):
 
     Parameters
     ----------
-    learner : learner or Pipeline that ends in one, optional
+    learner : learner, Pipeline that ends in one, or "cosine", optional
         A copy of it is fitted, with the classes numbered from 0. None is Euclidean distance.
         A `FrozenEstimator` is used as it is.
-    n_neighbors : int, default=3
-    weights : {"uniform", "softmax"}, default="uniform"
-        "softmax" weighs a neighbour by exp(similarity), as NCA does.
+    n_neighbors : int or "auto", default=3
+        "auto" chooses up to 50, by how the vote fares on rows that the learner did not see. For
+        that, copies of the learner are fitted on up to five folds.
+    weights : {"uniform", "softmax", "auto"}, default="uniform"
+        "softmax" weighs a neighbour by exp(similarity), as NCA does. "auto" weighs it by
+        exp(similarity / temperature), and chooses the temperature on those same rows.
     n_jobs : int, optional
         Threads for the search. None uses every core that the process may.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-    learner_ : the fitted copy of `learner`, or None
+    learner_ : the fitted copy of `learner`, or None or "cosine"
+    n_neighbors_ : int or None
+    temperature_ : float or None
+        What "auto" chose. Each is None if its parameter was not "auto".
     """
 
     def __init__(
         self,
         learner: Any = None,
         *,
-        n_neighbors: int = 3,
+        n_neighbors: int | str = 3,
         weights: str = "uniform",
         n_jobs: int | None = None,
     ) -> None:
@@ -62,27 +93,60 @@ class KNNClassifier(LearnerClassifier):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse &= self.learner is not None
+        tags.input_tags.sparse &= not isinstance(self.learner, str | None)
         return tags
 
-    def _check_vote(self) -> int:
-        check_choice("weights", self.weights, ("uniform", "softmax"))
+    def _check_vote(self) -> int | None:
+        """Returns the number of voters, or None for "auto"."""
+        check_choice("weights", self.weights, _TEMPERATURES)
+        if isinstance(self.n_neighbors, str):
+            check_choice("n_neighbors", self.n_neighbors, ("auto",), ", or an integer")
+            return None
         n_rows = len(self._labels)
         return check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
 
     @all_or_nothing
     def fit(self, /, X: Table, y: Table, **params: Any) -> "KNNClassifier":
-        """Fit the learner, which is given `params`, and index the training rows."""
-        self.classes_, self._labels = encode_labels(y, None)
-        if self.learner is not None:
-            self._fit_learner(self.learner, X, self._labels, params)
-        elif params:
-            raise TypeError(f"fit got {', '.join(params)}, but has no learner to pass that to.")
+        """Fit the learner, which is given `params`, index the training rows, and tune the vote."""
+        self.classes_, labels = encode_labels(y, None)
+        self._labels, voters = labels, None
+        if is_plain(self.learner):
+            if params:
+                raise TypeError(f"fit got {', '.join(params)}, but has no learner to pass that to.")
+            self.learner_, X = self.learner, check_features(self, X, reset=True, sparse=False)
+        elif type(self.learner) is EmbeddingAdapter and not params:
+            self.learner_ = clone(self.learner)
+            voters = self.learner_._fit_classes(X, labels)
+            self._adopt_features(self.learner_)
         else:
-            self.learner_, X = None, check_features(self, X, reset=True, sparse=False)
-        self._check_vote()
-        self._index, self._labels = Index._of_voters(X, self._labels, self.learner_, self.n_jobs)
+            self._fit_learner(self.learner, X, labels, params)
+        k, temperature = self._check_vote(), _TEMPERATURES[self.weights]
+        self._index, order = Index._of_voters(X, labels, self.learner_, self.n_jobs)
+        self._labels = labels[order]
+        if (k is None or temperature is None) and len(labels) > 1:
+            depth = min(k or MAX_VOTERS, len(labels) - 1)
+            k, temperature, _ = best_vote(
+                voters or self._held_out(X, labels, depth, params), k, temperature
+            )
+        self.n_neighbors_ = (k or 1) if self._check_vote() is None else None
+        self.temperature_ = (temperature or 1.0) if self.weights == "auto" else None
         return self
+
+    def _held_out(
+        self, X: Table, labels: Indices, depth: int, params: dict[str, Any]
+    ) -> HeldOutVoters:
+        own = left_out(self._index, self._labels, depth)
+        if is_plain(self.learner) or is_frozen(self.learner):
+            return own
+        X, params = indexable(X)[0], self._learner_params(params)
+
+        def refit(rows: Array) -> Any:
+            # LMNN's targets are row numbers, which a fold has others of.
+            theirs = {name: value for name, value in params.items() if not name.endswith("targets")}
+            theirs = _check_method_params(X, theirs, rows)
+            return silent_clone(self.learner).fit(_safe_indexing(X, rows), labels[rows], **theirs)
+
+        return cross_fitted(refit, X, labels, own, self.n_jobs) or own
 
     def predict_proba(self, X: Table) -> Array:
         """Return each class's share of the vote, of shape (n_queries, n_classes)."""
@@ -96,9 +160,14 @@ class KNNClassifier(LearnerClassifier):
     def _votes(self, X: Table) -> tuple[Array, Array]:
         """Each row's neighbours' labels, nearest first, and their weights."""
         self._require_fitted()
-        rows = check_features(self, X, reset=False) if self.learner_ is None else X
+        rows = check_features(self, X, reset=False) if is_plain(self.learner_) else X
+        k = self._check_vote() or self.n_neighbors_
+        temperature = _TEMPERATURES[self.weights] or self.temperature_
+        if temperature is None or k is None:
+            raise ValueError("'auto' is worked out by fit, and was set after it. Fit again.")
         self._index.n_jobs = self.n_jobs
-        similarities, found = self._index.search(rows, self._check_vote())
+        similarities, found = self._index.search(rows, k)
         if self.weights == "uniform":
             return self._labels[found], np.ones(found.shape)
-        return self._labels[found], np.exp(similarities - similarities[:, :1], dtype=np.float64)
+        falls = (similarities[:, :1] - similarities).astype(np.float64)
+        return self._labels[found], np.exp(-falls / temperature)

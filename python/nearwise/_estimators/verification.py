@@ -10,26 +10,37 @@ from nearwise._estimators.common import CLASSES, LEARNER, is_frozen
 from nearwise._estimators.cross_fitting import held_out_scores
 from nearwise._learners.base import Learner
 from nearwise._learners.estimator import Estimator, all_or_nothing
-from nearwise._learners.from_pairs import PairLearner
-from nearwise._search.similarity import snapshot, steps_of
+from nearwise._linalg.points import reciprocal
+from nearwise._search.metrics import as_similarity, is_plain, snapshot, steps_of
 from nearwise._supervision.pairs import Pairs
 from nearwise._typing import Array, Table
-from nearwise._validation.arrays import split_pairs
+from nearwise._validation.arrays import check_features, split_pairs, warn
 from nearwise._validation.labels import check_pair_labels, check_weights, encode_labels
-from nearwise._validation.parameters import check_real
+from nearwise._validation.parameters import check_choice, check_real
 from nearwise._validation.state import NUMBER, saved
 
 
-def _best_threshold(scores: Array, same: Array, weights: Array, rate: float | None) -> float:
+def _best_threshold(
+    scores: Array, same: Array, weights: Array, criterion: str, rate: Any, precision: Any
+) -> float:
     """Pairs above it are accepted. It lies midway between two scores."""
     values, ranks = np.unique(-scores, return_inverse=True)
     true, false = (
         np.concatenate([[0], np.cumsum(np.bincount(ranks, weights * kind, len(values)))])
         for kind in (same, ~same)
     )
-    gain = true - false if rate is None else np.where(false <= rate * false[-1], true, -1)
+    if rate is not None or precision is not None:
+        is_allowed = false <= (1 if rate is None else rate) * false[-1]
+        is_allowed &= true * reciprocal(true + false) >= (precision or 0) - 1e-12
+        gain = np.where(is_allowed, true, 0)
+    elif criterion == "f1":
+        gain = true * reciprocal(true + false + true[-1])
+    else:
+        gain = true - false
     edges = np.concatenate([values[:1], values, [values[-1] + max(1, abs(values[-1]))]])
     accepted = gain.argmax()
+    if accepted == 0 and precision is not None:
+        warn(f"No threshold reaches min_precision={precision}, so none of these pairs is accepted.")
     return -float(edges[accepted] + edges[accepted + 1]) / 2
 
 
@@ -47,24 +58,38 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    learner : RCA, ConstraintFLD, CodingSimilarity or MMC
-        A copy of it is fitted. Any fitted learner in a `FrozenEstimator` is used as it is, and
-        only the threshold is learned.
+    learner : a learner that has `fit_pairs`, or "cosine"
+        A copy of it is fitted. "cosine", or any fitted learner in a `FrozenEstimator`, is used as
+        it is, and only the threshold is learned.
+    criterion : {"accuracy", "f1"}, default="accuracy"
+        What the threshold maximises. F1 suits pairs of which few are similar.
     false_accept_rate : float in [0, 1], optional
-        The largest fraction of dissimilar pairs to accept. None maximises accuracy instead.
+        In place of `criterion`: accept as many similar pairs as can be, while at most this fraction
+        of the dissimilar ones is accepted.
+    min_precision : float in [0, 1], optional
+        The same, while at least this fraction of the accepted pairs is similar. Both may be given.
 
     Attributes
     ----------
     classes_ : ndarray of shape (2,)
         The labels for "different" and "same".
-    learner_ : the fitted copy of `learner`
+    learner_ : the fitted copy of `learner`, or "cosine"
     threshold_ : float
         A similarity.
     """
 
-    def __init__(self, learner: Any, *, false_accept_rate: float | None = None) -> None:
+    def __init__(
+        self,
+        learner: Any,
+        *,
+        criterion: str = "accuracy",
+        false_accept_rate: float | None = None,
+        min_precision: float | None = None,
+    ) -> None:
         self.learner = learner
+        self.criterion = criterion
         self.false_accept_rate = false_accept_rate
+        self.min_precision = min_precision
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,19 +111,24 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             1 or True for the same, and one of −1, 0 or False for different.
         sample_weight : array-like of shape (n_pairs,), optional
         """
+        self._check_goal()
+        is_cosine = self.learner is not None and is_plain(self.learner)
         stays_frozen = _is_frozen_learner(self.learner)
-        if not (stays_frozen or isinstance(self.learner, PairLearner)):
+        learns = isinstance(self.learner, Learner) and hasattr(self.learner, "fit_pairs")
+        if not (is_cosine or stays_frozen or learns):
             raise TypeError(
-                "learner must learn from pairs, as RCA, ConstraintFLD, CodingSimilarity and MMC "
-                f"do, or be a fitted learner in a FrozenEstimator, not {self.learner!r}."
+                "learner must learn from pairs, as RCA, ConstraintFLD, CodingSimilarity, MMC and "
+                "EmbeddingAdapter do, or be 'cosine' or a fitted learner in a FrozenEstimator, not "
+                f"{self.learner!r}."
             )
         A, B = split_pairs(X, "X")
         self.classes_, same = self._check_labels(y, len(A))
-        if stays_frozen:
+        if is_cosine or stays_frozen:
             self.learner_ = snapshot(steps_of(self.learner)[0])
             self._adopt_features(self.learner_)
-            scores = np.asarray(self.learner_.paired_similarity(A, B), np.float64)
-            self._set_threshold(scores, same, check_weights(sample_weight, len(A)))
+            if is_cosine:
+                check_features(self, A, reset=True)
+            self._set_threshold(self._scores(A, B), same, check_weights(sample_weight, len(A)))
             return self
         self.learner_ = clone(self.learner).fit_pairs(A, B, y, sample_weight=sample_weight)
         self._adopt_features(self.learner_)
@@ -107,10 +137,21 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self._set_threshold(scores, pairs.is_similar[rows], pairs.weights[rows])
         return self
 
+    def _check_goal(self) -> tuple[str, float | None, float | None]:
+        criterion = check_choice("criterion", self.criterion, ("accuracy", "f1"))
+        rate, precision = (
+            None if (value := getattr(self, name)) is None else check_real(name, value, 0, 1)
+            for name in ("false_accept_rate", "min_precision")
+        )
+        if criterion == "f1" and (rate, precision) != (None, None):
+            raise ValueError(
+                "criterion='f1' cannot be met together with false_accept_rate or min_precision, "
+                "which accept as many similar pairs as they allow. Give one or the other."
+            )
+        return criterion, rate, precision
+
     def _set_threshold(self, scores: Array, same: Array, weights: Array) -> None:
-        rate = self.false_accept_rate
-        rate = None if rate is None else check_real("false_accept_rate", rate, 0, 1)
-        self.threshold_ = _best_threshold(scores, same, weights, rate)
+        self.threshold_ = _best_threshold(scores, same, weights, *self._check_goal())
 
     def _check_labels(self, y: Table, n_pairs: int) -> tuple[Array, Array]:
         classes, same = encode_labels(y, n_pairs)[0], check_pair_labels(y, n_pairs)
@@ -130,7 +171,13 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _similarities(self, X: Table) -> Array:
         self._require_fitted()
-        return np.asarray(self.learner_.paired_similarity(*split_pairs(X, "X")), np.float64)
+        return self._scores(*split_pairs(X, "X"))
+
+    def _scores(self, A: Array, B: Array) -> Array:
+        if not is_plain(self.learner_):
+            return np.asarray(self.learner_.paired_similarity(A, B), np.float64)
+        sides = (check_features(self, side, reset=False) for side in (A, B))
+        return as_similarity(self.learner_).paired(*sides).astype(np.float64)
 
     def decision_function(self, X: Table) -> Array:
         """Return each pair's similarity less the threshold, so that positive means the same."""

@@ -87,24 +87,27 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         with running(self.backend, self.n_jobs) as engine:
             return map_in_float32(X, origin, centre, self.components_, engine)
 
-    def embed(self, X: Table, side: str) -> Array:
-        """Return coordinates in which Euclidean search ranks items as `similarity` does.
+    def embed(self, X: Table, side: str, *, space: str = "euclidean") -> Array:
+        """Return coordinates in which another library's search ranks items as `similarity` does.
 
-        They are centred, which keeps float32 search libraries accurate.
+        They are centred or of unit length, which keeps float32 search libraries accurate.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
         side : {"query", "item"}
             Whether the rows will be searched for or searched among.
+        space : {"euclidean", "inner_product"}, default="euclidean"
+            What that search goes by: the least distance, or the largest dot product.
 
         Returns
         -------
         ndarray of shape (n_samples, n_components)
+            For "inner_product" it has one column more, unless the similarity is a cosine.
         """
         check_choice("side", side, ("query", "item"))
-        X, similarity = self._check_input(X), self.__nearwise_similarity__()
-        return (similarity.query_map if side == "query" else similarity.item_map)(X, X.dtype)
+        check_choice("space", space, ("euclidean", "inner_product"))
+        return self.__nearwise_similarity__().embed(self._check_input(X), side, space)
 
     def similarity(self, X: Table, Y: Table = None) -> Array:
         """Return the similarity of every row of X to every row of Y. Larger is more alike.

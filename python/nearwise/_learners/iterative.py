@@ -43,14 +43,19 @@ def previous_components(learner: Any) -> Any:
     return learner.components_ if is_warm else None
 
 
-@contextmanager
-def monitored(learner: Any) -> Iterator[tuple[Stopping, Monitor]]:
-    """Check `max_iter`, `tol` and `callback`, and show a progress bar meanwhile if `verbose`."""
-    max_iter, tol = check_integer("max_iter", learner.max_iter, 1), check_real("tol", learner.tol)
+def progress(learner: Any, max_iter: int) -> Monitor:
+    """Check `callback`, and start a progress bar if `verbose`."""
     if learner.callback is not None and not callable(learner.callback):
         raise TypeError(f"callback must be a function or None, not {learner.callback!r}.")
     bar = {"desc": type(learner).__name__, "total": max_iter} if learner.verbose else {}
-    with Monitor(learner.callback, **bar) as monitor:
+    return Monitor(learner.callback, **bar)
+
+
+@contextmanager
+def monitored(learner: Any) -> Iterator[tuple[Stopping, Monitor]]:
+    """Check `max_iter` and `tol`, and show the `progress` meanwhile."""
+    max_iter, tol = check_integer("max_iter", learner.max_iter, 1), check_real("tol", learner.tol)
+    with progress(learner, max_iter) as monitor:
         yield Stopping(max_iter, tol), monitor
 
 

@@ -49,10 +49,10 @@ class Monitor:
             self._bar.total = self._bar.total if error or self._was_stopped else self._n_steps
             self._bar.close()
 
-    def observer(self, to_components: Callable[[Array], Any]) -> Callable[[Array, float], bool]:
+    def observer(self, to_components: Callable[[Any], Any]) -> Callable[[Any, float], bool]:
         """A function for `Stopping.on_step`, given what turns the parameters into components."""
 
-        def on_step(x: Array, loss: float) -> bool:
+        def on_step(x: Any, loss: float) -> bool:
             self._n_steps += 1
             if self._bar is not None:
                 self._bar.set_postfix(loss=f"{loss:.5g}", refresh=False)

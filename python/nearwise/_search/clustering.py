@@ -7,7 +7,8 @@ from scipy.sparse import issparse
 
 from nearwise._engine import running
 from nearwise._search.extent import check_extent
-from nearwise._search.similarity import Similarity, as_similarity
+from nearwise._search.metrics import as_similarity
+from nearwise._search.similarity import Similarity
 from nearwise._typing import Array, Points, Table
 from nearwise._validation.arrays import row_blocks, warn
 from nearwise._validation.parameters import check_integer, check_real
@@ -46,7 +47,7 @@ def linkage(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-    metric : fitted learner or Pipeline that ends in one, optional
+    metric : fitted learner, Pipeline that ends in one, or "cosine", optional
         With None, similarity is minus the squared Euclidean distance.
     n_jobs : int, optional
         Threads. None uses every core that the process may.
@@ -56,11 +57,12 @@ def linkage(
     Returns
     -------
     ndarray of shape (n_samples - 1, 4)
-        As from `scipy.cluster.hierarchy.linkage`. A height is minus the mean similarity. If any
-        would be negative, all are raised so that the first is 0.
+        As from `scipy.cluster.hierarchy.linkage`. A height is minus the mean similarity, or 1
+        less the mean cosine. If any would be negative, all are raised so that the first is 0.
     """
     similarity = as_similarity(metric)
     tree = _linkage(similarity, similarity.check(X, "X"), n_jobs, backend)
+    tree[:, 2] += similarity.top
     tree[:, 2] -= tree[:, 2].min(initial=0)
     return tree
 
@@ -80,7 +82,7 @@ def cluster(
     ----------
     X : array-like of shape (n_samples, n_features)
     n_clusters : int, optional
-    metric : fitted learner or Pipeline that ends in one, optional
+    metric : fitted learner, Pipeline that ends in one, or "cosine", optional
         With None, similarity is minus the squared Euclidean distance.
     threshold : float, optional
         In place of `n_clusters`: merge while two clusters' mean similarity is at least this.
@@ -97,11 +99,7 @@ def cluster(
         n_merges = n_rows - check_integer("n_clusters", n_clusters, 1, n_rows, "X's rows")
     else:
         threshold = check_real("threshold", threshold, -np.inf)
-        if threshold > 0 and similarity.is_distance:
-            raise ValueError(
-                "threshold is a similarity, which for this metric is minus the squared distance. "
-                "To merge up to a distance r, pass threshold=-r**2."
-            )
+        similarity.check_threshold(threshold)
     tree = _linkage(similarity, rows, n_jobs, backend)
     if threshold is not None:
         n_merges = int((tree[:, 2] <= -threshold).sum())

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nearwise._typing import Array
+from nearwise._validation.arrays import row_blocks, widened
 
 #: The squares of smaller differences lose their digits to underflow, even in float64.
 _MIN_EXTENT = 1e-150
@@ -12,6 +13,9 @@ _FOLD = 64
 
 def bounding_box(points: Array) -> Array:
     """The lowest and the highest corner, as two rows. No points give no corners."""
+    if points.dtype == np.float16:
+        boxes = [bounding_box(widened(points[rows])) for rows in row_blocks(*points.shape)]
+        return bounding_box(np.vstack([widened(points[:0]), *boxes]))
     if len(points) > _FOLD * _FOLD and points.shape[1] < _FOLD:
         folded, rest = np.split(points, [len(points) // _FOLD * _FOLD])
         corners = bounding_box(folded.reshape(-1, _FOLD * points.shape[1]))

@@ -1,5 +1,6 @@
-"""The parts of an index that grows, by the logarithmic method (Bentley and Saxe)."""
+"""The parts of an index that changes, by the logarithmic method (Bentley and Saxe)."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,21 +14,76 @@ from nearwise._validation.arrays import MAX_ROWS
 
 
 class Segment:
-    """Rows that are searched together: as items, and as queries too if those are other points."""
+    """Rows that are searched together: as items, and as queries too if those are other points.
 
-    def __init__(self, *sides: Array) -> None:
-        self.sides, self.items, self.queries = sides, sides[0], sides[-1]
+    Their numbers ascend, and are below `end`. A search may be using a segment, so none is changed.
+    """
+
+    def __init__(self, sides: Sequence[Array], end: int, numbers: Array | None = None) -> None:
+        self.sides, self.items, self.end = sides, sides[0], end
         self.corners = np.vstack([bounding_box(side) for side in sides])
+        #: None where they run up to `end` without gaps.
+        self._numbers = numbers
+        #: False for a row that was removed, or None if none was.
+        self._is_live: Array | None = None
         self._searcher: Searcher | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Segment, self.sides
+        whole = self.compacted()
+        return Segment, (whole.sides, whole.end, whole._numbers)
 
     def __len__(self) -> int:
+        """Counting removed rows that it still holds."""
         return len(self.items)
 
-    def __getitem__(self, rows: Any) -> "Segment":
-        return Segment(*(side[rows] for side in self.sides))
+    @property
+    def has_gaps(self) -> bool:
+        return self._numbers is not None or self._is_live is not None
+
+    def numbers(self, places: Array | None = None) -> Array:
+        """Those of the rows at some places, or of all. −1 stays."""
+        places = np.arange(len(self)) if places is None else places
+        found = places + (self.end - len(self)) if self._numbers is None else self._numbers[places]
+        return np.where(places < 0, -1, found)
+
+    def allowed(self, mask: Array | None) -> Array | None:
+        """Which rows a search may find, given a mask by row number. None is all."""
+        if mask is None:
+            return self._is_live
+        own = np.s_[self.end - len(self) : self.end] if self._numbers is None else self._numbers
+        return np.asarray(mask[own] if self._is_live is None else mask[own] & self._is_live)
+
+    def without(self, numbers: Array) -> "Segment":
+        """Rows are only marked, until they are half of those held. Others' numbers are ignored."""
+        if self._numbers is None:
+            places = numbers[numbers < self.end] - (self.end - len(self))
+        else:
+            places = np.searchsorted(self._numbers, numbers, "right") - 1
+            places = places[self._numbers[places] == numbers] if len(self) else places
+        if len(places := places[places >= 0]) == 0:
+            return self
+        marked = copy.copy(self)
+        marked._is_live = (
+            np.ones(len(self), bool) if self._is_live is None else self._is_live.copy()
+        )
+        marked._is_live[places] = False
+        return marked if 2 * np.count_nonzero(marked._is_live) > len(self) else marked.compacted()
+
+    def __copy__(self) -> "Segment":
+        same = object.__new__(Segment)
+        vars(same).update(vars(self))
+        return same
+
+    def compacted(self) -> "Segment":
+        if (is_live := self._is_live) is None:
+            return self
+        return Segment([side[is_live] for side in self.sides], self.end, self.numbers()[is_live])
+
+    def before(self, end: int) -> "Segment":
+        """Undoes `appended`, given the `end` that there was."""
+        count = int(np.searchsorted(self.numbers(), end))
+        numbers = None if self._numbers is None else self._numbers[:count]
+        return Segment([side[:count] for side in self.sides], end, numbers)
 
     def searcher(self, engine: Engine) -> Searcher:
         if (searcher := self._searcher) is None:
@@ -39,16 +95,21 @@ class Segment:
 
 
 def joined(segments: Sequence[Segment]) -> Segment:
-    if len(segments) == 1:
-        return segments[0]
-    return Segment(*map(np.vstack, zip(*(segment.sides for segment in segments), strict=True)))
+    """One segment, without the rows that were removed."""
+    parts = [segment.compacted() for segment in segments]
+    if len(parts) == 1:
+        return parts[0]
+    sides = list(map(np.vstack, zip(*(part.sides for part in parts), strict=True)))
+    has_gaps = any(part.has_gaps for part in parts)
+    numbers = np.concatenate([part.numbers() for part in parts]) if has_gaps else None
+    return Segment(sides, parts[-1].end, numbers)
 
 
 def appended(segments: Sequence[Segment], new: Segment) -> tuple[Segment, ...]:
     """The segments and one more, so joined that each is at most half the size of the one before."""
-    kept, last = [segment for segment in segments if len(segment) > 0], [new]
-    if sum(map(len, kept)) + len(new) > MAX_ROWS:
-        raise ValueError(f"An index holds at most {MAX_ROWS:,} rows.")
+    kept, last = [segment for segment in segments if segment.end > 0], [new]
+    if new.end > MAX_ROWS:
+        raise ValueError(f"An index holds at most {MAX_ROWS:,} rows, counting those removed.")
     check_extent(np.vstack([segment.corners for segment in (*kept, new)]))
     while kept and 2 * sum(map(len, last)) > len(kept[-1]):
         last.insert(0, kept.pop())

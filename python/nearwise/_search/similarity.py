@@ -1,15 +1,11 @@
-"""A similarity as a value, and how to get one from whatever is passed as `metric=`."""
+"""A similarity as a value: all that search, linkage and votes need of a metric."""
 
-import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
 from nearwise._linalg.coordinates import apply_map
 from nearwise._typing import Array, Points, Table
@@ -21,6 +17,8 @@ Map: TypeAlias = Callable[[Points, Any], Array]
 SymmetricForm: TypeAlias = tuple[Array, Array, Array]
 #: BLAS rounds the rows that are left over from whole tiles differently. Its tiles divide this.
 _TILE = 64
+#: Lines up a value for each query with a row of results for each.
+BY_ROW = np.s_[:, None]
 
 
 def linear_map(centre: Array, L: Any) -> Map:
@@ -60,15 +58,60 @@ class Similarity:
     #: From the queries' coordinates. Only a similarity with two maps needs one.
     to_symmetric: Callable[[Array], SymmetricForm] | None = None
 
+    #: What linkage subtracts similarities from, to give heights.
+    top: ClassVar[float] = 0
+
     @property
     def is_distance(self) -> bool:
         return self.query_map is self.item_map
 
-    def from_distances(self, queries: Array, distances: Array) -> Array:
-        """From the queries' coordinates and a row of squared distances for each."""
+    @property
+    def stored_maps(self) -> list[Map]:
+        """Those whose coordinates an index keeps. `as_queries` takes the last one's."""
+        return [self.item_map] if self.is_distance else [self.item_map, self.query_map]
+
+    def as_queries(self, stored: Array) -> Array:
+        return stored
+
+    def width(self, n_features: int) -> int:
+        """The number of coordinates."""
+        return self.n_components or n_features
+
+    def tied_queries(self, queries: Array) -> Array:
+        """The numbers of those to which every item is equally similar, whatever its distance."""
+        return np.empty(0, np.intp)
+
+    def from_distances(self, queries: Array, distances: Array, owners: Any = BY_ROW) -> Array:
+        """From the queries' coordinates, and squared distances that belong to queries[owners]."""
         # Straight into the queries' precision, with no float64 copy of a large result.
         result = np.empty(distances.shape, queries.dtype)
-        return np.asarray(np.subtract(self.offset(queries)[:, None], distances, out=result))
+        return np.asarray(np.subtract(self.offset(queries)[owners], distances, out=result))
+
+    def check_threshold(self, threshold: float) -> None:
+        if threshold > 0 and self.is_distance:
+            raise ValueError(
+                "threshold is a similarity, which for this metric is minus the squared distance. "
+                "To go up to a distance r, pass threshold=-r**2."
+            )
+
+    def radii_sq(self, queries: Array, thresholds: Array) -> Array:
+        """The inverse of `from_distances`, for a threshold each, with room for its rounding."""
+        offsets, rounding = self.offset(queries), np.finfo(queries.dtype)
+        slack = 2 * float(rounding.eps) * (abs(thresholds) + abs(offsets)) + float(rounding.tiny)
+        return np.asarray(offsets - thresholds + slack)
+
+    def plain_distances(self, queries: Array, distances: Array) -> Array:
+        """What scikit-learn would call the distances, from a row of squared ones for each query."""
+        return np.sqrt(distances)
+
+    def embed(self, X: Points, side: str, space: str) -> Array:
+        Z = (self.query_map if side == "query" else self.item_map)(X, X.dtype)
+        if space == "euclidean":
+            return Z
+        # (2q, 1)·(z, −‖z‖²) is −‖q − z‖², but for a term that is the same for every item.
+        if side == "query":
+            return np.column_stack([2 * Z, np.ones(len(Z), Z.dtype)])
+        return np.column_stack([Z, -np.einsum("ij,ij->i", Z, Z)])
 
     def matrix(self, X: Points, Y: Points) -> Array:
         """Every row of X against every row of Y."""
@@ -91,7 +134,7 @@ class Similarity:
         for rows in row_blocks(*X.shape):
             queries = self.query_map(X[rows], np.float64)
             differences = queries - self.item_map(Y[rows], np.float64)
-            result[rows] = self.offset(queries) - (differences**2).sum(axis=1)
+            result[rows] = self.from_distances(queries, (differences**2).sum(axis=1), np.s_[:])
         return result
 
     def symmetric_form(self, X: Points) -> SymmetricForm:
@@ -125,54 +168,3 @@ def coding_similarity(mean: Array, directions: Array, rho: Array, check: Any) ->
 
     query_map, item_map = (scaled_map(factor / np.sqrt(2 * residual)) for factor in (1, rho))
     return Similarity(query_map, item_map, offset, check, len(rho), to_symmetric)
-
-
-def _thawed(metric: Any) -> Any:
-    return _thawed(metric.estimator) if isinstance(metric, FrozenEstimator) else metric
-
-
-def steps_of(metric: Any) -> list[Any]:
-    """The estimators that rows pass through, out of any pipelines and `FrozenEstimator`s."""
-    metric = _thawed(metric)
-    if not isinstance(metric, Pipeline):
-        return [metric]
-    *first, last = (step for _, nested in metric.steps for step in steps_of(nested))
-    return [*(step for step in first if step not in (None, "passthrough")), last]
-
-
-def final_learner(metric: Any, name: str) -> Any:
-    """A learner is whatever can give a `Similarity`, by `__nearwise_similarity__`."""
-    metric = steps_of(metric)[-1]
-    if not hasattr(type(metric), "__nearwise_similarity__"):
-        raise TypeError(
-            f"{name} must be a nearwise learner, a Pipeline that ends in one, or None for "
-            f"Euclidean distance, not {metric!r}."
-        )
-    return metric
-
-
-def as_similarity(metric: Any) -> Similarity:
-    """That of a fitted learner, of a pipeline that ends in one, or of None."""
-    if metric is None:
-        return Similarity()
-    similarity: Similarity = final_learner(metric, "metric").__nearwise_similarity__()
-    return replace(similarity, check=partial(_check_after, steps_of(metric)[:-1], similarity.check))
-
-
-def has_no_rows(X: Table) -> bool:
-    """Asked before `Similarity.check`, since a pipeline's steps refuse such a table."""
-    return bool(getattr(X, "shape", ())[:1] == (0,))
-
-
-def _check_after(steps: list[Any], check: Any, X: Table, name: str) -> Points:
-    for step in steps:
-        X = step.transform(X)
-    return check(X, name)
-
-
-def snapshot(metric: Any) -> Any:
-    """A copy that later fits of the metric leave unchanged."""
-    # A callback need not be copyable, or want to be copied.
-    learner = None if metric is None else final_learner(metric, "metric")
-    callback = getattr(learner, "callback", None)
-    return copy.deepcopy(_thawed(metric), {id(callback): callback})

@@ -103,7 +103,7 @@ def _rebuild(record: Record) -> Any:
     require(not stored, "it has attributes that do not belong")
     # A pipeline that begins with "passthrough" does not know its number of features.
     inner = state.get("learner_")
-    if is_estimator and (inner is None or hasattr(inner, "n_features_in_")):
+    if is_estimator and (inner in (None, "cosine") or hasattr(inner, "n_features_in_")):
         require("n_features_in_" in state, f"the {record.type} lacks n_features_in_")
 
     (model._restore if kind is Index else vars(model).update)(state)

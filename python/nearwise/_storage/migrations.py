@@ -36,8 +36,20 @@ def _to_format_2(record: Record) -> Record:
     return record._replace(state=added | record.state)
 
 
+def _to_format_3(record: Record) -> Record:
+    """An index has lost no row, and a vote was not tuned."""
+    added: dict[str, Any] = {}
+    if record.type == "Index":
+        items = record.state["items"]
+        dtype = items.dtype.name if len(items) > 0 else None
+        added = {"numbers": None, "n_rows": len(items), "dtype": dtype}
+    elif record.type == "KNNClassifier" and record.state:
+        added = {"n_neighbors_": None, "temperature_": None}
+    return record._replace(state=added | record.state)
+
+
 #: The first takes a record from format 1 to 2, and so on. Adding one is what starts a new format.
-MIGRATIONS: list[Callable[[Record], Record]] = [_to_format_2]
+MIGRATIONS: list[Callable[[Record], Record]] = [_to_format_2, _to_format_3]
 
 
 def current_format() -> int:

@@ -56,6 +56,11 @@ def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
+def widened(X: Array) -> Array:
+    """float16 as float32, in which numpy and the core compute. Other types are left as they are."""
+    return X.astype(np.float32) if X.dtype == np.float16 else X
+
+
 def _first_bad_value(X: Points) -> tuple[int, int] | None:
     largest = min(MAX_VALUE, float(np.finfo(X.dtype).max))
     if scipy.sparse.issparse(X):
@@ -63,7 +68,7 @@ def _first_bad_value(X: Points) -> tuple[int, int] | None:
             return int(np.searchsorted(X.indptr, place, "right")) - 1, X.indices[place]
         return None
     for rows in row_blocks(*X.shape):
-        block = X[rows]
+        block = widened(X[rows])
         if not (block.min() >= -largest and block.max() <= largest):
             row, column = np.argwhere(~(np.abs(block) <= largest))[0]
             return rows.start + row, column
@@ -107,6 +112,11 @@ def _has_times(X: Table) -> bool:
     return any(holds_times(frame.get_column(name).to_numpy()) for name in others)
 
 
+def is_half_table(X: Table) -> bool:
+    is_array = isinstance(X, np.ndarray) and not isinstance(X, np.ma.MaskedArray | np.matrix)
+    return is_array and X.dtype == np.float16 and X.ndim == 2 and X.shape[1] > 0
+
+
 def _convert(X: Table, name: str, sparse: bool) -> Points:
     if not (type(X) is np.ndarray and X.dtype.kind == "f"):
         X = _to_numbers(X, name, sparse)
@@ -139,11 +149,13 @@ def check_points(
     scan: bool = True,
     sparse: bool = False,
     raw_times: bool = False,
+    keep_half: bool = False,
 ) -> Points:
     """Return X as a C-contiguous or CSR matrix, in float32 if it was, else in float64.
 
     It is copied only if it must be. With `scan=False` the caller must use `check_values`.
     `raw_times` reads dates and durations as format 1 did: in ticks of whatever unit they come in.
+    `keep_half` leaves float16 as it is, for a caller that widens a few rows at a time.
     """
     if scipy.sparse.issparse(X) and not sparse:
         raise TypeError(
@@ -153,7 +165,7 @@ def check_points(
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:
         check_row_count(shape[0], name)
-    points = _convert(X, name, sparse)
+    points = np.asarray(X) if keep_half and is_half_table(X) else _convert(X, name, sparse)
     check_row_count(points.shape[0], name, min_rows)
     if raw_times and _has_times(X):
         check_values(points, name)  # NaT would become a number

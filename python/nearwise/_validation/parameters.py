@@ -61,13 +61,13 @@ def check_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def check_precision(value: Any) -> np.dtype[Any]:
+def check_precision(value: Any, names: Collection[str] = ("float32", "float64")) -> np.dtype[Any]:
     try:
         dtype: np.dtype[Any] | None = np.dtype(value)
     except (TypeError, ValueError):
         dtype = None
-    if value is None or dtype is None or dtype not in (np.float32, np.float64):
-        raise ValueError(f"dtype must be 'float32' or 'float64', not {value!r}.")
+    if value is None or dtype is None or dtype not in map(np.dtype, names):
+        raise ValueError(f"dtype must be {' or '.join(map(repr, names))}, not {value!r}.")
     return dtype
 
 

@@ -9,16 +9,11 @@ import dask.array as da
 import numpy as np
 
 from nearwise._linalg.points import dense
+from nearwise._search.cosine import unit_rows
 from nearwise._search.extent import bounding_box, check_extent
+from nearwise._search.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
 from nearwise._search.neighbors import Neighbors, merge_top_k, nearest, without_selves
-from nearwise._search.similarity import (
-    Similarity,
-    as_similarity,
-    has_no_rows,
-    map_in_tiles,
-    snapshot,
-    steps_of,
-)
+from nearwise._search.similarity import Similarity, map_in_tiles
 from nearwise._typing import Array
 from nearwise._validation.arrays import check_memory, check_points, check_row_count, check_values
 from nearwise._validation.parameters import check_integer
@@ -43,6 +38,8 @@ def _transform_block(block: Array, first_row: Array, model: Any, width: int, kin
     if not _has_steps(model):
         name = "X" if first_row[0] >= 0 else "A chunk of X"
         check_values(check_points(block, name, scan=False), name, max(0, int(first_row[0])))
+    if is_plain(model):
+        return unit_rows(check_points(block, scan=False), None, kind)
     return np.asarray(model.transform(block), kind)
 
 
@@ -51,13 +48,15 @@ def transform(learner: Any, X: Any) -> Any:
 
     Parameters
     ----------
-    learner : fitted learner or Pipeline that ends in one
+    learner : fitted learner, Pipeline that ends in one, or "cosine"
+        "cosine" scales the rows to unit length.
     X : Dask array of shape (n_samples, n_features)
     """
-    width = as_similarity(learner).n_components
-    if width is None:
-        raise TypeError("learner must be a fitted nearwise learner, not None.")
+    if learner is None:
+        raise TypeError("learner must be a fitted nearwise learner or 'cosine', not None.")
+    similarity = as_similarity(learner)
     check_table(X, "X")
+    width = similarity.n_components or X.shape[1]
     _check_width(learner, "X", X.shape[1])
     dtype = np.float32 if X.dtype == np.float32 else np.float64
     # A copy, since the learner may be fitted again before the array is computed.
@@ -86,6 +85,8 @@ def _finish(
     found: Neighbors, queries: Array, similarity: Similarity, corners: Array, selves: Any
 ) -> Neighbors:
     check_extent(corners)
+    found = found[0], found[1].copy()  # another task may read the original
+    found[1][similarity.tied_queries(queries)] = np.arange(found[1].shape[1])
     if selves is not None:
         found = without_selves(*found, np.arange(selves.start, selves.stop))
     return similarity.from_distances(queries, found[0]), found[1]
@@ -102,7 +103,7 @@ def search(
     Q : Dask array or array-like of shape (n_queries, n_features), optional
         With None, each row of X is a query, and is left out of its own result.
     k : int, default=10
-    metric : fitted learner or Pipeline that ends in one, optional
+    metric : fitted learner, Pipeline that ends in one, or "cosine", optional
         With None, similarity is minus the squared Euclidean distance.
     n_jobs : int, optional
         The threads of each task. None is 1.
@@ -137,14 +138,13 @@ def search(
         return np.empty((0, k), dtype), np.empty((0, k), np.int64)
     else:
         # Here, and not in chunks, since a pipeline may need a frame.
-        asked = similarity.check(dense(Q) if metric is None else Q, "Q")
+        asked = similarity.check(dense(Q) if is_plain(metric) else Q, "Q")
         check_memory("The neighbours", (asked.shape[0], k), 24, "Pass Q as a Dask array.")
         chunks = da.from_array(similarity.query_map(asked, dtype), ("auto", -1), name=False)
         queries = DaskRows.of(chunks, engine)
-    if metric is None and queries.n_columns != width:
-        raise ValueError(
-            f"Q has the shape {queries.shape}, but needs rows of X's {width} features."
-        )
+    shape = queries.shape if is_lazy else asked.shape
+    if is_plain(metric) and shape[1] != width:
+        raise ValueError(f"Q has the shape {shape}, but needs rows of X's {width} features.")
     if is_lazy:
         _check_width(metric, "Q", queries.n_columns)
     if not queries.blocks:

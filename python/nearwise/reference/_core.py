@@ -8,6 +8,7 @@ from nearwise.reference._algebra import (
     project,
     solve_triangular,
 )
+from nearwise.reference._contrastive import contrastive_softmax
 from nearwise.reference._energy import EnergyRule as energy_rule
 from nearwise.reference._linkage import average_linkage
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
@@ -23,6 +24,7 @@ __all__ = [
     "average_linkage",
     "backproject",
     "candidate_softmax",
+    "contrastive_softmax",
     "descending_eigh",
     "energy_rule",
     "find_impostors",

@@ -16,16 +16,28 @@ class Searcher:
     def __init__(self, points: Array, expected_queries: int = 0, threads: int = 1) -> None:
         self._points = points
 
-    def search(self, queries: Array | None, k: int, threads: int = 1) -> tuple[Array, Array]:
-        everyone = np.arange(len(self._points))
+    def _allowed(self, mask: Array | None) -> Array:
+        return np.arange(len(self._points)) if mask is None else np.flatnonzero(mask)
+
+    def search(
+        self, queries: Array | None, k: int, threads: int = 1, mask: Array | None = None
+    ) -> tuple[Array, Array]:
+        allowed = self._allowed(mask)
         asked = self._points if queries is None else queries
         distances = np.full((len(asked), k), np.inf)
         rows = np.full((len(asked), k), -1, np.int64)
         for i, query in enumerate(asked):
-            candidates = np.delete(everyone, i) if queries is None else everyone
+            candidates = allowed[allowed != i] if queries is None else allowed
             d, found = _closest(query, self._points, candidates, k)
             distances[i, : len(d)], rows[i, : len(d)] = d, found
         return distances, rows
+
+    def search_within(
+        self, queries: Array, radii_sq: Array, threads: int = 1, mask: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        distances, rows = self.search(queries, len(self._points), mask=mask)
+        is_inside = distances < radii_sq[:, None]
+        return is_inside.sum(axis=1), distances[is_inside], rows[is_inside]
 
 
 def find_targets(

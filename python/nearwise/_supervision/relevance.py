@@ -1,0 +1,122 @@
+"""Supervision that says which items are relevant to which queries."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from nearwise._typing import Array
+
+
+def incidence(rows: Array, columns: Array, shape: tuple[int, int], weights: Any = None) -> Any:
+    """A CSR array. The weights of a repeated entry add up, and without weights it is 1."""
+    matrix = csr_array((np.ones(len(rows)) if weights is None else weights, (rows, columns)), shape)
+    return _binary(matrix) if weights is None else matrix
+
+
+def _binary(matrix: Any) -> Any:
+    return csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+
+
+def draw_columns(matrix: Any, rows: Array, random: np.random.Generator) -> Array:
+    """One of each row's columns at random, or −1 if it has none."""
+    starts, counts = matrix.indptr[rows], matrix.indptr[rows + 1] - matrix.indptr[rows]
+    columns, places = np.full(len(rows), -1), starts + random.integers(np.maximum(counts, 1))
+    columns[counts > 0] = matrix.indices[places[counts > 0]]
+    return columns
+
+
+@dataclass(frozen=True)
+class Relevance:
+    """An item is relevant to a query if it has a topic that the query wants.
+
+    A topic is one item, or else a class, so that no pair of a class's rows need be listed.
+    """
+
+    #: CSR arrays: queries × topics with weights, and items × topics.
+    wants: Any
+    topics: Any
+    #: Queries × items that are known not to be relevant.
+    negatives: Any
+    #: A number for each query. Those that share one are held out together.
+    groups: Array | None = None
+    #: If so, the queries are the items.
+    are_classes: bool = False
+
+    @classmethod
+    def of_classes(cls, codes: Array) -> "Relevance":
+        n_rows = len(codes)
+        classes = incidence(np.arange(n_rows), codes, (n_rows, int(codes.max()) + 1))
+        return cls(classes, classes, csr_array((n_rows, n_rows)), are_classes=True)
+
+    @classmethod
+    def of_pairs(
+        cls, wants: Any, negatives: Any = None, groups: Array | None = None
+    ) -> "Relevance":
+        """From CSR arrays of queries × items."""
+        negatives = csr_array(wants.shape) if negatives is None else negatives
+        return cls(wants, eye_array(wants.shape[1], format="csr"), negatives, groups)
+
+    def subset(self, queries: Array, items: Array) -> "Relevance":
+        groups = None if self.groups is None else self.groups[queries]
+        negatives = self.negatives[queries][:, items]
+        if self.are_classes:
+            return replace(
+                self, wants=self.wants[queries], topics=self.topics[items], negatives=negatives
+            )
+        return Relevance.of_pairs(self.wants[queries][:, items], negatives, groups)
+
+    def merged(self, queries: Array, items: Array) -> "Relevance":
+        """Make rows one where they have the same new number, and drop those numbered −1."""
+
+        def merging(numbers: Array) -> Any:
+            old = np.flatnonzero(numbers >= 0)
+            return incidence(numbers[old], old, (int(numbers.max()) + 1, len(numbers)))
+
+        by_query, by_item = merging(queries), merging(items)
+        negatives = csr_array(by_query @ self.negatives @ by_item.T)
+        if self.are_classes:
+            classes = _binary(by_query @ self.wants)
+            return replace(self, wants=classes, topics=classes, negatives=negatives)
+        firsts = by_query.indices[by_query.indptr[:-1]]
+        groups = None if self.groups is None else self.groups[firsts]
+        wants = csr_array(by_query @ self.wants @ by_item.T)
+        return Relevance.of_pairs(wants, negatives, groups)
+
+    @cached_property
+    def members(self) -> Any:
+        """Topics × items."""
+        return csr_array(self.topics.T)
+
+    @property
+    def classes(self) -> Array:
+        """Each row's class, if they `are_classes`. A point in several has one of them."""
+        return np.asarray(self.topics.indices[self.topics.indptr[:-1]], np.int64)
+
+    @cached_property
+    def n_relevant(self) -> Array:
+        return np.asarray(_binary(self.wants) @ np.diff(self.members.indptr), np.int64)
+
+    @cached_property
+    def query_weights(self) -> Array:
+        """The mean weight of each query's pairs."""
+        return np.asarray(self.wants.sum(axis=1) / np.maximum(np.diff(self.wants.indptr), 1))
+
+    def draw_relevant(self, queries: Array, random: np.random.Generator) -> Array:
+        return draw_columns(self.members, draw_columns(self.wants, queries, random), random)
+
+    def among(self, queries: Array, items: Array) -> Any:
+        """The weights of the relevant pairs, as a CSR array of those queries × those items."""
+        return csr_array(self.wants[queries] @ self.topics[items].T)
+
+    def holds(self, queries: Array, items: Array) -> Array:
+        """Whether each item in a row of them is relevant to that row's query. −1 is not."""
+        n_topics = self.wants.shape[1]
+        owners, wanted = self.wants[queries].nonzero()
+        places, had = self.topics[items.ravel()].nonzero()
+        asked = places.astype(np.int64) // items.shape[1] * n_topics + had
+        is_hit = np.zeros(items.size, bool)
+        is_hit[places[np.isin(asked, owners.astype(np.int64) * n_topics + wanted)]] = True
+        return np.asarray(is_hit.reshape(items.shape) & (items >= 0))

@@ -1,0 +1,1 @@
+"""The embedding adapter's fit. `fit.py` is the algorithm, and the other files are its parts."""
