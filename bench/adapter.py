@@ -66,7 +66,7 @@ def all_pairs(data: Retrieval) -> dict[str, str]:
         "64": {"n_components": 64},
     }.items():
         runs = np.array([data.adapted(data.train, random_state=s, **options) for s in range(DRAWS)])
-        row[name] = "{:.1f} ({:.1f}–{:.1f})".format(runs[0, 0], runs[:, 0].min(), runs[:, 0].max())
+        row[name] = f"{runs[0, 0]:.1f} ({runs[:, 0].min():.1f}–{runs[:, 0].max():.1f})"
         seconds.append(runs[:, 1].max())
     return row | {"PCA to 64": f"{reduced.ndcg():.1f}", "longest fit, s": f"{max(seconds):.1f}"}
 

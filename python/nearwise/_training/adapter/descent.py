@@ -56,7 +56,7 @@ class Descent:
         engine: Engine,
     ) -> None:
         self._corpus, self._batches, self._engine = corpus, batches, engine
-        self._identity, self._maps_items, self._temperature = identity, maps_items, temperature
+        self._maps_items, self._temperature = maps_items, temperature
         n_axes = identity.matrix.shape[1]
         self._weights, self._rest = weights[:n_axes], float(weights[-1])
         self._optimiser = AveragedMomentum(identity.matrix, _STEP * n_axes**0.5)
@@ -70,13 +70,12 @@ class Descent:
         return partial(self._map_at, self._optimiser.average)
 
     def _map_at(self, theta: Array) -> FrameMap:
-        learned = FrameMap(theta * self._weights, self._rest)
-        return self._identity.towards(learned, self._corpus.trust)
+        return FrameMap(theta * self._weights, self._rest)
 
     def step(self) -> float:
         """Returns the batch's loss."""
         engine, (anchors, candidates, relevant) = self._engine, self._batches.draw(_BATCH_SIZE, 1)
-        current = FrameMap(self._optimiser.x * self._weights, self._rest)
+        current = self._map_at(self._optimiser.x)
         X = self._corpus.items[candidates]
         C = current.apply(X, engine) if self._maps_items else X
         # A class's anchors are among the candidates, and so need no product of their own.

@@ -32,8 +32,8 @@ from nearwise._typing import Array, Points
 
 #: Validation comes after this many steps, and then each time that they have grown by this factor.
 _FIRST_CHECK, _GROWTH = 8, 1.5
-#: The descents end when so many checks in a row have not raised the merit by this much.
-_PATIENCE, _MIN_RISE = 2, 2e-3
+#: The descents end when so many checks in a row, or steps, have not raised the merit by this much.
+_STALE_CHECKS, _STALE_STEPS, _MIN_RISE = 2, 30, 2e-3
 #: A reduction spends its few axes on the subjects that it has seen, at the cost of new ones. So it
 #: goes only this fraction of the way from its start, if that costs held-out queries little merit.
 _SHRUNK, _MAX_COST = 0.7, 0.01
@@ -76,28 +76,37 @@ def fit_adapter(
     folds = held_out_folds(corpus, groups, fraction, settings.random) if fraction else [no_queries]
     hard = corpus.hard_negatives(d, engine)
     run = _Run([_start(corpus, hard, held, identity, settings) for held in folds])
-    checkpoints = run.checkpoints(settings, lambda maps: learned(maps).components)
+
+    def trusted(maps: list[FrameMap]) -> list[FrameMap]:
+        return [identity.towards(each, corpus.trust) for each in maps]
+
+    checkpoints = run.checkpoints(settings, lambda maps: learned(trusted(maps)).components)
     if fraction == 0:
         deque(checkpoints, maxlen=0)
         untested = verdict("adapter", "validation_fraction is 0, so the adapter was not tested.")
-        return AdapterFit(learned(run.maps()), untested, run.curve, run.stop)
+        return AdapterFit(learned(trusted(run.maps())), untested, run.curve, run.stop)
 
     def validate(maps: list[FrameMap]) -> Ranking:
         return rank(corpus, folds, maps, settings.maps_items, engine)
 
     starts = best = run.maps()
-    adapted, n_stale = validate(best), 0
+    adapted = validate(best)
+    stale, last_rise = 0, 0
     for maps in checkpoints:
         ranking = validate(maps)
-        n_stale = 0 if ranking.merit > adapted.merit + _MIN_RISE else n_stale + 1
+        has_risen = ranking.merit > adapted.merit + _MIN_RISE
+        stale, last_rise = (0, len(run.curve)) if has_risen else (stale + 1, last_rise)
         if ranking.merit > adapted.merit:
             best, adapted = maps, ranking
-        if n_stale == _PATIENCE:
+        if stale == _STALE_CHECKS or len(run.curve) - last_rise >= _STALE_STEPS:
             run.stop = Stop.CONVERGED
     if d is not None:
         nearer = [start.towards(end, _SHRUNK) for start, end in zip(starts, best, strict=True)]
         if (ranking := validate(nearer)).merit > adapted.merit - _MAX_COST:
             best, adapted = nearer, ranking
+    # Not until now, or the descents would have gone further to make up for it.
+    if corpus.trust < 1:
+        adapted = validate(best := trusted(best))
 
     plain = rank(corpus, folds, [identity] * len(folds), d is not None, engine)
     validation = judge(corpus, plain, adapted, groups)
