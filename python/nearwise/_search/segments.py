@@ -43,6 +43,8 @@ class Segment:
     def numbers(self, places: Array | None = None) -> Array:
         """Those of the rows at some places, or of all. −1 stays."""
         places = np.arange(len(self)) if places is None else places
+        if self.end == len(self):
+            return places
         found = places + (self.end - len(self)) if self._numbers is None else self._numbers[places]
         return np.where(places < 0, -1, found)
 
