@@ -90,6 +90,7 @@ def draw_model(random, n_features):
         nw.ConstraintFLD(d, shrinkage=shrinkage, weighted=pick(True, False)),
         nw.CodingSimilarity(d, shrinkage=shrinkage),
         nw.MMC(d, shrinkage=shrinkage, diagonal=pick(True, False), max_iter=4),
+        nw.EmbeddingAdapter(d, validation_fraction=pick(0, 0.2, 0.5), max_iter=4),
     )
 
 
@@ -130,8 +131,11 @@ def check_classifier(random, X, y):
         nw.EnergyClassifier(nw.LMNN(max_iter=4)),
         nw.LocalLMNN(max_iter=4, regions_per_class=random.integers(1, 3)),
         nw.KNNClassifier(nw.AutoMetric(1, cv=2)),
+        nw.KNNClassifier(
+            random.choice([None, "cosine", nw.RCA()]), n_neighbors="auto", weights="auto"
+        ),
     ]
-    model = models[random.choice(4, p=[0.3, 0.3, 0.3, 0.1])].fit(X, y)
+    model = models[random.choice(5, p=[0.2, 0.25, 0.25, 0.1, 0.2])].fit(X, y)
     assert np.isfinite((getattr(model, "predict_proba", None) or model.decision_function)(X)).all()
     assert np.isin(model.predict(X), y).all()
 

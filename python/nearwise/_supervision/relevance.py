@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 from nearwise._typing import Array
 
@@ -57,7 +57,8 @@ class Relevance:
     ) -> "Relevance":
         """From CSR arrays of queries × items."""
         negatives = csr_array(wants.shape) if negatives is None else negatives
-        return cls(wants, eye_array(wants.shape[1], format="csr"), negatives, groups)
+        items = np.arange(wants.shape[1])
+        return cls(wants, incidence(items, items, (len(items), len(items))), negatives, groups)
 
     def subset(self, queries: Array, items: Array) -> "Relevance":
         groups = None if self.groups is None else self.groups[queries]

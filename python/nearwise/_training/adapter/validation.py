@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import block_array, csr_array
+from scipy.sparse import bmat, csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import t as student
 
@@ -39,7 +39,7 @@ def related_queries(corpus: Corpus) -> Array:
     # Where a few items answer all the queries, though, the gain is real.
     rows = np.flatnonzero(corpus.selves >= 0)
     links = relevance.wants + incidence(rows, corpus.selves[rows], relevance.wants.shape)
-    graph = block_array([[None, links], [links.T, None]], format="csr")
+    graph = bmat([[None, links], [links.T, None]], format="csr")
     linked = connected_components(csr_array(graph), directed=False)[1][: len(everyone)]
     sizes = np.unique(linked[corpus.usable], return_counts=True)[1]
     is_sparse = sizes.mean() <= _MAX_MEAN_LINKED and _MAX_FOLDS * sizes.max() <= sizes.sum()
