@@ -12,7 +12,6 @@ Among labelled rows, ties are ranked as in `KNNClassifier`, whatever order the r
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.metrics import pair_confusion_matrix, roc_curve
 
 from nearwise._search.index import Index
@@ -147,11 +146,11 @@ def retrieval_scores(
         "ndcg", "recall" and "mrr" are means over the queries, from 0 to 1. "ndcg_se", "recall_se"
         and "mrr_se" are their standard errors, and "n_queries" is how many counted.
     """
-    k, index = check_integer("k", k, 1), Index(items, metric)
-    n_queries, n_items = queries.shape[0] if issparse(queries) else len(queries), len(index)
-    owners, wanted = check_relevant(relevant, n_queries, n_items)
+    k, index = check_integer("k", k, 1), Index(None, metric)._add(items, "items")
+    asked, n_items = index._check(queries, "queries"), len(index)
+    owners, wanted = check_relevant(relevant, asked.shape[0], n_items)
     judged, n_relevant = np.unique(owners, return_counts=True)
-    found = index.search(queries, min(k, n_items))[1][judged]
+    found = index._search(asked[judged], min(k, n_items), None)[1]
     is_hit = np.isin(judged[:, None] * n_items + found, owners * n_items + wanted)
     scores = ranking_scores(is_hit, n_relevant)
     means = {name: float(each.mean()) for name, each in scores.items()}

@@ -28,6 +28,13 @@ def test_it_beats_three_neighbours_where_the_classes_overlap(learner):
     assert (plain.n_neighbors_, plain.temperature_) == (None, None)
 
 
+@pytest.mark.parametrize("learner", LEARNERS, ids=repr)
+def test_copies_of_the_rows_do_not_mislead_it(learner):
+    once = accuracy(nw.KNNClassifier(learner, **AUTO))
+    twice = nw.KNNClassifier(learner, **AUTO).fit(np.tile(X[:300], (2, 1)), np.tile(Y[:300], 2))
+    assert twice.score(X[300:], Y[300:]) == pytest.approx(once, abs=0.015)
+
+
 def test_it_listens_to_the_nearest_where_the_classes_are_fine_grained():
     random = np.random.default_rng(0)
     spots = random.normal(size=(300, 6))

@@ -20,12 +20,14 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:MMC's map has collapsed",
     "ignore:With shrinkage=0",
     "ignore:No candidate could be scored",
+    "ignore:The candidate .RCA.* no similar pairs",
+    "ignore:The rows all point nearly",
 )
 
 CLEAR = re.compile(
     "needs at least|has one class|its own class|same point|no similar pairs|one point twice|"
     "do not differ at all|none are dissimilar|must be an integer from|overflow; rescale|"
-    "contains (NaN|infinity)|too large to square|No two rows share"
+    "contains (NaN|infinity)|too large to square|No two rows share|only a sign|a row of zeros"
 )
 
 

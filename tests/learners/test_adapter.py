@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import cosine_similarity
@@ -131,6 +132,32 @@ def test_groups_show_a_gain_that_holds_only_within_them():
     )
 
 
+def test_a_few_groups_show_a_gain_only_if_they_agree_on_it():
+    adapter = nw.EmbeddingAdapter().fit_retrieval(Q, ITEMS, PAIRS, groups=np.arange(600) % 4)
+    assert adapter.validation_["kept"] == "adapter"
+    groups = np.arange(600) % 3
+    easy = np.where(groups[:, None] == 0, ITEMS[PAIRS[:, 1]], Q)
+    assert_is_cosine(adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups), "3 groups")
+
+
+@pytest.mark.parametrize("n_items", [2, 3])
+def test_queries_are_routed_among_a_few_items(n_items):
+    random, wanted = np.random.default_rng(0), np.arange(400) % n_items
+    items, pairs = np.eye(n_items, 8), np.column_stack([np.arange(400), wanted])
+    queries = np.eye(8)[4 + wanted] + 0.2 * random.normal(size=(400, 8))
+    adapter = nw.EmbeddingAdapter(adapt="query").fit_retrieval(queries, items, pairs)
+    assert ndcg(adapter, queries, items, pairs) > 0.98
+    assert adapter.validation_["cosine"] == pytest.approx(ndcg("cosine", queries, items, pairs))
+
+
+def test_exact_matches_count_in_training_and_validation():
+    items, pairs = np.random.default_rng(0).normal(size=(900, 32)), np.c_[:900, :900]
+    queries = np.where(np.arange(900)[:, None] % 5 == 0, np.roll(items, 1, axis=1), items)
+    adapter = nw.EmbeddingAdapter(adapt="query").fit_retrieval(queries, items, pairs[:600])
+    assert adapter.validation_["cosine"] == pytest.approx(0.8, abs=0.01)
+    assert ndcg(adapter, queries, items, pairs[600:]) >= 0.8
+
+
 def test_a_few_queries_about_one_corner_move_the_map_less():
     def reach(shift):
         queries, items = Q.copy(), ITEMS.copy()
@@ -198,7 +225,9 @@ def test_errors_name_their_cause_and_keep_the_last_fit():
         (lambda: adapter.fit_retrieval(Q, ITEMS, [[0, 600]]), "column of items holds 600"),
         (lambda: adapter.fit_retrieval(Q, ITEMS, [[-1, 0]]), "column of queries holds -1"),
         (lambda: adapter.fit_retrieval(Q, ITEMS, [[0, 0.5]]), "whole row numbers"),
-        (lambda: adapter.fit_retrieval(Q, ITEMS[:, 1:], TRAIN), "47 features"),
+        (lambda: adapter.fit_retrieval(Q, ITEMS[:, 1:], TRAIN), "items has 47 features"),
+        (lambda: adapter.fit_retrieval(Q, ITEMS, [[0, 1], [2]]), "list of items for each query"),
+        (lambda: adapter.fit_retrieval(Q, ITEMS, csr_array(np.eye(600))), "nonzero"),
         (lambda: adapter.fit_retrieval(Q, spoiled, TRAIN), "items contains NaN at row 9"),
         (lambda: adapter.fit_retrieval(0 * Q, ITEMS, TRAIN), "a row of zeros"),
         (lambda: adapter.fit_retrieval(Q, 0 * ITEMS, TRAIN), "a row of zeros"),

@@ -26,7 +26,7 @@ def test_a_row_of_zeros_scores_0_and_ties_go_to_the_lower_row(dtype, tolerance):
     assert not scores[57].any()
     assert rows[57].tolist() == list(range(200))
     assert index.remove([1]).search(None, 8)[1][7].tolist() == [0, 2, 3, 4, 5, 6, 8, 9]
-    assert index.search_above(WITH_ZEROS[7:8], 0).nnz == 199
+    assert index.search_above(WITH_ZEROS[7:8], 0).indices.tolist() == [0, *range(2, 200)]
     assert index.search_above(WITH_ZEROS[7:8], 1e-3).nnz == 0
 
 

@@ -81,6 +81,12 @@ def test_a_removed_row_neither_finds_nor_is_found(metric):
         assert not np.isin(graph.indices, [0, 5]).any()
 
 
+def test_an_index_whose_rows_are_all_removed_finds_nothing():
+    index = nw.Index(X[:5]).remove(range(5))
+    assert index.search(k=2)[1].tolist() == [[-1, -1]] * 5
+    assert index.kneighbors_graph(k=2).nnz == index.search_above(None, -9).nnz == 0
+
+
 def test_removed_rows_leave_memory_and_files():
     index = nw.Index(X[:100])
     for _ in range(30):
@@ -120,6 +126,12 @@ def test_a_threshold_leaves_out_the_next_number_below_it_and_keeps_zeros():
     assert np.diff(index.search_above(X[5:9], np.nextafter(floors, 0)).indptr).tolist() == [3] * 4
     copies = index.search_above(None, 0)
     assert (copies.indices.tolist(), copies.data.tolist()) == ([300, 0], [0, 0])
+
+
+def test_a_threshold_that_nothing_can_reach_gets_a_warning():
+    for metric, message in (None, r"threshold=-r\*\*2"), ("cosine", "none is above 1"):
+        with pytest.warns(UserWarning, match=message):
+            assert nw.Index(X, metric).search_above(X, 30).nnz == 0
 
 
 def test_many_queries_go_in_blocks_and_too_many_hits_are_refused(monkeypatch):
@@ -164,7 +176,8 @@ def test_float16_is_exact_on_the_values_as_stored():
         for Q in X[:9], None:
             for ours, theirs in zip(reloaded(index).search(Q), wanted.search(Q), strict=True):
                 np.testing.assert_array_equal(ours, theirs, strict=True)
-    assert nw.Index(halves).search(halves)[0].dtype == np.float64
+    scores, rows = nw.Index(halves).search(np.asfortranarray(halves), 1)
+    assert (scores.dtype, rows.ravel().tolist()) == (np.float64, list(range(300)))
 
 
 @pytest.mark.parametrize("metric", [None, "cosine"])
@@ -198,7 +211,6 @@ def test_bad_requests_change_nothing():
         (lambda: index.remove(np.ones(300, bool)), "whole row numbers"),
         (lambda: index.search(X, mask=[1, 2]), "True or False"),
         (lambda: index.search(X, mask=[True]), r"needs \(300,\)"),
-        (lambda: index.search_above(X, 0.5), r"threshold=-r\*\*2"),
         (lambda: index.search_above(X, np.nan), "NaN"),
         (lambda: index.search_above(X, [-1, -2]), "300 queries"),
         (lambda: index.search_above(X, None), "must be a number"),

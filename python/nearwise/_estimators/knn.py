@@ -1,5 +1,6 @@
 """Nearest-neighbour classification under a learned similarity."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -16,12 +17,12 @@ from nearwise._estimators.common import (
     is_frozen,
     silent_clone,
 )
-from nearwise._estimators.vote_tuning import cross_fitted, left_out
+from nearwise._estimators.vote_tuning import cross_fitted, distinct_rows, left_out
 from nearwise._learners.adapter import EmbeddingAdapter
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._search.index import Index
 from nearwise._search.metrics import is_plain
-from nearwise._search.soft_vote import MAX_VOTERS, HeldOutVoters, best_vote
+from nearwise._search.soft_vote import MAX_VOTERS, HeldOutVoters, Vote, best_vote
 from nearwise._search.voting import majority_vote, vote_fractions
 from nearwise._typing import Array, Indices, Table
 from nearwise._validation.arrays import check_features
@@ -40,7 +41,9 @@ _TEMPERATURES = {"uniform": np.inf, "softmax": 1.0, "auto": None}
     _index=Field(Index, holds=lambda self: len(self._index) == len(self._labels)),
     _labels=LABELS,
     n_neighbors_=Field(
-        int, may_be_none=True, holds=lambda self: 0 < (self.n_neighbors_ or 1) <= len(self._labels)
+        int,
+        may_be_none=True,
+        holds=lambda self: self.n_neighbors_ is None or 0 < self.n_neighbors_ <= len(self._labels),
     ),
     temperature_=Field(
         float,
@@ -96,14 +99,15 @@ class KNNClassifier(LearnerClassifier):
         tags.input_tags.sparse &= not isinstance(self.learner, str | None)
         return tags
 
-    def _check_vote(self) -> int | None:
-        """Returns the number of voters, or None for "auto"."""
-        check_choice("weights", self.weights, _TEMPERATURES)
+    def _check_vote(self) -> tuple[int | None, float | None]:
+        """The number of voters and the temperature, each None for "auto"."""
+        temperature = _TEMPERATURES[check_choice("weights", self.weights, _TEMPERATURES)]
         if isinstance(self.n_neighbors, str):
             check_choice("n_neighbors", self.n_neighbors, ("auto",), ", or an integer")
-            return None
+            return None, temperature
         n_rows = len(self._labels)
-        return check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
+        k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
+        return k, temperature
 
     @all_or_nothing
     def fit(self, /, X: Table, y: Table, **params: Any) -> "KNNClassifier":
@@ -120,33 +124,60 @@ class KNNClassifier(LearnerClassifier):
             self._adopt_features(self.learner_)
         else:
             self._fit_learner(self.learner, X, labels, params)
-        k, temperature = self._check_vote(), _TEMPERATURES[self.weights]
+        k, temperature = self._check_vote()
         self._index, order = Index._of_voters(X, labels, self.learner_, self.n_jobs)
-        self._labels = labels[order]
-        if (k is None or temperature is None) and len(labels) > 1:
-            depth = min(k or MAX_VOTERS, len(labels) - 1)
-            k, temperature, _ = best_vote(
-                voters or self._held_out(X, labels, depth, params), k, temperature
-            )
-        self.n_neighbors_ = (k or 1) if self._check_vote() is None else None
-        self.temperature_ = (temperature or 1.0) if self.weights == "auto" else None
+        self._labels, self.n_neighbors_, self.temperature_ = labels[order], None, None
+        if k is None or temperature is None:
+            distinct = np.sort(order[distinct_rows(self._index, self._labels)])
+            vote = self._tune(indexable(X)[0], labels, distinct, voters, params)
+            self.n_neighbors_ = vote.n_neighbors if k is None else None
+            self.temperature_ = vote.temperature if temperature is None else None
         return self
 
+    def _tune(
+        self,
+        X: Table,
+        labels: Indices,
+        rows: Array,
+        voters: HeldOutVoters | None,
+        params: dict[str, Any],
+    ) -> Vote:
+        """On the distinct `rows`. `voters` are their held-out neighbours, if they are known."""
+        if len(rows) == 1:
+            return Vote(1, 1.0, 0)
+        # Each of those rows stands for so many in the index.
+        (k, temperature), copies = self._check_vote(), len(labels) / len(rows)
+        size = None if k is None else math.ceil(k / copies)
+        if voters is None or (size or 0) > MAX_VOTERS:
+            voters = self._held_out(X, labels, rows, min(size or MAX_VOTERS, len(rows) - 1), params)
+        vote = best_vote(voters, size, temperature)
+        return vote._replace(n_neighbors=round(vote.n_neighbors * copies))
+
     def _held_out(
-        self, X: Table, labels: Indices, depth: int, params: dict[str, Any]
+        self, X: Table, labels: Indices, rows: Array, depth: int, params: dict[str, Any]
     ) -> HeldOutVoters:
-        own = left_out(self._index, self._labels, depth)
+        index, voters = self._index, self._labels
+        if len(rows) < len(labels):
+            index, order = Index._of_voters(
+                _safe_indexing(X, rows), labels[rows], self.learner_, self.n_jobs
+            )
+            voters = labels[rows[order]]
+        own = left_out(index, voters, depth)
         if is_plain(self.learner) or is_frozen(self.learner):
             return own
-        X, params = indexable(X)[0], self._learner_params(params)
+        # LMNN's targets are row numbers, which would not hold in a fold.
+        params = {
+            name: value
+            for name, value in self._learner_params(params).items()
+            if not name.endswith("targets")
+        }
 
-        def refit(rows: Array) -> Any:
-            # LMNN's targets are row numbers, which a fold has others of.
-            theirs = {name: value for name, value in params.items() if not name.endswith("targets")}
-            theirs = _check_method_params(X, theirs, rows)
-            return silent_clone(self.learner).fit(_safe_indexing(X, rows), labels[rows], **theirs)
+        def refit(some: Array) -> Any:
+            theirs = _check_method_params(X, params, some)
+            return silent_clone(self.learner).fit(_safe_indexing(X, some), labels[some], **theirs)
 
-        return cross_fitted(refit, X, labels, own, self.n_jobs) or own
+        found = cross_fitted(refit, X, labels, rows, own, self.n_jobs)
+        return own if found is None else found
 
     def predict_proba(self, X: Table) -> Array:
         """Return each class's share of the vote, of shape (n_queries, n_classes)."""
@@ -161,8 +192,8 @@ class KNNClassifier(LearnerClassifier):
         """Each row's neighbours' labels, nearest first, and their weights."""
         self._require_fitted()
         rows = check_features(self, X, reset=False) if is_plain(self.learner_) else X
-        k = self._check_vote() or self.n_neighbors_
-        temperature = _TEMPERATURES[self.weights] or self.temperature_
+        k, temperature = self._check_vote()
+        k, temperature = k or self.n_neighbors_, temperature or self.temperature_
         if temperature is None or k is None:
             raise ValueError("'auto' is worked out by fit, and was set after it. Fit again.")
         self._index.n_jobs = self.n_jobs

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import evenly_spaced, reciprocal, sampled_median
 from nearwise._search.index import Index
 from nearwise._search.neighbors import without_selves
 from nearwise._search.soft_vote import HeldOutVoters, spread
+from nearwise._stats.duplicates import find_duplicates, fingerprints
 from nearwise._supervision.labels import stratified_folds
 from nearwise._typing import Array, Indices, Table
 from nearwise._validation.arrays import quietly
@@ -17,6 +18,16 @@ from nearwise._validation.arrays import quietly
 _FOLDS = 5
 #: No more folds are fitted once the first number of rows is held out. None gives over the second.
 _ENOUGH, _MAX_ROWS = 1000, 2000
+
+
+def distinct_rows(index: Index, labels: Indices) -> Array:
+    """The index's rows less their copies, since one that was held out would find its own."""
+    points = index._segments[0].items
+    centre = sampled_median(points)
+    size = np.linalg.norm(points[evenly_spaced(len(points))] - centre, axis=1)
+    scale = reciprocal(np.full(len(centre), (np.median(size) or size.max()) / np.sqrt(len(centre))))
+    originals = find_duplicates(fingerprints(points, centre, scale, len(points)), labels)
+    return np.flatnonzero(originals == np.arange(len(points)))
 
 
 def left_out(index: Index, labels: Indices, depth: int) -> HeldOutVoters:
@@ -27,17 +38,22 @@ def left_out(index: Index, labels: Indices, depth: int) -> HeldOutVoters:
 
 
 def cross_fitted(
-    refit: Callable[[Array], Any], X: Table, labels: Indices, own: HeldOutVoters, n_jobs: int | None
+    refit: Callable[[Array], Any],
+    X: Table,
+    labels: Indices,
+    rows: Array,
+    own: HeldOutVoters,
+    n_jobs: int | None,
 ) -> HeldOutVoters | None:
-    """`refit` fits a copy of the learner on some rows. None if no copy could be fitted.
+    """By folds of `rows`. `refit` fits a copy of the learner on some. None if none could be.
 
     Each copy's similarities are brought to the scale of `own`, which is `left_out` of the learner
     that saw every row, by comparing it with the same of the copy.
     """
-    folds, parts = stratified_folds(labels, _FOLDS, np.random.default_rng(0)), []
-    depth = min(own.classes.shape[1], len(labels) - int((folds == 0).sum()) - 1)
+    folds, parts = stratified_folds(labels[rows], _FOLDS, np.random.default_rng(0)), []
+    depth = min(own.classes.shape[1], len(rows) - int((folds == 0).sum()) - 1)
     for fold in range(min(_FOLDS, folds.max() + 1) if depth > 0 else 0):
-        held, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        held, rest = rows[folds == fold], rows[folds != fold]
         held = held[evenly_spaced(len(held), _MAX_ROWS)]
         with quietly():  # the fit on all the rows has given the warnings
             try:

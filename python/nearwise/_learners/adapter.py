@@ -24,6 +24,7 @@ from nearwise._validation.arrays import (
     check_memory,
     check_same_length,
     warn,
+    widened,
 )
 from nearwise._validation.labels import as_column, encode_scored
 from nearwise._validation.parameters import (
@@ -180,7 +181,7 @@ class EmbeddingAdapter(Learner):
         wants, given = (
             incidence(np.arange(n), first + np.arange(n), (n, 2 * n)) for first in (0, n)
         )
-        self._fit(A, stack([P, N]), Relevance.of_pairs(wants, given))
+        self._fit(A, stack([widened(P), widened(N)]), Relevance.of_pairs(wants, given))
         return self
 
     @all_or_nothing
@@ -211,10 +212,17 @@ class EmbeddingAdapter(Learner):
         return self
 
     def _check_tables(self, **tables: Table) -> list[Points]:
-        return [
-            check_features(self, X, name, reset=at == 0, keep_half=True)
-            for at, (name, X) in enumerate(tables.items())
-        ]
+        (first, X), *others = tables.items()
+        checked = [check_features(self, X, first, reset=True, keep_half=True)]
+        for name, X in others:
+            shape: tuple[int, ...] = getattr(X, "shape", ())
+            if len(shape) == 2 and shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"{name} has {shape[1]} features, but {first} has {self.n_features_in_}. Both "
+                    "must come from one model."
+                )
+            checked.append(check_features(self, X, name, reset=False, keep_half=True))
+        return checked
 
     def _check_shape(self) -> tuple[int | None, bool]:
         """The output's dimension if it is less than the input's, and whether items are mapped."""

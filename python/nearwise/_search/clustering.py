@@ -99,7 +99,8 @@ def cluster(
         n_merges = n_rows - check_integer("n_clusters", n_clusters, 1, n_rows, "X's rows")
     else:
         threshold = check_real("threshold", threshold, -np.inf)
-        similarity.check_threshold(threshold)
+        if fault := similarity.threshold_fault(threshold):
+            raise ValueError(fault)
     tree = _linkage(similarity, rows, n_jobs, backend)
     if threshold is not None:
         n_merges = int((tree[:, 2] <= -threshold).sum())

@@ -81,6 +81,9 @@ class Cosine(Similarity):
         cosines[distances == np.inf] = -np.inf
         return np.asarray(cosines)
 
+    def threshold_fault(self, threshold: float) -> str | None:
+        return "threshold is a cosine, and none is above 1." if threshold > 1 else None
+
     def radii_sq(self, queries: Array, thresholds: Array) -> Array:
         radii_sq = 2 * (1 - thresholds) + 4 * _rounding(queries)
         # Rows rounded to float16 can be a little more than opposite.

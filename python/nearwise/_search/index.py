@@ -21,6 +21,7 @@ from nearwise._validation.arrays import (
     check_points,
     check_same_length,
     is_half_table,
+    warn,
     widened,
 )
 from nearwise._validation.frames import are_same_names, column_names
@@ -124,10 +125,10 @@ class Index:
 
     def _saved_state(self) -> dict[str, Any]:
         whole = joined(self._segments) if self._segments else None
-        items, queries, *_ = *(() if whole is None else whole.sides), None, None
+        sides = dict(zip(("items", "queries"), () if whole is None else whole.sides, strict=False))
         return {
-            "items": items,
-            "queries": queries,
+            "items": sides.get("items"),
+            "queries": sides.get("queries"),
             "numbers": whole.numbers() if whole is not None and whole.has_gaps else None,
             "n_rows": 0 if whole is None else whole.end,
             "metric": self._metric,
@@ -197,8 +198,11 @@ class Index:
 
     def add(self, X: Table) -> "Index":
         """Append rows, numbered on from `len(self)`, or none if it fails. Returns the index."""
+        return self._add(X, "X")
+
+    def _add(self, X: Table, name: str) -> "Index":
         with running(self._backend, self.n_jobs) as engine, self._lock:
-            rows, end = self._check(X, "X"), len(self)
+            rows, end = self._check(X, name), len(self)
             columns = self._columns if self._segments else column_names(X)
             if rows.shape[0] == 0:
                 self._segments, self._columns = self._segments or (self._segment(rows),), columns
@@ -243,7 +247,10 @@ class Index:
             Ties go to the lower row. Where a mask or removals leave fewer than k, the rest are row
             −1, with a similarity of −inf.
         """
-        scan, queries, selves = self._begin(Q, mask, k)
+        return self._search(self._check_queries(Q, k), k, mask)
+
+    def _search(self, asked: Points | None, k: int, mask: Table) -> tuple[Array, Array]:
+        scan, queries, selves = self._begin(asked, mask)
         distances, rows = scan.nearest(queries, k, selves)
         similarities = self._similarity.from_distances(queries, distances)
         if selves is None or len(selves) == scan.n_rows:
@@ -267,10 +274,11 @@ class Index:
             Each query's entries are stored best first, and so are similarities of 0. Read them from
             `indices`, `indptr` and `data`, since a dense array cannot tell those from no entry.
         """
-        scan, queries, selves = self._begin(Q, mask)
+        scan, queries, selves = self._begin(None if Q is None else self._check(Q, "Q"), mask)
         n_queries = len(queries) if selves is None else scan.n_rows
         thresholds = check_thresholds(threshold, n_queries, queries.dtype)
-        self._similarity.check_threshold(thresholds.max(initial=0))
+        if fault := self._similarity.threshold_fault(thresholds.max(initial=0)):
+            warn(fault)
         drift = 0 if is_plain(self._metric) else _DRIFT
         own = thresholds if selves is None else thresholds[selves]
         similarities, rows, counts = scan.above(queries, own, selves, drift)
@@ -294,7 +302,7 @@ class Index:
         scipy.sparse.csr_array of shape (n_queries, len(self))
             Each query's entries are stored nearest first.
         """
-        scan, queries, selves = self._begin(Q, None, k)
+        scan, queries, selves = self._begin(self._check_queries(Q, k), None)
         squares, rows = scan.nearest(queries, k, selves)
         distances = self._similarity.plain_distances(queries, squares)
         if selves is not None:
@@ -311,15 +319,18 @@ class Index:
             distances, found = scan.nearest(queries, k, None)
         return self._similarity.from_distances(queries, distances), found
 
-    def _begin(self, Q: Table, mask: Table, k: Any = ...) -> tuple[Scan, Array, Array | None]:
-        """A scan, the queries' coordinates and, if they are the index's own rows, their numbers."""
+    def _check_queries(self, Q: Table, k: int) -> Points | None:
         asked = None if Q is None else self._check(Q, "Q")
+        if (n_rows := len(self)) == 0:
+            raise ValueError("The index has 0 rows. Add some before you search it.")
+        check_integer("k", k, 1, n_rows - (Q is None), f"the index has {n_rows} rows")
+        return asked
+
+    def _begin(self, asked: Points | None, mask: Table) -> tuple[Scan, Array, Array | None]:
+        """A scan, the queries' coordinates and, if they are the index's own rows, their numbers."""
         engine = engine_for(self._backend, self.n_jobs)
         with self._lock:
-            n_rows = len(self)
-            if k is not ...:
-                check_integer("k", k, 1, n_rows - (Q is None), f"the index has {n_rows} rows")
-            scan = Scan(self._segments, self._similarity, check_mask(mask, n_rows), engine)
+            scan = Scan(self._segments, self._similarity, check_mask(mask, len(self)), engine)
         # Only a learner calls BLAS, and to limit its threads takes a fifth of a lone query's time.
         with nullcontext() if is_plain(self._metric) else running(self._backend, self.n_jobs):
             if asked is None:

@@ -25,6 +25,11 @@ def nearest(items: Array, queries: Array, k: int, engine: Engine, start: int = 0
     return distances, np.add(rows, start, out=rows)
 
 
+def padding(n_queries: int, count: int) -> Neighbors:
+    """What stands for neighbours that there are not."""
+    return np.full((n_queries, count), np.inf), np.full((n_queries, count), -1, np.int64)
+
+
 def merge_top_k(found: list[Neighbors], k: int) -> Neighbors:
     """Merge what was found in several parts of a database."""
     if len(found) == 1:
@@ -39,7 +44,8 @@ def without_selves(distances: Array, rows: Array, selves: Array) -> Neighbors:
     # Among duplicates a row need not come first in its own list, or be in it at all.
     dropped = rows == selves[:, None]
     dropped[~dropped.any(axis=1), -1] = True
-    return distances[~dropped].reshape(len(rows), -1), rows[~dropped].reshape(len(rows), -1)
+    shape = len(rows), rows.shape[1] - 1
+    return distances[~dropped].reshape(shape), rows[~dropped].reshape(shape)
 
 
 class Neighborhoods:

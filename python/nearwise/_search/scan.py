@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from nearwise._engine import Engine
 from nearwise._linalg.points import evenly_spaced
-from nearwise._search.neighbors import Neighbors, merge_top_k, without_selves
+from nearwise._search.neighbors import Neighbors, merge_top_k, padding, without_selves
 from nearwise._search.segments import Segment
 from nearwise._search.similarity import Similarity
 from nearwise._typing import Array
@@ -140,9 +140,7 @@ class Scan:
                 (np.arange(len(queries)).repeat(counts), distances, segment.numbers(places))
             )
         owners, distances, rows = map(np.concatenate, zip(*found, strict=True))
-        order = np.lexsort((distances, owners)) if len(self._parts) > 1 else np.s_[:]
+        if len(tied := self._similarity.tied_queries(queries)) == 0 and len(self._parts) == 1:
+            return owners, distances, rows
+        order = np.lexsort((rows, np.where(np.isin(owners, tied), 0, distances), owners))
         return owners[order], distances[order], rows[order]
-
-
-def padding(n_queries: int, count: int) -> Neighbors:
-    return np.full((n_queries, count), np.inf), np.full((n_queries, count), -1, np.int64)

@@ -87,12 +87,14 @@ class Similarity:
         result = np.empty(distances.shape, queries.dtype)
         return np.asarray(np.subtract(self.offset(queries)[owners], distances, out=result))
 
-    def check_threshold(self, threshold: float) -> None:
-        if threshold > 0 and self.is_distance:
-            raise ValueError(
-                "threshold is a similarity, which for this metric is minus the squared distance. "
-                "To go up to a distance r, pass threshold=-r**2."
-            )
+    def threshold_fault(self, threshold: float) -> str | None:
+        """Why no similarity can reach it, if so."""
+        if not (threshold > 0 and self.is_distance):
+            return None
+        return (
+            "threshold is a similarity, which for this metric is minus the squared distance. "
+            "To go up to a distance r, pass threshold=-r**2."
+        )
 
     def radii_sq(self, queries: Array, thresholds: Array) -> Array:
         """The inverse of `from_distances`, for a threshold each, with room for its rounding."""

@@ -165,7 +165,10 @@ def check_points(
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:
         check_row_count(shape[0], name)
-    points = np.asarray(X) if keep_half and is_half_table(X) else _convert(X, name, sparse)
+    is_kept = keep_half and is_half_table(X)
+    points = (
+        np.require(np.asarray(X), requirements=["C", "A"]) if is_kept else _convert(X, name, sparse)
+    )
     check_row_count(points.shape[0], name, min_rows)
     if raw_times and _has_times(X):
         check_values(points, name)  # NaT would become a number

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_integers
@@ -57,12 +58,14 @@ def check_thresholds(threshold: Table, n_queries: int, dtype: Any) -> Array:
 
 def check_relevant(relevant: Table, n_queries: int, n_items: int) -> tuple[Array, Array]:
     """Return the query and the item of each distinct pair, ordered by query."""
+    wanted = "relevant must have shape (n_pairs, 2): pairs of a query's row and an item's"
+    if issparse(relevant):
+        raise TypeError(f"{wanted}. For a matrix, pass np.column_stack(relevant.nonzero()).")
+    if isinstance(relevant, list | tuple) and len(set(map(np.size, relevant))) > 1:
+        raise ValueError(f"{wanted}. It cannot be a list of items for each query.")
     pairs = check_integers(relevant, "relevant")
     if pairs.ndim != 2 or pairs.shape[1] != 2 or len(pairs) == 0:
-        raise ValueError(
-            "relevant must have shape (n_pairs, 2), with a row of queries and a row of items in "
-            f"each of at least one pair, not {pairs.shape}."
-        )
+        raise ValueError(f"{wanted}, at least one. It has shape {pairs.shape}.")
     queries = check_row_numbers(pairs[:, 0], n_queries, "relevant's column of queries")
     items = check_row_numbers(pairs[:, 1], n_items, "relevant's column of items")
     return np.divmod(np.unique(queries * n_items + items), n_items)

@@ -38,15 +38,16 @@ class Batches:
             relevance.draw_relevant(anchors, random),
             draw_columns(relevance.negatives, anchors, random),
             draw_columns(self._hard, anchors.repeat(n_hard), random),
-            anchors[: len(anchors) * relevance.are_classes],
         ]
+        if relevance.are_classes:
+            drawn.append(anchors)
         candidates = np.unique(np.concatenate(drawn))
         candidates = candidates[~self._is_barred[candidates]]
         return Batch(anchors, candidates, self._weigh(anchors, candidates))
 
     def _weigh(self, anchors: Array, candidates: Array) -> Any:
         relevant = self._corpus.relevance.among(anchors, candidates)
-        # An item that is equal to its query is neither relevant to it nor a negative.
+        # The query itself, as an item, is neither relevant to it nor a negative.
         selves = self._corpus.selves[anchors]
         if len(rows := np.flatnonzero(np.isin(selves, candidates))) > 0:
             places, marks = np.searchsorted(candidates, selves[rows]), np.full(len(rows), np.inf)

@@ -37,7 +37,7 @@ class Corpus:
     queries: Array
     items: Array
     relevance: Relevance
-    #: For each query, the item that is equal to it or −1, and how many others are relevant to it.
+    #: For each query, the item that is the query itself and so is not ranked for it, or −1.
     selves: Array
     n_relevant: Array
     frame: PrincipalFrame
@@ -49,6 +49,11 @@ class Corpus:
     def usable(self) -> Array:
         """The queries that there is something to learn from."""
         return np.flatnonzero(self.n_relevant > 0)
+
+    @property
+    def n_candidates(self) -> Array:
+        """How many items are ranked for each query."""
+        return np.asarray(len(self.items) - (self.selves >= 0))
 
     @cached_property
     def trust(self) -> float:
@@ -160,14 +165,15 @@ def gather_corpus(
     selves = np.array([by_key.get(key, -1) for key in keys[0][firsts[0]].tolist()], np.int64)
     if relevance.wants.nnz == 0:
         raise ValueError("Every relevant pair has a row of zeros, which has no direction.")
-    n_relevant = (
-        relevance.n_relevant - relevance.holds(np.arange(len(selves)), selves[:, None])[:, 0]
-    )
-    if not n_relevant.any():
+    is_own = relevance.holds(np.arange(len(selves)), selves[:, None])[:, 0]
+    if np.array_equal(relevance.n_relevant, is_own):
         raise ValueError(
             "Every relevant pair is one point twice, once its rows are scaled to unit length, so "
             "there is nothing to learn."
         )
+    # A row is in its own class, but an exact match that a pair names is one to keep finding.
+    n_relevant = relevance.n_relevant - is_own if relevance.are_classes else relevance.n_relevant
+    selves = selves if relevance.are_classes else np.where(is_own, -1, selves)
 
     # What a reduction drops is lost, so it must suit all the items, not just the queries seen.
     n_features = queries.shape[1]

@@ -86,7 +86,10 @@ class Descent:
         found = cosine_contrast(A, C, relevant, self._temperature, engine)
         if are_mapped:
             found.candidates[places] += found.anchors
-        sides = [(found.anchors, Q)] * (not are_mapped) + [(found.candidates, X)] * self._maps_items
-        gradient = np.add.reduce([current.gradient(G, rows, engine) for G, rows in sides])
+            gradient = current.gradient(found.candidates, X, engine)
+        else:
+            gradient = current.gradient(found.anchors, Q, engine)
+            if self._maps_items:
+                gradient += current.gradient(found.candidates, X, engine)
         self._optimiser.step(gradient * self._weights)
         return found.loss

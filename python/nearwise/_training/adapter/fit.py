@@ -122,8 +122,8 @@ def _why_untestable(corpus: Corpus, groups: Array) -> str | None:
         raise ValueError(
             "Every query with a relevant item is in one group, so none can be held out."
         )
-    if corpus.n_relevant[corpus.usable].min() >= len(corpus.items) - 1:
-        return "There are too few items that are not relevant to rank against."
+    if (corpus.n_relevant >= corpus.n_candidates)[corpus.usable].all():
+        return "Every item is relevant to every query, so any ranking is right."
     return None
 
 

@@ -9,8 +9,8 @@ from scipy.stats import t as student
 
 from nearwise._engine import Engine
 from nearwise._losses.contrastive import normalised
-from nearwise._search.neighbors import Neighbors, merge_top_k, nearest, without_selves
-from nearwise._search.ranking import ranking_scores
+from nearwise._search.neighbors import Neighbors, merge_top_k, nearest, padding, without_selves
+from nearwise._search.ranking import ranking_scores, standard_error
 from nearwise._search.soft_vote import MAX_VOTERS, HeldOutVoters, best_vote
 from nearwise._supervision.relevance import incidence
 from nearwise._training.adapter.corpus import Corpus
@@ -19,11 +19,14 @@ from nearwise._typing import Array
 
 #: With fewer queries no gain could be told from chance, so nothing is tried.
 MIN_QUERIES = 30
-#: Folds are added until they hold out the first number of queries. None holds more than the second.
-_ENOUGH, _MAX_FOLD = 600, 2000
-_MAX_FOLDS = 5
+#: Folds are added until they hold out so many queries, and so many groups.
+_ENOUGH, _ENOUGH_GROUPS = 600, 10
+#: The most folds, and the most queries in one.
+_MAX_FOLDS, _MAX_FOLD = 5, 2000
 #: The chance that one try passes with no true gain. It is small, as the best of several is taken.
 _LEVEL = 0.01
+#: The adapter must also be this many standard errors above a random ranking.
+_ABOVE_CHANCE = 4.5
 #: Queries that share items go together, if such sets are on average this small.
 _MAX_MEAN_LINKED = 3
 _DEPTH = 10
@@ -64,7 +67,8 @@ def held_out_folds(
     middles = (counts.cumsum() - counts / 2)[inverse]
     numbers = middles // min(max(fraction * len(queries), 1), _MAX_FOLD)
     folds = [np.sort(queries[numbers == number]) for number in np.unique(numbers)[:_MAX_FOLDS]]
-    return folds[: 1 + np.searchsorted(np.cumsum([len(fold) for fold in folds]), _ENOUGH)]
+    held = np.cumsum([(len(fold), len(np.unique(groups[fold]))) for fold in folds], axis=0)
+    return folds[: 1 + np.count_nonzero((held < (_ENOUGH, _ENOUGH_GROUPS)).any(axis=1))]
 
 
 class Ranking(NamedTuple):
@@ -88,7 +92,10 @@ def _search(
     engine: Engine,
 ) -> Neighbors:
     """The k nearest of some items to each held-out query, but for one that is equal to it."""
-    queries, found = normalised(map_.apply(corpus.queries[held], engine))[0], []
+    queries, found = (
+        normalised(map_.apply(corpus.queries[held], engine))[0],
+        [padding(len(held), 1)],
+    )
     for start in range(0, len(among), _BLOCK_ITEMS):
         items = corpus.items[rows := among[start : start + _BLOCK_ITEMS]]
         items = normalised(map_.apply(items, engine))[0] if maps_items else items
@@ -103,7 +110,7 @@ def rank(
     relevance, everything = corpus.relevance, np.arange(len(corpus.items))
     # As in a classifier, a held-out row of a class meets only rows that the map was trained on.
     pools = [np.delete(everything, held) if relevance.are_classes else everything for held in folds]
-    depth = min(MAX_VOTERS if relevance.are_classes else _DEPTH, min(map(len, pools)) - 1)
+    depth = min(MAX_VOTERS if relevance.are_classes else _DEPTH, *map(len, pools))
     parts = [
         _search(corpus, held, pool, map_, maps_items, depth, engine)
         for held, pool, map_ in zip(folds, pools, maps, strict=True)
@@ -132,21 +139,21 @@ def _mean_and_error(values: Array, groups: Array) -> tuple[float, float]:
 
 def judge(corpus: Corpus, plain: Ranking, adapted: Ranking, groups: Array) -> dict[str, Any]:
     """A paired t-test of the gain in nDCG."""
-    groups = groups[plain.queries]
+    groups, n_relevant = groups[plain.queries], corpus.n_relevant[plain.queries]
     gain, error = _mean_and_error(adapted.ndcg - plain.ndcg, groups)
-    needed = student.isf(_LEVEL, max(len(np.unique(groups)) - 1, 1))
+    n_groups = len(np.unique(groups))
     # Where the pairs are nonsense both scores are chance's, and one may pass the other by luck.
-    n_relevant, depth = corpus.n_relevant[plain.queries], min(len(corpus.items) - 1, _DEPTH)
-    odds = np.tile(n_relevant[:, None] / (len(corpus.items) - 1), depth)
-    lead, lead_error = _mean_and_error(
-        adapted.ndcg - ranking_scores(odds, n_relevant)["ndcg"], groups
-    )
-    if lead <= 2 * needed * lead_error:
+    n_candidates = corpus.n_candidates[plain.queries, None]
+    odds = (np.arange(_DEPTH) < n_candidates) * n_relevant[:, None] / np.maximum(n_candidates, 1)
+    leads = adapted.ndcg - ranking_scores(odds, n_relevant)["ndcg"]
+    if leads.mean() <= _ABOVE_CHANCE * standard_error(leads):
         kept, reason = "cosine", "The adapter ranks no better than chance might."
-    elif gain <= needed * error:
-        kept, reason = "cosine", "The adapter gains no more than chance might give."
-    else:
+    elif n_groups > 1 and gain > student.isf(_LEVEL, n_groups - 1) * error:
         kept, reason = "adapter", "The adapter gains more than chance would give."
+    elif gain > 0 and n_groups < _ENOUGH_GROUPS:
+        kept, reason = "cosine", f"{n_groups} groups are too few to tell this gain from chance."
+    else:
+        kept, reason = "cosine", "The adapter gains no more than chance might give."
     return verdict(
         kept, reason, len(groups), float(plain.ndcg.mean()), float(adapted.ndcg.mean()), error
     )
