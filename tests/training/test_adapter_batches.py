@@ -7,7 +7,7 @@ from nearwise._engine import NUMPY
 from nearwise._supervision.relevance import Relevance, incidence
 from nearwise._training.adapter.batches import Batches
 from nearwise._training.adapter.corpus import gather_corpus
-from nearwise._training.adapter.validation import held_out_folds, related_queries
+from nearwise._training.adapter.folds import held_out_folds, related_queries
 
 ROWS = np.random.default_rng(0).normal(size=(60, 6))
 UNIT = ROWS / np.linalg.norm(ROWS, axis=1, keepdims=True)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, indexable
-from sklearn.utils.validation import _check_method_params
 
 from nearwise._estimators.common import (
     CLASSES,
@@ -17,7 +16,7 @@ from nearwise._estimators.common import (
     is_frozen,
     silent_clone,
 )
-from nearwise._estimators.vote_tuning import cross_fitted, distinct_rows, left_out
+from nearwise._estimators.vote_tuning import cross_fitted, distinct_rows, left_out, params_of_rows
 from nearwise._learners.adapter import EmbeddingAdapter
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._search.index import Index
@@ -64,8 +63,8 @@ class KNNClassifier(LearnerClassifier):
         A copy of it is fitted, with the classes numbered from 0. None is Euclidean distance.
         A `FrozenEstimator` is used as it is.
     n_neighbors : int or "auto", default=3
-        "auto" chooses up to 50, by how the vote fares on rows that the learner did not see. For
-        that, copies of the learner are fitted on up to five folds.
+        "auto" chooses up to 50 distinct rows, by how the vote fares on rows that the learner did
+        not see. For that, copies of the learner are fitted on up to five folds.
     weights : {"uniform", "softmax", "auto"}, default="uniform"
         "softmax" weighs a neighbour by exp(similarity), as NCA does. "auto" weighs it by
         exp(similarity / temperature), and chooses the temperature on those same rows.
@@ -151,7 +150,7 @@ class KNNClassifier(LearnerClassifier):
         if voters is None or (size or 0) > MAX_VOTERS:
             voters = self._held_out(X, labels, rows, min(size or MAX_VOTERS, len(rows) - 1), params)
         vote = best_vote(voters, size, temperature)
-        return vote._replace(n_neighbors=round(vote.n_neighbors * copies))
+        return vote._replace(n_neighbors=min(round(vote.n_neighbors * copies), len(labels)))
 
     def _held_out(
         self, X: Table, labels: Indices, rows: Array, depth: int, params: dict[str, Any]
@@ -165,15 +164,10 @@ class KNNClassifier(LearnerClassifier):
         own = left_out(index, voters, depth)
         if is_plain(self.learner) or is_frozen(self.learner):
             return own
-        # LMNN's targets are row numbers, which would not hold in a fold.
-        params = {
-            name: value
-            for name, value in self._learner_params(params).items()
-            if not name.endswith("targets")
-        }
+        params = self._learner_params(params)
 
         def refit(some: Array) -> Any:
-            theirs = _check_method_params(X, params, some)
+            theirs = params_of_rows(params, some, len(labels))
             return silent_clone(self.learner).fit(_safe_indexing(X, some), labels[some], **theirs)
 
         found = cross_fitted(refit, X, labels, rows, own, self.n_jobs)

@@ -37,6 +37,16 @@ def left_out(index: Index, labels: Indices, depth: int) -> HeldOutVoters:
     return HeldOutVoters(similarities, labels[found], labels[rows])
 
 
+def params_of_rows(params: dict[str, Any], rows: Array, n_rows: int) -> dict[str, Any]:
+    """The arguments of a fit, for a fit on some of its rows."""
+
+    def subset(value: Any) -> Any:
+        return _safe_indexing(value, rows) if np.shape(value)[:1] == (n_rows,) else value
+
+    # LMNN's targets are row numbers, which would not hold there.
+    return {name: subset(value) for name, value in params.items() if not name.endswith("targets")}
+
+
 def cross_fitted(
     refit: Callable[[Array], Any],
     X: Table,
@@ -64,9 +74,8 @@ def cross_fitted(
             except ValueError:  # too few rows are left, or a step has never seen some category
                 continue
         voters = labels[rest[order]]
-        scale = spread(own.similarities[:, :depth]) / spread(
-            left_out(index, voters, depth).similarities
-        )
+        its = left_out(index, voters, depth)
+        scale = spread(own.similarities[:, :depth]) / spread(its.similarities)
         parts.append((scale * similarities.astype(float), voters[found], labels[held]))
         if sum(len(part[0]) for part in parts) >= _ENOUGH:
             break

@@ -11,12 +11,12 @@ from nearwise._engine import engine_for, running
 from nearwise._search.half import check_half
 from nearwise._search.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
 from nearwise._search.scan import Scan, sparse_rows
+from nearwise._search.segment_state import restored_segments, segments_state
 from nearwise._search.segments import Segment, appended, joined
 from nearwise._search.similarity import map_in_tiles
 from nearwise._search.voting import voting_order
 from nearwise._typing import Array, Indices, Points, Table
 from nearwise._validation.arrays import (
-    MAX_ROWS,
     check_memory,
     check_points,
     check_same_length,
@@ -27,7 +27,7 @@ from nearwise._validation.arrays import (
 from nearwise._validation.frames import are_same_names, column_names
 from nearwise._validation.parameters import check_integer, check_precision
 from nearwise._validation.selections import check_mask, check_row_numbers, check_thresholds
-from nearwise._validation.state import Field, require, saved
+from nearwise._validation.state import Field, saved
 
 _DTYPES = ("float16", "float32", "float64")
 #: BLAS rounds a mapped query differently in another batch, by less than this much of its length.
@@ -36,7 +36,7 @@ _DRIFT = 1e-12
 
 @saved(
     "Index",
-    # These may have no rows, so `_restore` checks their shapes.
+    # These may have no rows, so `restored_segments` checks their shapes.
     **dict.fromkeys(("items", "queries", "numbers"), Field(np.ndarray, may_be_none=True)),
     **dict.fromkeys(("metric", "columns", "n_jobs", "backend", "dtype"), Field(object)),
     n_rows=Field(int),
@@ -124,13 +124,7 @@ class Index:
         vars(self).update(state, _similarity=as_similarity(state["_metric"]))
 
     def _saved_state(self) -> dict[str, Any]:
-        whole = joined(self._segments) if self._segments else None
-        sides = dict(zip(("items", "queries"), () if whole is None else whole.sides, strict=False))
-        return {
-            "items": sides.get("items"),
-            "queries": sides.get("queries"),
-            "numbers": whole.numbers() if whole is not None and whole.has_gaps else None,
-            "n_rows": 0 if whole is None else whole.end,
+        return segments_state(self._segments) | {
             "metric": self._metric,
             "columns": self._columns,
             "dtype": self._dtype,
@@ -141,23 +135,8 @@ class Index:
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._start(*(state[name] for name in ("metric", "columns", "dtype", "n_jobs", "backend")))
-        self._raw_times, n_rows, numbers = state["_raw_times"], state["n_rows"], state["numbers"]
-        if state["items"] is None and n_rows == 0:
-            return
-        names = ["items", "queries"][: len(self._similarity.stored_maps)]
-        sides = [check_points(state[name], name, min_rows=0, keep_half=True) for name in names]
-        fits = len({(side.shape, side.dtype) for side in sides}) == 1
-        n_stored, width = sides[0].shape
-        n_features = width - self._similarity.width(0)
-        is_wide_enough = n_features > 0 if is_plain(self._metric) else n_features == 0
-        require(fits and is_wide_enough, "the index's rows do not suit its metric")
-        if numbers is None:
-            is_numbered = n_rows == n_stored
-        else:
-            is_numbered = numbers.dtype == np.int64 and numbers.shape == (n_stored,)
-            is_numbered &= bool((np.diff(numbers, prepend=-1, append=n_rows) > 0).all())
-        require(is_numbered and n_rows <= MAX_ROWS, "the index's row numbers are out of order")
-        self._segments = (Segment(sides, n_rows, numbers),)
+        self._raw_times = state["_raw_times"]
+        self._segments = restored_segments(state, self._similarity)
 
     def _check(self, X: Table, name: str) -> Points:
         # A metric that knows its columns decides which it needs.

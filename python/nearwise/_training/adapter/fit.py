@@ -17,14 +17,13 @@ from nearwise._supervision.relevance import Relevance
 from nearwise._training.adapter.batches import Batches
 from nearwise._training.adapter.corpus import Corpus, gather_corpus
 from nearwise._training.adapter.descent import Descent, FrameMap
+from nearwise._training.adapter.folds import held_out_folds, related_queries
 from nearwise._training.adapter.spectrum import axis_weights
 from nearwise._training.adapter.validation import (
     MIN_QUERIES,
     Ranking,
-    held_out_folds,
     judge,
     rank,
-    related_queries,
     verdict,
 )
 from nearwise._training.context import LearnedMap
@@ -89,17 +88,8 @@ def fit_adapter(
     def validate(maps: list[FrameMap]) -> Ranking:
         return rank(corpus, folds, maps, settings.maps_items, engine)
 
-    starts = best = run.maps()
-    adapted = validate(best)
-    stale, last_rise = 0, 0
-    for maps in checkpoints:
-        ranking = validate(maps)
-        has_risen = ranking.merit > adapted.merit + _MIN_RISE
-        stale, last_rise = (0, len(run.curve)) if has_risen else (stale + 1, last_rise)
-        if ranking.merit > adapted.merit:
-            best, adapted = maps, ranking
-        if stale == _STALE_CHECKS or len(run.curve) - last_rise >= _STALE_STEPS:
-            run.stop = Stop.CONVERGED
+    starts = run.maps()
+    best, adapted = _stop_early(run, checkpoints, validate)
     if d is not None:
         nearer = [start.towards(end, _SHRUNK) for start, end in zip(starts, best, strict=True)]
         if (ranking := validate(nearer)).merit > adapted.merit - _MAX_COST:
@@ -168,19 +158,33 @@ class _Run:
                 yield self.maps()
 
 
+def _stop_early(
+    run: _Run, checkpoints: Iterator[list[FrameMap]], validate: Callable[[list[FrameMap]], Ranking]
+) -> tuple[list[FrameMap], Ranking]:
+    """End the run once its merit has ceased to rise, and return its best maps."""
+    best = run.maps()
+    top, n_stale, last_rise = validate(best), 0, 0
+    for maps in checkpoints:
+        ranking = validate(maps)
+        has_risen = ranking.merit > top.merit + _MIN_RISE
+        n_stale, last_rise = (0, len(run.curve)) if has_risen else (n_stale + 1, last_rise)
+        if ranking.merit > top.merit:
+            best, top = maps, ranking
+        if n_stale == _STALE_CHECKS or len(run.curve) - last_rise >= _STALE_STEPS:
+            run.stop = Stop.CONVERGED
+    return best, top
+
+
 def _learned(corpus: Corpus, d: int | None, maps: list[FrameMap]) -> LearnedMap:
     """The mean of the maps, or with none, plain cosine's.
 
     The folds' maps start alike and stay near, so their mean is one that has seen every query.
     """
+    frame = corpus.frame
     if not maps:
-        L = np.eye(len(corpus.std)) if d is None else corpus.frame.axes[:d].copy()
+        L = np.eye(len(corpus.std)) if d is None else frame.axes[:d].copy()
     else:
         matrix = np.asarray(np.mean([each.matrix for each in maps], axis=0, dtype=np.float64))
         rest = float(np.mean([each.rest for each in maps]))
-        L = (
-            corpus.frame.in_features(matrix, rest)
-            if d is None
-            else matmul(matrix, corpus.frame.axes)
-        )
+        L = frame.in_features(matrix, rest) if d is None else matmul(matrix, frame.axes)
     return LearnedMap(L, np.zeros_like(corpus.std), corpus.std)

@@ -1,10 +1,8 @@
-"""Which queries are held out, how a map ranks for them, and whether its gain is real."""
+"""How a map ranks for held-out queries, and whether its gain is real."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import bmat, csr_array
-from scipy.sparse.csgraph import connected_components
 from scipy.stats import t as student
 
 from nearwise._engine import Engine
@@ -12,63 +10,19 @@ from nearwise._losses.contrastive import normalised
 from nearwise._search.neighbors import Neighbors, merge_top_k, nearest, padding, without_selves
 from nearwise._search.ranking import ranking_scores, standard_error
 from nearwise._search.soft_vote import MAX_VOTERS, HeldOutVoters, best_vote
-from nearwise._supervision.relevance import incidence
 from nearwise._training.adapter.corpus import Corpus
 from nearwise._training.adapter.descent import FrameMap
+from nearwise._training.adapter.folds import ENOUGH_GROUPS
 from nearwise._typing import Array
 
 #: With fewer queries no gain could be told from chance, so nothing is tried.
 MIN_QUERIES = 30
-#: Folds are added until they hold out so many queries, and so many groups.
-_ENOUGH, _ENOUGH_GROUPS = 600, 10
-#: The most folds, and the most queries in one.
-_MAX_FOLDS, _MAX_FOLD = 5, 2000
 #: The chance that one try passes with no true gain. It is small, as the best of several is taken.
 _LEVEL = 0.01
 #: The adapter must also be this many standard errors above a random ranking.
 _ABOVE_CHANCE = 4.5
-#: Queries that share items go together, if such sets are on average this small.
-_MAX_MEAN_LINKED = 3
 _DEPTH = 10
 _BLOCK_ITEMS = 2**15
-
-
-def related_queries(corpus: Corpus) -> Array:
-    """A number for each query, which those that must be held out together share."""
-    relevance, everyone = corpus.relevance, np.arange(len(corpus.queries))
-    if relevance.groups is not None or relevance.are_classes:
-        return everyone if relevance.groups is None else relevance.groups
-    # A map can learn one item by heart, and that would pass for a gain on a query that shares it.
-    # Where a few items answer all the queries, though, the gain is real.
-    rows = np.flatnonzero(corpus.selves >= 0)
-    links = relevance.wants + incidence(rows, corpus.selves[rows], relevance.wants.shape)
-    graph = bmat([[None, links], [links.T, None]], format="csr")
-    linked = connected_components(csr_array(graph), directed=False)[1][: len(everyone)]
-    sizes = np.unique(linked[corpus.usable], return_counts=True)[1]
-    is_sparse = sizes.mean() <= _MAX_MEAN_LINKED and _MAX_FOLDS * sizes.max() <= sizes.sum()
-    return linked if is_sparse else everyone
-
-
-def held_out_folds(
-    corpus: Corpus, groups: Array, fraction: float, random: np.random.Generator
-) -> list[Array]:
-    """The queries of each fold. There must be two groups."""
-    queries = corpus.usable
-    if corpus.relevance.are_classes:
-        # Each class is spread evenly along the order, so that every fold has its share.
-        queries = random.permutation(queries)
-        classes = corpus.relevance.classes[queries]
-        queries, sizes = queries[np.argsort(classes, kind="stable")], np.bincount(classes)
-        ranks = np.arange(len(queries)) - (sizes.cumsum() - sizes).repeat(sizes)
-        places = (ranks + random.random(len(sizes)).repeat(sizes)) / sizes.repeat(sizes)
-    else:
-        places = random.permutation(int(groups.max()) + 1)[groups[queries]]
-    _, inverse, counts = np.unique(places, return_inverse=True, return_counts=True)
-    middles = (counts.cumsum() - counts / 2)[inverse]
-    numbers = middles // min(max(fraction * len(queries), 1), _MAX_FOLD)
-    folds = [np.sort(queries[numbers == number]) for number in np.unique(numbers)[:_MAX_FOLDS]]
-    held = np.cumsum([(len(fold), len(np.unique(groups[fold]))) for fold in folds], axis=0)
-    return folds[: 1 + np.count_nonzero((held < (_ENOUGH, _ENOUGH_GROUPS)).any(axis=1))]
 
 
 class Ranking(NamedTuple):
@@ -92,10 +46,8 @@ def _search(
     engine: Engine,
 ) -> Neighbors:
     """The k nearest of some items to each held-out query, but for one that is equal to it."""
-    queries, found = (
-        normalised(map_.apply(corpus.queries[held], engine))[0],
-        [padding(len(held), 1)],
-    )
+    queries = normalised(map_.apply(corpus.queries[held], engine))[0]
+    found = [padding(len(held), 1)]
     for start in range(0, len(among), _BLOCK_ITEMS):
         items = corpus.items[rows := among[start : start + _BLOCK_ITEMS]]
         items = normalised(map_.apply(items, engine))[0] if maps_items else items
@@ -150,7 +102,7 @@ def judge(corpus: Corpus, plain: Ranking, adapted: Ranking, groups: Array) -> di
         kept, reason = "cosine", "The adapter ranks no better than chance might."
     elif n_groups > 1 and gain > student.isf(_LEVEL, n_groups - 1) * error:
         kept, reason = "adapter", "The adapter gains more than chance would give."
-    elif gain > 0 and n_groups < _ENOUGH_GROUPS:
+    elif gain > 0 and n_groups < ENOUGH_GROUPS:
         kept, reason = "cosine", f"{n_groups} groups are too few to tell this gain from chance."
     else:
         kept, reason = "cosine", "The adapter gains no more than chance might give."
