@@ -53,8 +53,10 @@ inline MaskPlan plan_mask(const std::uint8_t* mask, Index size, Index n_queries)
   // Its places are multiples of the golden ratio, which no periodic mask lines up with.
   constexpr std::uint32_t kSample = 128;
   double sampled = 0;
-  for (std::uint32_t at = 0; at < kSample; ++at)
-    sampled += mask[(Index{at * 0x9e3779b9U} * size) >> 32] != 0;
+  for (std::uint32_t at = 0; at < kSample; ++at) {
+    const std::uint32_t place = at * 0x9e3779b9U;  // wraps, leaving the fractional part
+    sampled += mask[(place * size) >> 32] != 0;
+  }
   if (cheapest_route(sampled / kSample, n_queries) == MaskRoute::kFilter)
     return {MaskRoute::kFilter, {}};
   std::vector<Row> kept = kept_rows(mask, size);
