@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
 import nearwise as nw
@@ -74,3 +75,18 @@ def test_rows_in_no_group_are_not_drawn_as_a_class(ax):
     assert [points.get_label() for points in ax.collections] == ["0", "no group"]
     nw.plot.neighbors(X, 0, metric=None, y=y, n_neighbors=1, image_shape=(1, 2), ax=ax)
     assert len(ax.patches) == 1
+
+
+def test_importances_are_drawn_by_name_with_the_largest_on_top(ax, iris):
+    names = np.array(["a", "b", "$^c$^", "d"])
+    model = nw.KNNClassifier(nw.RCA()).fit(pd.DataFrame(iris[0], columns=names), iris[1])
+    largest = np.argsort(-model.feature_importances_)[:3]
+    assert nw.plot.importances(model, top=3, ax=ax) is ax
+    assert [bar.get_width() for bar in ax.patches] == model.feature_importances_[largest].tolist()
+    assert [text.get_text().replace("\\", "") for text in ax.get_yticklabels()] == [*names[largest]]
+    assert ax.yaxis_inverted()
+    ax.clear()
+    nw.plot.importances(nw.RCA().fit(*iris), ax=ax)
+    assert ax.get_yticklabels()[0].get_text() == f"x{largest[0]}"
+    with pytest.raises(ValueError, match="learner is None"):
+        nw.plot.importances(nw.KNNClassifier().fit(*iris), ax=ax)

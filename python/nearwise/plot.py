@@ -26,7 +26,7 @@ try:
 except ImportError as error:
     raise ImportError("nearwise.plot needs matplotlib, which the extra 'plot' installs.") from error
 
-__all__ = ["embedding", "loss_curve", "neighbors", "purity", "roc", "spectrum"]
+__all__ = ["embedding", "importances", "loss_curve", "neighbors", "purity", "roc", "spectrum"]
 
 _MAX_LEGEND_ENTRIES = 12
 
@@ -160,6 +160,22 @@ def _line_up_images(
     ax.set_xticks([-0.3, *range(1, len(rows) + 1)], ["query", *map(str, range(1, len(rows) + 1))])
     ax.set_yticks(range(len(found)), list(found))
     ax.tick_params(length=0)
+
+
+def importances(estimator: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw a fitted estimator's `top` largest `feature_importances_`, by the features' names."""
+    top = check_integer("top", top, 1)
+    try:
+        shares = np.asarray(estimator.feature_importances_)
+    except AttributeError as error:
+        raise ValueError(f"There are no importances to draw: {error}") from None
+    names = getattr(estimator, "feature_names_in_", None)
+    largest = np.argsort(-shares, kind="stable")[:top]
+    # matplotlib would read what lies between two dollar signs as a formula.
+    labels = [f"x{at}" if names is None else str(names[at]).replace("$", r"\$") for at in largest]
+    ax = _axes(ax, xlabel="importance", ylim=(len(largest) - 0.5, -0.5))
+    ax.barh(np.arange(len(largest)), shares[largest], tick_label=labels)
+    return ax
 
 
 def loss_curve(learner: Any, *, ax: Axes | None = None) -> Axes:

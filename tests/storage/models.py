@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from sklearn.base import is_regressor
 from sklearn.pipeline import make_pipeline
 
 import nearwise as nw
@@ -43,6 +44,7 @@ def fit_models():
         "index_half": nw.Index(X, "cosine", dtype="float16").add(X[:3] + 1).remove([24, 26]),
         "adapter": nw.EmbeddingAdapter(adapt="query", validation_fraction=0, max_iter=9).fit(X, Y),
         "knn_auto": nw.KNNClassifier("cosine", n_neighbors="auto", weights="auto").fit(X, Y),
+        "knn_regressor": nw.KNNRegressor(nw.RCA(2)).fit(X.round(), X[:, 0], np.arange(24) % 4),
         "pairs_f1": nw.PairClassifier("cosine", criterion="f1").fit(PAIRS, np.arange(21) < 12),
     }
     # Any other estimator is taken at its defaults.
@@ -65,6 +67,10 @@ def answers(model):
     if hasattr(model, "classes_"):
         scores = getattr(model, "decision_function", None) or model.predict_proba
         return np.column_stack([scores(rows), model.predict(rows) == model.classes_[0]])
+    if is_regressor(model):
+        return np.column_stack([model.predict(rows), *model.kneighbors(rows, 2)])
+    if not hasattr(model, "similarity"):
+        return np.asarray(model.transform(rows))
     found = [model.similarity(rows), np.asarray(model.transform(rows)), model.feature_importances_]
     if hasattr(model, "partial_fit"):
         # Fixed, so that a better estimate in a later release does not count as a lost file.

@@ -1,4 +1,4 @@
-"""What the classifiers share: their saved state, and the handling of the learner that they wrap."""
+"""What the predictors share: their saved state, and the handling of the learner that they wrap."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from nearwise._learners.estimator import Estimator
 from nearwise._search.metrics import as_similarity, final_learner, snapshot, steps_of
-from nearwise._typing import Indices, Table
+from nearwise._typing import Array, Table
 from nearwise._validation.state import Field, is_numbering
 
 CLASSES = Field("biufSUOMm", "c")
@@ -25,6 +25,15 @@ def is_frozen(learner: Any) -> bool:
     return final_learner(clone(learner), "learner") is final_learner(learner, "learner")
 
 
+def clone_for(task: str, learner: Any) -> Any:
+    """A learner that would guess its task from y is told it: whole numbers could be either."""
+    copy = clone(learner)
+    last = final_learner(copy, "learner")
+    if getattr(last, "task", None) == "auto" and not is_frozen(learner):
+        last.set_params(task=task)
+    return copy
+
+
 def silent_clone(learner: Any) -> Any:
     """For a fit on a fold, which is to show no progress of its own."""
     copy = clone(learner)
@@ -33,9 +42,10 @@ def silent_clone(learner: Any) -> Any:
     return copy
 
 
-class LearnerClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
-    """A classifier that hands its input and its metadata to its `learner`."""
+class LearnerWrapper(Estimator):
+    """An estimator that hands its input and its metadata to its `learner`."""
 
+    _task = "classification"
     learner: Any
 
     def __sklearn_tags__(self) -> Any:
@@ -61,9 +71,16 @@ class LearnerClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             return dict(process_routing(self, "fit", **params)["learner"]["fit"])
         return params
 
-    def _fit_learner(self, learner: Any, X: Table, labels: Indices, params: dict[str, Any]) -> None:
+    def _fit_learner(self, learner: Any, X: Table, y: Array, params: dict[str, Any]) -> None:
         """X goes on unchecked, since a pipeline may take what is not numeric."""
         final_learner(learner, "learner")
-        fitted = clone(learner).fit(X, labels, **self._learner_params(params))
+        fitted = clone_for(self._task, learner).fit(X, y, **self._learner_params(params))
+        self._keep_learner(learner, fitted)
+
+    def _keep_learner(self, learner: Any, fitted: Any) -> None:
         self.learner_ = snapshot(fitted) if is_frozen(learner) else fitted
         self._adopt_features(self.learner_)
+
+
+class LearnerClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
+    pass

@@ -1,56 +1,48 @@
 """Nearest-neighbour classification under a learned similarity."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils import indexable
 
-from nearwise._estimators.common import (
-    CLASSES,
-    LABELS,
-    LEARNER,
-    LearnerClassifier,
-    is_frozen,
-    silent_clone,
+from nearwise._estimators.common import CLASSES, LABELS, clone_for, is_frozen, silent_clone
+from nearwise._estimators.explaining import Voters
+from nearwise._estimators.neighbor_vote import NeighborVote
+from nearwise._estimators.vote_tuning import (
+    cross_fitted,
+    distinct_rows,
+    left_out,
+    params_of_rows,
+    take_rows,
 )
-from nearwise._estimators.vote_tuning import cross_fitted, distinct_rows, left_out, params_of_rows
 from nearwise._learners.adapter import EmbeddingAdapter
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._search.index import Index
 from nearwise._search.metrics import is_plain
+from nearwise._search.neighbors import without_selves
 from nearwise._search.soft_vote import MAX_VOTERS, HeldOutVoters, Vote, best_vote
 from nearwise._search.voting import majority_vote, vote_fractions
 from nearwise._typing import Array, Indices, Table
-from nearwise._validation.arrays import check_features
 from nearwise._validation.labels import encode_labels
-from nearwise._validation.parameters import check_choice, check_integer
-from nearwise._validation.state import Field, saved
-
-#: A neighbour weighs exp(similarity / temperature). None is to be tuned.
-_TEMPERATURES = {"uniform": np.inf, "softmax": 1.0, "auto": None}
+from nearwise._validation.state import Field, is_numbering, saved
 
 
 @saved(
     "KNNClassifier",
     classes_=CLASSES,
-    learner_=replace(LEARNER, may_be_none=True),
-    _index=Field(Index, holds=lambda self: len(self._index) == len(self._labels)),
     _labels=LABELS,
-    n_neighbors_=Field(
-        int,
+    # Where each row of the index was in X. Files of formats 2 and 3 do not say.
+    _rows=Field(
+        "i",
+        "n",
         may_be_none=True,
-        holds=lambda self: self.n_neighbors_ is None or 0 < self.n_neighbors_ <= len(self._labels),
+        holds=lambda self: self._rows is None or is_numbering(self._rows, len(self._rows)),
     ),
-    temperature_=Field(
-        float,
-        may_be_none=True,
-        holds=lambda self: self.temperature_ is None or self.temperature_ > 0,
-    ),
+    _index=Field(Index, holds=lambda self: len(self._index) == len(self._labels)),
 )
-class KNNClassifier(LearnerClassifier):
+class KNNClassifier(ClassifierMixin, NeighborVote):  # type: ignore[misc]
     """Learns a similarity, then lets the most similar training rows vote.
 
     A tied vote is taken again without the farthest neighbour, until one class leads. Where more
@@ -78,6 +70,8 @@ class KNNClassifier(LearnerClassifier):
     n_neighbors_ : int or None
     temperature_ : float or None
         What "auto" chose. Each is None if its parameter was not "auto".
+    feature_importances_ : ndarray of shape (n_features,)
+        The learner's, by the columns of X.
     """
 
     def __init__(
@@ -93,20 +87,9 @@ class KNNClassifier(LearnerClassifier):
         self.weights = weights
         self.n_jobs = n_jobs
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse &= not isinstance(self.learner, str | None)
-        return tags
-
-    def _check_vote(self) -> tuple[int | None, float | None]:
-        """The number of voters and the temperature, each None for "auto"."""
-        temperature = _TEMPERATURES[check_choice("weights", self.weights, _TEMPERATURES)]
-        if isinstance(self.n_neighbors, str):
-            check_choice("n_neighbors", self.n_neighbors, ("auto",), ", or an integer")
-            return None, temperature
-        n_rows = len(self._labels)
-        k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
-        return k, temperature
+    @property
+    def _n_voters(self) -> int:
+        return len(self._labels)
 
     @all_or_nothing
     def fit(self, /, X: Table, y: Table, **params: Any) -> "KNNClassifier":
@@ -114,9 +97,7 @@ class KNNClassifier(LearnerClassifier):
         self.classes_, labels = encode_labels(y, None)
         self._labels, voters = labels, None
         if is_plain(self.learner):
-            if params:
-                raise TypeError(f"fit got {', '.join(params)}, but has no learner to pass that to.")
-            self.learner_, X = self.learner, check_features(self, X, reset=True, sparse=False)
+            X = self._fit_plain(X, params)
         elif type(self.learner) is EmbeddingAdapter and not params:
             self.learner_ = clone(self.learner)
             voters = self.learner_._fit_classes(X, labels)
@@ -125,12 +106,11 @@ class KNNClassifier(LearnerClassifier):
             self._fit_learner(self.learner, X, labels, params)
         k, temperature = self._check_vote()
         self._index, order = Index._of_voters(X, labels, self.learner_, self.n_jobs)
-        self._labels, self.n_neighbors_, self.temperature_ = labels[order], None, None
+        self._labels, self._rows = labels[order], order
+        self._keep_vote(None)
         if k is None or temperature is None:
             distinct = np.sort(order[distinct_rows(self._index, self._labels)])
-            vote = self._tune(indexable(X)[0], labels, distinct, voters, params)
-            self.n_neighbors_ = vote.n_neighbors if k is None else None
-            self.temperature_ = vote.temperature if temperature is None else None
+            self._keep_vote(self._tune(indexable(X)[0], labels, distinct, voters, params))
         return self
 
     def _tune(
@@ -158,7 +138,7 @@ class KNNClassifier(LearnerClassifier):
         index, voters = self._index, self._labels
         if len(rows) < len(labels):
             index, order = Index._of_voters(
-                _safe_indexing(X, rows), labels[rows], self.learner_, self.n_jobs
+                take_rows(X, rows), labels[rows], self.learner_, self.n_jobs
             )
             voters = labels[rows[order]]
         own = left_out(index, voters, depth)
@@ -168,9 +148,10 @@ class KNNClassifier(LearnerClassifier):
 
         def refit(some: Array) -> Any:
             theirs = params_of_rows(params, some, len(labels))
-            return silent_clone(self.learner).fit(_safe_indexing(X, some), labels[some], **theirs)
+            copy = silent_clone(clone_for(self._task, self.learner))
+            return copy.fit(take_rows(X, some), labels[some], **theirs)
 
-        found = cross_fitted(refit, X, labels, rows, own, self.n_jobs)
+        found = cross_fitted(refit, X, labels, rows, labels[rows], own, self.n_jobs)
         return own if found is None else found
 
     def predict_proba(self, X: Table) -> Array:
@@ -184,15 +165,32 @@ class KNNClassifier(LearnerClassifier):
 
     def _votes(self, X: Table) -> tuple[Array, Array]:
         """Each row's neighbours' labels, nearest first, and their weights."""
-        self._require_fitted()
-        rows = check_features(self, X, reset=False) if is_plain(self.learner_) else X
-        k, temperature = self._check_vote()
-        k, temperature = k or self.n_neighbors_, temperature or self.temperature_
-        if temperature is None or k is None:
-            raise ValueError("'auto' is worked out by fit, and was set after it. Fit again.")
-        self._index.n_jobs = self.n_jobs
-        similarities, found = self._index.search(rows, k)
-        if self.weights == "uniform":
-            return self._labels[found], np.ones(found.shape)
-        falls = (similarities[:, :1] - similarities).astype(np.float64)
-        return self._labels[found], np.exp(-falls / temperature)
+        _, found, weights = self._vote(X)
+        return self._labels[found], weights
+
+    def _training_rows(self) -> Array:
+        if self._rows is None:
+            raise ValueError(
+                "This KNNClassifier came from a file that does not hold its training rows' "
+                "numbers, which kneighbors and explain give. Fit it again. It can still predict."
+            )
+        return self._rows
+
+    def _nearest(self, X: Table, k: int | None) -> tuple[Array, Array]:
+        rows, k = self._training_rows(), self._check_count(X, k)
+        if X is not None:
+            _, distances, found = self._search(self._queries(X), k)
+            return distances, rows[found]
+        _, distances, found = self._search(None, k + 1)
+        distances, others = without_selves(distances, rows[found], rows)
+        places = np.argsort(rows)
+        return distances[places], others[places]
+
+    def _voters(self, X: Table) -> Voters:
+        rows, (distances, found, weights) = self._training_rows(), self._vote(X)
+        return Voters(distances, rows[found], weights / weights.sum(axis=1, keepdims=True))
+
+    def _targets_of(self, rows: Array) -> Array:
+        labels = np.empty_like(self._labels)
+        labels[self._training_rows()] = self._labels
+        return np.asarray(self.classes_[labels[rows]])

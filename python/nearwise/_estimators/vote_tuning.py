@@ -14,6 +14,7 @@ from nearwise._stats.duplicates import find_duplicates, fingerprints
 from nearwise._supervision.labels import stratified_folds
 from nearwise._typing import Array, Indices, Table
 from nearwise._validation.arrays import quietly
+from nearwise._validation.frames import as_frame
 
 _FOLDS = 5
 #: No more folds are fitted once the first number of rows is held out. None gives over the second.
@@ -37,6 +38,13 @@ def left_out(index: Index, labels: Indices, depth: int) -> HeldOutVoters:
     return HeldOutVoters(similarities, labels[found], labels[rows])
 
 
+def take_rows(X: Table, rows: Array) -> Table:
+    """In X's own type. Older releases of scikit-learn cannot index Arrow's tables."""
+    if (frame := as_frame(X)) is None or frame.implementation.is_pandas():
+        return _safe_indexing(X, rows)
+    return frame[rows].to_native()
+
+
 def params_of_rows(params: dict[str, Any], rows: Array, n_rows: int) -> dict[str, Any]:
     """The arguments of a fit, for a fit on some of its rows."""
 
@@ -52,15 +60,17 @@ def cross_fitted(
     X: Table,
     labels: Indices,
     rows: Array,
+    strata: Array,
     own: HeldOutVoters,
     n_jobs: int | None,
 ) -> HeldOutVoters | None:
-    """By folds of `rows`. `refit` fits a copy of the learner on some. None if none could be.
+    """By folds of `rows`, each with their `strata` in proportion. None if none could be fitted.
 
+    `refit` fits a copy of the learner on some of the rows.
     Each copy's similarities are brought to the scale of `own`, which is `left_out` of the learner
     that saw every row, by comparing it with the same of the copy.
     """
-    folds, parts = stratified_folds(labels[rows], _FOLDS, np.random.default_rng(0)), []
+    folds, parts = stratified_folds(strata, _FOLDS, np.random.default_rng(0)), []
     depth = min(own.classes.shape[1], len(rows) - int((folds == 0).sum()) - 1)
     for fold in range(min(_FOLDS, folds.max() + 1) if depth > 0 else 0):
         held, rest = rows[folds == fold], rows[folds != fold]
@@ -68,9 +78,9 @@ def cross_fitted(
         with quietly():  # the fit on all the rows has given the warnings
             try:
                 index, order = Index._of_voters(
-                    _safe_indexing(X, rest), labels[rest], refit(rest), n_jobs
+                    take_rows(X, rest), labels[rest], refit(rest), n_jobs
                 )
-                similarities, found = index.search(_safe_indexing(X, held), depth)
+                similarities, found = index.search(take_rows(X, held), depth)
             except ValueError:  # too few rows are left, or a step has never seen some category
                 continue
         voters = labels[rest[order]]

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -94,12 +95,23 @@ class Index:
         cls, X: Table, labels: Indices, metric: Any, n_jobs: int | None
     ) -> tuple["Index", Array]:
         """An index of the rows in `voting_order`, and that order."""
+
+        def in_voting_order(items: Array) -> Array:
+            check_same_length("X", len(items), "y", len(labels))
+            return voting_order(items, labels)
+
+        return cls._of_chosen(X, in_voting_order, metric, n_jobs)
+
+    @classmethod
+    def _of_chosen(
+        cls, X: Table, choose: Callable[[Array], Array], metric: Any, n_jobs: int | None
+    ) -> tuple["Index", Array]:
+        """An index of the rows that `choose` lists, given their coordinates, and that list."""
         index = cls(None, metric, n_jobs=n_jobs)
         index._columns = column_names(X)
         with running("native", n_jobs) as engine:
             sides = index._segment(index._check(X, "X")).sides
-            check_same_length("X", len(sides[0]), "y", len(labels))
-            order = voting_order(sides[0], labels)
+            order = choose(sides[0])
             sides = [side[order] for side in sides]
             index._segments = appended((), Segment(sides, len(order)))
             index._segments[0].searcher(engine)
@@ -289,6 +301,13 @@ class Index:
         is_found = rows >= 0
         counts = _spread(is_found.sum(axis=1), selves, scan, 0)
         return sparse_rows(distances[is_found], rows[is_found], counts, scan.n_rows)
+
+    def _neighbors(self, asked: Points | None, k: int) -> tuple[Array, Array, Array]:
+        """Similarities, plain distances and rows. With None each row asks, and finds itself too."""
+        scan, queries, _ = self._begin(asked, None)
+        squares, rows = scan.nearest(queries, k, None)
+        similarities = self._similarity.from_distances(queries, squares)
+        return similarities, self._similarity.plain_distances(queries, squares), rows
 
     def _search_rows(self, rows: Array, k: int) -> tuple[Array, Array]:
         """Search with some of the index's own rows, of which none may have been removed."""

@@ -21,6 +21,16 @@ class HeldOutVoters(NamedTuple):
     own: Array
 
 
+class HeldOutAmounts(NamedTuple):
+    """For each held-out row: its neighbours' similarities, targets and weights, and its own."""
+
+    similarities: Array
+    targets: Array
+    weights: Array
+    own_targets: Array
+    own_weights: Array
+
+
 class Vote(NamedTuple):
     n_neighbors: int
     #: A neighbour weighs exp(similarity / temperature).
@@ -44,14 +54,29 @@ def _loss(own: Array, rival: Array) -> float:
     return float(np.mean(doubt + doubt**2))
 
 
+def _candidates(
+    similarities: Array, n_neighbors: int | None, temperature: float | None
+) -> tuple[list[int], Array]:
+    """The numbers of voters to try, and the temperatures."""
+    depth = similarities.shape[1]
+    sizes = [depth] if n_neighbors else [*(size for size in _SIZES if size < depth), depth]
+    return sizes, spread(similarities) * _FACTORS if temperature is None else np.r_[temperature]
+
+
+def _least_loss(votes: list[Vote]) -> Vote:
+    # Where every vote is right the losses are all 0, and a middling one is the safest.
+    least = min(vote.loss for vote in votes)
+    best = [vote for vote in votes if vote.loss == least]
+    return best[len(best) // 2]
+
+
 def best_vote(
     voters: HeldOutVoters, n_neighbors: int | None = None, temperature: float | None = None
 ) -> Vote:
     """The one with the least loss, keeping what is given. A temperature may be infinite."""
     similarities, classes = voters.similarities[:, :n_neighbors], voters.classes[:, :n_neighbors]
-    depth, n_classes = classes.shape[1], int(classes.max()) + 1
-    sizes = [depth] if n_neighbors else [*(size for size in _SIZES if size < depth), depth]
-    temperatures = spread(similarities) * _FACTORS if temperature is None else [temperature]
+    sizes, temperatures = _candidates(similarities, n_neighbors, temperature)
+    n_classes = int(classes.max()) + 1
     # Only the classes among a row's neighbours get a tally.
     keys = np.arange(len(classes))[:, None] * n_classes + classes
     keys, tallies = np.unique(keys.ravel(), return_inverse=True)
@@ -67,7 +92,24 @@ def best_vote(
             totals += np.bincount(places, added, len(keys))
             own, rival = (np.maximum.reduceat(totals * kind, starts) for kind in (is_own, ~is_own))
             votes.append(Vote(n_neighbors or end, float(each), _loss(own, rival)))
-    # Where every vote is right the losses are all 0, and a middling one is the safest.
-    least = min(vote.loss for vote in votes)
-    best = [vote for vote in votes if vote.loss == least]
-    return best[len(best) // 2]
+    return _least_loss(votes)
+
+
+def best_mean(
+    voters: HeldOutAmounts, n_neighbors: int | None = None, temperature: float | None = None
+) -> Vote:
+    """As `best_vote`, for a weighted mean of the neighbours' targets, by its squared error."""
+    similarities, targets, weights = (part[:, :n_neighbors] for part in voters[:3])
+    sizes, temperatures = _candidates(similarities, n_neighbors, temperature)
+    falls = (similarities[:, :1] - similarities).astype(np.float64)
+    misses = targets - voters.own_targets[:, None]
+    misses /= np.abs(misses).max() or 1  # or the squares of tiny amounts would all be 0
+
+    votes, lasts = [], np.array(sizes) - 1
+    for each in temperatures:
+        shares = weights * np.exp(-np.minimum(falls / each, 100))
+        errors = (shares * misses).cumsum(axis=1)[:, lasts] / shares.cumsum(axis=1)[:, lasts]
+        losses = np.average(errors**2, axis=0, weights=voters.own_weights)
+        for size, loss in zip(sizes, losses, strict=True):
+            votes.append(Vote(n_neighbors or size, float(each), float(loss)))
+    return _least_loss(votes)

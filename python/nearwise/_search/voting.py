@@ -7,6 +7,12 @@ from nearwise._typing import Array, Indices, Points
 from nearwise._validation.arrays import check_memory, row_blocks
 
 
+def row_keys(X: Points, random: np.random.Generator) -> Array:
+    """A random projection, which tells rows apart. BLAS would not round equal rows alike."""
+    direction = random.normal(size=X.shape[1])
+    return np.asarray(X @ direction if issparse(X) else np.einsum("ij,j->i", X, direction))
+
+
 def voting_order(X: Points, labels: Indices) -> Array:
     """An order in which to index rows, since a search gives ties to the lower row.
 
@@ -14,9 +20,7 @@ def voting_order(X: Points, labels: Indices) -> Array:
     other ties fall at random. The order in which the rows came plays no part.
     """
     random = np.random.default_rng(0)
-    # A random projection tells rows apart. BLAS would not round equal rows alike.
-    direction = random.normal(size=X.shape[1])
-    keys = X @ direction if issparse(X) else np.einsum("ij,j->i", X, direction)
+    keys = row_keys(X, random)
     order = np.lexsort((labels, keys))
     starts = np.flatnonzero(np.r_[1, np.diff(keys[order]).astype(bool) | np.diff(labels[order])])
     counts = np.diff(starts, append=len(order))

@@ -29,6 +29,9 @@ def _to_format_2(record: Record) -> Record:
             added["alpha_"] = float(record.parameters["alpha"])
         case "AutoMetric":
             added["failures_"] = {}
+        case "KNNClassifier":
+            # Only this format holds the rows in the order in which they came.
+            added["_rows"] = np.arange(len(record.state["_labels"]))
         case "LocalLMNN":
             added["_ranks"] = np.argsort(record.state["regions_"], kind="stable")
         case "CodingSimilarity":
@@ -48,8 +51,14 @@ def _to_format_3(record: Record) -> Record:
     return record._replace(state=added | record.state)
 
 
+def _to_format_4(record: Record) -> Record:
+    """Formats 2 and 3 hold a classifier's rows in an order that keeps no trace of the user's."""
+    is_voting = record.type == "KNNClassifier" and record.state
+    return record._replace(state={"_rows": None} | record.state) if is_voting else record
+
+
 #: The first takes a record from format 1 to 2, and so on. Adding one is what starts a new format.
-MIGRATIONS: list[Callable[[Record], Record]] = [_to_format_2, _to_format_3]
+MIGRATIONS: list[Callable[[Record], Record]] = [_to_format_2, _to_format_3, _to_format_4]
 
 
 def current_format() -> int:
