@@ -16,7 +16,9 @@ LEARNERS = [kind for kind in ESTIMATORS if hasattr(kind, "similarity")]
 # The others compare directions, so the origin and the columns' units matter to them.
 OF_DIFFERENCES = [kind for kind in LEARNERS if kind is not nw.EmbeddingAdapter]
 FROM_GROUPS = [kind for kind in LEARNERS if "constraints" in signature(kind.fit).parameters]
-FROM_CLASSES = [kind for kind in LEARNERS if kind not in FROM_GROUPS]
+# These take the numbers of classes as amounts, and so join most of the suites.
+FROM_AMOUNTS = [nw.MLKR]
+FROM_CLASSES = [kind for kind in LEARNERS if kind not in FROM_GROUPS + FROM_AMOUNTS]
 
 
 def learners_with(parameter):

@@ -27,7 +27,8 @@ pytestmark = pytest.mark.filterwarnings(
 CLEAR = re.compile(
     "needs at least|has one class|its own class|same point|no similar pairs|one point twice|"
     "do not differ at all|none are dissimilar|must be an integer from|overflow; rescale|"
-    "contains (NaN|infinity)|too large to square|No two rows share|only a sign|a row of zeros"
+    "contains (NaN|infinity)|too large to square|No two rows share|only a sign|a row of zeros|"
+    "nothing to learn"
 )
 
 
@@ -86,6 +87,7 @@ def draw_model(random, n_features):
     return pick(
         nw.NCA(d, loss=pick("log", "accuracy"), alpha=pick("auto", 0, 2), **labelled),
         nw.NCA(d, diagonal=True, **steps),
+        nw.MLKR(d, alpha=pick("auto", "auto", 0, 2), **labelled),
         nw.LMNN(d, n_neighbors=pick(1, 3), n_impostors=pick(None, 2), alpha=pick(0, 1), **labelled),
         nw.LMNN(d, n_passes=pick(1, 2), push_weight=pick(0.1, 1, 10), **steps),
         nw.RCA(d, shrinkage=shrinkage),

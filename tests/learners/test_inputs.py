@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 import nearwise as nw
 from helpers import (
+    FROM_AMOUNTS,
     FROM_CLASSES,
     FROM_GROUPS,
     LEARNERS,
@@ -75,7 +76,7 @@ def test_wide_data_stays_in_its_span(Learner):
     assert model.score(X[100:], y[100:]) > 0.9
 
 
-@of_differences
+@pytest.mark.parametrize("Learner", [L for L in OF_DIFFERENCES if L not in FROM_AMOUNTS])
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
 def test_ten_pairs_in_thirty_dimensions(Learner):
     X, y = blobs(60, 30, separation=2)
@@ -191,17 +192,18 @@ def test_errors_name_their_cause_and_keep_the_last_fit(Learner, iris):
     with_nan[7, 2], with_inf[9, 1] = np.nan, np.inf
     model = Learner().fit(X[:, :3], y)
     before = model.transform(X[:, :3])
+    of_classes = [((X, X[:, 0]), "continuous"), ((X, np.arange(150)), "own class|no similar pairs")]
+    of_amounts = [((X, y.astype(str)), "must hold numbers"), ((X, y * 0), "0 in every row")]
     for arguments, message in [
         ((X[:0], y[:0]), "0 sample"),
         ((X[:, 0], y), "2D array"),
         ((X, y[:-1]), "150 rows but y has 149"),
-        ((X, X[:, 0]), "continuous"),
         ((X, None), "y is None"),
         ((with_nan, y), "NaN at row 7, column 2"),
         ((with_inf, y), "infinity at row 9, column 1"),
         ((X * 1e200, y), "too large"),
         ((np.ones_like(X), y), "same point"),
-        ((X, np.arange(150)), "own class|no similar pairs"),
+        *(of_amounts if Learner in FROM_AMOUNTS else of_classes),
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(*arguments)
@@ -233,7 +235,7 @@ def test_rows_may_be_in_no_group(Learner, iris):
         Learner().fit(X, np.where(y > 0, 1, -1))
 
 
-@every
+@pytest.mark.parametrize("Learner", FROM_CLASSES + FROM_GROUPS)
 def test_labels_of_any_type(Learner, iris):
     X, y = iris
     wanted = Learner().fit(X, y)

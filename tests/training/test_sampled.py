@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 import nearwise as nw
-from helpers import blobs, learners_with
+from helpers import FROM_CLASSES, blobs, learners_with
 from nearwise._supervision import sampling
 
 labelled = pytest.mark.parametrize("Learner", learners_with("batch_size"))
+of_classes = pytest.mark.parametrize(
+    "Learner", [kind for kind in learners_with("batch_size") if kind in FROM_CLASSES]
+)
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +73,7 @@ def test_given_targets_are_kept_and_the_loss_estimates_the_true_one(data):
     assert model.loss_curve_[-1] == pytest.approx(true, rel=0.15)
 
 
-@labelled
+@of_classes
 def test_classes_of_two_keep_their_partners_in_a_sample(Learner):
     random = np.random.default_rng(0)
     y = np.arange(6000) // 2
@@ -87,7 +90,7 @@ def test_the_energy_rule_gives_every_row_its_margins(data):
     assert 1 - rule.score(X[4000:], y[4000:]) < error(None, X, y)
 
 
-@labelled
+@of_classes
 def test_a_few_pairs_among_lone_rows_are_not_lost(Learner):
     random = np.random.default_rng(0)
     y = np.concatenate([np.arange(30).repeat(2), np.arange(30, 2970)])

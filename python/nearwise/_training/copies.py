@@ -43,6 +43,13 @@ def _keys(*tables: Points) -> list[Array]:
     return [fingerprints(X, centre, scale, X.shape[0]) for X in tables]
 
 
+def kinds_of_rows(X: Points) -> Array:
+    """A number for each row, from 0 without gaps, which its copies share."""
+    if not _may_repeat(X):
+        return np.arange(X.shape[0])
+    return np.asarray(np.unique(_keys(X)[0], return_inverse=True)[1])
+
+
 def _are_first(keys: Array, points: Array) -> Array:
     """Which pairs or groups, given their keys and those of all their rows, repeat no earlier one.
 

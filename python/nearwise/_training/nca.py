@@ -53,8 +53,8 @@ def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> NCAFi
     data = TrainingSet(context, alpha)
     context, labels = data.context, data.labels
     chosen, scale = _choose_prior(data, log_floor, weighs_features=alpha is None)
-    prior, scatter = _rescaled(chosen), data.pair_scatter(*chosen.near.pairs)
-    start = _choose_start(data, context.init, prior, scatter)
+    prior, scatter = rescaled(chosen), data.pair_scatter(*chosen.near.pairs)
+    start = choose_start(data, context.init, prior, scatter)
     path = scale_path(_PATH, labels, chosen.near, scarcity(labels), alpha)
 
     # The loss's Hessian is about the scatter of the neighbours' differences, so that is whitened.
@@ -112,11 +112,11 @@ def _choose_prior(
     return best, scale
 
 
-def _rescaled(candidate: Candidate) -> Array:
+def rescaled(candidate: Candidate) -> Array:
     return candidate.A * start_size(candidate.near, float(np.vdot(candidate.A, candidate.A)))
 
 
-def _choose_start(data: TrainingSet, init: str | Array, prior: Array, scatter: Array) -> Array:
+def choose_start(data: TrainingSet, init: str | Array, prior: Array, scatter: Array) -> Array:
     """For "auto" it is the prior, or when reducing the purer of its leading axes and Fisher's."""
     if not isinstance(init, str):
         return data.basis.from_features(init)
@@ -127,7 +127,7 @@ def _choose_start(data: TrainingSet, init: str | Array, prior: Array, scatter: A
     else:
         maps = [leading_axes(prior, data.rank)]
         maps += [data.named_start("rca")] if data.rows_per_feature >= _ROWS_FOR_FISHER else []
-    start = _rescaled(max((Candidate.tried(A, data) for A in maps), key=lambda c: c.near.purity))
+    start = rescaled(max((Candidate.tried(A, data) for A in maps), key=lambda c: c.near.purity))
     # At low rank unrelated rows fall close together, so the gap there calls for too large a scale.
     # The prior's own neighbours must end no farther apart than they are under the prior.
     stretch = np.vdot(start @ scatter, start) / max(np.vdot(prior @ scatter, prior), 1e-300)
@@ -140,11 +140,12 @@ def descend(
     penalty: Penalty,
     start: Array,
     to_components: Callable[[Array], Any],
+    loss_floor: float = 1,
 ) -> Result:
     """L-BFGS on the penalised loss per row. An exact fit has one batch, of all the rows."""
     optimiser, n_rows = QuasiNewton(start.size, nonsmooth=False), len(context.labels)
     patience = patience_for(n_rows, 3 if np.any(penalty.weight) else 5)
-    stopping = context.stopping_rule(to_components, loss_floor=1, patience=patience)
+    stopping = context.stopping_rule(to_components, loss_floor=loss_floor, patience=patience)
     schedule = BatchSchedule(context.sampler.n_batches, Result(start), stopping)
     for theta, rule in schedule:
         sample = context.sampler.draw()

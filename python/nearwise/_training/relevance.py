@@ -1,12 +1,14 @@
-"""Weighs the features by a rough diagonal NCA, so that a full map starts from the useful ones."""
+"""Weighs the features by a rough diagonal fit, so that a full map starts from the useful ones."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from nearwise._linalg.coordinates import coordinates
+from nearwise._linalg.coordinates import Coordinates, coordinates
 from nearwise._losses.common import PenalizedMean, Penalty
 from nearwise._losses.nca import NCALoss
 from nearwise._optim.descent import minimize
-from nearwise._optim.quasi_newton import QuasiNewton
+from nearwise._optim.quasi_newton import Objective, QuasiNewton
 from nearwise._optim.stopping import Stopping
 from nearwise._search.neighbors import Neighborhoods
 from nearwise._training.penalty_path import Step, scale_path
@@ -15,7 +17,7 @@ from nearwise._training.training_set import TrainingSet
 from nearwise._typing import Array
 
 _PENALTY = Step(0.2, 0.0)
-_STOPPING = Stopping(max_iter=15, tol=5e-3, loss_floor=1, patience=2)
+ROUGHLY = Stopping(max_iter=15, tol=5e-3, loss_floor=1, patience=2)
 #: Each weight gains this fraction of the largest, since a feature may matter only with others.
 _FLOOR = 0.03
 
@@ -23,17 +25,30 @@ _FLOOR = 0.03
 def relevance_scale(
     data: TrainingSet, scale: Array, near: Neighborhoods, log_floor: float
 ) -> Array:
-    """Return the geometric mean of the standardising scale and one learned from `scale` on.
+    """`learn_scale` with NCA's loss, from `scale` on. `near` are the neighbourhoods under it."""
+    labels = data.labels
+    (step,) = scale_path([_PENALTY], labels, near, diagonal_scarcity(labels, data.basis.std), None)
 
-    `near` are the neighbourhoods under `scale`.
-    """
-    labels, basis, ones = data.labels, data.basis, (scale > 0) * 1.0
+    def loss_on(rows: Coordinates) -> Objective:
+        return NCALoss(rows, None, labels.codes, log_floor, ROUGHLY.tol)
+
     prior = scale * start_size(near, len(scale))
-    X = data.rows.take(np.arange(len(labels)))
+    return learn_scale(data, np.arange(len(labels)), prior, loss_on, step, ROUGHLY)
+
+
+def learn_scale(
+    data: TrainingSet,
+    some: Array,
+    prior: Array,
+    loss_on: Callable[[Coordinates], Objective],
+    step: Step,
+    stopping: Stopping,
+) -> Array:
+    """Return the geometric mean of the standardising scale and one learned on some of the rows."""
+    basis, ones = data.basis, (prior > 0) * 1.0
+    X = data.rows.take(some)
     rows = coordinates(X, data.centre, prior, data.context.dtype, data.rows.engine)
-    (step,) = scale_path([_PENALTY], labels, near, diagonal_scarcity(labels, basis.std), None)
-    loss = NCALoss(rows, None, labels.codes, log_floor, _STOPPING.tol)
-    objective = PenalizedMean(loss, len(labels), Penalty(step.alpha, step.keep * ones))
-    found = minimize(objective, ones, _STOPPING, QuasiNewton(len(ones), nonsmooth=False))
+    objective = PenalizedMean(loss_on(rows), len(some), Penalty(step.alpha, step.keep * ones))
+    found = minimize(objective, ones, stopping, QuasiNewton(len(ones), nonsmooth=False))
     weights = abs(found.x) * prior * basis.std
     return np.asarray(np.sqrt(weights / (weights.max() or 1) + _FLOOR) * basis.inverse_std)

@@ -65,8 +65,13 @@ def class_moments(rows: Rows, labels: Labels) -> tuple[Array, Moments, Array]:
 
 class TrainingSet:
     def __init__(
-        self, context: FitContext, alpha: float | None, keeps_copies: bool = False
+        self,
+        context: FitContext,
+        alpha: float | None,
+        keeps_copies: bool = False,
+        distinct: Distinct | None = None,
     ) -> None:
+        """If it `keeps_copies` it looks for none, but still keeps to any `distinct` rows given."""
         rows, init = context.rows, context.init
         if context.sampler.batch_size is None:
             width = min(context.n_components or rows.shape[1], rows.shape[0])
@@ -77,9 +82,13 @@ class TrainingSet:
         self.labels = context.labels.isolate(outliers)
 
         self.distinct = Distinct()
-        if not keeps_copies and (distinct := rows_to_keep(context, self.centre, basis.std, alpha)):
+        if not keeps_copies:
+            distinct = rows_to_keep(context, self.centre, basis.std, alpha)
+        if distinct:
             self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
-            context = restricted(context, distinct)
+            context, outliers = restricted(context, distinct), distinct.positions[outliers]
+        #: The far rows' numbers among those kept.
+        self.outliers = outliers
         #: Its rows, labels and sampler are those without the copies.
         self.context, self.rows = context, context.rows
         #: The pilot sample, on which the start and P are chosen: all the rows in an exact fit.
