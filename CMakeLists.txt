@@ -10,6 +10,7 @@ pybind11_add_module(_core NO_EXTRAS
   src/clustering.cpp
   src/module.cpp
   src/neighbors.cpp
+  src/network.cpp
   src/objectives.cpp
   src/products.cpp
   src/runtime.cpp)

@@ -24,6 +24,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 add_library(nearwise_core STATIC
+  nearwise/kernels/batch_softmax.cpp
   nearwise/kernels/coded_search.cpp
   nearwise/kernels/contrastive.cpp
   nearwise/kernels/energy.cpp
@@ -32,7 +33,9 @@ add_library(nearwise_core STATIC
   nearwise/kernels/linkage.cpp
   nearwise/kernels/listed_search.cpp
   nearwise/kernels/neighbors.cpp
+  nearwise/kernels/network.cpp
   nearwise/kernels/pair_graph.cpp
+  nearwise/kernels/regression.cpp
   nearwise/kernels/scatter.cpp
   nearwise/kernels/softmax.cpp
   nearwise/linalg/eigen.cpp
@@ -59,7 +62,7 @@ function(add_kernel_table name source)
   add_library(nearwise_${name} OBJECT nearwise/simd/${source}.cpp)
   target_link_libraries(nearwise_${name} PRIVATE nearwise_options)
   target_compile_definitions(nearwise_${name} PRIVATE NEARWISE_TABLE=${name})
-  target_compile_options(nearwise_${name} PRIVATE -ffp-contract=fast ${ARGN})
+  target_compile_options(nearwise_${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
   target_sources(nearwise_core PRIVATE $<TARGET_OBJECTS:nearwise_${name}>)
 endfunction()
 

@@ -118,6 +118,7 @@ auto without_gil(int threads, Work work) {
 
 void bind_clustering(py::module_& module);
 void bind_neighbors(py::module_& module);
+void bind_network(py::module_& module);
 void bind_objectives(py::module_& module);
 void bind_products(py::module_& module);
 void bind_runtime(py::module_& module);

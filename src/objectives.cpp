@@ -1,8 +1,9 @@
-// The losses of NCA and LMNN, over all pairs or over listed ones.
+// The losses of NCA, MLKR, LMNN and the adapter, over all pairs or over listed ones.
 #include "arguments.hpp"
 #include "nearwise/kernels/contrastive.hpp"
 #include "nearwise/kernels/hinge.hpp"
 #include "nearwise/kernels/impostors.hpp"
+#include "nearwise/kernels/regression.hpp"
 #include "nearwise/kernels/softmax.hpp"
 
 namespace nearwise::bindings {
@@ -149,6 +150,22 @@ void bind_sweeps(py::module_& module) {
       },
       exact("points"), exact("labels"), exact("anchors"), py::arg("log_floor"), py::arg("cutoff"),
       exact("gradient"), py::arg("threads"));
+
+  module.def(
+      "regression_sweep",
+      [](const Array<T>& points, const Array<T>& targets, const RowList& anchors, double cutoff,
+         Array<T> gradient, int threads) {
+        const auto z = matrix(points, "points");
+        const T* y = values(targets, "targets", z.rows);
+        const Selection some = selection(anchors, "anchors", z.rows);
+        const auto g = output(gradient, "gradient", z.rows, z.cols);
+        check_softmax(0, cutoff);
+        return without_gil(threads, [&](const Team& team) {
+          return regression_sweep(z, y, some, cutoff, g, team);
+        });
+      },
+      exact("points"), exact("targets"), exact("anchors"), py::arg("cutoff"), exact("gradient"),
+      py::arg("threads"));
 
   module.def("candidate_softmax", softmax_among<T>, exact("anchors"), exact("anchor_labels"),
              exact("candidates"), exact("candidate_labels"), exact("selves"), py::arg("score"),

@@ -9,15 +9,21 @@ from nearwise._engine.config import show_config
 from nearwise._estimators.auto import AutoMetric
 from nearwise._estimators.energy import EnergyClassifier
 from nearwise._estimators.knn import KNNClassifier
+from nearwise._estimators.knn_regressor import KNNRegressor
 from nearwise._estimators.local_lmnn import LocalLMNN
+from nearwise._estimators.table_classifier import TableClassifier
+from nearwise._estimators.table_regressor import TableRegressor
 from nearwise._estimators.verification import PairClassifier
 from nearwise._learners.adapter import EmbeddingAdapter
 from nearwise._learners.coding import CodingSimilarity
 from nearwise._learners.fld import ConstraintFLD
 from nearwise._learners.lmnn import LMNN
+from nearwise._learners.mlkr import MLKR
 from nearwise._learners.mmc import MMC
 from nearwise._learners.nca import NCA
+from nearwise._learners.nonlinear_nca import NonlinearNCA
 from nearwise._learners.rca import RCA
+from nearwise._learners.table_encoder import TableEncoder
 from nearwise._optim.monitor import Progress
 from nearwise._search.clustering import cluster, linkage
 from nearwise._search.index import Index
@@ -28,6 +34,7 @@ __version__ = version("nearwise")
 
 __all__ = [
     "LMNN",
+    "MLKR",
     "MMC",
     "NCA",
     "RCA",
@@ -39,9 +46,14 @@ __all__ = [
     "EnergyClassifier",
     "Index",
     "KNNClassifier",
+    "KNNRegressor",
     "LocalLMNN",
+    "NonlinearNCA",
     "PairClassifier",
     "Progress",
+    "TableClassifier",
+    "TableEncoder",
+    "TableRegressor",
     "cluster",
     "datasets",
     "evaluation",

@@ -127,6 +127,18 @@ struct Kernels {
   // where that cancelled more than three bits, and returns how many.
   Index (*expand_squares)(T* values, T anchor_norm, const T* norms, Index count, Row* inexact);
   double (*total)(const T* values, Index count);
+  // Of vectors that need no padding.
+  T (*dot)(const T* first, const T* second, Index count);
+
+  // Σ value × (target - centre), and the scaling of each value by factor × (target - centre).
+  double (*moment)(const T* values, const T* targets, Index count, T centre);
+  void (*scale_by_offset)(T* values, const T* targets, Index count, T centre, T factor);
+  // Turns an anchor's dot products into √(squared distance + smoothing), or inf for the items of
+  // group `own`, and writes those to `copy` too.
+  void (*plain_distances)(T* values, T anchor_norm, const T* norms, const Label<T>* groups,
+                          Index count, Label<T> own, T smoothing, T* copy);
+  // Divides in place, adds each quotient to its place in `totals`, and returns their sum.
+  T (*divide)(T* values, const T* divisors, Index count, T* totals);
 };
 
 // One step of a tridiagonal reduction: A loses last_v last_wᵀ + last_w last_vᵀ, and then

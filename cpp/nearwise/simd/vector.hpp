@@ -94,6 +94,19 @@ T minimum(Vector<T> vector) {
   return fold<T>(vector, [](auto a, auto b) { return smaller(a, b); });
 }
 
+// Compilers make one instruction of this, since the kernels are built not to set errno.
+template <class T>
+Vector<T> square_root(Vector<T> vector) {
+  NEARWISE_UNROLLED for (int lane = 0; lane < kLanes<T>; ++lane) {
+    if constexpr (sizeof(T) == 4) {
+      vector[lane] = __builtin_sqrtf(vector[lane]);
+    } else {
+      vector[lane] = __builtin_sqrt(vector[lane]);
+    }
+  }
+  return vector;
+}
+
 inline int lowest(std::uint32_t bits) { return __builtin_ctz(bits); }
 
 // Bit i is set where a[i] < b[i].

@@ -23,6 +23,16 @@ double total(const T* values, Index count) {
 }
 
 template <class T>
+T dot(const T* first, const T* second, Index count) {
+  Vector<T> part{};
+  Index at = 0;
+  for (; at + kLanes<T> <= count; at += kLanes<T>) part += load(first + at) * load(second + at);
+  T result = sum<T>(part);
+  for (; at < count; ++at) result += first[at] * second[at];
+  return result;
+}
+
+template <class T>
 Index expand_squares(T* values, T anchor_norm, const T* norms, Index count, Row* inexact) {
   Row* next = inexact;
   for (Index at = 0; at < count; at += kLanes<T>) {
@@ -81,6 +91,50 @@ void scale_by_class(T* values, const Label<T>* labels, Index count, Label<T> own
     const Vector<T> factor = load(labels + at) == own ? splat(own_factor) : splat(other_factor);
     store(values + at, load(values + at) * factor);
   }
+}
+
+template <class T>
+double moment(const T* values, const T* targets, Index count, T centre) {
+  double result = 0;
+  for (Index first = 0; first < count; first += kSumLength) {
+    Vector<T> part{};
+    for (Index at = first; at < smaller(count, first + kSumLength); at += kLanes<T>) {
+      part += load(values + at) * (load(targets + at) - centre);
+    }
+    result += sum<T>(part);
+  }
+  return result;
+}
+
+template <class T>
+void scale_by_offset(T* values, const T* targets, Index count, T centre, T factor) {
+  for (Index at = 0; at < count; at += kLanes<T>) {
+    store(values + at, load(values + at) * ((load(targets + at) - centre) * factor));
+  }
+}
+
+template <class T>
+void plain_distances(T* values, T anchor_norm, const T* norms, const Label<T>* groups, Index count,
+                     Label<T> own, T smoothing, T* copy) {
+  for (Index at = 0; at < count; at += kLanes<T>) {
+    const Vector<T> square = anchor_norm + load(norms + at) - T{2} * load(values + at);
+    const Vector<T> root = square_root<T>(larger(square, Vector<T>{}) + smoothing);
+    const Vector<T> distance = load(groups + at) == own ? splat(kInf<T>) : root;
+    store(values + at, distance);
+    store(copy + at, distance);
+  }
+}
+
+template <class T>
+T divide(T* values, const T* divisors, Index count, T* totals) {
+  Vector<T> all{};
+  for (Index at = 0; at < count; at += kLanes<T>) {
+    const Vector<T> quotient = load(values + at) / load(divisors + at);
+    store(values + at, quotient);
+    store(totals + at, load(totals + at) + quotient);
+    all += quotient;
+  }
+  return sum<T>(all);
 }
 
 template <class T>

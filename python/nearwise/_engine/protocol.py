@@ -100,6 +100,17 @@ class Core(Protocol):
         Neighbours whose probability is below exp(−cutoff) times the nearest one's may be left out.
         """
 
+    def regression_sweep(
+        self,
+        points: Array,
+        targets: Array,
+        anchors: Indices | None,
+        cutoff: float,
+        gradient: Array,
+        threads: int,
+    ) -> float:
+        """MLKR's Σ (target − soft vote of the other rows)², with the same `cutoff` and `gradient`."""
+
     def candidate_softmax(
         self,
         anchors: Array,
@@ -131,6 +142,65 @@ class Core(Protocol):
 
         Anchor i's relevant candidates are relevant[starts[i]:starts[i + 1]]. Each adds its weight ×
         −log of its share, in a softmax over it and the candidates that are not relevant.
+        """
+
+    def batch_softmax(
+        self,
+        points: Array,
+        groups: Indices,
+        labels: Indices | None,
+        targets: Array | None,
+        n_anchors: int,
+        first_candidate: int,
+        log_floor: float,
+        gradient: Array | None,
+    ) -> float:
+        """Given labels, −Σ log(p + log_floor), and given targets, MLKR's loss. Fills `gradient`.
+
+        The first `n_anchors` rows pick among those from `first_candidate` on that are of another
+        group, by √(squared distance + 0.01).
+        """
+
+    def network_losses(
+        self,
+        parameters: Array,
+        columns: Indices,
+        n_hidden: int,
+        n_outputs: int,
+        features: Array,
+        centre: Array,
+        groups: Indices,
+        labels: Indices | None,
+        targets: Array | None,
+        batches: Indices,
+        n_anchors: int,
+        first_candidate: int,
+        dropout: Array | None,
+        log_floor: float,
+        gradient: Array | None,
+        threads: int,
+    ) -> Array:
+        """`batch_softmax` of each network's outputs on its batch. Fills `gradient`.
+
+        `parameters`, `batches` and `gradient` have a row for each network, laid out as `Networks`
+        says. `dropout` has a factor for each row of a batch and hidden unit.
+        """
+
+    def adam_step(
+        self,
+        parameters: Array,
+        momentum: Array,
+        second_moments: Array,
+        average: Array,
+        gradient: Array,
+        ends: Array,
+        rates: Array,
+        threads: int,
+    ) -> None:
+        """Update the first four, which have a row for each network, in place.
+
+        The tensors in a row stop at `ends`. Each has one second moment, and a row of `rates`: the
+        step, the decay, and the new value's share in each moment and in the average.
         """
 
     def hinge_sweep(

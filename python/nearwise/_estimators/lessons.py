@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from nearwise._estimators.common import is_frozen
 from nearwise._estimators.pools import first_copies, group_equal_rows
 from nearwise._estimators.vote_tuning import params_of_rows, take_rows
-from nearwise._learners.base import Learner
+from nearwise._learners.base import LinearLearner
 from nearwise._learners.mlkr import MLKR
 from nearwise._search.metrics import final_learner
 from nearwise._typing import Array, Table
@@ -27,7 +27,7 @@ def _needs_classes(learner: Any) -> bool:
     last = final_learner(learner, "learner")
     if hasattr(last, "task"):
         return bool(last.task == "classification")
-    return isinstance(last, Learner) and not isinstance(last, MLKR)
+    return isinstance(last, LinearLearner) and not isinstance(last, MLKR)
 
 
 def _quantile_bins(y: Array) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from nearwise._engine import running
-from nearwise._learners.base import Learner
+from nearwise._learners.base import LinearLearner
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._learners.iterative import progress
 from nearwise._linalg.points import stack
@@ -50,7 +50,7 @@ from nearwise._validation.state import Field, saved
         bool, holds=lambda self: self._maps_items or len(self.components_) == len(self._std)
     ),
 )
-class EmbeddingAdapter(Learner):
+class EmbeddingAdapter(LinearLearner):
     """Learns a linear map L under which cos(L query, L item) ranks better than plain cosine.
 
     It minimises the InfoNCE loss (van den Oord et al., 2018) from the identity, and stops when

@@ -22,70 +22,19 @@ from nearwise._validation.values import refuse_masked, times_to_numbers
 
 
 class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
-    """A learned similarity. Its ways of fitting all call `_fit(rows, supervision)`."""
+    """A learned similarity."""
 
-    _state: ClassVar[dict[str, Field]] = Estimator._state | {
-        "components_": Field("f", "dD", may_be_sparse=True),
-        "_centre": Field("f", "D"),
-        "_std": Field("f", "D", saved_as="_spread"),
-    }
     #: Whether `_fit` can take rows that are on a cluster.
     _runs_on_dask = False
 
-    def _keep(self, learned: LearnedMap) -> None:
-        self.components_, self._centre, self._std = learned
-
     def __nearwise_similarity__(self) -> Similarity:
         """What search, linkage and votes take of a fitted learner."""
-        self._require_fitted()
-        map_ = linear_map(self._centre, self.components_)
-        return Similarity(map_, map_, check=self._check_input, n_components=self._n_features_out)
+        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-    @property
-    def _n_features_out(self) -> int:
-        return int(self.components_.shape[0])
-
-    @property
-    def feature_importances_(self) -> Array:
-        """Each feature's share of the stretch that the map gives to one standard deviation of it.
-
-        The shares sum to 1, and do not depend on the features' units.
-        """
-        self._require_fitted()
-        stretches = self.components_ * self._std
-        squares = np.asarray((stretches * stretches).sum(axis=0)).ravel()
-        return np.asarray(squares / (squares.sum() or 1))
-
-    def transform(self, X: Table) -> Any:
-        """Map rows into the learned space, as `X @ components_.T`.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_components)
-            Float32 if X is, else float64. It is a CSR array if X is sparse and the map diagonal.
-        """
-        X = self._check_input(X)
-        if issparse(X) and issparse(self.components_):
-            Z = (X @ self.components_.T).astype(X.dtype)
-            # liblinear and the trees need 32-bit indices, which only a matrix picks where they fit.
-            return csr_array(csr_matrix((Z.data, Z.indices, Z.indptr), Z.shape))
-        return self._mapped(X, None, self._centre)
-
-    def _mapped(self, X: Points, origin: Array | None, centre: Array) -> Array:
-        """(X − origin) Lᵀ, in X's precision. `centre` is a point near the rows."""
-        if not suits_float32(X, centre, self.components_):
-            return apply_map(X, origin, self.components_, X.dtype)
-        with running(self.backend, self.n_jobs) as engine:
-            return map_in_float32(X, origin, centre, self.components_, engine)
 
     def embed(self, X: Table, side: str, *, space: str = "euclidean") -> Array:
         """Return coordinates in which another library's search ranks items as `similarity` does.
@@ -144,6 +93,65 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
         return self.__nearwise_similarity__().paired(X, Y)
 
 
+class LinearLearner(Learner):
+    """A learner whose map is a matrix. Its ways of fitting all call `_fit(rows, supervision)`."""
+
+    _state: ClassVar[dict[str, Field]] = Estimator._state | {
+        "components_": Field("f", "dD", may_be_sparse=True),
+        "_centre": Field("f", "D"),
+        "_std": Field("f", "D", saved_as="_spread"),
+    }
+
+    def _keep(self, learned: LearnedMap) -> None:
+        self.components_, self._centre, self._std = learned
+
+    def __nearwise_similarity__(self) -> Similarity:
+        self._require_fitted()
+        map_ = linear_map(self._centre, self.components_)
+        return Similarity(map_, map_, check=self._check_input, n_components=self._n_features_out)
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.components_.shape[0])
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the stretch that the map gives to one standard deviation of it.
+
+        The shares sum to 1, and do not depend on the features' units.
+        """
+        self._require_fitted()
+        stretches = self.components_ * self._std
+        squares = np.asarray((stretches * stretches).sum(axis=0)).ravel()
+        return np.asarray(squares / (squares.sum() or 1))
+
+    def transform(self, X: Table) -> Any:
+        """Map rows into the learned space, as `X @ components_.T`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            Float32 if X is, else float64. It is a CSR array if X is sparse and the map diagonal.
+        """
+        X = self._check_input(X)
+        if issparse(X) and issparse(self.components_):
+            Z = (X @ self.components_.T).astype(X.dtype)
+            # liblinear and the trees need 32-bit indices, which only a matrix picks where they fit.
+            return csr_array(csr_matrix((Z.data, Z.indices, Z.indptr), Z.shape))
+        return self._mapped(X, None, self._centre)
+
+    def _mapped(self, X: Points, origin: Array | None, centre: Array) -> Array:
+        """(X − origin) Lᵀ, in X's precision. `centre` is a point near the rows."""
+        if not suits_float32(X, centre, self.components_):
+            return apply_map(X, origin, self.components_, X.dtype)
+        with running(self.backend, self.n_jobs) as engine:
+            return map_in_float32(X, origin, centre, self.components_, engine)
+
+
 class _Distance:
     """A class, where a closure could not be pickled."""
 
@@ -168,7 +176,7 @@ class _Distance:
         return square if squared else square**0.5
 
 
-class MahalanobisLearner(Learner):
+class MahalanobisLearner(LinearLearner):
     """A learner whose similarity is minus the squared distance after `transform`."""
 
     def get_mahalanobis_matrix(self) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
 from nearwise._engine import running
-from nearwise._learners.base import Learner
+from nearwise._learners.base import LinearLearner
 from nearwise._learners.estimator import Estimator, all_or_nothing
 from nearwise._stats.moments import SufficientStats
 from nearwise._supervision.constraints import Constraints
@@ -23,8 +23,8 @@ _LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 CORRELATIONS = Field("f", "d", holds=lambda self: (abs(self.correlations_) < 1).all())
 
 
-class PairLearner(Learner):
-    _state: ClassVar[dict[str, Field]] = Learner._state | {"shrinkage_": NUMBER}
+class PairLearner(LinearLearner):
+    _state: ClassVar[dict[str, Field]] = LinearLearner._state | {"shrinkage_": NUMBER}
 
     def _check_parameters(self) -> tuple[int | None, float | None]:
         """Return the number of components and the shrinkage, each None if left to the data."""

@@ -1,11 +1,19 @@
 """Checks of numeric targets, and of the weights of rows."""
 
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
 import numpy as np
 
-from nearwise._typing import Array, Table
-from nearwise._validation.arrays import MAX_VALUE
+from nearwise._typing import Array, Indices, Table
+from nearwise._validation.arrays import MAX_VALUE, quietly, warn
 from nearwise._validation.labels import as_column, check_weights
+from nearwise._validation.parameters import check_choice, check_real
 from nearwise._validation.values import is_missing
+
+#: With more whole numbers than this, only an unbroken run of them looks like classes.
+_MANY_VALUES = 20
 
 
 def check_amounts(y: Table, n_rows: int | None) -> Array:
@@ -39,3 +47,42 @@ def check_row_weights(sample_weight: Table, n_rows: int) -> Array:
     if not weights.any():
         raise ValueError("Every sample weight is zero, but at least one row must count.")
     return weights
+
+
+def with_class_weights(weights: Array, class_weight: Any, classes: Array, labels: Indices) -> Array:
+    """Return the rows' weights, each times the factor of its class."""
+    if class_weight is None:
+        return weights
+    weights = weights / weights.max()
+    if not isinstance(class_weight, Mapping):
+        check_choice("class_weight", class_weight, ("balanced",), ", a dict or None")
+        totals = np.bincount(labels, weights)
+        return np.asarray(weights / np.where(totals > 0, totals, 1)[labels])
+    names = classes.tolist()
+    # A fold of a cross-validation may lack a class. A class without its key is more likely a typo.
+    unknown = [key for key in class_weight if key not in names]
+    if unknown and any(name not in class_weight for name in names):
+        raise ValueError(f"class_weight names {unknown}, but y's classes are {names[:20]}.")
+    factors = [check_real(f"class_weight[{name!r}]", class_weight.get(name, 1)) for name in names]
+    return check_row_weights(weights * np.array(factors)[labels], len(labels))
+
+
+def guess_task(y: Table, n_rows: int) -> str:
+    """Whether y holds classes or amounts. Whole numbers could be either."""
+    with quietly():  # the caller reads y again
+        values = as_column(y, n_rows)
+    if values.dtype == object and all(isinstance(value, Real) for value in values):
+        values = values.astype(np.float64)
+    if values.dtype.kind not in "iuf":
+        return "classification"
+    distinct = np.unique(values).astype(np.float64)
+    if (distinct != np.round(distinct))[np.isfinite(distinct)].any():
+        return "regression"
+    is_numbering = np.ptp(distinct) == len(distinct) - 1 and 2 * len(distinct) <= n_rows
+    if len(distinct) <= _MANY_VALUES or is_numbering or not np.isfinite(distinct).all():
+        return "classification"
+    warn(
+        f"y holds {len(distinct):,} different whole numbers, which are taken as amounts. To say "
+        "which they are, pass task='regression' or task='classification'."
+    )
+    return "regression"

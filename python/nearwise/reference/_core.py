@@ -13,16 +13,20 @@ from nearwise.reference._energy import EnergyRule as energy_rule
 from nearwise.reference._linkage import average_linkage
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors
+from nearwise.reference._mlkr import regression_sweep
 from nearwise.reference._nca import candidate_softmax, softmax_sweep
 from nearwise.reference._neighbors import Searcher as searcher
 from nearwise.reference._neighbors import find_targets
+from nearwise.reference._network import adam_step, batch_softmax, network_losses
 from nearwise.reference._scatter import group_sums, pair_sums
 
 __all__ = [
     "PairGraph",
+    "adam_step",
     "affine_map",
     "average_linkage",
     "backproject",
+    "batch_softmax",
     "candidate_softmax",
     "contrastive_softmax",
     "descending_eigh",
@@ -32,8 +36,10 @@ __all__ = [
     "group_sums",
     "hinge_sweep",
     "matmul",
+    "network_losses",
     "pair_sums",
     "project",
+    "regression_sweep",
     "searcher",
     "softmax_sweep",
     "solve_triangular",

@@ -9,7 +9,7 @@ from nearwise.reference._points import add_distance_gradient, centred, distances
 LOG_FLOORS = {"accuracy": 0.0, "log": 1e-10}
 
 
-def _softmax_term(d: Array, same: Array, log_floor: float) -> tuple[float, Array]:
+def softmax_term(d: Array, same: Array, log_floor: float) -> tuple[float, Array]:
     """An anchor's term, and its slope in each score d_ij."""
     p_ij = np.exp(d.min(initial=np.inf) - d)
     p_ij /= p_ij.sum()
@@ -35,7 +35,7 @@ def softmax_sweep(
     for i in every(anchors, points):
         others = np.delete(np.arange(len(points)), i)
         d = distances_from(points[i], points[others])
-        term, slopes = _softmax_term(d, labels[others] == labels[i], log_floor)
+        term, slopes = softmax_term(d, labels[others] == labels[i], log_floor)
         value += term
         add_distance_gradient(points, i, others, slopes, gradient)
     return value
@@ -71,7 +71,7 @@ def candidate_softmax(
     for i, point in enumerate(anchors):
         others = np.flatnonzero(np.arange(len(candidates)) != selves[i])
         d, in_point, in_others = _scores(point, candidates[others], score)
-        term, slopes = _softmax_term(d, candidate_labels[others] == anchor_labels[i], log_floor)
+        term, slopes = softmax_term(d, candidate_labels[others] == anchor_labels[i], log_floor)
         value += term
         anchor_gradient[i] = slopes @ in_point
         candidate_gradient[others] += slopes[:, None] * in_others
