@@ -20,10 +20,14 @@ CLASSIFICATION = [
 REGRESSION = ["abalone", "bike", "california", "communities", "concrete", "cpu_act"]
 
 
+def read_table(name: str) -> tuple[pd.DataFrame, pd.Series]:
+    table = pd.read_csv(data_file(f"tables/{name}.csv.gz"), keep_default_na=False, na_values=[""])
+    return table, table.pop("target")
+
+
 @cache
 def load_table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
-    table = pd.read_csv(data_file(f"tables/{name}.csv.gz"), keep_default_na=False, na_values=[""])
-    target = table.pop("target")
+    table, target = read_table(name)
     classes = pd.qcut(target, 3) if name in REGRESSION else target
     return table, pd.factorize(classes, sort=True)[0]
 

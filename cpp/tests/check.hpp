@@ -19,6 +19,7 @@ BlasRoutines plain_blas();
 void test_blas();
 void test_kernels();
 void test_linalg();
+void test_network();
 void test_team();
 
 }  // namespace nearwise::testing

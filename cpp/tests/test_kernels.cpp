@@ -10,6 +10,7 @@
 #include "nearwise/kernels/impostors.hpp"
 #include "nearwise/kernels/linkage.hpp"
 #include "nearwise/kernels/neighbors.hpp"
+#include "nearwise/kernels/regression.hpp"
 #include "nearwise/kernels/scatter.hpp"
 #include "nearwise/kernels/softmax.hpp"
 #include "nearwise/linalg/products.hpp"
@@ -301,6 +302,27 @@ void check_contrastive(const Problem<T>& problem, const Team& team) {
               expected, problem.kTolerance));
 }
 
+template <class T>
+void check_regression(const Problem<T>& problem, const Team& team) {
+  const Index n = problem.n;
+  const std::vector<T> targets(problem.labels.begin(), problem.labels.end());
+  double expected = 0;
+  for (Index i = 0; i < n; ++i) {
+    double total = 0;
+    double moment = 0;
+    for (Index j = 0; j < n; ++j) {
+      const double weight = i == j ? 0 : std::exp(-problem.distance(i, j));
+      total += weight;
+      moment += weight * (targets[j] - targets[i]);
+    }
+    expected += (moment / total) * (moment / total);
+  }
+  std::vector<T> gradient(n * problem.dim);
+  CHECK(close(regression_sweep(problem.points(), targets.data(), {nullptr, n}, 37,
+                               {gradient.data(), n, problem.dim}, team),
+              expected, problem.kTolerance));
+}
+
 // Wide enough for int8 codes, and for a filter on the leading axes.
 template <class T>
 void check_wide() {
@@ -336,6 +358,8 @@ void check_sizes() {
   check_all<T>(67, 131, 1.0 / 16, 2);
   check_contrastive(Problem<T>(67, 131, 1.0 / 16), Team(2));
   const Problem<T> narrow(601, 3, 0.5);
+  check_regression(narrow, Team(2));
+  check_regression(Problem<T>(67, 131, 1.0 / 16), Team(2));
   check_masks(narrow, Searcher<T>(narrow.points(), {nullptr, narrow.n}, 1, Team(2)));
 }
 

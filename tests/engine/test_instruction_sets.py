@@ -9,7 +9,15 @@ from helpers import run_python
 from nearwise import _core
 
 OTHERS = [name for name in _core.supported_instruction_sets() if name != _core.instruction_set()]
-TWINS = ["twins", "algebra", "dense_sweep", "int8_filter", "masked_search", "contrastive"]
+TWINS = [
+    "twins",
+    "algebra",
+    "dense_sweep",
+    "int8_filter",
+    "masked_search",
+    "contrastive",
+    "networks",
+]
 
 
 def run_twins(name):

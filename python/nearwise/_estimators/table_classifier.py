@@ -33,11 +33,11 @@ class TableClassifier(ClassifierMixin, TableVote):  # type: ignore[misc]
         A factor for the weights of each class's rows. "balanced" gives the classes equal totals.
     n_neighbors : int, default=128
         The most rows that vote. The nearer weigh more, by a temperature that `fit` chooses.
-    n_bins : int, default=8
+    n_bins : int, default=6
     categorical : list of str or int, optional
         As in `TableEncoder`.
     n_maps : int, default=6
-    max_iter : int, default=20
+    max_iter : int, default=30
     callback, verbose, random_state, n_jobs, backend
         As in `NonlinearNCA`.
 
@@ -57,10 +57,10 @@ class TableClassifier(ClassifierMixin, TableVote):  # type: ignore[misc]
         *,
         class_weight: Mapping[Any, float] | str | None = None,
         n_neighbors: int = 128,
-        n_bins: int = 8,
+        n_bins: int = 6,
         categorical: Sequence[str | int] | None = None,
         n_maps: int = 6,
-        max_iter: int = 20,
+        max_iter: int = 30,
         callback: Callback | None = None,
         verbose: bool = False,
         random_state: Seed = None,

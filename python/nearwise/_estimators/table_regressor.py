@@ -29,7 +29,7 @@ class TableRegressor(RegressorMixin, TableVote):  # type: ignore[misc]
     categorical : list of str or int, optional
         As in `TableEncoder`.
     n_maps : int, default=6
-    max_iter : int, default=20
+    max_iter : int, default=30
     callback, verbose, random_state, n_jobs, backend
         As in `NonlinearNCA`.
 
@@ -50,7 +50,7 @@ class TableRegressor(RegressorMixin, TableVote):  # type: ignore[misc]
         n_bins: int = 16,
         categorical: Sequence[str | int] | None = None,
         n_maps: int = 6,
-        max_iter: int = 20,
+        max_iter: int = 30,
         callback: Callback | None = None,
         verbose: bool = False,
         random_state: Seed = None,

@@ -15,7 +15,7 @@ from nearwise._search.index import Index
 from nearwise._search.neighbors import padding
 from nearwise._search.voting import voting_order
 from nearwise._supervision.examples import Examples
-from nearwise._training.network import C, equal_row_groups
+from nearwise._training.network import equal_row_groups
 from nearwise._training.network_vote import choose_vote
 from nearwise._typing import Array, Indices, Table
 from nearwise._validation.arrays import row_blocks
@@ -95,9 +95,7 @@ class TableVote(Explains, Estimator):
         self._adopt_features(encoder)
 
         labels, amounts = (None if each is None else each[kept] for each in (labels, amounts))
-        self.learner_ = NonlinearNCA(
-            n_hidden=C["H"], **{name: getattr(self, name) for name in _LEARNER_PARAMETERS}
-        )
+        self.learner_ = NonlinearNCA(**{name: getattr(self, name) for name in _LEARNER_PARAMETERS})
         with running(self.backend, self.n_jobs) as engine:
             examples = Examples(labels, amounts, self._weights[kept], equal_row_groups(X))
             folds = self.learner_._fit(

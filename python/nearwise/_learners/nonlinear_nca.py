@@ -10,14 +10,14 @@ from nearwise._learners.base import Learner
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._learners.iterative import REPORT, progress, report
 from nearwise._linalg.eigen import descending_eigh
-from nearwise._linalg.networks import Networks, product
+from nearwise._linalg.networks import OUTPUTS, Networks, Shape, product
 from nearwise._linalg.points import dense, evenly_spaced
 from nearwise._optim.monitor import Callback
 from nearwise._search.similarity import Similarity
 from nearwise._stats.standardiser import Standardiser
-from nearwise._supervision.examples import Examples
+from nearwise._supervision.examples import Examples, strata
 from nearwise._supervision.labels import Labels
-from nearwise._training.network import C, equal_row_groups, fit_networks, stopping_rule
+from nearwise._training.network import equal_row_groups, fit_networks, stopping_rule
 from nearwise._typing import Array, Indices, Points, Seed, Table
 from nearwise._validation.arrays import check_features, row_blocks
 from nearwise._validation.parameters import check_choice, check_integer, check_seed
@@ -25,8 +25,6 @@ from nearwise._validation.state import Field, saved
 from nearwise._validation.targets import check_amounts, check_row_weights, guess_task
 
 _TASKS = ("classification", "regression")
-#: A map has this many outputs, unless `n_components` calls for another number.
-_OUTPUTS = 16
 _MAPS = 6
 
 
@@ -63,10 +61,10 @@ class NonlinearNCA(Learner):
         whole numbers that do not look like the numbers of classes.
     n_maps : int or "auto", default="auto"
         More are slower and a little more accurate. "auto" is 6, or 1 for under 16 components.
-    n_hidden : int, default=96
+    n_hidden : int, default=128
         The hidden units of a map.
-    max_iter : int, default=20
-        The most rounds. A round is about two passes over the rows, and at most 200,000 rows.
+    max_iter : int, default=30
+        The most rounds. A round is about two passes over the rows, or over 50,000 of them.
     callback : callable, optional
         Called with a `Progress`, which has no `components`, after each round. If it returns True
         the fit ends, and the best maps so far are kept.
@@ -97,8 +95,8 @@ class NonlinearNCA(Learner):
         *,
         task: str = "auto",
         n_maps: int | str = "auto",
-        n_hidden: int = 96,
-        max_iter: int = 20,
+        n_hidden: int = 128,
+        max_iter: int = 30,
         callback: Callback | None = None,
         verbose: bool = False,
         random_state: Seed = None,
@@ -141,9 +139,9 @@ class NonlinearNCA(Learner):
         X, weights = X[kept], weights[kept]
         labels, amounts = (None if each is None else each[kept] for each in (labels, amounts))
 
-        standardiser = Standardiser.fit(X)
+        standardiser = Standardiser.fit(X, strata(labels, amounts))
         if not standardiser.scale.any():
-            raise ValueError("Every row of X is the same, so there is nothing to learn from.")
+            raise ValueError("Every row of X is the same point, so there is nothing to learn.")
         features = standardiser(X, np.float32)
         with running(self.backend, self.n_jobs) as engine:
             examples = Examples(
@@ -153,17 +151,17 @@ class NonlinearNCA(Learner):
         self._standardiser = standardiser
         return self
 
-    def _check_shape(self) -> tuple[int | None, tuple[int, int, int]]:
-        """`n_components`, and the numbers of maps, of hidden units and of a map's outputs."""
+    def _check_shape(self) -> tuple[int | None, Shape]:
+        """`n_components`, and the shape of the networks."""
         d = self.n_components
         d = None if d is None else check_integer("n_components", d, 1, 4096)
         if isinstance(self.n_maps, str):
             check_choice("n_maps", self.n_maps, ("auto",), ", or an integer")
-            n_maps = 1 if d is not None and d < _OUTPUTS else _MAPS
+            n_maps = 1 if d is not None and d < OUTPUTS else _MAPS
         else:
             n_maps = check_integer("n_maps", self.n_maps, 1, 256)
-        n_outputs = d if d and n_maps == 1 else max(C["d"], math.ceil((d or 0) / n_maps))
-        return d, (n_maps, check_integer("n_hidden", self.n_hidden, 1, 4096), n_outputs)
+        n_outputs = d if d and n_maps == 1 else max(OUTPUTS, math.ceil((d or 0) / n_maps))
+        return d, Shape(n_maps, check_integer("n_hidden", self.n_hidden, 1, 4096), n_outputs)
 
     def _fit(self, X: Array, columns: Indices, examples: Examples, engine: Engine) -> Array | None:
         """On features of about unit size, which share gates by `columns`. Returns the folds."""
@@ -180,7 +178,7 @@ class NonlinearNCA(Learner):
             Z = Z - Z.mean(axis=0, dtype=np.float64)
             self._axes = np.ascontiguousarray(descending_eigh(Z.T @ Z)[1][:d].T)
         self.n_features_in_ = X.shape[1]
-        self.task_ = "regression" if examples.labels is None else "classification"
+        self.task_ = examples.task
         self.feature_importances_ = fit.importances[columns] / np.bincount(columns)[columns]
         report(self, fit.result)
         return fit.folds

@@ -10,6 +10,15 @@ from nearwise._typing import Array, Indices
 from nearwise._validation.arrays import row_blocks
 from nearwise._validation.state import Field, saved
 
+#: So many outputs keep the rows' distances roughly, under a random map.
+OUTPUTS = 16
+
+
+class Shape(NamedTuple):
+    n_maps: int
+    n_hidden: int
+    n_outputs: int
+
 
 class Layers(NamedTuple):
     """One network: it maps x to relu(u W + b) V + u L, where u is x − centre, gated."""
@@ -65,6 +74,35 @@ class Networks:
     n_outputs: int
     #: A row for each network.
     parameters: Array
+
+    @classmethod
+    def random(
+        cls,
+        columns: Indices,
+        centre: Array,
+        radius: float,
+        shape: Shape,
+        random: np.random.Generator,
+    ) -> "Networks":
+        """A start near a multiple of Euclidean distance, for rows about `radius` from `centre`.
+
+        A large one keeps the rows' local geometry through training. With few outputs there is none
+        to keep, and the linear part starts smaller.
+        """
+        n_maps, n_hidden, n_outputs = shape
+        linear, curved = 4 * min(1, n_outputs / OUTPUTS), 1.25
+
+        def normal(size: int, std: float) -> Array:
+            return random.standard_normal((n_maps, size), np.float32) * np.float32(std)
+
+        tensors = (
+            normal(len(columns) * n_hidden, 1 / radius),
+            normal(len(columns) * n_outputs, linear / radius / n_outputs**0.5),
+            np.zeros((n_maps, n_hidden), np.float32),
+            normal(n_hidden * n_outputs, curved * (2 / n_hidden / n_outputs) ** 0.5),
+            np.ones((n_maps, columns.max() + 1), np.float32),
+        )
+        return cls(columns, centre.astype(np.float32), n_hidden, n_outputs, np.hstack(tensors))
 
     def __len__(self) -> int:
         return len(self.parameters)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearwise._linalg.points import dense, evenly_spaced, reciprocal
+from nearwise._stats.scales import Anova, without_dead_columns
 from nearwise._typing import Array, Points
 from nearwise._validation.arrays import check_memory, row_blocks
 from nearwise._validation.state import Field, saved
 
 #: The central 95% of a normal variable spans about four standard deviations.
-_LEVELS, _SPAN = (0.025, 0.5, 0.975), 4
+_LEVELS, _SPAN = (0.025, 0.975), 4
 _LIMIT = 8
 
 
@@ -22,15 +23,26 @@ class Standardiser:
     scale: Array
 
     @classmethod
-    def fit(cls, X: Points) -> "Standardiser":
-        """By the span of the bulk. The standard deviation would blow up a rare indicator."""
-        sample = dense(X[evenly_spaced(X.shape[0], 4096)]).astype(np.float64)
-        low, centre, high = np.quantile(sample, _LEVELS, axis=0, method="inverted_cdf")
+    def fit(cls, X: Points, codes: Array) -> "Standardiser":
+        """By the span of the bulk: the standard deviation would blow up a rare indicator.
+
+        The rows' classes tell a dead column from one in small units.
+        """
+        rows = evenly_spaced(X.shape[0], 4096)
+        sample = dense(X[rows]).astype(np.float64)
+        # Copies count once. Rows are quicker to sort as bytes.
+        as_bytes = np.ascontiguousarray(sample).view(f"V{8 * X.shape[1]}").ravel()
+        firsts = np.unique(as_bytes, return_index=True)[1]
+        sample, codes = sample[firsts], codes[rows][firsts]
+        low, high = np.quantile(sample, _LEVELS, axis=0, method="inverted_cdf")
         ranges = dense(X.max(axis=0)).astype(np.float64).ravel() - dense(X.min(axis=0)).ravel()
-        spans = np.where(high > low, high - low, ranges)
+        centre, spans = (low + high) / 2, np.where(high > low, high - low, ranges)
         # What varies only in its last digits is rounding.
-        spans[spans <= 8 * np.finfo(X.dtype).eps * np.abs(centre)] = 0
-        return cls(centre, _SPAN * reciprocal(spans))
+        spans[spans <= 2 * np.finfo(X.dtype).eps * np.abs(centre)] = 0
+        alive = without_dead_columns(
+            spans, lambda: Anova.of(sample - centre, codes, sample.var(axis=0))
+        )
+        return cls(centre, _SPAN * reciprocal(alive))
 
     def __call__(self, X: Points, dtype: type) -> Array:
         """A dense copy, with outliers clipped."""

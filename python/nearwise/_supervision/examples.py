@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,19 +25,27 @@ class Examples:
     groups: Indices
 
     @property
+    def task(self) -> str:
+        return "regression" if self.labels is None else "classification"
+
+    @property
     def targets(self) -> Array:
         return np.asarray(self.amounts if self.labels is None else self.labels)
 
-    @property
+    @cached_property
     def distinct(self) -> Array:
         """A row of each group."""
         return np.unique(self.groups, return_index=True)[1]
 
     def folds(self, random: np.random.Generator) -> Array:
         """Each row's, which its copies share. A row that is alone in its class has −1."""
-        targets = self.targets[self.distinct]
-        strata = targets if self.amounts is None else quantile_bins(targets).codes
-        return np.asarray(stratified_folds(strata, N_FOLDS, random)[self.groups])
+        codes = strata(self.labels, self.amounts)[self.distinct]
+        return np.asarray(stratified_folds(codes, N_FOLDS, random)[self.groups])
+
+
+def strata(labels: Indices | None, amounts: Array | None) -> Array:
+    """The classes, or else bins of the amounts."""
+    return np.asarray(labels if amounts is None else quantile_bins(amounts).codes)
 
 
 def resample(rows: Array, weights: Array, size: int, random: np.random.Generator) -> Array:

@@ -10,11 +10,12 @@ from nearwise._search.calibrated_vote import CalibratedVote, HeldOut, calibrate,
 from nearwise._search.neighbors import nearest, without_selves
 from nearwise._supervision.amounts import standardised, winsorized
 from nearwise._supervision.examples import N_FOLDS, Examples
-from nearwise._training.network import C
 from nearwise._typing import Array
 
-#: In all, for three constants.
+#: So many rows in all are plenty for choosing three constants.
 _HELD_OUT_ROWS = 2400
+#: The joined maps err less than one does, so their vote takes a lower temperature.
+_SHARPENING = 0.8
 
 
 def choose_vote(
@@ -38,5 +39,4 @@ def choose_vote(
         distances = np.sqrt(squares, dtype=np.float32)
         parts.append((distances, weights[rows], outcomes.astype(np.float32), weights[held]))
     vote = calibrate(HeldOut(*map(np.concatenate, zip(*parts, strict=True))), n_classes)
-    # The joined maps err less than one does, so their vote can be sharper.
-    return replace(vote, temperature=vote.temperature * (C["Tf"] if n_maps > 1 else 1))
+    return replace(vote, temperature=vote.temperature * (_SHARPENING if n_maps > 1 else 1))
