@@ -15,6 +15,7 @@ ESTIMATORS = [getattr(nw, name) for name in nw.__all__ if hasattr(getattr(nw, na
 LEARNERS = [kind for kind in ESTIMATORS if hasattr(kind, "similarity")]
 # The others compare directions, so the origin and the columns' units matter to them.
 OF_DIFFERENCES = [kind for kind in LEARNERS if kind is not nw.EmbeddingAdapter]
+LINEAR = [kind for kind in LEARNERS if kind is not nw.NonlinearNCA]
 FROM_GROUPS = [kind for kind in LEARNERS if "constraints" in signature(kind.fit).parameters]
 # These take the numbers of classes as amounts, and so join most of the suites.
 FROM_AMOUNTS = [nw.MLKR]
@@ -57,6 +58,14 @@ def assert_close(actual, expected, tolerance):
     assert np.shape(actual) == expected.shape
     atol = tolerance * np.abs(expected).max(initial=0)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=atol, equal_nan=False)
+
+
+def same_fit(first, second):
+    maps = (
+        dense(model.components_) if type(model) in LINEAR else model._networks.parameters
+        for model in (first, second)
+    )
+    np.testing.assert_array_equal(*maps)
 
 
 def knn_error(learner, X, y):

@@ -1,9 +1,9 @@
-"""Learn three metrics on scikit-learn's digits and wine, and show what each does to 3-NN error."""
+"""Show what three learned metrics do to 3-NN error, and explain a prediction from a table."""
 
 import time
 
 import numpy as np
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_diabetes, load_digits, load_wine
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import nearwise as nw
@@ -24,3 +24,22 @@ for name, load in {"digits": load_digits, "wine": load_wine}.items():
         learner.fit(X, y)
         milliseconds = 1000 * (time.perf_counter() - start)
         print(f"  {type(learner).__name__:<10} {error:>10.1%} {milliseconds:>9.0f} ms")
+
+# Any frame would do. An array of objects needs no further library.
+patients = load_diabetes(scaled=False)
+table, y = patients.data.astype(object), patients.target
+table[:, 1] = np.where(table[:, 1] == 1, "sex 1", "sex 2")
+table[::9, 3] = None
+model = nw.TableRegressor().fit(table[100:], y[100:])
+print(
+    f"\ndiabetes, with a column of text and missing cells: R² {model.score(table[:100], y[:100]):.2f}"
+)
+for at in np.argsort(-model.feature_importances_)[:3]:
+    print(
+        f"  {patients.feature_names[at]:<10} {model.feature_importances_[at]:>10.0%} of the importance"
+    )
+print(f"  {table[1, :4]} is predicted as {model.predict(table[1:2])[0]:.0f}, most of all by")
+for line in model.explain(table[1:2])[:3]:
+    print(
+        f"  {table[100 + line['row'], :4]}, which has {line['target']:.0f} and weighs {line['weight']:.1%}"
+    )

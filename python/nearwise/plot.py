@@ -192,6 +192,8 @@ def spectrum(learner: Any, *, ax: Axes | None = None) -> Axes:
     """Draw how much a fitted learner stretches each of its axes: its map's singular values."""
     fitted = final_learner(learner, "learner")
     fitted._require_fitted()
+    if not hasattr(fitted, "components_"):
+        raise TypeError(f"{type(fitted).__name__}'s map is not linear, so it has no spectrum.")
     L = fitted.components_
     is_dense = isinstance(L, np.ndarray)
     stretches = (

@@ -11,7 +11,17 @@ def sound_calls(dtype):
     labels, rows = np.arange(19, dtype=np.int32) % 3, np.arange(0, 19, 2, dtype=np.int32)
     margins, gradient, ones = np.full((19, 2), 2, dtype), np.zeros_like(Z), np.ones(19, dtype)
     graph, searcher = _core.PairGraph(19, rows, rows[::-1].copy()), _core.searcher(Z, 9, 2)
+    ints, theta = (
+        np.arange(19, dtype=np.int32),
+        np.cos(np.arange(42.0)).reshape(2, 21).astype(dtype),
+    )
+    network = theta, ints[:3], 2, 2, Z, Z[0], ints, labels, None, ints[:18].reshape(2, 9)
+    state = theta.copy(), theta.copy(), np.ones((2, 2)), theta.copy()
     return [
+        (_core.regression_sweep, Z, Z[:, 0].copy(), rows, 16, gradient, 2),
+        (_core.batch_softmax, Z, ints, None, ones, 9, 9, 1e-3, gradient),
+        (_core.network_losses, *network, 9, 0, margins[:9], 1e-3, theta.copy(), 2),
+        (_core.adam_step, *state, theta, np.array([4, 21]), np.full((2, 5), 0.5), 2),
         (_core.project, Z, Z[:3], gradient, 2),
         (_core.backproject, gradient, Z, 2),
         (_core.softmax_sweep, Z, labels, rows, 1e-10, 16, gradient, 2),

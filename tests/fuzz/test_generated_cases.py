@@ -28,7 +28,7 @@ CLEAR = re.compile(
     "needs at least|has one class|its own class|same point|no similar pairs|one point twice|"
     "do not differ at all|none are dissimilar|must be an integer from|overflow; rescale|"
     "contains (NaN|infinity)|too large to square|No two rows share|only a sign|a row of zeros|"
-    "nothing to learn"
+    "nothing to learn|No column of X"
 )
 
 
@@ -95,6 +95,7 @@ def draw_model(random, n_features):
         nw.CodingSimilarity(d, shrinkage=shrinkage),
         nw.MMC(d, shrinkage=shrinkage, diagonal=pick(True, False), max_iter=4),
         nw.EmbeddingAdapter(d, validation_fraction=pick(0, 0.2, 0.5), max_iter=4),
+        nw.NonlinearNCA(d, task=pick("classification", "regression"), n_maps=2, max_iter=2),
     )
 
 
@@ -138,8 +139,9 @@ def check_classifier(random, X, y):
         nw.KNNClassifier(
             random.choice([None, "cosine", nw.RCA()]), n_neighbors="auto", weights="auto"
         ),
+        nw.TableClassifier(n_maps=2, max_iter=2),
     ]
-    model = models[random.choice(5, p=[0.2, 0.25, 0.25, 0.1, 0.2])].fit(X, y)
+    model = models[random.choice(6, p=[0.15, 0.2, 0.2, 0.1, 0.15, 0.2])].fit(X, y)
     assert np.isfinite((getattr(model, "predict_proba", None) or model.decision_function)(X)).all()
     assert np.isin(model.predict(X), y).all()
 

@@ -13,22 +13,20 @@ from helpers import (
     FROM_CLASSES,
     FROM_GROUPS,
     LEARNERS,
+    LINEAR,
     OF_DIFFERENCES,
     assert_close,
     blobs,
     brisk,
-    dense,
     knn_error,
     learners_with,
     peak_bytes,
+    same_fit,
 )
 
 every = pytest.mark.parametrize("Learner", LEARNERS)
 of_differences = pytest.mark.parametrize("Learner", OF_DIFFERENCES)
-
-
-def same_fit(first, second):
-    np.testing.assert_array_equal(dense(first.components_), dense(second.components_))
+linear = pytest.mark.parametrize("Learner", [L for L in OF_DIFFERENCES if L in LINEAR])
 
 
 @of_differences
@@ -47,7 +45,7 @@ def test_columns_of_very_different_spread(Learner, wine):
     assert knn_error(Learner(), X, y) < 0.07
 
 
-@of_differences
+@linear
 def test_a_constant_column_changes_nothing(Learner, wine):
     X, y = wine
     padded = np.insert(X, 4, 0.1, axis=1)
@@ -61,11 +59,11 @@ def test_dependent_columns(Learner):
     factors, y = blobs(200, 5, separation=1)
     X = factors @ np.random.default_rng(0).normal(size=(5, 20))
     X = np.hstack([X, X[:, :2]])
-    assert Learner().fit(X, y).components_.shape == (22, 22)
+    assert Learner not in LINEAR or Learner().fit(X, y).components_.shape == (22, 22)
     assert knn_error(Learner(), X, y) < knn_error(Learner(), factors, y) + 0.03
 
 
-@of_differences
+@linear
 def test_wide_data_stays_in_its_span(Learner):
     random = np.random.default_rng(0)
     y = np.arange(150) % 5
@@ -76,7 +74,9 @@ def test_wide_data_stays_in_its_span(Learner):
     assert model.score(X[100:], y[100:]) > 0.9
 
 
-@pytest.mark.parametrize("Learner", [L for L in OF_DIFFERENCES if L not in FROM_AMOUNTS])
+@pytest.mark.parametrize(
+    "Learner", [L for L in OF_DIFFERENCES if L in LINEAR and L not in FROM_AMOUNTS]
+)
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
 def test_ten_pairs_in_thirty_dimensions(Learner):
     X, y = blobs(60, 30, separation=2)
@@ -131,7 +131,7 @@ def test_duplicate_rows_with_different_labels(Learner, iris):
     assert nw.KNNClassifier(Learner()).fit(X, y).score(*iris) > 0.9
 
 
-@of_differences
+@linear
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
 @pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
 def test_an_outlier_is_named(Learner, iris):
@@ -192,6 +192,8 @@ def test_errors_name_their_cause_and_keep_the_last_fit(Learner, iris):
     with_nan[7, 2], with_inf[9, 1] = np.nan, np.inf
     model = Learner().fit(X[:, :3], y)
     before = model.transform(X[:, :3])
+    if Learner in learners_with("task"):
+        model.set_params(task="classification")
     of_classes = [((X, X[:, 0]), "continuous"), ((X, np.arange(150)), "own class|no similar pairs")]
     of_amounts = [((X, y.astype(str)), "must hold numbers"), ((X, y * 0), "0 in every row")]
     for arguments, message in [
@@ -280,9 +282,10 @@ def test_data_frames(Learner, iris):
 
 @every
 def test_parameters(Learner, iris):
-    assert Learner(np.int64(2), n_jobs=np.int32(1)).fit(*iris).components_.shape == (2, 4)
+    model = Learner(np.int64(2), n_jobs=np.int32(1)).fit(*iris)
+    assert model.transform(iris[0]).shape == (150, 2)
     for options, message in [
-        ({"n_components": 5}, "from 1 to 4"),
+        ({"n_components": 5 if Learner in LINEAR else 5000}, "from 1 to 4"),
         ({"n_components": 1.5}, "integer"),
         ({"backend": "nunpy"}, "'native', 'numpy'"),
         ({"n_jobs": 0}, "n_jobs"),

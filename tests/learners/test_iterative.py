@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
-from helpers import assert_close, blobs, learners_with
+from helpers import assert_close, blobs, learners_with, same_fit
 
 iterative = pytest.mark.parametrize("Learner", learners_with("max_iter"))
 # These descend on one loss until it is flat. The adapter takes batches until validation stops it.
@@ -67,7 +67,7 @@ def test_the_backends_take_the_same_path(Learner):
 def test_threads_change_no_bit_between_runs_and_little_between_counts(Learner):
     X, y = blobs(2500, 12, n_classes=6, separation=1)
     first, again, alone = (Learner(n_jobs=n_jobs).fit(X, y) for n_jobs in (3, 3, 1))
-    np.testing.assert_array_equal(first.components_, again.components_)
+    same_fit(first, again)
     assert alone.loss_curve_[-1] == pytest.approx(first.loss_curve_[-1], rel=5e-3)
 
 

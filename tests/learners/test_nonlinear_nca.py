@@ -15,7 +15,7 @@ def test_it_unrolls_rings(n_components):
     noise = np.random.default_rng(0).normal(size=(2, 400, 3))
     model = nw.NonlinearNCA(n_components).fit(np.hstack([X, noise[0]]), y)
     rows = np.hstack([new[0], noise[1]])
-    assert nw.evaluation.neighbor_purity(rows, new[1], 99, metric=model)[-1] > 0.9
+    assert nw.evaluation.neighbor_purity(rows, new[1], 99, metric=model).mean() > 0.9
     assert model.feature_importances_[2:].sum() < 0.02
 
 
@@ -44,6 +44,20 @@ def test_every_view_of_the_metric_agrees(options, width, iris):
     assert_close(model.paired_similarity(X, X[::-1]), -np.diag(squared[:, ::-1]), 1e-12)
     assert_close(model.embed(X, "item"), Z, 1e-12)
     assert_close(model.transform(X.astype(np.float32)), Z, 1e-5)
+
+
+def test_a_constant_column_has_no_say():
+    X, y = blobs(200, 10)
+    X[:, 4] = 0.1
+    model = nw.NonlinearNCA().fit(X, y)
+    np.testing.assert_array_equal(model.transform(X + 9 * np.eye(10)[4]), model.transform(X))
+
+
+def test_an_outlier_does_no_harm(iris):
+    X, y = iris
+    clean = nw.evaluation.neighbor_purity(X, y, 1, metric=nw.NonlinearNCA().fit(X, y))[0]
+    model = nw.NonlinearNCA().fit(np.vstack([X, np.full(4, 1e30)]), [*y, 0])
+    assert nw.evaluation.neighbor_purity(X, y, 1, metric=model)[0] > clean - 0.03 > 0.9
 
 
 def test_the_task_is_read_from_the_targets():

@@ -42,7 +42,10 @@ def test_grid_search_over_a_pipeline(Learner, wine):
     pipeline = make_pipeline(StandardScaler(), brisk(Learner), KNeighborsClassifier(3))
     grid = {f"{Learner.__name__.lower()}__n_components": [1, 3]}
     search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(*wine)
-    assert search.best_estimator_[1].components_.shape == (*search.best_params_.values(), 13)
+    assert search.best_estimator_[:2].transform(wine[0]).shape == (
+        178,
+        *search.best_params_.values(),
+    )
     assert search.best_score_ > 0.9
 
 

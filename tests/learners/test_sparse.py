@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 import nearwise as nw
-from helpers import LEARNERS, OF_DIFFERENCES, assert_close, brisk, dense, peak_bytes
+from helpers import LEARNERS, LINEAR, OF_DIFFERENCES, assert_close, brisk, dense, peak_bytes
 from nearwise._stats import accumulate
 
 DIAGONAL = [nw.NCA(diagonal=True), nw.MMC(diagonal=True)]
@@ -45,7 +45,9 @@ def test_the_fit_is_the_dense_one(learner, shape, monkeypatch):
     assert_close(ours.similarity(unseen, X), ours.similarity(unseen.toarray(), X.toarray()), 1e-9)
 
 
-@pytest.mark.parametrize("learner", [*map(brisk, OF_DIFFERENCES), *DIAGONAL], ids=repr)
+@pytest.mark.parametrize(
+    "learner", [*(brisk(L) for L in OF_DIFFERENCES if L in LINEAR), *DIAGONAL], ids=repr
+)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_wide_rows_are_never_made_dense(learner):
     X, y = documents(150, 60_000, 20)

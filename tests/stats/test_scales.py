@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nearwise as nw
-from helpers import OF_DIFFERENCES, dense
+from helpers import OF_DIFFERENCES
 from nearwise._linalg.points import sampled_median
 from nearwise._stats.outliers import robust_std
 
@@ -28,7 +28,9 @@ def table(signal, signal_of_last, unit):
 @pytest.mark.parametrize("signal_of_last", [0, 2], ids=["residue", "as good as the others"])
 @pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
 def test_a_dead_column_gets_no_weight(learner, signal_of_last):
-    assert not dense(learner.fit(table(2, signal_of_last, 1e-6), Y).components_)[:, -1].any()
+    X = table(2, signal_of_last, 1e-6)
+    moved = learner.fit(X, Y).transform(X + np.eye(40)[-1])
+    np.testing.assert_array_equal(moved, learner.transform(X))
 
 
 @every

@@ -23,6 +23,20 @@ WIDE = sp.hstack([X, sp.eye(24, 300)], "csr")
 PAIRS = np.stack([X[:-3], np.vstack([X[3:15], X[13:22]])], axis=1)
 
 
+def mixed(rows):
+    """A column of each kind that an encoder knows."""
+    words = np.array(["red", "green", "blue", "old", "new", "big"])
+    return pd.DataFrame(
+        {
+            "amount": np.where(np.arange(24) == 5, np.nan, rows[:, 0]),
+            "size": np.where(rows[:, 1] > 0.5, "large", np.where(rows[:, 1] > 0, "small", None)),
+            "day": np.datetime64("2020-01-01", "s") + (500 * rows[:, 2]).astype("m8[D]"),
+            "is_new": rows[:, 3] > 0,
+            "note": [f"{words[at % 6]} {words[at // 4]} thing number {at}" for at in range(24)],
+        }
+    )
+
+
 def fit_models():
     frame = pd.DataFrame(X, columns=list("wxyz"))
     coding = nw.CodingSimilarity(2).fit(X, Y)
@@ -46,6 +60,9 @@ def fit_models():
         "knn_auto": nw.KNNClassifier("cosine", n_neighbors="auto", weights="auto").fit(X, Y),
         "knn_regressor": nw.KNNRegressor(nw.RCA(2)).fit(X.round(), X[:, 0], np.arange(24) % 4),
         "pairs_f1": nw.PairClassifier("cosine", criterion="f1").fit(PAIRS, np.arange(21) < 12),
+        "nonlinear_nca": nw.NonlinearNCA(3, n_maps=2, n_hidden=4).fit(X, Y),
+        "table_classifier": nw.TableClassifier(n_maps=1, n_bins=2).fit(mixed(X), NAMES),
+        "table_regressor": nw.TableRegressor(n_maps=1, n_bins=2).fit(mixed(X), Y, np.arange(24)),
     }
     # Any other estimator is taken at its defaults.
     covered = {type(model) for model in models.values()}
@@ -61,6 +78,9 @@ def answers(model):
         return np.hstack([*model.search(X, 3), *(part[:24] for part in model.search(None, 3))])
     if isinstance(model, nw.PairClassifier):
         return model.decision_function(PAIRS)
+    if isinstance(model, nw.TableClassifier | nw.TableRegressor):
+        lines = model.explain(mixed(X + 0.3)).sort_values(["query", "row"])
+        return np.r_[lines.weight, lines.amount.fillna(0), model.feature_importances_]
     rows = WIDE if model.n_features_in_ > 4 else X + 0.3
     if hasattr(model, "feature_names_in_"):
         rows = pd.DataFrame(rows, columns=list("wxyz"))

@@ -79,10 +79,14 @@ class SoftmaxLoss {
   T floor_gap_;
 };
 
-// The squared error of an anchor's soft vote. An item's label is its row in `targets`.
+// The squared error of an anchor's soft vote.
 template <class T>
 class RegressionLoss {
  public:
+  // An item's label holds the bits of its target if they fit, and else its row in `targets`. To
+  // look each one up takes two fifths of a sweep's time.
+  static constexpr bool kLabelIsTarget = sizeof(T) == sizeof(Row);
+
   struct RadiusState {
     T radius_sq = kInfinity<T>;
   };
@@ -92,25 +96,27 @@ class RegressionLoss {
 
   RadiusState start(Row) const { return {}; }
 
-  bool shrink_radius(RadiusState& state, Row, const T* distances, const Label<T>*,
+  bool shrink_radius(RadiusState& state, Row, const T* distances, const Label<T>* labels,
                      Index count) const {
     const T before = state.radius_sq;
-    for (Index at = 0; at < count; ++at) {
-      state.radius_sq = std::min(state.radius_sq, distances[at] + cutoff_);
-    }
+    const Index whole = count / kernels_.lanes * kernels_.lanes;
+    T nearest = kernels_.minima(distances, labels, whole, 0).any;
+    for (Index at = whole; at < count; ++at) nearest = std::min(nearest, distances[at]);
+    state.radius_sq = std::min(before, nearest + cutoff_);
     return state.radius_sq < before;
   }
 
   T resolution() const { return 16 * std::exp(-cutoff_); }
 
   LossTerm evaluate(Row anchor, T* values, const Label<T>* labels, Index count) const {
-    thread_local Buffer<T> listed;
-    listed.reserve(count + simd::kMaxLanes);
-    T* targets = listed.data();
-    for (Index at = 0; at < round_up(count, kernels_.lanes); ++at) {
-      targets[at] = targets_[std::max<Label<T>>(labels[at], 0)];
+    if constexpr (kLabelIsTarget) {
+      return evaluate_among(anchor, values, labels, reinterpret_cast<const T*>(labels), count);
+    } else {
+      std::vector<T> targets(round_up(count, kernels_.lanes));
+      std::transform(labels, labels + targets.size(), targets.begin(),
+                     [&](Label<T> row) { return targets_[std::max<Label<T>>(row, 0)]; });
+      return evaluate_among(anchor, values, labels, targets.data(), count);
     }
-    return evaluate_among(anchor, values, labels, targets, count);
   }
 
   // The same, where the items' targets are already side by side.

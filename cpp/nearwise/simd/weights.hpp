@@ -93,13 +93,20 @@ void scale_by_class(T* values, const Label<T>* labels, Index count, Label<T> own
   }
 }
 
+// Where a value is 0 the target may be padding, which need not be a number.
+template <class T>
+Vector<T> times_offset(const T* values, const T* targets, T centre) {
+  const Vector<T> value = load(values);
+  return value != 0 ? value * (load(targets) - centre) : Vector<T>{};
+}
+
 template <class T>
 double moment(const T* values, const T* targets, Index count, T centre) {
   double result = 0;
   for (Index first = 0; first < count; first += kSumLength) {
     Vector<T> part{};
     for (Index at = first; at < smaller(count, first + kSumLength); at += kLanes<T>) {
-      part += load(values + at) * (load(targets + at) - centre);
+      part += times_offset(values + at, targets + at, centre);
     }
     result += sum<T>(part);
   }
@@ -109,7 +116,7 @@ double moment(const T* values, const T* targets, Index count, T centre) {
 template <class T>
 void scale_by_offset(T* values, const T* targets, Index count, T centre, T factor) {
   for (Index at = 0; at < count; at += kLanes<T>) {
-    store(values + at, load(values + at) * ((load(targets + at) - centre) * factor));
+    store(values + at, times_offset(values + at, targets + at, centre) * factor);
   }
 }
 

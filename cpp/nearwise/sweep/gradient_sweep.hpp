@@ -83,7 +83,7 @@ double sample_density(const Pairing<T>& pairing, const Loss& loss, const Team& t
 template <class T>
 bool has_large_classes(const Pairing<T>& pairing) {
   return Index{32} *
-             (1 + *std::max_element(pairing.labels, pairing.labels + pairing.points.rows)) <=
+             (Index{1} + *std::max_element(pairing.labels, pairing.labels + pairing.points.rows)) <=
          pairing.points.rows;
 }
 

@@ -41,9 +41,9 @@ class MLKR(MahalanobisLearner):
     batch_size : int, None or "auto", default="auto"
         Fit on samples of this many points, each against at least 65,536 others, at a cost that
         does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
-    max_iter : int, default=500
+    max_iter : int, default=1000
         The most L-BFGS steps.
-    tol : float, default=1e-4
+    tol : float, default=1e-5
         The fit ends when the last few steps together lower the loss by less than this fraction.
         A sampled fit makes a fixed number of batches, and `tol` can only shorten each.
     warm_start : bool, default=False
@@ -86,8 +86,8 @@ class MLKR(MahalanobisLearner):
         alpha: float | str = "auto",
         init: Any = "auto",
         batch_size: int | str | None = "auto",
-        max_iter: int = 500,
-        tol: float = 1e-4,
+        max_iter: int = 1000,
+        tol: float = 1e-5,
         warm_start: bool = False,
         callback: Callback | None = None,
         verbose: bool = False,

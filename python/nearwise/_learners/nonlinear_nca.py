@@ -19,7 +19,7 @@ from nearwise._supervision.examples import Examples, strata
 from nearwise._supervision.labels import Labels
 from nearwise._training.network import equal_row_groups, fit_networks, stopping_rule
 from nearwise._typing import Array, Indices, Points, Seed, Table
-from nearwise._validation.arrays import check_features, row_blocks
+from nearwise._validation.arrays import check_features, check_span, row_blocks
 from nearwise._validation.parameters import check_choice, check_integer, check_seed
 from nearwise._validation.state import Field, saved
 from nearwise._validation.targets import check_amounts, check_row_weights, guess_task
@@ -128,6 +128,7 @@ class NonlinearNCA(Learner):
             Rows are drawn into batches in proportion to these.
         """
         X = check_features(self, X, reset=True, min_rows=2)
+        check_span(min(X.shape))
         n_rows, task = X.shape[0], check_choice("task", self.task, ("auto", *_TASKS))
         is_regression = (guess_task(y, n_rows) if task == "auto" else task) == "regression"
         labels = None if is_regression else Labels.check(y, n_rows).codes
