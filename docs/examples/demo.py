@@ -31,15 +31,11 @@ table, y = patients.data.astype(object), patients.target
 table[:, 1] = np.where(table[:, 1] == 1, "sex 1", "sex 2")
 table[::9, 3] = None
 model = nw.TableRegressor().fit(table[100:], y[100:])
-print(
-    f"\ndiabetes, with a column of text and missing cells: R² {model.score(table[:100], y[:100]):.2f}"
-)
-for at in np.argsort(-model.feature_importances_)[:3]:
-    print(
-        f"  {patients.feature_names[at]:<10} {model.feature_importances_[at]:>10.0%} of the importance"
-    )
+score = model.score(table[:100], y[:100])
+print(f"\ndiabetes, with a column of text and missing cells: R² {score:.2f}")
+shares = model.feature_importances_
+for at in np.argsort(-shares)[:3]:
+    print(f"  {patients.feature_names[at]:<10} {shares[at]:>10.0%} of the importance")
 print(f"  {table[1, :4]} is predicted as {model.predict(table[1:2])[0]:.0f}, most of all by")
-for line in model.explain(table[1:2])[:3]:
-    print(
-        f"  {table[100 + line['row'], :4]}, which has {line['target']:.0f} and weighs {line['weight']:.1%}"
-    )
+for row, weight, target in model.explain(table[1:2])[["row", "weight", "target"]][:3]:
+    print(f"  {table[100 + row, :4]}, which has {target:.0f} and weighs {weight:.1%}")

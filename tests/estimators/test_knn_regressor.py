@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearwise as nw
 from helpers import assert_close
-from nearwise._estimators.pools import group_equal_rows
+from nearwise._search.pools import group_equal_rows
 from nearwise._search.soft_vote import HeldOutAmounts, best_mean
 
 RANDOM = np.random.default_rng(0)

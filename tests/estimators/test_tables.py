@@ -201,6 +201,67 @@ def test_few_distinct_rows_are_looked_up(n_columns):
 
 
 @both
+@pytest.mark.parametrize("n_levels", [3, 30])
+def test_all_the_copies_of_a_row_vote_by_their_weights(Model, n_levels):
+    random = np.random.default_rng(0)
+    levels = np.arange(n_levels).repeat(400)
+    # Sorted, so that the first copies are unlike the rest.
+    y = np.sort(random.random((n_levels, 400)) < np.linspace(0.1, 0.9, n_levels)[:, None]).ravel()
+    weights = np.where(np.arange(len(y)) % 400 == 399, 100, 1)
+    X = pd.DataFrame({"level": random.permutation(n_levels).astype(str)[levels]})
+    model = Model(n_maps=2, max_iter=3, categorical=["level"]).fit(X, y * 1, weights)
+    found = answer(model, X[::400]).reshape(n_levels, -1)[:, -1]
+    wanted = np.bincount(levels, weights * y) / np.bincount(levels, weights)
+    np.testing.assert_allclose(found, wanted, atol=0.04)
+    lines = model.explain(X[:1])
+    assert lines.row[0] == 399
+    assert (lines.weight * lines.target).sum() == pytest.approx(found[0])
+    distances, rows = model.kneighbors(None, 3)
+    assert not distances.any()
+    assert (rows != np.arange(len(X))[:, None]).all()
+
+
+@both
+def test_importances_are_measured_also_among_few_distinct_rows(Model):
+    X = np.random.default_rng(0).integers(2, size=(900, 3))
+    shares = Model().fit(X, X[:, 0] ^ X[:, 2]).feature_importances_
+    assert shares[1] < 0.05
+    assert shares[[0, 2]].min() > 0.3
+
+
+def test_an_explanation_keeps_the_types_of_pandas_columns():
+    frame, amount = customers(60)
+    frame = frame.assign(
+        plan=frame.plan.astype("category"),
+        joined=frame.joined.dt.tz_localize("Europe/Oslo"),
+        visits=pd.array([None, 1, 2**60 + 1] * 20, "Int64"),
+    )
+    lines = nw.TableRegressor(n_maps=1).fit(frame, amount).explain(frame[:1])
+    for name in ("plan", "joined", "visits"):
+        wanted = frame[name][lines.row].reset_index(drop=True)
+        pd.testing.assert_series_equal(lines[name], wanted)
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table])
+def test_labels_that_a_library_cannot_hold_are_explained_as_text(convert):
+    frame, amount = customers(60)
+    y = pd.cut(amount, 2)
+    lines = nw.TableClassifier(n_maps=1).fit(frame, y).explain(convert(frame[:1]))
+    assert set(narwhals.from_native(lines)["target"]) == set(map(str, y))
+
+
+@pytest.mark.parametrize("listed", [{"plan"}, pd.Index(["plan"]), range(1), np.array([0])])
+@pytest.mark.parametrize("class_weight", [{0: 1, 1: 3}, {np.int64(1): 3}, {True: 3.0}])
+def test_parameters_of_any_kind_survive_a_file(class_weight, listed):
+    (frame, amount), file = customers(30), io.BytesIO()
+    options = {"class_weight": class_weight, "categorical": listed, "n_maps": 1, "max_iter": 1}
+    nw.save(nw.TableClassifier(**options).fit(frame, (amount > 1) * 1), file)
+    file.seek(0)
+    loaded = nw.load(file)
+    assert (loaded.class_weight, loaded.categorical) == (class_weight, list(listed))
+
+
+@both
 def test_repeated_rows_do_not_pass_for_evidence(Model):
     (frame, amount), (new, wanted) = customers(200), customers(500, seed=1)
     rows, y = np.arange(200).repeat(4), target(Model, amount)

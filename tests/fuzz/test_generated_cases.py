@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:Row .* can dominate",
     "ignore:Similar rows are no more alike",
     "ignore:y holds only -1",
+    "ignore:X has under 20 distinct rows",
     "ignore:X has .* it is a placeholder",
     "ignore:alpha outweighs",
     "ignore:.*With alpha=0",

@@ -114,3 +114,11 @@ def test_copies_share_a_fold_and_a_lone_class_is_in_none():
     np.testing.assert_array_equal(folds[:-1:2], folds[1::2])
     assert folds[-1] == -1
     assert list(np.bincount(folds[:-1])) == [10] * 6
+
+
+def test_it_says_when_it_cannot_learn():
+    X, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 2
+    with pytest.raises(ValueError, match="same in every row that counts"):
+        nw.NonlinearNCA().fit(X, y, sample_weight=y)
+    with pytest.warns(UserWarning, match="under 20 distinct rows"):
+        nw.NonlinearNCA().fit(X[:12].repeat(5, axis=0), y[:12].repeat(5))

@@ -32,6 +32,7 @@ OTHERS = [
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
 @pytest.mark.filterwarnings("ignore:The rows all point nearly")
+@pytest.mark.filterwarnings("ignore:X has under 20 distinct rows")
 @parametrize_with_checks([*map(brisk, LEARNERS), *OTHERS])
 def test_check_estimator(estimator, check):
     check(estimator)

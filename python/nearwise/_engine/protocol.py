@@ -109,7 +109,7 @@ class Core(Protocol):
         gradient: Array,
         threads: int,
     ) -> float:
-        """MLKR's Σ (target − soft vote of the other rows)², with the same `cutoff` and `gradient`."""
+        """MLKR's Σ (target − soft vote of the other rows)², with `cutoff` and `gradient` alike."""
 
     def candidate_softmax(
         self,

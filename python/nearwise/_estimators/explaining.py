@@ -1,5 +1,7 @@
 """`kneighbors` and `explain`: the training rows behind a neighbour estimator's predictions."""
 
+from datetime import date, time, timedelta
+from numbers import Number
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -12,6 +14,8 @@ from nearwise._validation.parameters import check_integer
 
 #: The bytes that a value of an explanation takes, here and in the frame that is made of it.
 _VALUE_BYTES = 16
+#: The labels that every library can hold. Others, such as pandas' intervals, are given as text.
+_PLAIN = str | bytes | Number | date | time | timedelta
 
 
 class Voters(NamedTuple):
@@ -131,10 +135,15 @@ def _as_records(columns: dict[str, Array]) -> Array:
 def _as_native(columns: dict[str, Any], backend: Any) -> Any:
     def as_series(name: str, values: Any) -> Any:
         if not isinstance(values, np.ndarray):
-            return values
-        # polars finds the type of the objects in a list, but not of those in an array.
-        plain = values.tolist() if values.dtype == object else values
-        return nw.new_series(name, plain, backend=backend)
+            return values.alias(name)
+        if values.dtype == object:
+            # polars finds the type of the objects in a list, but not of those in an array.
+            values = [
+                each if backend.is_pandas() or isinstance(each, _PLAIN) else str(each)
+                for each in values
+            ]
+        return nw.new_series(name, values, backend=backend)
 
-    series = {name: as_series(name, values) for name, values in columns.items()}
-    return nw.from_dict(series, backend=backend).to_native()
+    # Not by `from_dict`, which loses the time zones and nullable types of pandas.
+    frames = [as_series(name, values).to_frame() for name, values in columns.items()]
+    return nw.concat(frames, how="horizontal").to_native()

@@ -10,12 +10,11 @@ from nearwise._estimators.common import clone_for, is_frozen, silent_clone
 from nearwise._estimators.explaining import Voters
 from nearwise._estimators.lessons import Lessons
 from nearwise._estimators.neighbor_vote import NeighborVote
-from nearwise._estimators.pools import Pools, group_equal_rows
 from nearwise._estimators.vote_tuning import cross_fitted, left_out
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._search.index import Index
 from nearwise._search.metrics import final_learner, is_plain
-from nearwise._search.neighbors import padding, without_selves
+from nearwise._search.pools import Pools, group_equal_rows
 from nearwise._search.soft_vote import MAX_VOTERS, HeldOutVoters, Vote, best_mean
 from nearwise._typing import Array, Table
 from nearwise._validation.state import Field, saved
@@ -138,32 +137,22 @@ class KNNRegressor(RegressorMixin, NeighborVote):  # type: ignore[misc]
 
     def predict(self, X: Table) -> Array:
         """Return the weighted mean of each row's neighbours' targets."""
-        _, found, closeness = self._vote(X)
-        shares = closeness * self._pools.totals[found]
-        shares /= shares.sum(axis=1, keepdims=True)
+        _, found, shares = self._pools_vote(X)
         return np.asarray((shares * self._pools.means[found]).sum(axis=1))
 
-    def _voters(self, X: Table) -> Voters:
+    def _pools_vote(self, X: Table) -> tuple[Array, Array, Array]:
         distances, found, closeness = self._vote(X)
-        rows, ranks = self._pools.members(found)
-        weights = np.take_along_axis(closeness, ranks, 1) * self._pools.weights[rows] * (rows >= 0)
-        weights /= weights.sum(axis=1, keepdims=True)
-        return Voters(np.take_along_axis(distances, ranks, 1), rows, weights)
+        shares = closeness * self._pools.totals[found]
+        return distances, found, shares / shares.sum(axis=1, keepdims=True)
+
+    def _voters(self, X: Table) -> Voters:
+        return Voters(*self._pools.split(*self._pools_vote(X)))
 
     def _nearest(self, X: Table, k: int | None) -> tuple[Array, Array]:
-        k, pools = self._check_count(X, k), self._pools
-        depth = k + (X is None)
-        _, distances, found = self._search(None if X is None else self._queries(X), depth)
-        rows, ranks = pools.members(found, depth)
-        distances = np.take_along_axis(distances, ranks, 1)
-        if X is not None:
-            return distances, rows
-        # A row of weight 0 was not kept, so it finds nothing.
-        all_distances, all_rows = padding(len(pools.targets), k)
-        all_distances[pools.rows], all_rows[pools.rows] = without_selves(
-            distances.repeat(pools.sizes, axis=0), rows.repeat(pools.sizes, axis=0), pools.rows
-        )
-        return all_distances, all_rows
+        k = self._check_count(X, k)
+        if X is None:
+            return self._pools.nearest_others(*self._search(None, k + 1)[1:], k)
+        return self._pools.nearest_rows(*self._search(self._queries(X), k)[1:], k)
 
     def _targets_of(self, rows: Array) -> Array:
         return np.asarray(self._pools.targets[rows])

@@ -11,11 +11,11 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from nearwise._estimators.common import is_frozen
-from nearwise._estimators.pools import first_copies, group_equal_rows
 from nearwise._estimators.vote_tuning import params_of_rows, take_rows
 from nearwise._learners.base import LinearLearner
 from nearwise._learners.mlkr import MLKR
 from nearwise._search.metrics import final_learner
+from nearwise._search.pools import first_copies, group_equal_rows
 from nearwise._typing import Array, Table
 from nearwise._validation.arrays import check_points, quietly
 

@@ -1,26 +1,31 @@
 """Classification of a table as it comes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.base import ClassifierMixin
 
-from nearwise._estimators.common import CLASSES, LABELS
+from nearwise._estimators.common import CLASSES
 from nearwise._estimators.explaining import Voters
 from nearwise._estimators.table_vote import TableVote
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._optim.monitor import Callback
-from nearwise._search.voting import vote_fractions
+from nearwise._search.pools import Pools
 from nearwise._typing import Array, Seed, Table
 from nearwise._validation.arrays import check_memory
 from nearwise._validation.labels import encode_labels
-from nearwise._validation.state import saved
+from nearwise._validation.state import Field, is_numbering, saved
 from nearwise._validation.stored_table import StoredTable
 from nearwise._validation.targets import check_row_weights, with_class_weights
 
 
-@saved("TableClassifier", classes_=CLASSES, _labels=LABELS)
+@saved(
+    "TableClassifier",
+    classes_=CLASSES,
+    _pools=Field(Pools, holds=lambda self: is_numbering(self._pools.targets, len(self.classes_))),
+)
 class TableClassifier(ClassifierMixin, TableVote):  # type: ignore[misc]
     """Classifies a table's rows by a soft vote of the nearest training rows, in a learned space.
 
@@ -32,7 +37,8 @@ class TableClassifier(ClassifierMixin, TableVote):  # type: ignore[misc]
     class_weight : dict or "balanced", optional
         A factor for the weights of each class's rows. "balanced" gives the classes equal totals.
     n_neighbors : int, default=128
-        The most rows that vote. The nearer weigh more, by a temperature that `fit` chooses.
+        The most rows that vote, with equal rows counted as one. The nearer weigh more, by a
+        temperature that `fit` chooses.
     n_bins : int, default=6
     categorical : list of str or int, optional
         As in `TableEncoder`.
@@ -93,10 +99,10 @@ class TableClassifier(ClassifierMixin, TableVote):  # type: ignore[misc]
             They count in training, and multiply the votes. A row of weight 0 is no neighbour.
         """
         table = StoredTable.of(X)
-        self.classes_, self._labels = encode_labels(y, table.n_rows)
+        self.classes_, labels = encode_labels(y, table.n_rows)
         weights = check_row_weights(sample_weight, table.n_rows)
-        weights = with_class_weights(weights, self.class_weight, self.classes_, self._labels)
-        self._fit(table, self._labels, None, weights)
+        weights = with_class_weights(weights, self.class_weight, self.classes_, labels)
+        self._fit(table, labels, None, weights)
         return self
 
     def predict_proba(self, X: Table) -> Array:
@@ -105,44 +111,43 @@ class TableClassifier(ClassifierMixin, TableVote):  # type: ignore[misc]
         shape = len(Z), len(self.classes_)
         check_memory("The probabilities", shape, 8, "Use predict.")
         shares = np.empty(shape)
-        for block, voters in self._votes_in_blocks(Z):
-            shares[block] = vote_fractions(self._labels[voters.rows], voters.weights, shape[1])
-        present, reserve = self._voting_classes, self._vote.reserve
-        shares *= 1 - reserve
-        shares[:, present] += reserve / len(present)
+        for block, part in self._shares_in_blocks(Z):
+            shares[block] = part
         return shares
 
     def predict(self, X: Table) -> Array:
         """Return each row's class."""
-        Z = self._embedded(X)
-        winners = np.empty(len(Z), np.intp)
-        for block, voters in self._votes_in_blocks(Z):
-            labels = self._labels[voters.rows]
-            winners[block] = vote_fractions(labels, voters.weights, len(self.classes_)).argmax(1)
-        return np.asarray(self.classes_[winners])
+        blocks = self._shares_in_blocks(self._embedded(X))
+        return np.asarray(self.classes_[np.concatenate([part.argmax(1) for _, part in blocks])])
 
-    @property
-    def _voting_classes(self) -> Array:
-        """Those with a row of positive weight."""
-        return np.flatnonzero(np.bincount(self._labels, self._weights))
+    def _shares_in_blocks(self, Z: Array) -> Iterator[tuple[slice, Array]]:
+        pools, reserve = self._pools, self._vote.reserve
+        for block, found, shares in self._votes_in_blocks(Z, len(self.classes_)):
+            starts = np.arange(0, found.size + 1, found.shape[1])
+            votes = csr_array((shares.ravel(), found.ravel(), starts), (len(found), len(pools)))
+            totals = (votes @ pools.class_shares).toarray() * (1 - reserve)
+            totals[:, pools.classes] += reserve / len(pools.classes)
+            yield block, totals
 
     def _voters(self, X: Table) -> Voters:
         """The neighbours, and then the nearest row of each class that they lack."""
-        Z, present, reserve = self._embedded(X), self._voting_classes, self._vote.reserve
-        shape = len(Z), self._n_voters + len(present)
+        Z, pools, reserve = self._embedded(X), self._pools, self._vote.reserve
+        shape = len(Z), self._n_voters + len(pools.classes)
         check_memory("The explanation", shape, 24, "Explain fewer rows at a time.")
-        near = self._neighbors_vote(Z)
-        labels, indexed = self._labels[near.rows], self._labels[self._rows]
-        distances, rows, weights = (np.pad(part, ((0, 0), (0, len(present)))) for part in near)
+        near = Voters(*pools.split(*self._pools_vote(Z)))
+        labels = np.where(near.rows >= 0, pools.targets[near.rows], -1)
+        distances, rows, weights = (
+            np.pad(part, ((0, 0), (0, len(pools.classes)))) for part in near
+        )
         weights *= 1 - reserve
-        for extra, code in enumerate(present, self._n_voters):
-            is_of_class = labels == code
+        for extra, code in enumerate(pools.classes, labels.shape[1]):
+            is_of_class, members = labels == code, pools.one_of_each(code)
             lacks = ~is_of_class.any(axis=1)
-            found = self._search(Z[lacks], 1, indexed == code)
-            distances[lacks, extra], rows[lacks, extra] = (part[:, 0] for part in found)
+            nearest, found = (part[:, 0] for part in self._search(Z[lacks], 1, members >= 0))
+            distances[lacks, extra], rows[lacks, extra] = nearest, members[found]
             places = np.where(lacks, extra, is_of_class.argmax(axis=1))
-            weights[np.arange(len(Z)), places] += reserve / len(present)
+            weights[np.arange(len(Z)), places] += reserve / len(pools.classes)
         return Voters(distances, rows, weights)
 
     def _targets_of(self, rows: Array) -> Array:
-        return np.asarray(self.classes_[self._labels[rows]])
+        return np.asarray(self.classes_[self._pools.targets[rows].astype(np.intp)])

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from nearwise._estimators.explaining import Voters
 from nearwise._estimators.table_vote import TableVote
 from nearwise._learners.estimator import all_or_nothing
 from nearwise._optim.monitor import Callback
 from nearwise._typing import Array, Seed, Table
-from nearwise._validation.state import Field, saved
+from nearwise._validation.state import saved
 from nearwise._validation.stored_table import StoredTable
 from nearwise._validation.targets import check_amounts, check_row_weights
 
 
-@saved("TableRegressor", _targets=Field("f", "n"))
+@saved("TableRegressor")
 class TableRegressor(RegressorMixin, TableVote):  # type: ignore[misc]
     """Predicts a weighted mean of the nearest training rows' targets, in a learned space.
 
@@ -24,7 +25,8 @@ class TableRegressor(RegressorMixin, TableVote):  # type: ignore[misc]
     Parameters
     ----------
     n_neighbors : int, default=128
-        The most rows that vote. The nearer weigh more, by a temperature that `fit` chooses.
+        The most rows that vote, with equal rows counted as one. The nearer weigh more, by a
+        temperature that `fit` chooses.
     n_bins : int, default=16
     categorical : list of str or int, optional
         As in `TableEncoder`.
@@ -82,17 +84,20 @@ class TableRegressor(RegressorMixin, TableVote):  # type: ignore[misc]
             They count in training, and multiply the votes. A row of weight 0 is no neighbour.
         """
         table = StoredTable.of(X)
-        self._targets = check_amounts(y, table.n_rows)
-        self._fit(table, None, self._targets, check_row_weights(sample_weight, table.n_rows))
+        amounts = check_amounts(y, table.n_rows)
+        self._fit(table, None, amounts, check_row_weights(sample_weight, table.n_rows))
         return self
 
     def predict(self, X: Table) -> Array:
         """Return the weighted mean of each row's neighbours' targets."""
         Z = self._embedded(X)
         means = np.empty(len(Z))
-        for block, voters in self._votes_in_blocks(Z):
-            means[block] = np.einsum("ij,ij->i", voters.weights, self._targets[voters.rows])
+        for block, found, shares in self._votes_in_blocks(Z, 1):
+            means[block] = np.einsum("ij,ij->i", shares, self._pools.means[found])
         return means
 
+    def _voters(self, X: Table) -> Voters:
+        return Voters(*self._pools.split(*self._pools_vote(self._embedded(X))))
+
     def _targets_of(self, rows: Array) -> Array:
-        return np.asarray(self._targets[rows])
+        return np.asarray(self._pools.targets[rows])

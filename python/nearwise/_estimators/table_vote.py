@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nearwise._engine import running
-from nearwise._estimators.explaining import Explains, Voters
+from nearwise._estimators.explaining import Explains
 from nearwise._learners.estimator import Estimator
 from nearwise._learners.nonlinear_nca import NonlinearNCA
 from nearwise._learners.table_encoder import TableEncoder
 from nearwise._search.calibrated_vote import CalibratedVote
 from nearwise._search.index import Index
-from nearwise._search.neighbors import padding
-from nearwise._search.voting import voting_order
+from nearwise._search.pools import Pools
 from nearwise._supervision.examples import Examples
 from nearwise._training.network import equal_row_groups
 from nearwise._training.network_vote import choose_vote
@@ -39,23 +38,23 @@ def _fits_its_parts(self: "TableVote") -> bool:
     return (
         len(set(widths)) == 1
         and len(self.encoder_.output_columns_) == self.learner_.n_features_in_
-        and self._table.n_rows == len(self._weights)
-        and np.array_equal(np.sort(self._rows), np.flatnonzero(self._weights))
-        and len(self._index) == len(self._rows)
+        and self._table.n_rows == len(self._pools.targets)
+        and len(self._index) == len(self._pools)
     )
 
 
 class TableVote(Explains, Estimator):
-    """Predicts from the training rows that are nearest to a query, under a `NonlinearNCA`."""
+    """Predicts from the training rows that are nearest to a query, under a `NonlinearNCA`.
+
+    The index has a row for each pool of equal rows, so that all of them vote, however many.
+    """
 
     _state: ClassVar[dict[str, Field]] = Estimator._state | {
         "encoder_": Field(TableEncoder),
         "learner_": Field(NonlinearNCA),
         "_table": Field(StoredTable),
         "_vote": Field(CalibratedVote),
-        "_weights": Field("f", "n", holds=lambda self: 0 <= self._weights.min() <= 1),
-        # Where each row of the index was in X. Those of weight 0 are not in it.
-        "_rows": Field("i", "v"),
+        "_pools": Field(Pools),
         "_index": Field(Index, holds=_fits_its_parts),
     }
     n_neighbors: int
@@ -85,65 +84,61 @@ class TableVote(Explains, Estimator):
         self, table: StoredTable, labels: Indices | None, amounts: Array | None, weights: Array
     ) -> None:
         k = check_integer("n_neighbors", self.n_neighbors, 1)
-        self._table, self._weights = table, weights / weights.max()
-        kept = np.flatnonzero(self._weights)
+        self._table, weights = table, weights / weights.max()
+        kept = np.flatnonzero(weights)
         encoder = TableEncoder(n_bins=self.n_bins, categorical=self.categorical)
         self.encoder_ = encoder.set_output(transform="default")
-        is_even = (self._weights == 1).all()
-        X = encoder.fit_transform(table, sample_weight=None if is_even else self._weights)
+        X = encoder.fit_transform(table, sample_weight=None if (weights == 1).all() else weights)
         X = X if len(kept) == len(X) else X[kept]
         self._adopt_features(encoder)
 
+        groups, targets = equal_row_groups(X), np.asarray(amounts if labels is None else labels)
         labels, amounts = (None if each is None else each[kept] for each in (labels, amounts))
+        examples = Examples(labels, amounts, weights[kept], groups)
         self.learner_ = NonlinearNCA(**{name: getattr(self, name) for name in _LEARNER_PARAMETERS})
         with running(self.backend, self.n_jobs) as engine:
-            examples = Examples(labels, amounts, self._weights[kept], equal_row_groups(X))
-            folds = self.learner_._fit(
-                X, encoder.output_columns_.astype(np.int32), examples, engine
-            )
+            columns = encoder.output_columns_.astype(np.int32)
+            folds = self.learner_._fit(X, columns, examples, engine)
             Z = self.learner_._mapped(X, np.float32)
             del X
+            Z = Z[examples.distinct]
             self._vote = choose_vote(Z, len(self.learner_._networks), folds, examples, k, engine)
-        order = voting_order(Z, np.zeros(len(Z), np.int32) if labels is None else labels)
-        self._rows = kept[order]
-        self._index = Index(Z[order], n_jobs=self.n_jobs, backend=self.backend)
+        self._pools = Pools.of_groups(groups, targets, weights)
+        self._index = Index(Z, n_jobs=self.n_jobs, backend=self.backend)
 
     def _embedded(self, X: Table) -> Array:
         self._require_fitted()
         self._index.n_jobs = self.learner_.n_jobs = self.n_jobs
         return self.learner_._mapped(self.encoder_.transform(X), np.float32)
 
-    def _search(self, Z: Array | None, k: int, mask: Array | None = None) -> tuple[Array, Array]:
-        """Distances, and positions in the training rows."""
-        similarities, found = self._index.search(Z, k, mask=mask)
-        return np.sqrt(np.abs(similarities), dtype=np.float64), self._rows[found]
+    def _search(self, Z: Array, k: int, mask: Array | None = None) -> tuple[Array, Array]:
+        """Distances, and the numbers of the pools."""
+        similarities, found = self._index.search(Z, min(k, len(self._pools)), mask=mask)
+        return np.sqrt(np.abs(similarities), dtype=np.float64), found
 
     @property
     def _n_voters(self) -> int:
-        return min(check_integer("n_neighbors", self.n_neighbors, 1), len(self._rows))
+        return min(check_integer("n_neighbors", self.n_neighbors, 1), len(self._pools))
 
-    def _neighbors_vote(self, Z: Array) -> Voters:
-        distances, rows = self._search(Z, self._n_voters)
-        return Voters(distances, rows, self._vote.shares(distances, self._weights[rows]))
+    def _pools_vote(self, Z: Array) -> tuple[Array, Array, Array]:
+        """The distances, the numbers and the shares of the pools that vote."""
+        distances, found = self._search(Z, self._n_voters)
+        return distances, found, self._vote.shares(distances, self._pools.totals[found])
 
-    def _votes_in_blocks(self, Z: Array) -> Iterator[tuple[slice, Voters]]:
-        for block in row_blocks(len(Z), self._n_voters // 4):
-            yield block, self._neighbors_vote(Z[block])
-
-    def _voters(self, X: Table) -> Voters:
-        return self._neighbors_vote(self._embedded(X))
+    def _votes_in_blocks(self, Z: Array, n_outputs: int) -> Iterator[tuple[slice, Array, Array]]:
+        for block in row_blocks(len(Z), max(self._n_voters, n_outputs) // 4):
+            yield block, *self._pools_vote(Z[block])[1:]
 
     def _nearest(self, X: Table, k: int | None) -> tuple[Array, Array]:
-        most = len(self._rows) - (X is None)
-        k = k or min(self._n_voters, max(most, 1))
-        why = f"n_samples={len(self._rows)}" + ", less the query" * (X is None)
+        n_rows = len(self._pools.rows)
+        most = n_rows - (X is None)
+        k = k or min(check_integer("n_neighbors", self.n_neighbors, 1), max(most, 1))
+        why = f"n_samples={n_rows}" + ", less the query" * (X is None)
         check_integer("n_neighbors", k, 1, most, why)
-        if X is not None:
-            return self._search(self._embedded(X), k)
-        # A row of weight 0 is not in the index, so it finds nothing.
-        distances, rows = padding(len(self._weights), k)
-        distances[self._rows], rows[self._rows] = self._search(None, k)
-        return distances, rows
+        if X is None:
+            _, distances, found = self._index._neighbors(None, min(k + 1, len(self._pools)))
+            return self._pools.nearest_others(distances, found, k)
+        return self._pools.nearest_rows(*self._search(self._embedded(X), k), k)
 
     def _cells_of(self, rows: Array, backend: Any) -> dict[str, Any]:
         return self._table.take(rows, backend)

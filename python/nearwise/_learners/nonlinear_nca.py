@@ -17,9 +17,9 @@ from nearwise._search.similarity import Similarity
 from nearwise._stats.standardiser import Standardiser
 from nearwise._supervision.examples import Examples, strata
 from nearwise._supervision.labels import Labels
-from nearwise._training.network import equal_row_groups, fit_networks, stopping_rule
+from nearwise._training.network import MIN_ROWS, equal_row_groups, fit_networks, stopping_rule
 from nearwise._typing import Array, Indices, Points, Seed, Table
-from nearwise._validation.arrays import check_features, check_span, row_blocks
+from nearwise._validation.arrays import check_features, check_span, row_blocks, warn
 from nearwise._validation.parameters import check_choice, check_integer, check_seed
 from nearwise._validation.state import Field, saved
 from nearwise._validation.targets import check_amounts, check_row_weights, guess_task
@@ -133,12 +133,14 @@ class NonlinearNCA(Learner):
         is_regression = (guess_task(y, n_rows) if task == "auto" else task) == "regression"
         labels = None if is_regression else Labels.check(y, n_rows).codes
         amounts = check_amounts(y, n_rows) if is_regression else None
-        if amounts is not None and np.ptp(amounts) == 0:
-            raise ValueError(f"y is {amounts[0]:g} in every row, so there is nothing to learn.")
         weights = check_row_weights(sample_weight, n_rows)
         kept = slice(None) if weights.all() else np.flatnonzero(weights)
         X, weights = X[kept], weights[kept]
         labels, amounts = (None if each is None else each[kept] for each in (labels, amounts))
+        if np.ptp(np.asarray(amounts if is_regression else labels)) == 0:
+            raise ValueError(
+                "y is the same in every row that counts, so there is nothing to learn."
+            )
 
         standardiser = Standardiser.fit(X, strata(labels, amounts))
         if not standardiser.scale.any():
@@ -148,8 +150,13 @@ class NonlinearNCA(Learner):
             examples = Examples(
                 labels, amounts, weights / weights.max(), equal_row_groups(features)
             )
-            self._fit(features, np.arange(X.shape[1], dtype=np.int32), examples, engine)
-        self._standardiser = standardiser
+            folds = self._fit(features, np.arange(X.shape[1], dtype=np.int32), examples, engine)
+        if folds is None:
+            warn(
+                f"X has under {MIN_ROWS} distinct rows, which are too few to train a network, "
+                "so the maps stay at their random start. NCA and MLKR can do with fewer."
+            )
+        self._standardiser: Standardiser | None = standardiser
         return self
 
     def _check_shape(self) -> tuple[int | None, Shape]:

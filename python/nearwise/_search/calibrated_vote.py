@@ -18,7 +18,8 @@ _RESERVES = np.geomspace(1e-4, 0.1, 7)
 class HeldOut(NamedTuple):
     """For each held-out row: its voters' distances, weights and outcomes, and its own weight.
 
-    An outcome is whether a voter has the row's class, or else its target less the row's.
+    An outcome is the share of a voter's weight that has the row's class, or else its mean target
+    less the row's. A voter at an infinite distance has no say.
     """
 
     distances: Array
@@ -87,8 +88,8 @@ def calibrate(voters: HeldOut, n_classes: int) -> CalibratedVote:
     """The temperature comes first, and without copies, since a new row may have none."""
     vote = CalibratedVote(1.0, 1.0, float(_RESERVES[3]) if n_classes else 0.0)
     is_copy = voters.distances < _SAME
-    if (has_others := ~is_copy.all(axis=1)).any():
-        distances = np.where(is_copy, np.float32(np.inf), voters.distances)
+    distances = np.where(is_copy, np.float32(np.inf), voters.distances)
+    if (has_others := np.isfinite(distances).any(axis=1)).any():
         others = HeldOut(*(part[has_others] for part in voters._replace(distances=distances)))
         vote = _best(vote, "temperature", _TEMPERATURES, others, n_classes)
     if (has_copies := is_copy.any(axis=1)).any():

@@ -43,11 +43,11 @@ def _decode(node: Any, archive: Archive) -> Any:
     kind = node["type"]
     if kind == "array":
         return archive.take(node["name"])
-    if kind in ("list", "tuple", "objects"):
+    if kind in ("list", "tuple", "mapping", "objects"):
         items = [_decode(item, archive) for item in node["items"]]
         if kind == "objects":
             return np.fromiter(items, object, len(items))
-        return items if kind == "list" else tuple(items)
+        return {"list": list, "tuple": tuple, "mapping": dict}[kind](items)
 
     state = _fields(node["state"], archive)
     if kind == "dict":

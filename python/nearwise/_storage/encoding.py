@@ -1,5 +1,6 @@
 """Turns a model into a tree that JSON can hold, and arrays named by their place in it."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,11 @@ class Encoder:
             return self._array(value, path)
         if kind in (list, tuple):
             return {"type": kind.__name__, "items": self._items(value, path)}
-        if kind is dict:
+        if kind is dict and all(isinstance(key, str) for key in value):
             return {"type": "dict", "state": self._fields(value, path)}
+        if isinstance(value, Mapping):
+            # JSON would turn keys such as a class's label into text.
+            return {"type": "mapping", "items": self._items(value.items(), path)}
         if isinstance(value, np.dtype) or (
             isinstance(value, type) and issubclass(value, float | np.floating)
         ):
@@ -81,6 +85,10 @@ def _parameters(model: Any) -> dict[str, Any]:
         parameters["callback"] = None
     if hasattr(parameters.get("init"), "columns"):
         parameters["init"] = np.asarray(parameters["init"])
+    if isinstance(listed := parameters.get("categorical"), Collection) and not isinstance(
+        listed, str
+    ):
+        parameters["categorical"] = list(listed)
     return parameters
 
 

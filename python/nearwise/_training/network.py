@@ -19,7 +19,7 @@ from nearwise._typing import Array, Indices
 from nearwise._validation.arrays import check_memory
 
 #: Fewer distinct rows than this cannot be split for training and for validation.
-_MIN_ROWS = 20
+MIN_ROWS = 20
 #: A network's held-out loss is that of at most so many rows, each among so many training rows.
 _HELD_OUT_ROWS, _CANDIDATES = 2048, 1536
 #: The learning rate, and how much faster the gates move. Three times the second rate diverges.
@@ -69,10 +69,10 @@ def fit_networks(
     radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0
     networks = Networks.random(columns, sample.mean(axis=0), radius, shape, random)
     folds = examples.folds(random)
-    if (folds[distinct] >= 0).sum() < _MIN_ROWS or np.ptp(examples.targets) == 0:
-        is_used = np.bincount(columns, sample.std(axis=0)) > 0
-        even = is_used / max(1, is_used.sum())
-        return NetworkFit(networks, None, even, Result(networks.parameters, [0.0], Stop.CONVERGED))
+    if (folds[distinct] >= 0).sum() < MIN_ROWS or np.ptp(examples.targets) == 0:
+        importances = _untrained_importances(networks, X, examples, random, engine)
+        result = Result(networks.parameters, [0.0], Stop.CONVERGED)
+        return NetworkFit(networks, None, importances, result)
 
     batch_size, n_steps = _round_size(examples, len(distinct))
     weights = _with_rare_classes_raised(examples, batch_size)
@@ -100,6 +100,19 @@ def fit_networks(
     networks = replace(networks, parameters=best)
     importances = permutation_importances(replace(loss, networks=networks), checked, n_anchors)
     return NetworkFit(networks, folds, importances, Result(best, curve, stop))
+
+
+def _untrained_importances(
+    networks: Networks, X: Array, examples: Examples, random: np.random.Generator, engine: Engine
+) -> Array:
+    """Copies may pick each other here, since a vote among so few distinct rows is a look-up."""
+    if np.ptp(examples.targets) == 0:
+        return np.zeros(networks.columns.max() + 1)
+    loss = NetworkLoss.of(
+        networks, X, replace(examples, groups=np.arange(len(X), dtype=np.int32)), engine
+    )
+    halves = [random.permutation(len(X)) % 2 == 0 for _ in range(len(networks))]
+    return permutation_importances(loss, *_validation_rows(halves, examples.weights, random))
 
 
 def _round_size(examples: Examples, n_distinct: int) -> tuple[int, int]:

@@ -21,6 +21,10 @@ def check_amounts(y: Table, n_rows: int | None) -> Array:
     values = as_column(y, n_rows)
     if values.dtype == object:
         values = np.array([np.nan if is_missing(value) else value for value in values], object)
+    if values.dtype.kind in "mM":
+        raise ValueError(
+            "y holds dates or durations. Give them as numbers, in a unit of your choice."
+        )
     is_text = values.dtype == object and any(isinstance(value, str | bytes) for value in values)
     try:
         if is_text or values.dtype.kind not in "biufO":

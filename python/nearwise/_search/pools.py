@@ -1,10 +1,13 @@
 """Equal rows pooled into one voter, so that a row of weight 2 and two copies of it vote alike."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from nearwise._linalg.points import evenly_spaced
+from nearwise._search.neighbors import Neighbors, padding, without_selves
 from nearwise._search.soft_vote import HeldOutAmounts, HeldOutVoters
 from nearwise._search.voting import row_keys
 from nearwise._typing import Array, Points
@@ -87,8 +90,34 @@ class Pools:
         shares = cases.weights / self.totals[cases.pools]
         self.means = np.bincount(cases.pools, shares * cases.targets)
 
+    @classmethod
+    def of_groups(cls, groups: Array, targets: Array, weights: Array) -> "Pools":
+        """`groups` has the number of the pool for each row of positive weight."""
+        kept = np.flatnonzero(weights)
+        rows = kept[np.lexsort((targets[kept], groups))]
+        return cls(rows, np.bincount(groups), targets.astype(np.float64), weights)
+
     def __len__(self) -> int:
         return len(self.sizes)
+
+    @cached_property
+    def class_shares(self) -> csr_array:
+        """Where the targets number classes: the share of each, in a row for each pool."""
+        cases = self._cases()
+        places = cases.pools, cases.targets.astype(np.intp)
+        shape = len(self), int(self.targets.max()) + 1
+        return csr_array((cases.weights / self.totals[cases.pools], places), shape)
+
+    @cached_property
+    def classes(self) -> Array:
+        """Those with a row of positive weight."""
+        return np.unique(self.class_shares.indices)
+
+    def one_of_each(self, target: float) -> Array:
+        """A row of each pool that has this target, or −1."""
+        places, rows = np.flatnonzero(self.targets[self.rows] == target), np.full(len(self), -1)
+        rows[np.searchsorted(self.starts, places, "right") - 1] = self.rows[places]
+        return rows
 
     def _cases(self) -> _Cases:
         firsts = first_copies(self.sizes, targets := self.targets[self.rows])
@@ -112,6 +141,30 @@ class Pools:
         rows[is_filled] = self.rows[self.starts[found.ravel()[voters]] + within]
         ranks[is_filled] = voters % found.shape[1]
         return rows, ranks
+
+    def split(self, distances: Array, found: Array, shares: Array) -> tuple[Array, Array, Array]:
+        """The distances, positions and shares of the rows that make up these pools' votes."""
+        rows, ranks = self.members(found)
+        distances, found, shares = (
+            np.take_along_axis(part, ranks, 1) for part in (distances, found, shares)
+        )
+        return distances, rows, shares * (self.weights[rows] / self.totals[found]) * (rows >= 0)
+
+    def nearest_rows(self, distances: Array, found: Array, k: int) -> Neighbors:
+        """Each query's k nearest rows, from its nearest pools."""
+        rows, ranks = self.members(found, k)
+        return np.take_along_axis(distances, ranks, 1), rows
+
+    def nearest_others(self, distances: Array, found: Array, k: int) -> Neighbors:
+        """Each row's k nearest others, from the k + 1 nearest pools of each pool, itself too."""
+        distances, rows = self.nearest_rows(distances, found, k + 1)
+        others = without_selves(
+            distances.repeat(self.sizes, 0), rows.repeat(self.sizes, 0), self.rows
+        )
+        # A row of weight 0 is in no pool, so it finds nothing.
+        distances, rows = padding(len(self.targets), k)
+        distances[self.rows], rows[self.rows] = others
+        return distances, rows
 
     def held_out(self, voters: HeldOutVoters, top: float, weights: Array) -> HeldOutAmounts:
         """The rows of held-out pools, from `voters` whose classes are the numbers of pools.
