@@ -51,6 +51,6 @@ class NetworkLoss:
     def _losses(self, parameters: Array, rows: Indices, n_anchors: int, *options: Any) -> Array:
         shape = self.networks.columns, self.networks.n_hidden, self.networks.n_outputs
         data = self.X, self.networks.centre, self.groups, self.labels, self.targets
-        settings = n_anchors, *options, self.engine.threads
-        totals = self.engine.core.network_losses(parameters, *shape, *data, rows, *settings)
-        return np.asarray(totals / n_anchors)
+        arguments: tuple[Any, ...] = parameters, *shape, *data, rows, n_anchors, *options
+        arguments += (self.engine.threads,)
+        return np.asarray(self.engine.core.network_losses(*arguments) / n_anchors)
