@@ -72,7 +72,7 @@ tidy: $(VENV)/.has-build $(VENV)/.has-tidy
 
 wheel: $(VENV)/.has-wheel
 	rm -rf dist build/unrepaired
-	$(RUN) -m build --outdir build/unrepaired
+	MAKEFLAGS= $(RUN) -m build --outdir build/unrepaired
 	auditwheel repair --wheel-dir dist build/unrepaired/*.whl
 	cp build/unrepaired/*.tar.gz dist
 

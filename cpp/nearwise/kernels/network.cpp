@@ -72,7 +72,7 @@ class NetworkPass {
     for (Index at = 0; at < layer_.rows; ++at) {
       T* units = layer_[at];
       std::transform(units, units + hidden_, unit_slopes[at], units,
-                     [](T value, T slope) { return value > 0 ? slope : 0; });
+                     [](T value, T slope) { return value != 0 ? slope : 0; });
       drop(at, units);
       std::transform(bias, bias + hidden_, units, bias, std::plus<>());
       std::copy_n(slopes[at], dim_, units + hidden_);
