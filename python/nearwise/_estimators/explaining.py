@@ -135,7 +135,8 @@ def _as_records(columns: dict[str, Array]) -> Array:
 def _as_native(columns: dict[str, Any], backend: Any) -> Any:
     def as_series(name: str, values: Any) -> Any:
         if not isinstance(values, np.ndarray):
-            return values.alias(name)
+            # Or pandas would line the cells up by their index.
+            return nw.maybe_reset_index(values.alias(name))
         if values.dtype == object:
             # polars finds the type of the objects in a list, but not of those in an array.
             values = [
