@@ -70,6 +70,7 @@ tidy: $(VENV)/.has-build $(VENV)/.has-tidy
 	  -DPython_EXECUTABLE=$(abspath $(RUN)) -Dpybind11_DIR=$$($(RUN) -m pybind11 --cmakedir)
 	find cpp/nearwise src -name '*.cpp' | xargs -P 2 -n 1 clang-tidy --quiet -p build/tidy
 
+# MAKEFLAGS is cleared for Ninja, as in `core`.
 wheel: $(VENV)/.has-wheel
 	rm -rf dist build/unrepaired
 	MAKEFLAGS= $(RUN) -m build --outdir build/unrepaired
