@@ -10,9 +10,14 @@ PIP := $(RUN) -m pip install --quiet
 NATIVE := $(shell find cpp src -name '*.[ch]pp')
 BUILD := build/$(notdir $(VENV))-editable
 
+# Where ccache is in use, as in .ci/run, builds share objects if their relative paths agree. So each
+# is made two folders below the source, even when the source is a temporary copy.
+export CCACHE_BASEDIR := $(CURDIR)
+FROM_A_COPY := SKBUILD_BUILD_DIR=build/copy CCACHE_BASEDIR=$(realpath $(or $(TMPDIR),/tmp))
+
 .PHONY: demo test lint format tidy test-core test-sanitized test-emulated fuzz wheel test-wheel \
-  test-git-install test-oldest test-serial test-slow test-clang bench bench-full bench-save \
-  bench-compare clean
+  test-git-install build-oldest test-oldest test-serial test-slow test-clang bench bench-full \
+  bench-save bench-compare clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.built
@@ -73,34 +78,31 @@ tidy: $(VENV)/.has-build $(VENV)/.has-tidy
 # MAKEFLAGS is cleared for Ninja, as in `core`.
 wheel: $(VENV)/.has-wheel
 	rm -rf dist build/unrepaired
-	MAKEFLAGS= $(RUN) -m build --outdir build/unrepaired
+	MAKEFLAGS= $(FROM_A_COPY) $(RUN) -m build --outdir build/unrepaired
 	auditwheel repair --wheel-dir dist build/unrepaired/*.whl
 	cp build/unrepaired/*.tar.gz dist
 
 test-wheel: wheel
-	PYTHON=$(PYTHON) .ci/try-install $(abspath dist)/*.whl
+	$(NO_SPIN) PYTHON=$(PYTHON) .ci/try-install $(abspath dist)/*.whl
 
-# The wheel tests the optimised build, so this one need only show that a commit has every file.
+# Shows that a commit has every file.
 test-git-install:
-	CMAKE_ARGS="$(CMAKE_ARGS) -DCMAKE_CXX_FLAGS_RELEASE=-Og" PYTHON=$(PYTHON) \
-	  .ci/try-install git+file://$(CURDIR)
+	$(NO_SPIN) $(FROM_A_COPY) PYTHON=$(PYTHON) .ci/try-install git+file://$(CURDIR)
+
+.venv-oldest/%: export PIP_CONSTRAINT := $(abspath .ci/oldest.txt)
+build-oldest:
+	$(MAKE) .venv-oldest/.built VENV=.venv-oldest
 
 # Without the tests of the core's sweeps and threads, and the manual's code, which take the longest.
 test-oldest:
-	PIP_CONSTRAINT=$(abspath .ci/oldest.txt) $(MAKE) test VENV=.venv-oldest \
+	$(MAKE) test VENV=.venv-oldest \
 	  TEST="-k 'not (test_twins or test_pruning or test_processes or the_code_runs)' $(TEST)"
 
 test-serial:
 	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"
 
-# Needs Debian's clang and libomp-dev. To be quick, it optimises little and borrows $(VENV)'s packages.
-SITE := -c 'import site; print(site.getsitepackages()[0])'
-test-clang: $(VENV)/.built $(VENV)/.has-test
-	$(RUN) -m venv --clear --without-pip .venv-clang
-	$(RUN) $(SITE) > $$(.venv-clang/bin/python $(SITE))/borrowed.pth
-	CC=clang CXX=clang++ $(PIP) --no-build-isolation --no-deps --ignore-installed --prefix .venv-clang \
-	  -C build-dir=build/clang -C cmake.define.CMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG" .
-	.venv-clang/bin/python -c 'from nearwise import _core; assert "Clang" in _core.compiler()'
+# Needs Debian's clang and libomp-dev.
+test-clang: .venv-clang/.built
 	$(NO_SPIN) .venv-clang/bin/python $(PYTEST) \
 	  tests/engine/test_libraries.py tests/engine/test_processes.py \
 	  -k "not (memory or its_cap or ctrl_c)" $(TEST)
@@ -136,6 +138,16 @@ $(VENV)/.has-%: pyproject.toml | $(VENV)/.ready
 
 $(VENV)/.built: $(NATIVE) src/_blas.pyx CMakeLists.txt cpp/CMakeLists.txt $(VENV)/.has-build
 	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD) --editable .
+	touch $@
+
+# To be quick, it optimises little and borrows $(VENV)'s packages.
+SITE := -c 'import site; print(site.getsitepackages()[0])'
+.venv-clang/.built: $(VENV)/.built $(VENV)/.has-test $(shell find python -name '*.py')
+	$(RUN) -m venv --clear --without-pip .venv-clang
+	$(RUN) $(SITE) > $$(.venv-clang/bin/python $(SITE))/borrowed.pth
+	CC=clang CXX=clang++ $(PIP) --no-build-isolation --no-deps --ignore-installed --prefix .venv-clang \
+	  -C build-dir=build/clang -C cmake.define.CMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG" .
+	.venv-clang/bin/python -c 'from nearwise import _core; assert "Clang" in _core.compiler()'
 	touch $@
 
 .venv-peers/.ready: bench/peers.txt
