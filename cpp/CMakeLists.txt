@@ -24,10 +24,12 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 add_library(nearwise_core STATIC
+  nearwise/kernels/affinity.cpp
   nearwise/kernels/batch_softmax.cpp
   nearwise/kernels/coded_search.cpp
   nearwise/kernels/contrastive.cpp
   nearwise/kernels/energy.cpp
+  nearwise/kernels/graphical_lasso.cpp
   nearwise/kernels/hinge.cpp
   nearwise/kernels/impostors.cpp
   nearwise/kernels/linkage.cpp
@@ -35,6 +37,7 @@ add_library(nearwise_core STATIC
   nearwise/kernels/neighbors.cpp
   nearwise/kernels/network.cpp
   nearwise/kernels/pair_graph.cpp
+  nearwise/kernels/quadratic.cpp
   nearwise/kernels/regression.cpp
   nearwise/kernels/scatter.cpp
   nearwise/kernels/softmax.cpp

@@ -79,9 +79,25 @@ const T* values(const Array<T>& array, const char* name, Index size = kAny) {
 inline const Row* numbers_below(Index end, const Array<Row>& array, const char* name,
                                 Index size = kAny) {
   const Row* data = values(array, name, size);
-  require(std::all_of(data, data + array.size(), [&](Row at) { return 0 <= at && at < end; }), name,
-          "is out of range");
+  // With no early exit, the loop is vectorised.
+  Row lowest = 0;
+  Row highest = -1;
+  for (Index at = 0, count = array.size(); at < count; ++at) {
+    lowest = std::min(lowest, data[at]);
+    highest = std::max(highest, data[at]);
+  }
+  require(lowest >= 0 && highest < end, name, "is out of range");
   return data;
+}
+
+// Where each group of rows begins, and where the last one ends.
+inline const std::int64_t* group_bounds(const Array<std::int64_t>& bounds, Index n_members) {
+  const std::int64_t* first = values(bounds, "bounds");
+  const std::int64_t* last = first + bounds.size();
+  require(first != last && *first == 0 && last[-1] == n_members &&
+              std::adjacent_find(first, last, std::greater_equal<>()) == last,
+          "bounds", "must ascend from 0 to the number of members");
+  return first;
 }
 
 inline Selection selection(const RowList& list, const char* name, Index n_rows) {
@@ -117,6 +133,7 @@ auto without_gil(int threads, Work work) {
 }
 
 void bind_clustering(py::module_& module);
+void bind_differences(py::module_& module);
 void bind_neighbors(py::module_& module);
 void bind_network(py::module_& module);
 void bind_objectives(py::module_& module);

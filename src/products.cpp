@@ -104,14 +104,11 @@ void bind_for(py::module_& module) {
          const Array<double>& origin, int threads) {
         const auto x = matrix(points, "points");
         const Row* rows = numbers_below(x.rows, members, "members");
-        const std::int64_t* first = values(bounds, "bounds");
-        const std::int64_t* last = first + bounds.size();
-        require(first != last && *first == 0 && last[-1] == members.size() &&
-                    std::adjacent_find(first, last, std::greater_equal<>()) == last,
-                "bounds", "must ascend from 0 to the number of members");
+        const std::int64_t* starts = group_bounds(bounds, members.size());
+        const Index n_groups = bounds.size() - 1;
         const double* centre = values(origin, "origin", x.cols);
         return as_tuple(without_gil(threads, [&](const Team& team) {
-          return group_sums(x, rows, first, last - first - 1, centre, team);
+          return group_sums(x, rows, starts, n_groups, centre, team);
         }));
       },
       exact("points"), exact("members"), exact("bounds"), exact("origin"), py::arg("threads"));

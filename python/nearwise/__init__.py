@@ -17,12 +17,17 @@ from nearwise._estimators.verification import PairClassifier
 from nearwise._learners.adapter import EmbeddingAdapter
 from nearwise._learners.coding import CodingSimilarity
 from nearwise._learners.fld import ConstraintFLD
+from nearwise._learners.itml import ITML
+from nearwise._learners.lfda import LFDA
 from nearwise._learners.lmnn import LMNN
+from nearwise._learners.lsml import LSML
 from nearwise._learners.mlkr import MLKR
 from nearwise._learners.mmc import MMC
 from nearwise._learners.nca import NCA
 from nearwise._learners.nonlinear_nca import NonlinearNCA
 from nearwise._learners.rca import RCA
+from nearwise._learners.scml import SCML
+from nearwise._learners.sdml import SDML
 from nearwise._learners.table_encoder import TableEncoder
 from nearwise._optim.monitor import Progress
 from nearwise._search.clustering import cluster, linkage
@@ -33,11 +38,16 @@ from nearwise._supervision.constraints import Constraints
 __version__ = version("nearwise")
 
 __all__ = [
+    "ITML",
+    "LFDA",
     "LMNN",
+    "LSML",
     "MLKR",
     "MMC",
     "NCA",
     "RCA",
+    "SCML",
+    "SDML",
     "AutoMetric",
     "CodingSimilarity",
     "ConstraintFLD",
@@ -67,7 +77,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # Imported on first use, since each needs an extra.
-    if name in ("dask", "plot"):
+    # Imported on first use, since two need an extra, and the third is built on this package.
+    if name in ("dask", "plot", "metric_learn"):
         return import_module(f"nearwise.{name}")
     raise AttributeError(f"module 'nearwise' has no attribute {name!r}")

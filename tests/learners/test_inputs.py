@@ -161,7 +161,7 @@ def test_uncorrelated_noise_does_not_shrink_the_signal_away(Learner, shape):
     X = random.normal(size=(len(y), shape[1]))
     X += 3.5 / shape[1] ** 0.5 * random.normal(size=(4, shape[1]))[y]
     model = nw.KNNClassifier(Learner(3)).fit(X[500:], y[500:])
-    assert model.learner_.shrinkage_ > 0.9
+    assert Learner not in learners_with("shrinkage") or model.learner_.shrinkage_ > 0.9
     assert model.score(X[:500], y[:500]) > 0.85
 
 
@@ -305,7 +305,8 @@ def test_a_similarity_matrix_beyond_memory_is_refused(Learner, iris):
 @pytest.mark.parametrize("Learner", learners_with("callback"))
 def test_a_callback_stops_a_fit_by_true_alone(Learner, iris):
     answers = [1, "yes", np.ones(2), np.True_]
-    assert Learner(callback=lambda step: answers[step.iteration - 1]).fit(*iris).n_iter_ == 4
+    model = Learner(callback=lambda step: answers[step.iteration - 1])
+    assert model.set_params(**{"tol": 0} if hasattr(model, "tol") else {}).fit(*iris).n_iter_ == 4
 
 
 @pytest.mark.parametrize("Learner", learners_with("init"))

@@ -34,7 +34,8 @@ constexpr Kernels<T> collect() {
           moment<T>,
           scale_by_offset<T>,
           plain_distances<T>,
-          divide<T>};
+          divide<T>,
+          affinities<T>};
 }
 
 }  // namespace

@@ -139,6 +139,9 @@ struct Kernels {
                           Index count, Label<T> own, T smoothing, T* copy);
   // Divides in place, adds each quotient to its place in `totals`, and returns their sum.
   T (*divide)(T* values, const T* divisors, Index count, T* totals);
+  // Turns an anchor's dot products into exp(-squared distance × both scales), and sums them so too.
+  T (*affinities)(T* values, T anchor_norm, const T* norms, T anchor_scale, const T* scales,
+                  Index count, T* totals);
 };
 
 // One step of a tridiagonal reduction: A loses last_v last_wᵀ + last_w last_vᵀ, and then

@@ -145,6 +145,23 @@ T divide(T* values, const T* divisors, Index count, T* totals) {
 }
 
 template <class T>
+T affinities(T* values, T anchor_norm, const T* norms, T anchor_scale, const T* scales, Index count,
+             T* totals) {
+  // Smaller affinities change no sum, and their products could be subnormal, which is slow.
+  constexpr T kCutoff = 40;
+  Vector<T> all{};
+  for (Index at = 0; at < count; at += kLanes<T>) {
+    const Vector<T> square = anchor_norm + load(norms + at) - T{2} * load(values + at);
+    const Vector<T> exponent = larger(square, Vector<T>{}) * anchor_scale * load(scales + at);
+    const Vector<T> affinity = exponent < kCutoff ? exponential<T>(-exponent) : Vector<T>{};
+    store(values + at, affinity);
+    store(totals + at, load(totals + at) + affinity);
+    all += affinity;
+  }
+  return sum<T>(all);
+}
+
+template <class T>
 double hinge(T* values, const Label<T>* labels, Index count, Label<T> own, const T* margins,
              Index n_margins, T weight, T* slopes, Index* in_radius) {
   for (Index at = 0; at < count; at += kLanes<T>) {

@@ -245,6 +245,37 @@ class Core(Protocol):
     ) -> GroupSums:
         """The same, with each pair a group of two that counts `weights` times."""
 
+    def quadratic_forms(self, rows: Array, matrix: Array, threads: int) -> Array:
+        """xᵀ matrix x for each row x, in float64."""
+
+    def weighted_scatter(self, rows: Array, weights: Array, threads: int) -> Array:
+        """Σ weight x xᵀ over the rows, in float64."""
+
+    def affinity_sums(
+        self, points: Array, bounds: Array, scales: Array, threads: int
+    ) -> tuple[Array, Array]:
+        """Each row's total affinity in its class, and Σ affinity × row over the rows after it.
+
+        Class c is points[bounds[c]:bounds[c + 1]]. An affinity is exp(−distance × both scales).
+        """
+
+    def graphical_lasso_pass(
+        self, covariance: Array, penalties: Array, precision: Array, dual: Array
+    ) -> None:
+        """Update each column of M, the precision, and of its dual, in place and in float64.
+
+        Passes converge to the minimum of tr(covariance M) − log det M + Σ penalties |M|.
+        """
+
+    def comparison_hinge(
+        self, distances: Array, near: Indices, far: Indices, weights: Array, smoothing: float
+    ) -> tuple[float, float, Array]:
+        """Σ weight × [1 + distances[near] − distances[far]]₊, smoothed and exact.
+
+        Within ±smoothing of the corner, the hinge is replaced by the parabola that joins its sides.
+        Also returns the smoothed sum's slopes in the distances.
+        """
+
     def average_linkage(self, points: Array, signs: Array, offsets: Array, threads: int) -> Array:
         """SciPy's linkage matrix for Σ signs (a − b)² + offset(a) + offset(b), in float64."""
 

@@ -24,13 +24,6 @@ CORRELATIONS = Field("f", "d", holds=lambda self: (abs(self.correlations_) < 1).
 
 
 class PairLearner(LinearLearner):
-    _state: ClassVar[dict[str, Field]] = LinearLearner._state | {"shrinkage_": NUMBER}
-
-    def _check_parameters(self) -> tuple[int | None, float | None]:
-        """Return the number of components and the shrinkage, each None if left to the data."""
-        shrinkage = check_real_or_auto("shrinkage", self.shrinkage, 1)
-        return check_n_components(self.n_components, self.n_features_in_), shrinkage
-
     @all_or_nothing
     def fit(
         self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
@@ -44,7 +37,7 @@ class PairLearner(LinearLearner):
         y : array-like of shape (n_samples,), optional
             Each row's class or chunklet. −1, None and NaN mean that it is in none.
         constraints : Constraints, optional
-            In place of y. Only `MMC` uses its dissimilar pairs.
+            In place of y. Only `ITML`, `MMC` and `SDML` use its dissimilar pairs.
         """
         X = check_features(self, X, reset=True, scan=False, min_rows=2)
         with running(self.backend, self.n_jobs) as engine:
@@ -63,7 +56,7 @@ class PairLearner(LinearLearner):
         y : array-like of shape (n_pairs,), optional
             −1, 0 or False marks a dissimilar pair. By default all are similar.
         sample_weight : array-like of shape (n_pairs,), optional
-            How many times each pair counts. shrinkage="auto" heeds only their ratios.
+            How many times each pair counts. Settings of "auto" heed only their ratios.
         """
         A, B = check_features(self, A, "A", reset=True), check_features(self, B, "B", reset=False)
         check_same_length("A", A.shape[0], "B", B.shape[0])
@@ -74,14 +67,25 @@ class PairLearner(LinearLearner):
         return self
 
 
-class ClosedFormLearner(PairLearner):
+class ShrinkageLearner(PairLearner):
+    """One whose covariances are drawn towards a diagonal matrix."""
+
+    _state: ClassVar[dict[str, Field]] = LinearLearner._state | {"shrinkage_": NUMBER}
+
+    def _check_parameters(self) -> tuple[int | None, float | None]:
+        """Return the number of components and the shrinkage, each None if left to the data."""
+        shrinkage = check_real_or_auto("shrinkage", self.shrinkage, 1)
+        return check_n_components(self.n_components, self.n_features_in_), shrinkage
+
+
+class ClosedFormLearner(ShrinkageLearner):
     """One that needs only sufficient statistics, from which its `_solve` sets the rest.
 
     After `partial_fit` the rest is missing until it is first read. `_unsolved` then holds the
     arguments for `_solve`, as they were when the batch came.
     """
 
-    _state = PairLearner._state | {"_stats": Field(SufficientStats, saved_as="_evidence")}
+    _state = ShrinkageLearner._state | {"_stats": Field(SufficientStats, saved_as="_evidence")}
     _runs_on_dask = True
 
     def __init__(

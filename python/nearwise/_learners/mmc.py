@@ -1,7 +1,7 @@
 """Xing's Mahalanobis metric for clustering."""
 
 from nearwise._learners.base import MahalanobisLearner
-from nearwise._learners.from_pairs import PairLearner
+from nearwise._learners.from_pairs import ShrinkageLearner
 from nearwise._learners.iterative import REPORT, monitored, previous_components, report
 from nearwise._optim.monitor import Callback
 from nearwise._supervision.pairs import Similar
@@ -14,7 +14,7 @@ from nearwise._validation.state import saved
 
 
 @saved("MMC", **REPORT)
-class MMC(PairLearner, MahalanobisLearner):
+class MMC(ShrinkageLearner, MahalanobisLearner):
     """The Mahalanobis metric for clustering of Xing, Ng, Jordan and Russell (2002).
 
     Maximises the sum of the distances within dissimilar pairs, while the squared distances within

@@ -6,7 +6,7 @@ a gradient. It sums over its anchors, or all rows if None, so a cluster can shar
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -45,6 +45,22 @@ class PenalizedMean:
             extra, slope = self.penalty(theta)
             value, gradient = value + extra, gradient + slope
         return value / self.count, gradient / self.count
+
+
+class Derivatives(NamedTuple):
+    """In the distances: a loss's gradient, its Hessian's diagonal, and that Hessian's product."""
+
+    slopes: Array
+    diagonal: Array
+    times: Callable[[Array], Array]
+
+
+class DistanceLoss(Protocol):
+    """A convex loss of the squared distances of listed pairs."""
+
+    def __call__(self, distances: Array) -> float: ...
+
+    def derivatives(self, distances: Array) -> Derivatives: ...
 
 
 class Scratch:

@@ -1,6 +1,6 @@
-"""The loops that drive the optimiser: on a fixed objective, and on working sets."""
+"""The loops that drive an optimiser: on a fixed objective, and on working sets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
@@ -39,6 +39,19 @@ def minimize(
     here = evaluate(objective, start)
     here, curve, stop = _take_steps(objective, here, stopping.max_iter, stopping, optimiser)
     return Result(here.x, curve, stop or Stop.MAX_ITER)
+
+
+def follow(steps: Iterator[tuple[Array, float]], stopping: Stopping) -> Result:
+    """Drive a method that yields its start, and then lower points until it finds none."""
+    x, value = next(steps)
+    curve, stop = [value], Stop.NOT_YET
+    while not stop and len(curve) <= stopping.max_iter:
+        x, value = there = next(steps, (x, value))
+        curve.append(value)
+        stop = Stop.CALLBACK if stopping.on_step(*there) else Stop.NOT_YET
+        if value == curve[-2] or stopping.has_converged(curve):
+            stop |= Stop.CONVERGED
+    return Result(x, curve, stop or Stop.MAX_ITER)
 
 
 class Overshoot(Exception):

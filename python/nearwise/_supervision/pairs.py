@@ -12,7 +12,7 @@ from nearwise._typing import Array, Points, Seed, Table
 from nearwise._validation.labels import check_pair_labels, check_weights
 from nearwise._validation.parameters import check_seed
 
-#: Where no dissimilar pairs are given, this many are drawn for each row, up to the limit.
+#: Where no pairs of a kind are given, this many are drawn for each row, up to the limit.
 _DRAWN_PER_ROW = 10
 _MAX_DRAWN = 20_000
 
@@ -68,6 +68,15 @@ def transitive_closure(known: Similar) -> Groups | Pairs:
     return Groups(known.chunklets().astype(np.int32)) if isinstance(known, Constraints) else known
 
 
+def similar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
+    """Return the first rows, second rows and weights of those given, or of some from the groups."""
+    if isinstance(known, Pairs):
+        rows = np.flatnonzero(known.is_similar & (known.weights > 0))
+        return rows, rows, known.weights[rows]
+    pairs = _draw(known.codes, True, seed) if isinstance(known, Groups) else known.similar
+    return pairs[:, 0], pairs[:, 1], np.ones(len(pairs))
+
+
 def dissimilar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
     """Return the first rows, second rows and weights of those given, or else of some drawn.
 
@@ -87,11 +96,14 @@ def dissimilar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
     return pairs[:, 0], pairs[:, 1], np.ones(len(pairs))
 
 
+def _draw(groups: Array, alike: bool, seed: Seed) -> Array:
+    count = min(_DRAWN_PER_ROW * len(groups), _MAX_DRAWN)
+    return draw_pairs(groups, alike, count, check_seed(seed))
+
+
 def _draw_across(groups: Array, seed: Seed) -> Array:
     """Draw pairs that are not in one group, counting a row in none as a group of its own."""
     groups = np.where(groups < 0, groups.max(initial=0) + 1 + np.arange(len(groups)), groups)
-    count = min(_DRAWN_PER_ROW * len(groups), _MAX_DRAWN)
-    pairs = draw_pairs(groups, False, count, check_seed(seed))
-    if len(pairs) == 0:
+    if len(pairs := _draw(groups, False, seed)) == 0:
         raise ValueError("All the rows are in one class or chunklet, so none are dissimilar.")
     return pairs

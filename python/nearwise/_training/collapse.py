@@ -1,4 +1,6 @@
-"""Tells when MMC's map, which spends itself on a few axes, finds worse neighbours than none."""
+"""Tells when a map that spends itself on a few axes finds worse neighbours than a plain one."""
+
+from typing import Any
 
 import numpy as np
 
@@ -7,6 +9,7 @@ from nearwise._linalg.points import (
     centred,
     evenly_spaced,
     sampled_median,
+    scaled,
     stack,
     times_transposed,
 )
@@ -62,6 +65,17 @@ def _is_worse(learned: Array, plain: Array) -> bool:
     return bool(learned.mean() - plain.mean() > max(plain.mean() / 3 + 0.02, chance))
 
 
+def _compare(L: Any, scale: Array, X: Points, known: Similar) -> tuple[Array, Array]:
+    """A sample's mistakes under the map L, and on its features times `scale`."""
+    rows, codes = _sample(X, known)
+    rows = centred(rows.astype(np.float64), sampled_median(rows))
+    return _mistakes(times_transposed(rows, L), codes), _mistakes(scaled(rows, scale), codes)
+
+
+def finds_worse_neighbors(L: Any, scale: Array, X: Points, known: Similar) -> bool:
+    return _is_worse(*_compare(L, scale, X, known))
+
+
 def _effective_rank(variances: Array) -> float:
     shares = variances[variances > 0] / variances.sum()
     return float(np.exp(-shares @ np.log(shares)))
@@ -70,10 +84,8 @@ def _effective_rank(variances: Array) -> float:
 def has_collapsed(
     L: Array, X: Points, known: Similar, stats: SufficientStats, solution: Discriminant | None
 ) -> bool:
-    """`solution` is what a full map started from."""
-    rows, codes = _sample(X, known)
-    rows = centred(rows.astype(np.float64), sampled_median(rows))
-    plain, learned = (_mistakes(Z, codes) for Z in (rows, times_transposed(rows, L)))
+    """For MMC. `solution` is what a full map started from."""
+    learned, plain = _compare(L, np.ones(X.shape[1]), X, known)
     if _is_worse(learned, plain):
         return True
     dof = stats.degrees_of_freedom

@@ -9,7 +9,14 @@ from nearwise.reference._algebra import (
     solve_triangular,
 )
 from nearwise.reference._contrastive import contrastive_softmax
+from nearwise.reference._differences import (
+    affinity_sums,
+    comparison_hinge,
+    quadratic_forms,
+    weighted_scatter,
+)
 from nearwise.reference._energy import EnergyRule as energy_rule
+from nearwise.reference._graphical_lasso import graphical_lasso_pass
 from nearwise.reference._linkage import average_linkage
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors
@@ -24,23 +31,28 @@ __all__ = [
     "PairGraph",
     "adam_step",
     "affine_map",
+    "affinity_sums",
     "average_linkage",
     "backproject",
     "batch_softmax",
     "candidate_softmax",
+    "comparison_hinge",
     "contrastive_softmax",
     "descending_eigh",
     "energy_rule",
     "find_impostors",
     "find_targets",
+    "graphical_lasso_pass",
     "group_sums",
     "hinge_sweep",
     "matmul",
     "network_losses",
     "pair_sums",
     "project",
+    "quadratic_forms",
     "regression_sweep",
     "searcher",
     "softmax_sweep",
     "solve_triangular",
+    "weighted_scatter",
 ]

@@ -1,0 +1,105 @@
+"""Local Fisher discriminant analysis: Fisher's axes, with near classmates counting the most."""
+
+import numpy as np
+
+from nearwise._engine import Engine
+from nearwise._linalg.differences import Differences
+from nearwise._linalg.eigen import generalized_eigh
+from nearwise._supervision.labels import Groups, Labels
+from nearwise._training.context import LearnedMap
+from nearwise._training.prior_space import PriorSpace
+from nearwise._training.rows import LocalRows
+from nearwise._typing import Array, Indices
+from nearwise._validation.arrays import row_blocks, warn
+
+#: Float32 serves while no row is farther from its class's mean than this many local scales.
+_FLOAT32_REACH = 100
+#: A local scatter whose least ratio to the total is this far under its largest is singular.
+_SINGULAR = 1e-10
+#: The prior is worth this many differences between classmates for each dimension, and ten more.
+_PRIOR_WORTH = 2
+
+
+def _local_scales(Z: Array, codes: Indices, k: int, engine: Engine) -> Array:
+    """Each row's distance to its kth nearest classmate, or to its farthest if there are fewer."""
+    sizes = np.bincount(codes)
+    k = min(k, sizes.max() - 1)
+    targets = engine.core.find_targets(Z.astype(np.float32), codes, None, k, engine.threads)
+    last, scales = np.take_along_axis(targets, (sizes[codes, None] - 2).clip(0, k - 1), 1), []
+    for some in row_blocks(*Z.shape):
+        scales.append(np.linalg.norm(Z[some] - Z[last[some, 0]], axis=1))
+    found = np.where(sizes[codes] > 1, np.concatenate(scales), 0)
+    # A row with k copies has no scale of its own.
+    is_known = found > 1e-7 * np.linalg.norm(Z, axis=1)
+    return np.where(is_known, found, np.median(found[is_known]) if is_known.any() else 1)
+
+
+def _scatters(Z: Array, codes: Indices, k: int, engine: Engine) -> tuple[Array, Array]:
+    """Return the local scatters within and between classes. Z is in order of class, and is lost."""
+    n_rows, sizes = len(Z), np.bincount(codes)
+    bounds = np.append(0, sizes.cumsum())
+    means = np.add.reduceat(Z, bounds[:-1]) / sizes[:, None]
+    Z -= means[codes]
+    # At unit size, no square can overflow float32.
+    if not (unit := np.sqrt(np.vdot(Z, Z) / n_rows)) > 0:
+        raise ValueError("The rows of each class are all the same point, so none are near or far.")
+    Z /= unit
+    scales = _local_scales(Z, codes, k, engine)
+    is_tame = (np.einsum("ij,ij->i", Z, Z) < (_FLOAT32_REACH * scales) ** 2).all()
+    dtype = np.float32 if is_tame else np.float64
+    degrees, later = engine.core.affinity_sums(
+        Z.astype(dtype, copy=False), bounds, (1 / scales).astype(dtype), engine.threads
+    )
+    # Zᵀ times this is the sum of affinity × δδᵀ, once it is made symmetric.
+    laplacian = degrees[:, None] * Z
+    laplacian -= 2 * later
+    local = engine.core.backproject(laplacian, Z, engine.threads)
+    laplacian /= sizes[codes, None]
+    within = engine.core.backproject(laplacian, Z, engine.threads)
+
+    across = Differences(Z, engine).scatter(1 - sizes[codes] / n_rows)
+    across += Differences((means - sizes @ means / n_rows) / unit, engine).scatter(1.0 * sizes)
+    between = across + local / n_rows - within
+    return (within + within.T) * (unit**2 / 2), (between + between.T) * (unit**2 / 2)
+
+
+def _shrunk(scatter: Array, amount: float) -> Array:
+    return np.asarray(
+        (1 - amount) * scatter + amount * np.diag(scatter).mean() * np.eye(len(scatter))
+    )
+
+
+def fit_lfda(
+    rows: LocalRows, labels: Labels, d: int | None, k: int, scaling: str, shrinkage: float | None
+) -> tuple[LearnedMap, Array, float]:
+    """Also return the eigenvalues, and the shrinkage, which is chosen here if None."""
+    space = PriorSpace.of(rows, Groups(labels.codes), "auto" if shrinkage is None else "span")
+    order = np.argsort(labels.codes, kind="stable")
+    Z = space.embed(rows.X)[order]
+    within, between = _scatters(Z, labels.codes[order], k, rows.engine)
+    worth = _PRIOR_WORTH * (space.width + 10)
+    estimated = worth / (worth + space.degrees_of_freedom)
+
+    def solved(amount: float) -> tuple[Array, Array]:
+        """Least first, the μ of W v = μ (W + B) v. That sum is positive, where W may not be."""
+        W = _shrunk(within, amount)
+        ratios, vectors = generalized_eigh(W, W + _shrunk(between, amount))
+        return ratios[::-1], vectors[::-1]
+
+    shrinkage = estimated if shrinkage is None else shrinkage
+    ratios, vectors = solved(shrinkage)
+    if not ratios[0] > _SINGULAR * ratios[-1] and shrinkage < estimated:
+        warn(
+            "Rows of one class do not differ at all along some directions, so LFDA's scatter "
+            f"cannot be inverted at shrinkage={shrinkage:g}, and {estimated:.2g} is used."
+        )
+        ratios, vectors = solved(shrinkage := estimated)
+
+    d = d or space.n_components
+    ratios = ratios[:d].clip(1e-300)
+    eigenvalues, axes = (1 / ratios - 1).clip(0), vectors[:d] / np.sqrt(ratios)[:, None]
+    L = space.to_features(axes * np.sqrt(eigenvalues)[:, None] if scaling == "weighted" else axes)
+    if scaling == "orthonormal":
+        L = np.linalg.qr(L.T)[0].T
+    learned = space.learned(space.basis.fix_signs(L, d))
+    return learned, np.pad(eigenvalues, (0, d - len(eigenvalues))), shrinkage

@@ -1,0 +1,132 @@
+"""The metric that ITML, LFDA, LSML, SCML and SDML start from, as coordinates to learn in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearwise._engine import Engine
+from nearwise._linalg.basis import WhitenedBasis
+from nearwise._linalg.coordinates import apply_map
+from nearwise._linalg.differences import Differences, GraphDifferences
+from nearwise._linalg.eigen import descending_eigh
+from nearwise._linalg.points import Product, dense, reciprocal
+from nearwise._linalg.products import matmul
+from nearwise._stats.discriminant import pair_discriminant
+from nearwise._stats.moments import SufficientStats
+from nearwise._supervision.pairs import Similar
+from nearwise._training.collapse import finds_worse_neighbors
+from nearwise._training.context import LearnedMap
+from nearwise._training.rows import LocalRows
+from nearwise._training.statistics import sufficient_stats
+from nearwise._typing import Array, Points
+from nearwise._validation.arrays import row_blocks
+
+
+@dataclass(frozen=True)
+class PriorSpace:
+    """Coordinates z = root @ (x − centre), in which the prior is Euclidean distance."""
+
+    #: An array, or a `Product` if the rows are sparse and wide.
+    root: Any
+    #: The same as a map of the whitened coordinates, so that it is a root of z's covariance.
+    spread: Array
+    basis: WhitenedBasis
+    stats: SufficientStats
+    #: How many components a map has by default.
+    n_components: int
+    engine: Engine
+
+    @classmethod
+    def of(cls, rows: LocalRows, known: Similar, prior: str | Array) -> "PriorSpace":
+        """`prior` is "auto", "covariance", a root, or "span": the identity, in the rows' span."""
+        is_auto = isinstance(prior, str) and prior == "auto"
+        stats = sufficient_stats(rows, known, None, count_once=is_auto)
+        if is_auto:
+            return cls._estimated(rows, known, stats)
+        basis = (stats.grouped + stats.ungrouped).whitened_basis()
+        if not isinstance(prior, str):
+            return cls(prior, basis.from_features(prior), basis, stats, len(prior), rows.engine)
+        scale = basis.inverse_std if prior == "covariance" else 1.0 * (basis.std > 0)
+        spread = np.eye(basis.rank) if prior == "covariance" else basis.principal_map(scale)
+        size = basis.default_components(stats.n_rows)
+        return cls(basis.to_features(spread, scale), spread, basis, stats, size, rows.engine)
+
+    @classmethod
+    def _estimated(cls, rows: LocalRows, known: Similar, stats: SufficientStats) -> "PriorSpace":
+        """Fisher's axes with shrinkage, which stay near the plain metric if the pairs are few.
+
+        They tell groups apart by their means, and lose a class with several modes. The features'
+        scales alone serve then.
+        """
+        solution = pair_discriminant(stats, None, None)
+        basis, (unseen, eigenvalues) = solution.basis, solution.unseen_axes()
+        axes = matmul(solution.vectors, solution.rotation)
+        spread = solution.by_signal_to_noise(axes, 1 - solution.eigenvalues)
+        root = basis.to_features(spread, solution.scale)
+        if finds_worse_neighbors(root, solution.scale, rows.X, known):
+            spread = solution.rotation
+            unseen = unseen / np.linalg.norm(unseen * reciprocal(solution.scale), axis=1)[:, None]
+            root = basis.to_features(spread, solution.scale)
+        else:
+            unseen = solution.by_signal_to_noise(unseen, 1 - eigenvalues)
+        if len(unseen) > 0:
+            root, spread = (
+                np.vstack([dense(root), unseen]),
+                np.pad(spread, [(0, len(unseen)), (0, 0)]),
+            )
+        return cls(root, spread, basis, stats, solution.n_components, rows.engine)
+
+    @property
+    def width(self) -> int:
+        return len(self.spread)
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """How many independent differences between similar rows the data hold."""
+        return self.stats.degrees_of_freedom
+
+    def embed(self, X: Points) -> Array:
+        return apply_map(X, self.stats.centre, self.root, np.float64)
+
+    def differences(self, tables: list[Points], pairs: Array) -> Differences:
+        """Between rows of tables of one length, whose rows are numbered on from one another."""
+        n_rows = tables[0].shape[0]
+
+        def embedded(numbers: Array) -> Array:
+            Z = np.empty((len(numbers), self.width))
+            for place, X in enumerate(tables):
+                own = np.flatnonzero(numbers // n_rows == place)
+                for some in row_blocks(len(own), self.width):
+                    Z[own[some]] = self.embed(X[numbers[own[some]] % n_rows])
+            return Z
+
+        pairs = self._first_copies(tables)[pairs]
+        used, places = np.unique(pairs, return_inverse=True)
+        if 2 * len(used) < len(pairs):
+            return GraphDifferences(embedded(used), places.reshape(-1, 2), self.engine)
+        Z = np.empty((len(pairs), self.width))
+        for some in row_blocks(*Z.shape):
+            Z[some] = embedded(pairs[some, 0]) - embedded(pairs[some, 1])
+        Z[pairs[:, 0] == pairs[:, 1]] = 0
+        return Differences(Z, self.engine)
+
+    def _first_copies(self, tables: list[Points]) -> Array:
+        """Each row's first copy, told by two random projections. Tuples often share their rows."""
+        axes = np.random.default_rng(0).standard_normal((2, self.width)) @ self.root
+        keys = np.vstack([apply_map(X, self.stats.centre, axes, np.float64) for X in tables])
+        _, firsts, kinds = np.unique(keys.view(complex).ravel(), True, True)
+        return np.asarray(firsts[kinds])
+
+    def to_features(self, A: Array) -> Array:
+        """A map of z as one of x."""
+        return dense(A @ self.root if isinstance(self.root, Product) else matmul(A, self.root))
+
+    def components(self, A: Array, n_components: int | None) -> Array:
+        """The same metric, on the axes along which the mapped rows vary most, the largest first."""
+        d, mapped = n_components or self.n_components, matmul(A, self.spread)
+        axes = descending_eigh(matmul(mapped, mapped.T))[1][:d]
+        return self.basis.fix_signs(self.to_features(matmul(axes, A)), d)
+
+    def learned(self, components: Array) -> LearnedMap:
+        return LearnedMap(components, self.stats.centre, self.basis.std)
