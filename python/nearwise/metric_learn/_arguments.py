@@ -1,0 +1,74 @@
+"""metric-learn's arguments, as nearwise's learners take them."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import make_spd_matrix
+from sklearn.utils import check_random_state
+
+from nearwise._typing import Array, Seed
+from nearwise._validation.arrays import check_points, warn
+from nearwise._validation.parameters import check_choice, check_seed
+from nearwise.metric_learn.exceptions import NonPSDError
+
+#: The default of a parameter that has a newer name.
+DEPRECATED = "deprecated"
+
+
+def is_given(old_name: str, value: Any, new_name: str) -> bool:
+    """Whether a parameter was passed by its old name, which is warned of."""
+    if isinstance(value, str) and value == DEPRECATED:
+        return False
+    warn(f"{old_name} is an old name. Use {new_name}.", FutureWarning)
+    return True
+
+
+def generator(random_state: Seed) -> np.random.Generator:
+    """None follows numpy's global generator here, so that each call draws anew."""
+    return check_seed(check_random_state(None) if random_state is None else random_state)
+
+
+def check_metric(name: str, value: Any, size: int, seed: Seed, definite: bool) -> str | Array:
+    """Return "identity", "covariance" or a matrix, which "random" draws."""
+    if isinstance(value, str) or value is None:
+        check_choice(name, value, ("identity", "covariance", "random"), ", or an array")
+        if value != "random":
+            return str(value)
+        return np.asarray(make_spd_matrix(size, random_state=generator(seed).integers(2**31)))
+    matrix: Array = check_points(value, name).astype(np.float64)
+    if matrix.shape != (size, size):
+        raise ValueError(f"{name} must have shape {(size, size)}, not {matrix.shape}.")
+    if not np.allclose(matrix, matrix.T, atol=1e-8 * abs(matrix).max()):
+        raise ValueError(f"{name} must be symmetric.")
+    eigenvalues = np.linalg.eigvalsh(matrix)
+    rounding = size * np.finfo(float).eps * abs(eigenvalues).max()
+    if eigenvalues[0] < -rounding:
+        raise NonPSDError(f"{name} has the eigenvalue {eigenvalues[0]:g}, so it is no metric.")
+    if definite and eigenvalues[0] <= rounding:
+        raise np.linalg.LinAlgError(f"{name} is singular, but must be positive definite.")
+    return np.asarray((matrix + matrix.T) / 2)
+
+
+def prior_of(model: Any) -> str | Array:
+    return check_metric("prior", model.prior, model.n_features_in_, model.random_state, True)
+
+
+def descent_of(model: Any, starts: tuple[str, ...]) -> dict[str, Any]:
+    """The arguments that NCA, LMNN and MLKR share.
+
+    `alpha` stays "auto". metric-learn has no penalty, but it stops far short of the optimum, which
+    keeps it from overfitting as a full descent would.
+    """
+    init, n_components, seed = model.init, model.n_components, model.random_state
+    if isinstance(init, str):
+        check_choice("init", init, starts, ", or an array")
+        # nearwise's None would stop at the rows' span, and fix the seed.
+        n_components = model.n_features_in_ if n_components is None else n_components
+        seed = generator(seed) if init == "random" else seed
+    return {
+        "n_components": n_components,
+        "init": init,
+        "max_iter": model.max_iter,
+        "verbose": bool(model.verbose),
+        "random_state": seed,
+    }

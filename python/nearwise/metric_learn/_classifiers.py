@@ -1,0 +1,117 @@
+"""The classes that are fitted on tuples, and so also judge tuples."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import roc_auc_score
+from sklearn.utils.validation import check_is_fitted
+
+from nearwise._typing import Array, Table
+from nearwise.metric_learn._base import Metric
+from nearwise.metric_learn._inputs import read_signs
+from nearwise.metric_learn._threshold import Goal, best_threshold
+
+_Self = TypeVar("_Self", bound="OnPairs")
+
+
+class _OnTuples(ClassifierMixin, Metric):  # type: ignore[misc]
+    #: Named scorers read it, and being a classifier keeps both labels in every fold.
+    classes_ = np.array([-1, 1])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array, tags.classifier_tags.multi_class = True, False
+        tags.target_tags.required = isinstance(self, OnPairs)
+        return tags
+
+
+class OnPairs(_OnTuples):
+    """Pairs have shape (n_pairs, 2, n_features), or (n_pairs, 2) as ids. Their labels are ±1."""
+
+    def _fit_and_calibrate(self, pairs: Table, y: Table, goal: Any, *options: Any) -> None:
+        """`goal` is checked first, so that a mistake in it does not cost a fit."""
+        goal = Goal(**(goal or {})).checked()
+        A, B = self._training_tuples(pairs, 2)
+        is_similar = read_signs(y, len(A))
+        self._learn(A, B, is_similar, *options)
+        self.threshold_ = best_threshold(self._distances(A, B), is_similar, goal)
+
+    def decision_function(self, pairs: Table) -> Array:
+        """Return minus each pair's distance. The threshold plays no part."""
+        return self.pair_score(pairs)
+
+    def predict(self, pairs: Table) -> Array:
+        """Return +1 for each pair whose distance is at most `threshold_`, and −1 for the rest."""
+        return np.where(self.pair_distance(pairs) <= self.threshold_, 1, -1)
+
+    def score(self, pairs: Table, y: Table) -> float:
+        """Return the area under the ROC curve."""
+        return float(roc_auc_score(y, self.decision_function(pairs)))
+
+    def set_threshold(self: _Self, threshold: float) -> _Self:
+        """Set `threshold_`, which is a distance."""
+        check_is_fitted(self)
+        try:
+            self.threshold_ = float(threshold)
+        except (TypeError, ValueError):
+            raise ValueError(f"threshold must be a number, not {threshold!r}.") from None
+        return self
+
+    def calibrate_threshold(
+        self: _Self,
+        pairs_valid: Table,
+        y_valid: Table,
+        strategy: str = "accuracy",
+        min_rate: float | None = None,
+        beta: float = 1.0,
+    ) -> _Self:
+        """Set `threshold_` to what does best on these pairs.
+
+        Parameters
+        ----------
+        strategy : {"accuracy", "f_beta", "max_tpr", "max_tnr"}, default="accuracy"
+            What to maximise. The last two are the rates of true positives and of true negatives.
+        min_rate : float in [0, 1]
+            For those two, the least that the other rate may be.
+        beta : float, default=1.0
+            For "f_beta", the weight of recall against precision.
+        """
+        check_is_fitted(self)
+        goal, distances = Goal(strategy, min_rate, beta).checked(), self.pair_distance(pairs_valid)
+        self.threshold_ = best_threshold(distances, read_signs(y_valid, len(distances)), goal)
+        return self
+
+
+class OnTriplets(_OnTuples):
+    """A triplet (a, b, c) says that b is nearer to a than c is."""
+
+    def decision_function(self, triplets: Table) -> Array:
+        """Return the distance from a to c, less that from a to b."""
+        a, b, c = self._tuples(triplets, 3)
+        return np.asarray(self._distances(a, c) - self._distances(a, b))
+
+    def predict(self, triplets: Table) -> Array:
+        """Return +1 for each triplet that the metric agrees with, and −1 for the rest."""
+        return np.where(self.decision_function(triplets) > 0, 1, -1)
+
+    def score(self, triplets: Table) -> float:
+        """Return the share of the triplets that the metric agrees with."""
+        return float(np.mean(self.predict(triplets) > 0))
+
+
+class OnQuadruplets(_OnTuples):
+    """A quadruplet (a, b, c, d) says that a and b are closer than c and d."""
+
+    def decision_function(self, quadruplets: Table) -> Array:
+        """Return the distance from c to d, less that from a to b."""
+        a, b, c, d = self._tuples(quadruplets, 4)
+        return np.asarray(self._distances(c, d) - self._distances(a, b))
+
+    def predict(self, quadruplets: Table) -> Array:
+        """Return +1.0 where the metric agrees, −1.0 where it disagrees, and 0.0 for a tie."""
+        return np.asarray(np.sign(self.decision_function(quadruplets)))
+
+    def score(self, quadruplets: Table) -> float:
+        """Return the share of the quadruplets that the metric agrees with. A tie counts half."""
+        return float(np.mean(self.predict(quadruplets) + 1) / 2)

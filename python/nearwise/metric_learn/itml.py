@@ -1,0 +1,134 @@
+"""Information-theoretic metric learning, from pairs or from labels."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.spatial.distance import pdist
+
+from nearwise._learners import itml as learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._typing import Array, Seed, Table
+from nearwise.metric_learn._arguments import DEPRECATED, prior_of
+from nearwise.metric_learn._base import Metric
+from nearwise.metric_learn._classifiers import OnPairs
+from nearwise.metric_learn._supervised import OnDrawnPairs
+
+#: The distances among so many points give their percentiles to a few per cent.
+_SAMPLE = 400
+
+
+def _default_bounds(A: Array, B: Array) -> Array:
+    """The 5th and 95th percentiles of the plain distances among the pairs' distinct points."""
+    rows = np.random.default_rng(0).permutation(len(A))[: _SAMPLE // 2]
+    distances = pdist(np.vstack([A[rows], B[rows]]))
+    if not distances.any():
+        raise ValueError("The pairs' points are all equal, so there is nothing to learn.")
+    return np.asarray(np.percentile(distances[distances > 0], (5, 95)))
+
+
+def _check_bounds(bounds: Table) -> Array:
+    values = np.array(bounds, np.float64).ravel()
+    if len(values) != 2 or not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(f"bounds must be two numbers of at least 0, not {bounds!r}.")
+    # The loss divides by each bound.
+    return np.where(values == 0, 1e-9, values)
+
+
+class _ITML(Metric):
+    _renamed: ClassVar[dict[str, str]] = {"convergence_threshold": "tol"}
+
+    def _learn(self, A: Array, B: Array, is_similar: Array, bounds: Table) -> None:
+        self.bounds_ = _default_bounds(A, B) if bounds is None else _check_bounds(bounds)
+        fitted = learner.ITML(
+            A.shape[1],
+            gamma=self.gamma,
+            bounds=tuple(self.bounds_),
+            prior=prior_of(self),
+            verbose=bool(self.verbose),
+        ).fit_pairs(A, B, is_similar)
+        self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
+
+
+@dataclass(eq=False, repr=False)
+class ITML(_ITML, OnPairs):
+    """The metric nearest a prior under which similar pairs are close, and dissimilar ones far.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        The price of moving a pair's bound. inf forbids it.
+    prior : {"identity", "covariance", "random"} or ndarray, default="identity"
+        "covariance" is the inverse covariance. An array must be positive definite.
+    max_iter, tol, convergence_threshold
+        No effect: the problem is convex, and is solved to its optimum.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int or RandomState, optional
+        Seeds a random prior.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_features, n_features)
+    bounds_ : ndarray of shape (2,)
+    threshold_ : float
+    n_iter_ : int
+    """
+
+    gamma: float = 1.0
+    max_iter: int = 1000
+    tol: float = 0.001
+    prior: Any = "identity"
+    verbose: bool = False
+    preprocessor: Any = None
+    random_state: Seed = None
+    convergence_threshold: Any = DEPRECATED
+
+    @all_or_nothing
+    def fit(
+        self, pairs: Table, y: Table, bounds: Table = None, calibration_params: Any = None
+    ) -> "ITML":
+        """Learn from pairs labelled ±1, and calibrate the threshold on them.
+
+        Parameters
+        ----------
+        bounds : two numbers, optional
+            The most that a similar pair's squared distance should be, and the least for a
+            dissimilar one. None takes the 5th and 95th percentiles of the points' plain distances.
+        calibration_params : dict, optional
+            Arguments for `calibrate_threshold`.
+        """
+        self._fit_and_calibrate(pairs, y, calibration_params, bounds)
+        return self
+
+
+@dataclass(eq=False, repr=False)
+class ITML_Supervised(_ITML, OnDrawnPairs):
+    """`ITML` on pairs that are drawn from the classes. It has no threshold.
+
+    Parameters
+    ----------
+    n_constraints : int, optional
+        The pairs of each kind. None is 20 × n_classes². `num_constraints` is its old name.
+    random_state : int or RandomState, optional
+        Also seeds the draw.
+    """
+
+    _renamed: ClassVar[dict[str, str]] = _ITML._renamed | OnDrawnPairs._renamed
+
+    gamma: float = 1.0
+    max_iter: int = 1000
+    tol: float = 0.001
+    n_constraints: int | None = None
+    prior: Any = "identity"
+    verbose: bool = False
+    preprocessor: Any = None
+    random_state: Seed = None
+    num_constraints: Any = DEPRECATED
+    convergence_threshold: Any = DEPRECATED
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table, bounds: Table = None) -> "ITML_Supervised":
+        """Learn from points or ids, and their classes, with −1 for unknown."""
+        self._learn(*self._drawn_pairs(X, y), bounds)
+        return self

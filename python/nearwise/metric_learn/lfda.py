@@ -1,0 +1,51 @@
+"""Local Fisher discriminant analysis."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nearwise._learners import lfda as learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._typing import Table
+from nearwise._validation.parameters import check_choice, check_integer
+from nearwise.metric_learn._base import Transformer
+
+_SCALINGS = {"weighted": "weighted", "orthonormalized": "orthonormal", "plain": "plain"}
+
+
+@dataclass(eq=False, repr=False)
+class LFDA(Transformer):
+    """Fisher's analysis in which only nearby classmates are drawn together.
+
+    It has `nearwise.LFDA`'s default shrinkage.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        None keeps every feature.
+    k : int, optional
+        A row's scale is the distance to its k-th nearest classmate. None is 7, or one less than
+        the features if that is fewer.
+    embedding_type : {"weighted", "orthonormalized", "plain"}, default="weighted"
+        The axes times the roots of their eigenvalues, made orthonormal, or as they are.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    """
+
+    n_components: int | None = None
+    k: int | None = None
+    embedding_type: str = "weighted"
+    preprocessor: Any = None
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "LFDA":
+        """Learn from points or ids, and their classes."""
+        scaling = _SCALINGS[check_choice("embedding_type", self.embedding_type, _SCALINGS)]
+        points = self._training_points(X)
+        size = points.shape[1] if self.n_components is None else self.n_components
+        k = min(7, max(points.shape[1] - 1, 1)) if self.k is None else check_integer("k", self.k, 1)
+        # metric-learn's scales are far wider than the paper's, which steadies it as shrinking does.
+        fitted = learner.LFDA(size, n_neighbors=k, scaling=scaling, shrinkage="auto").fit(points, y)
+        self.components_ = fitted.components_
+        return self

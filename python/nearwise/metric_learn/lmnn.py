@@ -1,0 +1,81 @@
+"""Large-margin nearest neighbours."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nearwise._learners import lmnn as learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._supervision.labels import Labels
+from nearwise._typing import Seed, Table
+from nearwise._validation.parameters import check_integer, check_real
+from nearwise.metric_learn._arguments import DEPRECATED, descent_of
+from nearwise.metric_learn._base import Transformer
+
+
+@dataclass(eq=False, repr=False)
+class LMNN(Transformer):
+    """Draws each point's nearest classmates in, and pushes other classes a margin beyond them.
+
+    It has `nearwise.LMNN`'s default penalty, which is 0 unless the rows are few.
+
+    Parameters
+    ----------
+    init : {"auto", "pca", "lda", "identity", "random"} or ndarray, default="auto"
+        The start, as in `nearwise.LMNN`.
+    n_neighbors : int, default=3
+        The classmates drawn in. Every class needs more rows than this. `k` is its old name.
+    max_iter : int, default=1000
+        The most quasi-Newton steps.
+    regularization : float in [0, 1), default=0.5
+        The weight of the pull. The push has the rest.
+    min_iter, learn_rate, convergence_tol
+        No effect: a line search sets each step, and the fit ends by `nearwise.LMNN`'s rule.
+    verbose : bool, default=False
+        Show a progress bar.
+    n_components : int, optional
+        None keeps every feature.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    labels_ : ndarray of shape (n_classes,)
+        The classes' codes, from 0.
+    n_iter_ : int
+    """
+
+    _renamed: ClassVar[dict[str, str]] = {"k": "n_neighbors"}
+
+    init: Any = "auto"
+    n_neighbors: int = 3
+    min_iter: int = 50
+    max_iter: int = 1000
+    learn_rate: float = 1e-7
+    regularization: float = 0.5
+    convergence_tol: float = 0.001
+    verbose: bool = False
+    preprocessor: Any = None
+    n_components: int | None = None
+    random_state: Seed = None
+    k: Any = DEPRECATED
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "LMNN":
+        """Learn from points or ids, and their classes."""
+        points = self._training_points(X)
+        codes = Labels.check(y, len(points)).codes
+        sizes = np.bincount(codes)
+        why = f"the smallest class has {sizes.min()} rows"
+        k = check_integer("n_neighbors", self.n_neighbors, 1, sizes.min() - 1, why)
+        pull = check_real("regularization", self.regularization, 0, 1)
+        if pull == 1:
+            raise ValueError("regularization must be below 1, or every distance would shrink to 0.")
+        options = descent_of(self, ("auto", "pca", "lda", "identity", "random"))
+        # The pull's weight is fixed at 1, so a pull of 0 is had by a push that dwarfs it.
+        options["push_weight"] = (1 - pull) / max(pull, 1e-6)
+        fitted = learner.LMNN(n_neighbors=k, **options).fit(points, codes)
+        self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
+        self.labels_ = np.arange(len(sizes))
+        return self

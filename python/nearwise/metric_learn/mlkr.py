@@ -1,0 +1,55 @@
+"""Metric learning for kernel regression."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nearwise._learners import mlkr as learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._typing import Seed, Table
+from nearwise.metric_learn._arguments import descent_of
+from nearwise.metric_learn._base import Transformer
+
+
+@dataclass(eq=False, repr=False)
+class MLKR(Transformer):
+    """Minimises the leave-one-out squared error of a regression with Gaussian weights.
+
+    It has `nearwise.MLKR`'s default penalty, a pull toward a plain metric.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        None keeps every feature.
+    init : {"auto", "pca", "identity", "random"} or ndarray, default="auto"
+        The start, as in `nearwise.MLKR`.
+    tol : float, optional
+        As in `nearwise.MLKR`, whose default None stands for.
+    max_iter : int, default=1000
+        The most L-BFGS steps.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    n_iter_ : int
+    """
+
+    n_components: int | None = None
+    init: Any = "auto"
+    tol: float | None = None
+    max_iter: int = 1000
+    verbose: bool = False
+    preprocessor: Any = None
+    random_state: Seed = None
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "MLKR":
+        """Learn from points or ids, and a number for each."""
+        points = self._training_points(X)
+        options = descent_of(self, ("auto", "pca", "identity", "random"))
+        options |= {} if self.tol is None else {"tol": self.tol}
+        fitted = learner.MLKR(**options).fit(points, y)
+        self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
+        return self

@@ -1,0 +1,55 @@
+"""Neighbourhood components analysis."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nearwise._learners import nca as learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._typing import Seed, Table
+from nearwise.metric_learn._arguments import descent_of
+from nearwise.metric_learn._base import Transformer
+
+
+@dataclass(eq=False, repr=False)
+class NCA(Transformer):
+    """Maximises the expected accuracy of a vote by one random neighbour.
+
+    It has `nearwise.NCA`'s default penalty, a pull toward a plain metric.
+
+    Parameters
+    ----------
+    init : {"auto", "pca", "lda", "identity", "random"} or ndarray, default="auto"
+        The start, as in `nearwise.NCA`.
+    n_components : int, optional
+        None keeps every feature.
+    max_iter : int, default=100
+        The most L-BFGS steps.
+    tol : float, optional
+        As in `nearwise.NCA`, whose default None stands for.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    n_iter_ : int
+    """
+
+    init: Any = "auto"
+    n_components: int | None = None
+    max_iter: int = 100
+    tol: float | None = None
+    verbose: bool = False
+    preprocessor: Any = None
+    random_state: Seed = None
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "NCA":
+        """Learn from points or ids, and their classes."""
+        points = self._training_points(X)
+        options = descent_of(self, ("auto", "pca", "lda", "identity", "random"))
+        options |= {} if self.tol is None else {"tol": self.tol}
+        fitted = learner.NCA(loss="accuracy", **options).fit(points, y)
+        self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
+        return self

@@ -1,0 +1,82 @@
+"""Relevant component analysis, from chunks or from labels."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from nearwise._learners import rca as learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._typing import Array, Seed, Table
+from nearwise._validation.arrays import warn
+from nearwise.metric_learn._arguments import DEPRECATED
+from nearwise.metric_learn._base import Transformer
+from nearwise.metric_learn._inputs import read_partial_labels
+from nearwise.metric_learn.constraints import Constraints
+
+
+class _RCA(Transformer):
+    def _learn(self, points: Array, chunks: Array) -> None:
+        size = points.shape[1] if self.n_components is None else self.n_components
+        try:
+            fitted = learner.RCA(size, shrinkage=0).fit(points, chunks.clip(-1))
+        except ValueError:
+            # Any fault but a singular covariance is raised again here.
+            fitted = learner.RCA(size).fit(points, chunks.clip(-1))
+            warn("The covariance within the chunks is singular, so it was shrunk to invert it.")
+        self.components_ = fitted.components_
+
+
+@dataclass(eq=False, repr=False)
+class RCA(_RCA):
+    """Whitens the variation within chunks, the groups of rows known to be alike.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        None keeps every feature.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    """
+
+    n_components: int | None = None
+    preprocessor: Any = None
+
+    @all_or_nothing
+    def fit(self, X: Table, chunks: Table) -> "RCA":
+        """Learn from points or ids, and each one's chunk, which is −1 if it is in none."""
+        points = self._training_points(X)
+        self._learn(points, read_partial_labels(chunks, len(points), "chunks"))
+        return self
+
+
+@dataclass(eq=False, repr=False)
+class RCA_Supervised(_RCA):
+    """`RCA` on chunks that are drawn from the classes.
+
+    Parameters
+    ----------
+    n_chunks : int, default=100
+        `num_chunks` is its old name.
+    chunk_size : int, default=2
+        The rows in each. No row is in two.
+    random_state : int or RandomState, optional
+        Seeds the draw.
+    """
+
+    _renamed: ClassVar[dict[str, str]] = {"num_chunks": "n_chunks"}
+
+    n_components: int | None = None
+    n_chunks: int = 100
+    chunk_size: int = 2
+    preprocessor: Any = None
+    random_state: Seed = None
+    num_chunks: Any = DEPRECATED
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "RCA_Supervised":
+        """Learn from points or ids, and their classes, with −1 for unknown."""
+        points = self._training_points(X)
+        known = Constraints(read_partial_labels(y, len(points)))
+        self._learn(points, known.chunks(self.n_chunks, self.chunk_size, self.random_state))
+        return self

@@ -1,0 +1,119 @@
+"""Sparse compositional metric learning, from triplets or from labels."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from nearwise._learners import scml as learner
+from nearwise._learners.estimator import all_or_nothing
+from nearwise._typing import Seed, Table
+from nearwise._validation.parameters import check_choice, check_integer
+from nearwise.metric_learn._arguments import generator
+from nearwise.metric_learn._base import Transformer
+from nearwise.metric_learn._classifiers import OnTriplets
+from nearwise.metric_learn._inputs import read_partial_labels
+
+_BASES = {"triplet_diffs": "differences", "lda": "fisher"}
+
+
+def _learner_for(model: Any, bases: list[str], **options: Any) -> learner.SCML:
+    basis = model.basis
+    if isinstance(basis, str):
+        basis = _BASES[check_choice("basis", basis, bases, ", or an array")]
+        if not (model.n_basis is None or isinstance(model.n_basis, Integral)):
+            raise ValueError(f"n_basis must be an integer or None, not {model.n_basis!r}.")
+        options["n_basis"] = model.n_basis
+    return learner.SCML(
+        model.n_features_in_,
+        beta=model.beta,
+        basis=basis,
+        verbose=bool(model.verbose),
+        random_state=generator(model.random_state),
+        **options,
+    )
+
+
+@dataclass(eq=False, repr=False)
+class SCML(OnTriplets):
+    """A metric that is a sparse sum over fixed directions, weighed to agree with the triplets.
+
+    Parameters
+    ----------
+    beta : float, default=1e-5
+        The L1 penalty on the weights.
+    basis : "triplet_diffs" or array-like of shape (n_basis, n_features), default="triplet_diffs"
+        The directions: from the differences within the triplets, or as given.
+    n_basis : int, optional
+        How many to make. None leaves it to `nearwise.SCML`.
+    gamma, max_iter, output_iter, batch_size
+        No effect: they steer a stochastic descent, and this fit has none.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int or RandomState, optional
+        Seeds the directions.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_features, n_features)
+        If the metric has a lower rank, the last rows are 0.
+    n_iter_ : int
+    """
+
+    beta: float = 1e-5
+    basis: Any = "triplet_diffs"
+    n_basis: int | None = None
+    gamma: float = 0.005
+    max_iter: int = 10000
+    output_iter: int = 500
+    batch_size: int = 10
+    verbose: bool = False
+    preprocessor: Any = None
+    random_state: Seed = None
+
+    @all_or_nothing
+    def fit(self, triplets: Table) -> "SCML":
+        """Learn from (n, 3, n_features) points or (n, 3) ids."""
+        sides = self._training_tuples(triplets, 3)
+        fitted = _learner_for(self, ["triplet_diffs"]).fit_triplets(*sides)
+        self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
+        return self
+
+
+@dataclass(eq=False, repr=False)
+class SCML_Supervised(Transformer):
+    """`SCML` on triplets of each row, a near classmate and a near row of another class.
+
+    Parameters
+    ----------
+    k_genuine : int, default=3
+        The classmates of each row.
+    k_impostor : int, default=10
+        The rows of other classes.
+    basis : {"lda", "triplet_diffs"} or array-like, default="lda"
+        "lda" takes Fisher's directions in many small regions.
+    """
+
+    k_genuine: int = 3
+    k_impostor: int = 10
+    beta: float = 1e-5
+    basis: Any = "lda"
+    n_basis: int | None = None
+    gamma: float = 0.005
+    max_iter: int = 10000
+    output_iter: int = 500
+    batch_size: int = 10
+    verbose: bool = False
+    preprocessor: Any = None
+    random_state: Seed = None
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "SCML_Supervised":
+        """Learn from points or ids, and their classes, with −1 for unknown."""
+        points = self._training_points(X)
+        labels = read_partial_labels(y, len(points))
+        genuine = check_integer("k_genuine", self.k_genuine, 1)
+        impostors = check_integer("k_impostor", self.k_impostor, 1)
+        fitted = _learner_for(self, list(_BASES), n_neighbors=genuine, n_impostors=impostors)
+        fitted.fit(points[labels >= 0], labels[labels >= 0])
+        self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
+        return self
