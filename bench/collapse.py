@@ -25,12 +25,16 @@ TEST_ROWS = 1000
 #: Sets with more features than this get one draw of each size, and the others three.
 NARROW = 150
 FROM_PAIRS = {
-    name: getattr(nw, name) for name in ("RCA", "ConstraintFLD", "CodingSimilarity", "MMC")
+    name: getattr(nw, name)
+    for name in ("RCA", "ConstraintFLD", "CodingSimilarity", "MMC", "ITML", "SDML")
 }
 FROM_LABELS = {
     "NCA": nw.NCA,
     "NCA, diagonal": partial(nw.NCA, diagonal=True),
     "LMNN": nw.LMNN,
+    "LFDA": nw.LFDA,
+    "LSML": nw.LSML,
+    "SCML": nw.SCML,
     "AutoMetric": nw.AutoMetric,
 }
 

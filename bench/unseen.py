@@ -22,7 +22,7 @@ RESULTS = Path(__file__).parent / "results/unseen.json"
 MOST_ROWS, REPEATS = 2000, 3
 #: The peer is given the one-hot columns both as they are and standardised like the numbers.
 PEERS = {"sklearn NCA": False, "sklearn NCA, all std.": True}
-OURS = ("LMNN", "NCA", "AutoMetric")
+OURS = ("ITML", "LFDA", "LSML", "SCML", "SDML", "LMNN", "NCA", "AutoMetric")
 
 
 def error(make: Any, name: str, seed: int, standardised: bool) -> float:

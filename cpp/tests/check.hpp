@@ -17,6 +17,7 @@ inline bool close(double actual, double expected, double tolerance) {
 
 BlasRoutines plain_blas();
 void test_blas();
+void test_differences();
 void test_kernels();
 void test_linalg();
 void test_network();

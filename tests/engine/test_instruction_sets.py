@@ -17,6 +17,7 @@ TWINS = [
     "masked_search",
     "contrastive",
     "networks",
+    "differences",
 ]
 
 

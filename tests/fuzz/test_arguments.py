@@ -17,7 +17,13 @@ def sound_calls(dtype):
     )
     network = theta, ints[:3], 2, 2, Z, Z[0], ints, labels, None, ints[:18].reshape(2, 9)
     state = theta.copy(), theta.copy(), np.ones((2, 2)), theta.copy()
+    wide, eye = Z.astype(float), np.eye(3)
     return [
+        (_core.quadratic_forms, wide, eye, 2),
+        (_core.weighted_scatter, wide, np.ones(19), 2),
+        (_core.affinity_sums, Z, np.array([0, 4, 19]), ones, 2),
+        (_core.graphical_lasso_pass, np.corrcoef(wide.T), 1 - eye, np.eye(3), 0 * eye),
+        (_core.comparison_hinge, np.ones(19), rows, rows[::-1].copy(), np.ones(10), 0.5),
         (_core.regression_sweep, Z, Z[:, 0].copy(), rows, 16, gradient, 2),
         (_core.batch_softmax, Z, ints, None, ones, 9, 9, 1e-3, gradient),
         (_core.network_losses, *network, 9, 0, margins[:9], 1e-3, theta.copy(), 2),

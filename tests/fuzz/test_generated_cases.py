@@ -20,6 +20,8 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:.*With alpha=0",
     "ignore:MMC's map has collapsed",
     "ignore:With shrinkage=0",
+    "ignore:With beta=",
+    "ignore:.*LFDA's scatter cannot be inverted",
     "ignore:No candidate could be scored",
     "ignore:The candidate .RCA.* no similar pairs",
     "ignore:The rows all point nearly",
@@ -29,7 +31,7 @@ CLEAR = re.compile(
     "needs at least|has one class|its own class|same point|no similar pairs|one point twice|"
     "do not differ at all|none are dissimilar|must be an integer from|overflow; rescale|"
     "contains (NaN|infinity)|too large to square|No two rows share|only a sign|a row of zeros|"
-    "nothing to learn|No column of X"
+    "nothing to learn|No column of X|needs a prior on them all|do not differ along"
 )
 
 
@@ -85,7 +87,13 @@ def draw_model(random, n_features):
     labelled = {**steps, "init": pick("auto", "auto", "pca", "rca", "random", "identity")}
     labelled["batch_size"] = pick(None, None, None, 5)
     shrinkage = pick("auto", "auto", 0, 0.3, 1)
+    tuples = {"prior": pick("auto", "auto", "identity", "covariance"), "max_iter": 4}
     return pick(
+        nw.ITML(d, gamma=pick("auto", 1, np.inf), **tuples),
+        nw.LSML(d, gamma=pick("auto", 1), n_neighbors=pick(1, 3), **tuples),
+        nw.SDML(d, balance=pick("auto", 0.5), sparsity=pick("auto", 0, 0.01), **tuples),
+        nw.SCML(d, beta=pick("auto", 1e-5), basis=pick("auto", "differences"), max_iter=4),
+        nw.LFDA(d, scaling=pick("weighted", "plain", "orthonormal"), shrinkage=shrinkage),
         nw.NCA(d, loss=pick("log", "accuracy"), alpha=pick("auto", 0, 2), **labelled),
         nw.NCA(d, diagonal=True, **steps),
         nw.MLKR(d, alpha=pick("auto", "auto", 0, 2), **labelled),

@@ -48,10 +48,11 @@ class PenalizedMean:
 
 
 class Derivatives(NamedTuple):
-    """In the distances: a loss's gradient, its Hessian's diagonal, and that Hessian's product."""
+    """A loss's, in the distances. The Hessian is never formed, as its entries could overflow."""
 
     slopes: Array
-    diagonal: Array
+    #: The Hessian's diagonal times the distances, and its product with a change in them.
+    stiffness: Array
     times: Callable[[Array], Array]
 
 

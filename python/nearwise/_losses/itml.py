@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nearwise._linalg.points import reciprocal
 from nearwise._losses.common import Derivatives
 from nearwise._typing import Array
 
@@ -26,7 +27,6 @@ class ITMLLoss:
         return float(self.weights @ (ratios - 1 - np.log(ratios)))
 
     def derivatives(self, distances: Array) -> Derivatives:
-        ratios = self._ratios(distances)
-        curvature = self.weights * (ratios != 1) / (ratios * self.bounds) ** 2
-        slopes = self.weights * (1 - 1 / ratios) / self.bounds
-        return Derivatives(slopes, curvature, lambda change: curvature * change)
+        weights, inverse = self.weights * (self._ratios(distances) != 1), reciprocal(distances)
+        slopes, stiffness = weights * (1 / self.bounds - inverse), weights * inverse
+        return Derivatives(slopes, stiffness, lambda change: stiffness * (change * inverse))

@@ -40,4 +40,4 @@ class LSMLLoss:
             return by_pair(force / a, -force / b)
 
         slopes = by_pair(weights * (1 - ratios), weights * (1 - np.sqrt(a / b)))
-        return Derivatives(slopes, by_pair(stiffness / a / a, stiffness / b / b), times)
+        return Derivatives(slopes, by_pair(stiffness / a, stiffness / b), times)

@@ -16,10 +16,12 @@ from nearwise._losses.common import Derivatives, DistanceLoss
 from nearwise._typing import Array
 
 #: Conjugate gradients end at a step that adds less than this to the decrease that they predict.
-_FORCING, _MAX_CG_STEPS = 0.05, 100
+_FORCING, _MAX_CG_STEPS = 0.02, 100
 _SUFFICIENT_DECREASE, _MAX_HALVINGS = 1e-4, 40
 #: A smaller relative change in the loss cannot be told from rounding.
 _RESOLUTION = 1e-14
+#: The products of conjugate gradients would overflow from a larger loss.
+_MAX_LOSS = 1e60
 
 
 def _direction(gradient: Array, here: Differences, derivatives: Derivatives) -> Array:
@@ -29,7 +31,7 @@ def _direction(gradient: Array, here: Differences, derivatives: Derivatives) -> 
     test of the residual would heed only the stiffest directions.
     """
     # If the δ were Gaussian, the Hessian would be diagonal in this scatter's eigenbasis.
-    strengths, axes = descending_eigh(here.scatter(derivatives.diagonal * here.distances))
+    strengths, axes = descending_eigh(here.scatter(derivatives.stiffness))
     strengths = strengths.clip(0)
     curvature = 1 + 2 * np.outer(strengths, strengths / (strengths.sum() or 1))
 
@@ -49,9 +51,36 @@ def _direction(gradient: Array, here: Differences, derivatives: Derivatives) -> 
     return step
 
 
+def _start_scale(differences: Differences, loss: DistanceLoss) -> float:
+    """The best multiple of the identity up to 1, within a factor of 2.
+
+    Features in large units put the optimum far under the prior, and Newton's steps there are short.
+    """
+
+    def value(scale: float) -> float:
+        divergence = differences.width * (scale - np.log(scale) - 1)
+        return float(divergence + loss(scale * differences.distances))
+
+    scale, best = 1.0, value(1)
+    if not best < _MAX_LOSS:
+        raise ValueError(
+            "Under this prior the loss would overflow; rescale X, or use prior='auto'."
+        )
+    while (halved := value(scale / 2)) < best:
+        scale, best = scale / 2, halved
+    return scale
+
+
 def newton_steps(here: Differences, loss: DistanceLoss) -> Iterator[tuple[Array, float]]:
-    """Yield A and its value, from the identity on, while each is lower than the last."""
-    A, log_det, value = np.eye(here.width), 0.0, loss(here.distances)
+    """Yield A and its value, while each is lower than the last."""
+
+    def total(A: Array, log_det: float, mapped: Differences) -> float:
+        return float(np.vdot(A, A) - log_det - len(A) + loss(mapped.distances))
+
+    scale = _start_scale(here, loss)
+    A, log_det = np.sqrt(scale) * np.eye(here.width), here.width * np.log(scale)
+    here = here.mapped(A) if scale < 1 else here
+    value = total(A, log_det, here)
     while True:
         yield A, value
         derivatives = loss.derivatives(here.distances)
@@ -66,9 +95,9 @@ def newton_steps(here: Differences, loss: DistanceLoss) -> Iterator[tuple[Array,
             change = np.sqrt(factors)[:, None] * axes
             there, next_A = here.mapped(change), matmul(change, A)
             next_log_det = log_det + np.log(factors).sum()
-            reached = np.vdot(next_A, next_A) - next_log_det - len(A) + loss(there.distances)
+            reached = total(next_A, next_log_det, there)
             if reached < value + _SUFFICIENT_DECREASE * size * slope:
                 break
         else:
             return
-        here, A, log_det, value = there, next_A, next_log_det, float(reached)
+        here, A, log_det, value = there, next_A, next_log_det, reached

@@ -38,9 +38,11 @@ def _basis(given: ComparedPairs, fit: TupleFit, basis: str | Array, count: int |
         return basis
     count = count or min(max(_PER_DIMENSION * space.width, _MIN_BASIS), _MAX_BASIS)
     check_memory("The basis", (count, space.width), 64, "Use a smaller n_basis.")
+    found = np.empty(0)
     if labelled is not None and basis != "differences":
         found = fisher_basis(labelled[0], labelled[1].codes, count, fit.random, space.engine)
-    else:
+    # Classes with one mean in every region have no Fisher's axes.
+    if not found.any():
         found = difference_basis(differences, comparisons, count, fit.random)
     return np.asarray(found * reciprocal(np.linalg.norm(found, axis=1))[:, None])
 
@@ -78,6 +80,8 @@ def fit_scml(
 
     dof = space.degrees_of_freedom
     costs = np.full(len(variances), _PENALTY / dof) if beta is None else beta / variances
+    # With none, separable comparisons would have no optimum, and their gradient would underflow.
+    costs = costs.clip(1e-14)
     standardised = differences.mapped(np.diag(reciprocal(std)))
     rescaled = Differences(directions * std, space.engine)
     loss = SCMLLoss(standardised, comparisons, rescaled, costs, space.engine)
@@ -87,7 +91,7 @@ def fit_scml(
         A = theta[:, None] * directions
         if beta is None:
             prior = np.eye(space.width) * np.sqrt(share / (std @ std))
-            A = np.vstack([A * np.sqrt((1 - share) / (theta @ theta)), prior])
+            A = np.vstack([A * np.sqrt((1 - share) / (theta @ theta or 1)), prior])
         return np.asarray(np.linalg.qr(A, mode="r"))
 
     start = (len(costs) * (1 + costs)) ** -0.5
