@@ -32,7 +32,7 @@ def _nearwise(method: str, options: dict[str, Any]) -> Fit:
     import nearwise
 
     def fit_pairs(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any]:
-        model = nearwise.MMC(**options).fit_pairs(X[:, 0], X[:, 1], y)
+        model = getattr(nearwise, method)(**options).fit_pairs(X[:, 0], X[:, 1], y)
         return model.components_, model.n_iter_
 
     def search(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -41,7 +41,7 @@ def _nearwise(method: str, options: dict[str, Any]) -> Fit:
     def linkage(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any]:
         return nearwise.linkage(X, **options)[-1:], None
 
-    others = {"MMC": fit_pairs, "search": search, "linkage": linkage}
+    others = {"ITML": fit_pairs, "MMC": fit_pairs, "search": search, "linkage": linkage}
     return others.get(method) or _estimator(lambda: getattr(nearwise, method)(**options))
 
 
