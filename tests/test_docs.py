@@ -46,3 +46,4 @@ def test_the_api_page_has_every_public_name_and_parameter():
         parameters = inspect.signature(member).parameters if callable(member) else ()
         for word in (name, *parameters):
             assert re.search(rf"\b{word}\b", page), (name, word)
+    assert [name for name in nw.metric_learn.__all__ if f"`{name}" not in page] == []
