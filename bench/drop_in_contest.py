@@ -12,7 +12,7 @@ import numpy as np
 
 from contest import HERE, OLD_PYTHON
 from sets import Split, random_split
-from suite import DENSE, split_of
+from suite import DENSE, UNSEEN, split_of
 
 #: Larger sets are cut to this size, or few of metric-learn's fits would end.
 MOST_ROWS, MOST_COLUMNS = 1000, 40
@@ -56,14 +56,14 @@ class Library:
 
 @cache
 def split(name: str, seed: int = 0) -> Split:
-    part = (split_of if name in ("mnist", "usps", "isolet") else random_split)(name, seed)
+    part = (split_of if name in ("mnist", "usps", "isolet", *UNSEEN) else random_split)(name, seed)
     part = part.subsampled(MOST_ROWS, seed)
     return part.reduced(MOST_COLUMNS if part.X.shape[1] > MOST_COLUMNS else None)
 
 
 def parser(doc: str, sets: list[str], classes: list[str], cap: float) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=doc)
-    made.add_argument("--sets", nargs="+", choices=DENSE, default=sets)
+    made.add_argument("--sets", nargs="+", choices=DENSE + UNSEEN, default=sets)
     made.add_argument("--classes", nargs="+", choices=classes, default=classes)
     made.add_argument("--cap", type=float, default=cap, help="the most seconds for one fit")
     return made

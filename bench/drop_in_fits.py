@@ -2,7 +2,8 @@
 
 Both get the same arguments, and draw their own constraints, so errors are means over the splits
 that metric-learn has done. Its errors are kept in bench/results/drop_in.json, and each run adds to
-them. Times are those of the first split, taken anew.
+them. Times are those of the first split, taken anew. The default sets are those that the adapters
+were designed on, and `--unseen` takes tables that played no part in that.
 """
 
 import json
@@ -14,6 +15,7 @@ from contest import HERE, knn_error
 from drop_in_contest import Fit, Library, parser, print_row, print_slow, speed, split
 from report import summary
 from sets import Split
+from suite import UNSEEN
 
 RESULTS = HERE / "results/drop_in.json"
 SETS = ["iris", "wine", "soybean_small", "balance", "ionosphere", "pima", "wdbc", "vehicle"]
@@ -74,6 +76,7 @@ def main() -> None:
     made.add_argument("--splits", type=int, default=10)
     made.add_argument("--patience", type=float, default=2, help="seconds for further splits")
     made.add_argument("--keep-times", action="store_true", help="reuse metric-learn's times too")
+    made.add_argument("--unseen", action="store_const", const=UNSEEN, dest="sets")
     options = made.parse_args()
     RESULTS.parent.mkdir(exist_ok=True)
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}

@@ -26,6 +26,13 @@ def test_where_pairs_run_out_all_are_given(same_length, lengths):
     assert list(map(len, drawn)) == lengths
 
 
+def test_a_class_has_the_share_of_the_similar_pairs_that_it_has_of_the_rows():
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [200, 1600, 200]))
+    a, b, c, d = Constraints(labels).positive_negative_pairs(2000, random_state=0)
+    assert ((labels[a] == labels[b]) & (a != b) & (labels[c] != labels[d])).all()
+    np.testing.assert_allclose(np.bincount(labels[a]) / 2000, [0.1, 0.8, 0.1], atol=0.03)
+
+
 def test_a_seed_repeats_a_draw_and_none_does_not():
     draw = Constraints(y).chunks
     np.testing.assert_array_equal(draw(10, 2, 1), draw(10, 2, 1))

@@ -29,11 +29,11 @@ def test_the_report(Learner, data):
 @monotone
 @pytest.mark.parametrize("verbose", [False, True])
 def test_max_iter_warns_and_the_bar_shows_only_if_asked(Learner, verbose, data, capsys):
-    with pytest.warns(ConvergenceWarning, match="max_iter=5") as caught:
-        model = Learner(tol=0, max_iter=5, verbose=verbose).fit(*data)
+    with pytest.warns(ConvergenceWarning, match="max_iter=3") as caught:
+        model = Learner(tol=0, max_iter=3, verbose=verbose).fit(*data)
     assert caught[0].filename == __file__
-    assert (model.n_iter_, model.converged_) == (5, False)
-    assert ("5/5" in capsys.readouterr().err) == verbose
+    assert (model.n_iter_, model.converged_) == (3, False)
+    assert ("3/3" in capsys.readouterr().err) == verbose
 
 
 @monotone

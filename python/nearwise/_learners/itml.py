@@ -44,14 +44,14 @@ class ITML(PairLearner, MahalanobisLearner):
         Keep this many axes: those along which the mapped rows vary most. None is as in `RCA`.
     gamma : float or "auto", default="auto"
         The price of missing a bound, for a pair of weight 1. Infinity is taken as a million. With
-        "auto" both kinds of pair weigh the same in all, and more the more rows there are.
+        "auto" both kinds of pair weigh the same in all, and less if the rows are few.
     bounds : (float, float) or "auto", default="auto"
         The squared distances that similar pairs should be under, and dissimilar pairs over. "auto"
         takes the 5th and the 95th percentile among the rows, under the prior.
     prior : {"auto", "identity", "covariance"} or ndarray, default="auto"
-        The metric to stay near. "auto" is `ConstraintFLD`'s on the similar pairs, which is near the
-        plain one if they are few. "covariance" is the inverse covariance of the rows, and an array
-        is a positive definite matrix of shape (n_features, n_features).
+        The metric to stay near. "auto" is `ConstraintFLD`'s on the similar pairs, mixed with as
+        much of the plain one as suits their neighbours. "covariance" is the inverse covariance of
+        the rows, and an array is a positive definite matrix of shape (n_features, n_features).
     max_iter : int, default=200
         The most Newton steps.
     tol : float, default=1e-6

@@ -36,7 +36,7 @@ class LFDA(MahalanobisLearner):
         the root of its eigenvalue. "orthonormal" orthonormalises the axes, in their order.
     shrinkage : float in [0, 1] or "auto", default="auto"
         How far both scatters are drawn towards a prior, under which the affinities are
-        taken too. For "auto" that is `ConstraintFLD`'s metric, and for a number Euclidean distance.
+        taken too. For "auto" that is `ITML`'s default prior, and for a number Euclidean distance.
         0 is the paper's formula. If that leaves the scatter singular, the fit warns and shrinks it.
     n_jobs : int, optional
         Threads. None uses every core that the process may.

@@ -84,6 +84,11 @@ class Neighborhoods:
     def __len__(self) -> int:
         return len(self._scores)
 
+    @property
+    def score(self) -> float:
+        """The mean number of matches among a row's neighbours, with the nearer counting more."""
+        return float(self._scores.mean())
+
     def lead_over(self, other: "Neighborhoods") -> float:
         """By how many standard errors these are purer, in a paired test over the same rows."""
         gains = self._scores - other._scores

@@ -39,3 +39,9 @@ class Comparisons(NamedTuple):
         far, near = len(anchors) + np.nonzero(own >= 0)[0], own[own >= 0]
         pairs = np.vstack([np.column_stack([anchors, targets[anchors, slots]]), impostors])
         return cls(pairs, near, far.astype(np.int32), np.full(len(near), 1 / max(len(near), 1)))
+
+    def renumbered(self, numbers: Array) -> "Comparisons":
+        """With new numbers for the rows. Pairs that then coincide are listed once."""
+        keys, places = np.unique(np.sort(numbers[self.pairs]) @ [len(numbers), 1], False, True)
+        near, far = (places[side].astype(np.int32) for side in (self.near, self.far))
+        return Comparisons(np.column_stack(np.divmod(keys, len(numbers))), near, far, self.weights)

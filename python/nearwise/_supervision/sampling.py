@@ -105,3 +105,18 @@ def draw_pairs(groups: Array, alike: bool, n_pairs: int, random: np.random.Gener
     first = np.searchsorted(ends, drawn, side="right")
     second = first_partners[first] + drawn - (ends - counts)[first]
     return np.column_stack([rows[first], rows[second]])
+
+
+def draw_partners(groups: Array, alike: bool, n_pairs: int, random: np.random.Generator) -> Array:
+    """Draw rows, and a partner for each, so that a group's share is that of its rows."""
+    rows = np.flatnonzero(groups >= 0)
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    starts, ends = (np.searchsorted(groups[rows], groups[rows], side) for side in ("left", "right"))
+    counts = ends - starts - 1 if alike else len(rows) - (ends - starts)
+    first = random.choice(np.flatnonzero(counts), n_pairs if counts.any() else 0)
+    second = random.integers(counts[first])
+    if alike:
+        second += starts[first] + (starts[first] + second >= first)
+    else:
+        second += (ends - starts)[first] * (second >= starts[first])
+    return np.column_stack([rows[first], rows[second]])

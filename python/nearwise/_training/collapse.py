@@ -1,47 +1,27 @@
-"""Tells when a map that spends itself on a few axes finds worse neighbours than a plain one."""
-
-from typing import Any
+"""Tells when MMC's map, which spends itself on a few axes, finds worse neighbours than none."""
 
 import numpy as np
 
 from nearwise._linalg.eigen import in_coordinates
 from nearwise._linalg.points import (
     centred,
-    evenly_spaced,
     sampled_median,
-    scaled,
-    stack,
     times_transposed,
 )
 from nearwise._stats.discriminant import Discriminant
 from nearwise._stats.moments import SufficientStats
-from nearwise._supervision.constraints import Constraints
-from nearwise._supervision.pairs import Pairs, Similar
+from nearwise._supervision.pairs import Similar
+from nearwise._training.purity import grouped_sample
 from nearwise._typing import Array, Points
 
-#: Neighbours are compared among about this many rows, drawn in runs from one group.
-_SAMPLE_ROWS, _RUN = 768, 8
+#: Neighbours are compared among about this many rows.
+_SAMPLE_ROWS = 768
 #: So many rows' distances stay in the cache.
 _BLOCK = 64
 #: One axis can do the work of _STRETCH, and any map that of FEW_AXES.
 FEW_AXES, _STRETCH = 5, 3
 #: Few axes are enough if similar rows spread along them by less than this fraction of all rows.
 _TIGHT = 0.2
-
-
-def _sample(X: Points, known: Similar) -> tuple[Points, Array]:
-    """Some rows and their groups, with most groups' rows drawn together."""
-    if isinstance(known, Pairs):
-        pairs = np.flatnonzero(known.is_similar & (known.weights > 0))
-        pairs = pairs[evenly_spaced(len(pairs), _SAMPLE_ROWS // 2)]
-        return stack([X[pairs], known.partners[pairs]]), np.tile(pairs, 2)
-    codes = known.chunklets() if isinstance(known, Constraints) else known.codes
-    rows = np.flatnonzero(codes >= 0)
-    rows = rows[np.argsort(codes[rows], kind="stable")]
-    runs = evenly_spaced(-(-len(rows) // _RUN), _SAMPLE_ROWS // _RUN)
-    places = (_RUN * runs[:, None] + np.arange(_RUN)).ravel()
-    rows = rows[places[places < len(rows)]]
-    return X[rows], codes[rows]
 
 
 def _mistakes(Z: Points, codes: Array) -> Array:
@@ -65,17 +45,6 @@ def _is_worse(learned: Array, plain: Array) -> bool:
     return bool(learned.mean() - plain.mean() > max(plain.mean() / 3 + 0.02, chance))
 
 
-def _compare(L: Any, scale: Array, X: Points, known: Similar) -> tuple[Array, Array]:
-    """A sample's mistakes under the map L, and on its features times `scale`."""
-    rows, codes = _sample(X, known)
-    rows = centred(rows.astype(np.float64), sampled_median(rows))
-    return _mistakes(times_transposed(rows, L), codes), _mistakes(scaled(rows, scale), codes)
-
-
-def finds_worse_neighbors(L: Any, scale: Array, X: Points, known: Similar) -> bool:
-    return _is_worse(*_compare(L, scale, X, known))
-
-
 def _effective_rank(variances: Array) -> float:
     shares = variances[variances > 0] / variances.sum()
     return float(np.exp(-shares @ np.log(shares)))
@@ -84,8 +53,10 @@ def _effective_rank(variances: Array) -> float:
 def has_collapsed(
     L: Array, X: Points, known: Similar, stats: SufficientStats, solution: Discriminant | None
 ) -> bool:
-    """For MMC. `solution` is what a full map started from."""
-    learned, plain = _compare(L, np.ones(X.shape[1]), X, known)
+    """`solution` is what a full map started from."""
+    rows, codes = grouped_sample(X, known, _SAMPLE_ROWS)
+    rows = centred(rows.astype(np.float64), sampled_median(rows))
+    plain, learned = (_mistakes(Z, codes) for Z in (rows, times_transposed(rows, L)))
     if _is_worse(learned, plain):
         return True
     dof = stats.degrees_of_freedom

@@ -1,5 +1,7 @@
 """Local Fisher discriminant analysis: Fisher's axes, with near classmates counting the most."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nearwise._engine import Engine
@@ -8,6 +10,7 @@ from nearwise._linalg.eigen import generalized_eigh
 from nearwise._supervision.labels import Groups, Labels
 from nearwise._training.context import LearnedMap
 from nearwise._training.prior_space import PriorSpace
+from nearwise._training.purity import PuritySample
 from nearwise._training.rows import LocalRows
 from nearwise._typing import Array, Indices
 from nearwise._validation.arrays import row_blocks, warn
@@ -18,6 +21,7 @@ _FLOAT32_REACH = 100
 _SINGULAR = 1e-10
 #: The prior is worth this many differences between classmates for each dimension, and ten more.
 _PRIOR_WORTH = 2
+_MORE_SHRINKAGE = 0.3, 0.7, 0.95
 
 
 def _local_scales(Z: Array, codes: Indices, k: int, engine: Engine) -> Array:
@@ -69,37 +73,57 @@ def _shrunk(scatter: Array, amount: float) -> Array:
     )
 
 
+class _Solution(NamedTuple):
+    """Least first, the μ of W v = μ (W + B) v. That sum is positive, where W may not be."""
+
+    ratios: Array
+    vectors: Array
+
+    @classmethod
+    def of(cls, within: Array, between: Array, shrinkage: float) -> "_Solution":
+        W = _shrunk(within, shrinkage)
+        ratios, vectors = generalized_eigh(W, W + _shrunk(between, shrinkage))
+        return cls(ratios[::-1].clip(1e-300), vectors[::-1])
+
+    @property
+    def eigenvalues(self) -> Array:
+        return np.asarray((1 / self.ratios - 1).clip(0))
+
+    def axes(self, is_weighted: bool) -> Array:
+        lengths = np.sqrt(self.eigenvalues) if is_weighted else 1
+        return np.asarray(self.vectors * (lengths / np.sqrt(self.ratios))[:, None])
+
+
 def fit_lfda(
     rows: LocalRows, labels: Labels, d: int | None, k: int, scaling: str, shrinkage: float | None
 ) -> tuple[LearnedMap, Array, float]:
     """Also return the eigenvalues, and the shrinkage, which is chosen here if None."""
-    space = PriorSpace.of(rows, Groups(labels.codes), "auto" if shrinkage is None else "span")
-    order = np.argsort(labels.codes, kind="stable")
-    Z = space.embed(rows.X)[order]
-    within, between = _scatters(Z, labels.codes[order], k, rows.engine)
-    worth = _PRIOR_WORTH * (space.width + 10)
-    estimated = worth / (worth + space.degrees_of_freedom)
+    groups, order = Groups(labels.codes), np.argsort(labels.codes, kind="stable")
+    space = PriorSpace.of(rows, groups, "auto" if shrinkage is None else "span")
+    scatters = _scatters(space.embed(rows.X)[order], labels.codes[order], k, rows.engine)
+    d, worth = d or space.n_components, _PRIOR_WORTH * (space.width + 10)
+    least = worth / (worth + space.degrees_of_freedom)
 
-    def solved(amount: float) -> tuple[Array, Array]:
-        """Least first, the μ of W v = μ (W + B) v. That sum is positive, where W may not be."""
-        W = _shrunk(within, amount)
-        ratios, vectors = generalized_eigh(W, W + _shrunk(between, amount))
-        return ratios[::-1], vectors[::-1]
+    def solved(amount: float) -> tuple[float, _Solution]:
+        return amount, _Solution.of(*scatters, amount)
 
-    shrinkage = estimated if shrinkage is None else shrinkage
-    ratios, vectors = solved(shrinkage)
-    if not ratios[0] > _SINGULAR * ratios[-1] and shrinkage < estimated:
+    if shrinkage is None:
+        # Whitening can cost near neighbours their detail, however well the scatter is known.
+        tried = [solved(least), *(solved(amount) for amount in _MORE_SHRINKAGE if amount > least)]
+        sample = PuritySample.of(rows, groups, space.stats.centre, space.root)
+        maps = [each.axes(scaling != "plain")[:d] for _, each in tried]
+        shrinkage, solution = tried[sample.purest(maps)]
+    else:
+        shrinkage, solution = solved(shrinkage)
+    if not solution.ratios[0] > _SINGULAR * solution.ratios[-1] and shrinkage < least:
         warn(
             "Rows of one class do not differ at all along some directions, so LFDA's scatter "
-            f"cannot be inverted at shrinkage={shrinkage:g}, and {estimated:.2g} is used."
+            f"cannot be inverted at shrinkage={shrinkage:g}, and {least:.2g} is used."
         )
-        ratios, vectors = solved(shrinkage := estimated)
+        shrinkage, solution = solved(least)
 
-    d = d or space.n_components
-    ratios = ratios[:d].clip(1e-300)
-    eigenvalues, axes = (1 / ratios - 1).clip(0), vectors[:d] / np.sqrt(ratios)[:, None]
-    L = space.to_features(axes * np.sqrt(eigenvalues)[:, None] if scaling == "weighted" else axes)
+    L = space.to_features(solution.axes(scaling == "weighted")[:d])
     if scaling == "orthonormal":
         L = np.linalg.qr(L.T)[0].T
-    learned = space.learned(space.basis.fix_signs(L, d))
-    return learned, np.pad(eigenvalues, (0, d - len(eigenvalues))), shrinkage
+    eigenvalues = np.pad(solution.eigenvalues[:d], (0, d - len(L)))
+    return space.learned(space.basis.fix_signs(L, d)), eigenvalues, shrinkage

@@ -24,6 +24,8 @@ from nearwise._typing import Array, Points
 #: With gamma="auto", the loss's weight for each independent difference between similar rows. Both
 #: lie in a broad minimum of the error on held-out training rows of the development sets.
 _ITML_WEIGHT, _LSML_WEIGHT = 0.05, 10
+#: ITML counts at most so many for each dimension. Its own optimum whitens too much for neighbours.
+_ITML_ENOUGH = 10
 
 
 def _minimize(
@@ -58,7 +60,8 @@ def fit_itml(
         others = [known.partners] if isinstance(known, Pairs) else []
         bounds = _percentile_bounds(space, [rows.X, *others])
     if gamma is None:
-        weights = _ITML_WEIGHT * space.degrees_of_freedom * pairs.balanced_weights()
+        evidence = min(space.degrees_of_freedom, _ITML_ENOUGH * space.width)
+        weights = _ITML_WEIGHT * evidence * pairs.balanced_weights()
         gamma = float(weights.mean())
     else:
         weights = gamma * weights

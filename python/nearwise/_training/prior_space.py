@@ -10,17 +10,41 @@ from nearwise._linalg.basis import WhitenedBasis
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linalg.differences import Differences, GraphDifferences
 from nearwise._linalg.eigen import descending_eigh
-from nearwise._linalg.points import Product, dense, reciprocal
+from nearwise._linalg.points import Product, dense
 from nearwise._linalg.products import matmul
-from nearwise._stats.discriminant import pair_discriminant
+from nearwise._stats.discriminant import Discriminant, pair_discriminant
 from nearwise._stats.moments import SufficientStats
 from nearwise._supervision.pairs import Similar
-from nearwise._training.collapse import finds_worse_neighbors
 from nearwise._training.context import LearnedMap
+from nearwise._training.purity import PuritySample
 from nearwise._training.rows import LocalRows
 from nearwise._training.statistics import sufficient_stats
 from nearwise._typing import Array, Points
 from nearwise._validation.arrays import row_blocks
+
+#: The shares of a plain metric that are tried in the estimated prior.
+_PLAIN_SHARES = 0.2, 0.6
+#: The features are taken to be in one unit if their spreads are within this factor.
+_EVEN = 50
+
+
+def _mixtures(fisher: Array, solution: Discriminant) -> list[Array]:
+    """Fisher's metric with some of the raw or the scaled features', the safest first, and alone.
+
+    With many pairs it keeps only the axes between the groups' means. That loses a class with
+    several modes, and the detail that nearest neighbours go by.
+    """
+    std = solution.basis.std
+    plains = [solution.basis.orthonormal_map((std > 0) / std.max()), solution.rotation]
+    if std.max() > _EVEN * std[std > 0].min():
+        plains.reverse()
+    fisher, *plains = (A / np.linalg.norm(A) for A in (fisher, *plains))
+    stacked = (
+        np.vstack([np.sqrt(1 - share) * fisher, np.sqrt(share) * plain])
+        for plain in plains
+        for share in _PLAIN_SHARES
+    )
+    return [np.asarray(np.linalg.qr(A, mode="r")) for A in stacked] + [fisher]
 
 
 @dataclass(frozen=True)
@@ -54,27 +78,19 @@ class PriorSpace:
 
     @classmethod
     def _estimated(cls, rows: LocalRows, known: Similar, stats: SufficientStats) -> "PriorSpace":
-        """Fisher's axes with shrinkage, which stay near the plain metric if the pairs are few.
-
-        They tell groups apart by their means, and lose a class with several modes. The features'
-        scales alone serve then.
-        """
+        """Fisher's axes with shrinkage, which stay near the plain metric if the pairs are few."""
         solution = pair_discriminant(stats, None, None)
-        basis, (unseen, eigenvalues) = solution.basis, solution.unseen_axes()
-        axes = matmul(solution.vectors, solution.rotation)
+        basis, axes = solution.basis, matmul(solution.vectors, solution.rotation)
         spread = solution.by_signal_to_noise(axes, 1 - solution.eigenvalues)
+        if stats.degrees_of_freedom > basis.rank:
+            mixtures = _mixtures(spread, solution)
+            sample = PuritySample.of(rows, known, stats.centre, basis.whitening)
+            spread = mixtures[sample.purest(mixtures)]
         root = basis.to_features(spread, solution.scale)
-        if finds_worse_neighbors(root, solution.scale, rows.X, known):
-            spread = solution.rotation
-            unseen = unseen / np.linalg.norm(unseen * reciprocal(solution.scale), axis=1)[:, None]
-            root = basis.to_features(spread, solution.scale)
-        else:
-            unseen = solution.by_signal_to_noise(unseen, 1 - eigenvalues)
-        if len(unseen) > 0:
-            root, spread = (
-                np.vstack([dense(root), unseen]),
-                np.pad(spread, [(0, len(unseen)), (0, 0)]),
-            )
+        if solution.n_unseen > 0:
+            unseen, eigenvalues = solution.unseen_axes()
+            root = np.vstack([dense(root), solution.by_signal_to_noise(unseen, 1 - eigenvalues)])
+            spread = np.pad(spread, [(0, len(unseen)), (0, 0)])
         return cls(root, spread, basis, stats, solution.n_components, rows.engine)
 
     @property
@@ -101,7 +117,6 @@ class PriorSpace:
                     Z[own[some]] = self.embed(X[numbers[own[some]] % n_rows])
             return Z
 
-        pairs = self._first_copies(tables)[pairs]
         used, places = np.unique(pairs, return_inverse=True)
         if 2 * len(used) < len(pairs):
             return GraphDifferences(embedded(used), places.reshape(-1, 2), self.engine)
@@ -111,12 +126,14 @@ class PriorSpace:
         Z[pairs[:, 0] == pairs[:, 1]] = 0
         return Differences(Z, self.engine)
 
-    def _first_copies(self, tables: list[Points]) -> Array:
+    def first_copies(self, tables: list[Points]) -> Array:
         """Each row's first copy, told by two random projections. Tuples often share their rows."""
         axes = np.random.default_rng(0).standard_normal((2, self.width)) @ self.root
-        keys = np.vstack([apply_map(X, self.stats.centre, axes, np.float64) for X in tables])
-        _, firsts, kinds = np.unique(keys.view(complex).ravel(), True, True)
-        return np.asarray(firsts[kinds])
+        key, check = np.vstack(
+            [apply_map(X, self.stats.centre, axes, np.float64) for X in tables]
+        ).T
+        _, firsts, kinds = np.unique(key, return_index=True, return_inverse=True)
+        return np.where(check[firsts[kinds]] == check, firsts[kinds], np.arange(len(key)))
 
     def to_features(self, A: Array) -> Array:
         """A map of z as one of x."""

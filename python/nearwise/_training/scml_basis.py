@@ -13,8 +13,9 @@ from nearwise._typing import Array, Indices
 _REGION_SIZES = 10, 30
 #: It is drawn from at most this many classes.
 _MAX_CLASSES = 64
-#: How far a region's covariance within classes is drawn towards its diagonal.
-_SHRINKAGE = 0.1
+#: The ridge on a region's covariance within classes, relative to its mean variance: the least, and
+#: what is added where it has as many features as rows.
+_LEAST_SHRINKAGE, _SHRINKAGE = 0.01, 0.2
 #: Regions are solved together, in blocks of about this many values.
 _BLOCK = 2**16
 
@@ -24,17 +25,18 @@ def _fisher_axes(regions: Array, counts: Array, n_axes: int) -> Array:
     means = np.add.reduceat(regions, counts.cumsum() - counts, axis=1) / counts[:, None]
     residuals = regions - means.repeat(counts, axis=1)
     between = (means - regions.mean(axis=1, keepdims=True)) * np.sqrt(counts)[:, None]
-    variances = (residuals**2).sum(axis=1, keepdims=True)
-    ridge = _SHRINKAGE * (variances + 0.1 * variances.mean(axis=2, keepdims=True)) + 1e-6
-    R, B = residuals / np.sqrt(ridge), (between / np.sqrt(ridge)).swapaxes(1, 2)
+    _, n_rows, width = regions.shape
+    shrinkage = min(1, _LEAST_SHRINKAGE + _SHRINKAGE * (width / n_rows) ** 2)
+    ridge = shrinkage * (residuals**2).sum(axis=(1, 2), keepdims=True) / width + 1e-6
+    R, B = residuals / np.sqrt(ridge), between.swapaxes(1, 2)
     # (I + RᵀR)⁻¹ B, by Woodbury's identity where the rows are fewer than the features.
-    (_, n_rows, width), Rt = R.shape, R.swapaxes(1, 2)
+    Rt = R.swapaxes(1, 2)
     if n_rows < width:
         solved = B - Rt @ np.linalg.solve(np.eye(n_rows) + R @ Rt, R @ B)
     else:
         solved = np.linalg.solve(np.eye(width) + Rt @ R, B)
-    mixtures = np.linalg.eigh(B.swapaxes(1, 2) @ solved)[1][:, :, : -n_axes - 1 : -1]
-    return np.asarray((solved @ mixtures).swapaxes(1, 2) / np.sqrt(ridge))
+    mixtures = np.linalg.eigh(between @ solved)[1][:, :, : -n_axes - 1 : -1]
+    return np.asarray((solved @ mixtures).swapaxes(1, 2))
 
 
 def fisher_basis(

@@ -50,7 +50,7 @@ class LabelledPairs(NamedTuple):
         first, second, weights = map(np.concatenate, zip(*kinds, strict=True))
         tables = [rows.X, known.partners] if isinstance(known, Pairs) else [rows.X]
         pairs = np.column_stack([first, second + (len(tables) - 1) * rows.shape[0]])
-        differences = space.differences(tables, pairs)
+        differences = space.differences(tables, space.first_copies(tables)[pairs])
         # No metric can part a point from itself.
         weights = weights * (differences.distances > 0)
         is_similar = np.arange(len(pairs)) < len(kinds[0][0])
@@ -97,4 +97,6 @@ class ComparedPairs(NamedTuple):
         space = PriorSpace.of(
             rows, Pairs(others[0], np.ones(len(weights), bool), weights), fit.prior
         )
-        return cls(space, space.differences([rows.X, *others], given.pairs), given)
+        tables = [rows.X, *others]
+        given = given.renumbered(space.first_copies(tables))
+        return cls(space, space.differences(tables, given.pairs), given)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._engine import running
-from nearwise._supervision.sampling import draw_pairs
+from nearwise._supervision.sampling import draw_pairs, draw_partners
 from nearwise._training.triplets import neighbor_triplets
 from nearwise._typing import Array, Seed, Table
 from nearwise._validation.arrays import check_points, check_same_length, warn
@@ -34,7 +34,11 @@ class Constraints:
         return rows, np.unique(self.partial_labels[rows], return_inverse=True)[1].astype(np.int32)
 
     def _pairs(self, alike: bool, count: int, random: np.random.Generator) -> Array:
-        pairs = random.permuted(draw_pairs(self.partial_labels, alike, count, random), axis=1)
+        labels = self.partial_labels
+        # Distinct pairs take the places of those that repeat.
+        spare = draw_pairs(labels, alike, count, random)
+        pairs = np.vstack([draw_partners(labels, alike, 2 * len(spare), random), spare])
+        pairs = pairs[np.sort(np.unique(np.sort(pairs) @ [len(labels), 1], return_index=True)[1])]
         # A pair and its reverse are two constraints, but the second adds little, so it comes last.
         pairs = np.concatenate([pairs, pairs[:, ::-1]])[:count]
         if len(pairs) < count:
