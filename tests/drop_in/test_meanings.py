@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 from sklearn.exceptions import ConvergenceWarning
 
 import nearwise as nw
@@ -91,8 +91,8 @@ def test_lfda_takes_its_k_from_the_features():
 
 def test_itml_takes_its_bounds_from_plain_distances():
     model = fit(ml.ITML, gamma=0.5, prior=PRIOR)
-    expected = np.percentile(pdist(X[np.unique(PAIRS)]), (5, 95))
-    np.testing.assert_allclose(model.bounds_, expected, rtol=0.1)
+    expected = np.percentile(squareform(pdist(X[np.unique(PAIRS)])), (5, 95))
+    np.testing.assert_allclose(model.bounds_, expected, rtol=1e-12)
     own = nw.ITML(gamma=0.5, bounds=tuple(model.bounds_), prior=PRIOR).fit_pairs(A, B, SIGNS)
     assert_same_metric(model, own)
 
@@ -175,3 +175,20 @@ def test_a_random_prior_follows_the_seed():
     first, again, other = (fit(ml.LSML, prior="random", random_state=s) for s in (1, 1, 2))
     assert_same_metric(first, again)
     assert not np.allclose(first.components_, other.components_)
+
+
+@pytest.mark.parametrize("Learner", [ml.ITML, ml.MMC])
+def test_four_pairs_overrule_euclidean_distance(Learner):
+    steps = np.array([[0.1, 5], [-0.2, 6], [2, 0.1], [1, -0.1]])
+    first, signs = np.arange(8.0).reshape(4, 2), [1, 1, -1, -1]
+    pairs = np.stack([first, first + steps], axis=1)
+    assert Learner().fit(pairs, signs).predict(pairs).tolist() == signs
+
+
+def test_the_covariance_prior_counts_each_point_once():
+    points = np.random.default_rng(0).normal(size=(30, 3)) * [1, 2, 5]
+    pairs, signs = np.stack([points[[0] * 29], points[1:]], axis=1), np.resize([1, -1], 29)
+    M = ml.ITML(gamma=0, prior="covariance").fit(pairs, signs).get_mahalanobis_matrix()
+    np.testing.assert_allclose(M @ np.cov(points.T), np.eye(3), atol=1e-10)
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        ml.ITML(prior="covariance").fit(pairs * [1, 1, 0], signs)

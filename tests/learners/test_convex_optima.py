@@ -124,3 +124,19 @@ def test_scml(n_rows, beta):
         hinge = np.average((1 + squared(M, a, p) - squared(M, a, n)).clip(0), weights=weights)
         assert hinge + beta * np.trace(M) == pytest.approx(best.fun, rel=tolerance)
         assert model.loss_curve_[-1] >= hinge + beta * np.trace(M) - 1e-12
+
+
+@pytest.mark.parametrize("gamma", [100, np.inf])
+def test_itml_does_not_jam_where_the_pairs_far_outweigh_the_prior(gamma, wine):
+    """At the optimum the gradient, which is M₀⁻¹ − M⁻¹ + Σ slope δδᵀ, is 0."""
+    a, b = np.random.default_rng(0).permutation(np.arange(600) % 178).reshape(2, -1)
+    rows, is_similar = wine[0], wine[1][a] == wine[1][b]
+    model = nw.ITML(gamma=gamma, bounds=(30, 900), prior="identity")
+    L = model.fit_pairs(rows[a], rows[b], is_similar).components_
+    Z, bounds = (rows[a] - rows[b]) @ L.T, np.where(is_similar, 30, 900)
+    distances = (Z**2).sum(axis=1).clip(1e-300)
+    slopes = ((distances > bounds) == is_similar) * (1 / bounds - 1 / distances)
+    gradient = L @ L.T - np.eye(13) + model.gamma_ * (Z.T * slopes) @ Z
+    # Convexity bounds the gain that is left by these, in the coordinates where M is the identity.
+    assert np.linalg.eigvalsh(gradient)[0] > -1
+    assert abs(np.trace(gradient)) < 1e-4 * model.loss_curve_[-1]

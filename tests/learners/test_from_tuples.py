@@ -50,12 +50,14 @@ def test_a_triplet_is_a_quadruplet_in_any_form(Learner):
         assert_close(Learner().fit_quadruplets(*tables).get_mahalanobis_matrix(), wanted, 1e-6)
 
 
-@from_comparisons
-def test_comparisons_of_weight_0_do_not_count(Learner):
+@pytest.mark.parametrize(("Learner", "tol"), [(nw.LSML, 1e-12), (nw.SCML, 1e-6)])
+def test_comparisons_of_weight_0_do_not_count(Learner, tol):
     A, B, C = triplets(noisy(200)[0])
     tables, weights = (np.vstack(each) for each in ([A, A], [B, C], [C, B])), [1e-200, 0]
-    model = Learner().fit_triplets(*tables, sample_weight=np.repeat(weights, len(A)))
-    assert error_of(model) < 0.08
+    model = Learner(tol=tol).fit_triplets(*tables, sample_weight=np.repeat(weights, len(A)))
+    wanted = Learner(tol=tol).fit_triplets(A, B, C).similarity(A)
+    # Near a minimum, the loss is quadratic in the map.
+    assert_close(model.similarity(A), wanted, tol**0.5)
     with pytest.raises(ValueError, match="0 for every row"):
         model.fit_triplets(A, B, C, sample_weight=np.zeros(len(A)))
 
@@ -111,6 +113,39 @@ def test_pairs_in_each_form_teach_which_columns_matter(Learner):
         Learner().fit_pairs(A[:150], B[:150]),
     ):
         assert error_of(model) < 0.08
+
+
+@from_pairs
+def test_pairs_of_weight_0_do_not_count(Learner):
+    A, B, C = triplets(noisy(100)[0])
+    first, second, y = np.vstack([A, A, 9 * B]), np.vstack([B, C, A]), np.arange(291) % 194 < 97
+    wanted = Learner().fit_pairs(first[:194], second[:194], y[:194]).similarity(A)
+    model = Learner().fit_pairs(first, second, y, sample_weight=np.arange(291) < 194)
+    assert_close(model.similarity(A), wanted, 1e-6)
+
+
+@pytest.mark.parametrize("Learner", [nw.ITML, nw.LSML, nw.SCML, nw.SDML])
+def test_a_feature_that_varies_only_among_the_far_rows_counts(Learner):
+    A, B, C = np.random.default_rng(0).normal(size=(3, 300, 6))
+    A[:, 0], B[:, 0], C[:, 0] = 0, 0, 5
+    if hasattr(Learner, "fit_triplets"):
+        models = [Learner().fit_triplets(A, B, C)]
+    else:
+        pairs = np.arange(300)[:, None] + [0, 300]
+        known = nw.Constraints(900, pairs, pairs + np.array([0, 300]))
+        models = [
+            Learner().fit_pairs(np.vstack([A, A]), np.vstack([B, C]), np.arange(600) < 300),
+            Learner().fit(np.vstack([A, B, C]), constraints=known),
+        ]
+    for model in models:
+        assert np.mean(model.paired_similarity(A, B) > model.paired_similarity(A, C)) > 0.99
+
+
+@pytest.mark.parametrize(("sign", "bound"), [(1, 1), (-1, 9)])
+def test_itml_on_one_pair_moves_its_distance_halfway_to_its_bound_in_the_inverse(sign, bound):
+    model = nw.ITML(gamma=1, bounds=(1, 9), prior="identity").fit_pairs([[2, 0]], [[0, 0]], [sign])
+    distance = 2 / (1 / 4 + 1 / bound)
+    assert_close(model.get_mahalanobis_matrix(), np.diag([distance / 4, 1]), 1e-6)
 
 
 def test_itml_passes_over_pairs_of_equal_points():

@@ -117,8 +117,8 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         learns = isinstance(self.learner, Learner) and hasattr(self.learner, "fit_pairs")
         if not (is_cosine or stays_frozen or learns):
             raise TypeError(
-                "learner must learn from pairs, as RCA, ConstraintFLD, CodingSimilarity, MMC and "
-                "EmbeddingAdapter do, or be 'cosine' or a fitted learner in a FrozenEstimator, not "
+                "learner must learn from pairs, as RCA, CodingSimilarity, ITML and any other with "
+                "fit_pairs do, or be 'cosine' or a fitted learner in a FrozenEstimator, not "
                 f"{self.learner!r}."
             )
         A, B = split_pairs(X, "X")

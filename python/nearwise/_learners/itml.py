@@ -36,7 +36,8 @@ class ITML(PairLearner, MahalanobisLearner):
     Finds the metric nearest a prior, by the LogDet divergence, under which similar pairs lie within
     one bound and dissimilar pairs beyond another. A pair may miss its bound, at a price.
 
-    From groups, pairs of both kinds are drawn. Dissimilar pairs are drawn whenever none are given.
+    From groups, pairs of both kinds are drawn. With gamma="auto", dissimilar ones are also drawn
+    where only similar ones are listed.
 
     Parameters
     ----------

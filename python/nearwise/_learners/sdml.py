@@ -20,7 +20,8 @@ class SDML(PairLearner, MahalanobisLearner):
     """Sparse metric learning (Qi, Tang, Zha, Chua and Zhang, 2009).
 
     Stays near a prior, shortens similar pairs and lengthens dissimilar ones, and has an L1 penalty
-    that sets entries off the diagonal of the Mahalanobis matrix to 0. Pairs are drawn as in `ITML`.
+    that sets entries off the diagonal of the Mahalanobis matrix to 0, to within rounding. Pairs are
+    drawn as in `ITML`, with `balance` in gamma's place.
 
     Parameters
     ----------

@@ -77,6 +77,12 @@ def similar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
     return pairs[:, 0], pairs[:, 1], np.ones(len(pairs))
 
 
+def lists_dissimilar(known: Constraints | Pairs) -> bool:
+    if isinstance(known, Constraints):
+        return len(known.dissimilar) > 0
+    return bool(known.weights[~known.is_similar].any())
+
+
 def dissimilar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
     """Return the first rows, second rows and weights of those given, or else of some drawn.
 

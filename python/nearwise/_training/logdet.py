@@ -6,14 +6,13 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from nearwise._linalg.differences import Differences
-from nearwise._linalg.points import evenly_spaced, stack
 from nearwise._linalg.products import congruent
 from nearwise._losses.common import DistanceLoss
 from nearwise._losses.itml import ITMLLoss
 from nearwise._losses.lsml import LSMLLoss
 from nearwise._optim.descent import follow
 from nearwise._optim.stopping import Result
-from nearwise._supervision.pairs import Pairs, Similar
+from nearwise._supervision.pairs import Similar
 from nearwise._training.context import LearnedMap
 from nearwise._training.newton import newton_steps
 from nearwise._training.prior_space import PriorSpace
@@ -42,10 +41,9 @@ def _minimize(
     return space.learned(space.components(to_map(result.x), fit.n_components)), result
 
 
-def _percentile_bounds(space: PriorSpace, tables: list[Points]) -> Array:
-    sample = stack([X[evenly_spaced(X.shape[0], 256 // len(tables))] for X in tables])
+def _percentile_bounds(space: PriorSpace, sample: Points) -> Array:
     distances = pdist(space.embed(sample), "sqeuclidean")
-    # Where nearly all the rows are one point, the sample may show no distance.
+    # Rows that differ only where the prior is blind have no distance.
     typical = np.vdot(space.spread, space.spread)
     distances = distances[distances > 1e-20 * typical]
     return np.asarray(np.percentile(distances if len(distances) > 0 else typical, (5, 95)))
@@ -55,10 +53,9 @@ def fit_itml(
     rows: LocalRows, known: Similar, fit: TupleFit, gamma: float | None, bounds: Array | None
 ) -> tuple[LearnedMap, float, Array, Result]:
     """Also return the gamma and the bounds, each chosen here if None."""
-    space, differences, is_similar, weights = pairs = LabelledPairs.of(rows, known, fit)
-    if bounds is None:
-        others = [known.partners] if isinstance(known, Pairs) else []
-        bounds = _percentile_bounds(space, [rows.X, *others])
+    pairs = LabelledPairs.of(rows, known, fit, is_exact=gamma is not None)
+    space, differences, is_similar, weights, sample = pairs
+    bounds = _percentile_bounds(space, sample) if bounds is None else bounds
     if gamma is None:
         evidence = min(space.degrees_of_freedom, _ITML_ENOUGH * space.width)
         weights = _ITML_WEIGHT * evidence * pairs.balanced_weights()

@@ -6,6 +6,7 @@ that neither the features' scales nor M's condition slow it.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +19,20 @@ from nearwise._typing import Array
 #: Conjugate gradients end at a step that adds less than this to the decrease that they predict.
 _FORCING, _MAX_CG_STEPS = 0.02, 100
 _SUFFICIENT_DECREASE, _MAX_HALVINGS = 1e-4, 40
+#: A step takes at most this fraction off M along any axis, and so keeps it positive.
+_MOST_SHRINKING = 0.9
 #: A smaller relative change in the loss cannot be told from rounding.
 _RESOLUTION = 1e-14
 #: The products of conjugate gradients would overflow from a larger loss.
 _MAX_LOSS = 1e60
+#: The first stage weighs the loss down to this much for each dimension, and each later one weighs
+#: it so many times more. A stage ends at this squared decrement for each dimension.
+_FIRST_LOSS, _GROWTH, _CENTRED, _MAX_STAGE_STEPS = 10, 10, 0.1, 50
 
 
-def _direction(gradient: Array, here: Differences, derivatives: Derivatives) -> Array:
+def _direction(
+    gradient: Array, here: Differences, derivatives: Derivatives, weight: float
+) -> Array:
     """Solve Newton's equations roughly, by preconditioned conjugate gradients.
 
     They stop by the decrease that is predicted (Nash and Sofer, 1990), which SciPy's cannot. A
@@ -32,7 +40,7 @@ def _direction(gradient: Array, here: Differences, derivatives: Derivatives) -> 
     """
     # If the δ were Gaussian, the Hessian would be diagonal in this scatter's eigenbasis.
     strengths, axes = descending_eigh(here.scatter(derivatives.stiffness))
-    strengths = strengths.clip(0)
+    strengths = weight * strengths.clip(0)
     curvature = 1 + 2 * np.outer(strengths, strengths / (strengths.sum() or 1))
 
     step, search, residual = np.zeros_like(gradient), np.zeros_like(gradient), -gradient
@@ -42,7 +50,7 @@ def _direction(gradient: Array, here: Differences, derivatives: Derivatives) -> 
         if not (size := float(np.vdot(residual, scaled))) > 0:
             break
         search = scaled + (size / last_size) * search
-        image = search + here.scatter(derivatives.times(here.forms(search)))
+        image = search + weight * here.scatter(derivatives.times(here.forms(search)))
         length, last_size = size / float(np.vdot(search, image)), size
         step, residual = step + length * search, residual - length * image
         decrease += length * size
@@ -51,53 +59,62 @@ def _direction(gradient: Array, here: Differences, derivatives: Derivatives) -> 
     return step
 
 
-def _start_scale(differences: Differences, loss: DistanceLoss) -> float:
-    """The best multiple of the identity up to 1, within a factor of 2.
+class _Point(NamedTuple):
+    A: Array
+    log_det: float
+    #: The pairs, as Aδ.
+    mapped: Differences
 
-    Features in large units put the optimum far under the prior, and Newton's steps there are short.
+    def value(self, loss: DistanceLoss, weight: float) -> float:
+        divergence = np.vdot(self.A, self.A) - self.log_det - len(self.A)
+        return float(divergence + weight * loss(self.mapped.distances))
+
+    def stretched(self, factors: Array, axes: Array) -> "_Point":
+        change, log_det = np.sqrt(factors)[:, None] * axes, self.log_det + np.log(factors).sum()
+        return _Point(matmul(change, self.A), log_det, self.mapped.mapped(change))
+
+
+def _step(here: _Point, loss: DistanceLoss, weight: float) -> tuple[_Point, float]:
+    """With the loss times `weight`: a lower point, and the squared Newton decrement, or else 0."""
+    value, derivatives = here.value(loss, weight), loss.derivatives(here.mapped.distances)
+    gradient = matmul(here.A, here.A.T) - np.eye(len(here.A))
+    gradient += weight * here.mapped.scatter(derivatives.slopes)
+    direction = _direction(gradient, here.mapped, derivatives, weight)
+    decrement, (rates, axes) = -float(np.vdot(gradient, direction)), descending_eigh(direction)
+    longest = _MOST_SHRINKING / max(-rates[-1], _MOST_SHRINKING)
+    for size in longest * 0.5 ** np.arange(_MAX_HALVINGS):
+        if not size * decrement > _RESOLUTION * value:
+            break
+        there = here.stretched(1 + size * rates, axes)
+        if there.value(loss, weight) < value - _SUFFICIENT_DECREASE * size * decrement:
+            return there, decrement
+    return here, 0
+
+
+def _start(differences: Differences, loss: DistanceLoss) -> _Point:
+    """A point near the optimum, reached as in a barrier method, by raising the loss's weight.
+
+    A loss that outweighs the divergence would drive M against the singular matrices at once, and
+    Newton's steps jam there.
     """
-
-    def value(scale: float) -> float:
-        divergence = differences.width * (scale - np.log(scale) - 1)
-        return float(divergence + loss(scale * differences.distances))
-
-    scale, best = 1.0, value(1)
-    if not best < _MAX_LOSS:
+    here, width = _Point(np.eye(differences.width), 0, differences), differences.width
+    if not (at_prior := loss(differences.distances)) < _MAX_LOSS:
         raise ValueError(
             "Under this prior the loss would overflow; rescale X, or use prior='auto'."
         )
-    while (halved := value(scale / 2)) < best:
-        scale, best = scale / 2, halved
-    return scale
-
-
-def newton_steps(here: Differences, loss: DistanceLoss) -> Iterator[tuple[Array, float]]:
-    """Yield A and its value, while each is lower than the last."""
-
-    def total(A: Array, log_det: float, mapped: Differences) -> float:
-        return float(np.vdot(A, A) - log_det - len(A) + loss(mapped.distances))
-
-    scale = _start_scale(here, loss)
-    A, log_det = np.sqrt(scale) * np.eye(here.width), here.width * np.log(scale)
-    here = here.mapped(A) if scale < 1 else here
-    value = total(A, log_det, here)
-    while True:
-        yield A, value
-        derivatives = loss.derivatives(here.distances)
-        gradient = matmul(A, A.T) - np.eye(len(A)) + here.scatter(derivatives.slopes)
-        direction = _direction(gradient, here, derivatives)
-        slope, (rates, axes) = np.vdot(gradient, direction), descending_eigh(direction)
-        for size in 0.5 ** np.arange(_MAX_HALVINGS):
-            if not -size * slope > _RESOLUTION * value:
-                return
-            # An axis shrinks by division, which keeps M positive, and is exact for a linear loss.
-            factors = (1 + size * abs(rates)) ** np.sign(rates)
-            change = np.sqrt(factors)[:, None] * axes
-            there, next_A = here.mapped(change), matmul(change, A)
-            next_log_det = log_det + np.log(factors).sum()
-            reached = total(next_A, next_log_det, there)
-            if reached < value + _SUFFICIENT_DECREASE * size * slope:
+    weight = _FIRST_LOSS * width / (at_prior or 1)
+    while weight < 1 and at_prior > 0:
+        for _ in range(_MAX_STAGE_STEPS):
+            here, decrement = _step(here, loss, weight)
+            if decrement < _CENTRED * width:
                 break
-        else:
-            return
-        here, A, log_det, value = there, next_A, next_log_det, reached
+        weight *= _GROWTH
+    return here
+
+
+def newton_steps(differences: Differences, loss: DistanceLoss) -> Iterator[tuple[Array, float]]:
+    """Yield A and its value, while each is lower than the last."""
+    here, decrement = _start(differences, loss), np.inf
+    while decrement > 0:
+        yield here.A, here.value(loss, 1)
+        here, decrement = _step(here, loss, 1)

@@ -1,6 +1,6 @@
 """The metric that ITML, LFDA, LSML, SCML and SDML start from, as coordinates to learn in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from nearwise._linalg.differences import Differences, GraphDifferences
 from nearwise._linalg.eigen import descending_eigh
 from nearwise._linalg.points import Product, dense
 from nearwise._linalg.products import matmul
-from nearwise._stats.discriminant import Discriminant, pair_discriminant
-from nearwise._stats.moments import SufficientStats
-from nearwise._supervision.pairs import Similar
+from nearwise._stats.discriminant import Discriminant, solve_discriminant
+from nearwise._stats.moments import Moments, SufficientStats
+from nearwise._supervision.pairs import Pairs, Similar
 from nearwise._training.context import LearnedMap
 from nearwise._training.purity import PuritySample
 from nearwise._training.rows import LocalRows
@@ -62,13 +62,22 @@ class PriorSpace:
     engine: Engine
 
     @classmethod
-    def of(cls, rows: LocalRows, known: Similar, prior: str | Array) -> "PriorSpace":
-        """`prior` is "auto", "covariance", a root, or "span": the identity, in the rows' span."""
+    def of(
+        cls, rows: LocalRows, known: Similar, prior: str | Array, others: Moments | None = None
+    ) -> "PriorSpace":
+        """`prior` is "auto", "covariance", a root, or "span": the identity, in the rows' span.
+
+        `others` are of rows that `known` leaves out. A feature may vary among those alone.
+        """
         is_auto = isinstance(prior, str) and prior == "auto"
+        if isinstance(known, Pairs) and not is_auto:
+            known = replace(known, is_similar=np.ones_like(known.is_similar))
         stats = sufficient_stats(rows, known, None, count_once=is_auto)
+        total = stats.grouped + stats.ungrouped
+        total = total if others is None else total + others
         if is_auto:
-            return cls._estimated(rows, known, stats)
-        basis = (stats.grouped + stats.ungrouped).whitened_basis()
+            return cls._estimated(rows, known, stats, total)
+        basis = total.whitened_basis()
         if not isinstance(prior, str):
             return cls(prior, basis.from_features(prior), basis, stats, len(prior), rows.engine)
         scale = basis.inverse_std if prior == "covariance" else 1.0 * (basis.std > 0)
@@ -77,11 +86,17 @@ class PriorSpace:
         return cls(basis.to_features(spread, scale), spread, basis, stats, size, rows.engine)
 
     @classmethod
-    def _estimated(cls, rows: LocalRows, known: Similar, stats: SufficientStats) -> "PriorSpace":
+    def _estimated(
+        cls, rows: LocalRows, known: Similar, stats: SufficientStats, total: Moments
+    ) -> "PriorSpace":
         """Fisher's axes with shrinkage, which stay near the plain metric if the pairs are few."""
-        solution = pair_discriminant(stats, None, None)
+        solution = solve_discriminant(stats, total, stats.grouped.half_differences, None, None)
         basis, axes = solution.basis, matmul(solution.vectors, solution.rotation)
-        spread = solution.by_signal_to_noise(axes, 1 - solution.eigenvalues)
+
+        def weighted(axes: Array, eigenvalues: Array) -> Array:
+            return solution.by_signal_to_noise(axes, 1 - eigenvalues.clip(1e-15))
+
+        spread = weighted(axes, solution.eigenvalues)
         if stats.degrees_of_freedom > basis.rank:
             mixtures = _mixtures(spread, solution)
             sample = PuritySample.of(rows, known, stats.centre, basis.whitening)
@@ -89,7 +104,7 @@ class PriorSpace:
         root = basis.to_features(spread, solution.scale)
         if solution.n_unseen > 0:
             unseen, eigenvalues = solution.unseen_axes()
-            root = np.vstack([dense(root), solution.by_signal_to_noise(unseen, 1 - eigenvalues)])
+            root = np.vstack([dense(root), weighted(unseen, eigenvalues)])
             spread = np.pad(spread, [(0, len(unseen)), (0, 0)])
         return cls(root, spread, basis, stats, solution.n_components, rows.engine)
 

@@ -68,7 +68,8 @@ def fit_sdml(
     rows: LocalRows, known: Similar, fit: TupleFit, balance: float | None, sparsity: float | None
 ) -> tuple[LearnedMap, float, float, Result]:
     """Also return the balance and the sparsity, each chosen here if None."""
-    space, differences, is_similar, weights = pairs = LabelledPairs.of(rows, known, fit)
+    pairs = LabelledPairs.of(rows, known, fit, is_exact=balance is not None)
+    space, differences, is_similar, weights, _ = pairs
     weights = pairs.balanced_weights() if balance is None else weights
     dissimilar = differences.scatter(weights * ~is_similar)
     scatter = differences.scatter(weights * is_similar) - dissimilar

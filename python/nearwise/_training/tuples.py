@@ -6,16 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise._linalg.differences import Differences
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import evenly_spaced, stack
 from nearwise._optim.monitor import Monitor
 from nearwise._optim.stopping import Stopping
+from nearwise._stats.accumulate import pair_moments, row_moments
 from nearwise._supervision.comparisons import Comparisons
+from nearwise._supervision.constraints import Constraints
 from nearwise._supervision.labels import Groups, Labels
-from nearwise._supervision.pairs import Pairs, Similar, dissimilar_pairs, similar_pairs
+from nearwise._supervision.pairs import (
+    Pairs,
+    Similar,
+    dissimilar_pairs,
+    lists_dissimilar,
+    similar_pairs,
+)
 from nearwise._training.prior_space import PriorSpace
 from nearwise._training.rows import LocalRows
 from nearwise._training.triplets import neighbor_comparisons
 from nearwise._typing import Array, Points
+from nearwise._validation.arrays import check_values
 
 #: Under the estimated prior, more rows than this only serve as the neighbours of others.
 _MAX_ANCHORS = 20_000
@@ -42,21 +51,32 @@ class LabelledPairs(NamedTuple):
     differences: Differences
     is_similar: Array
     weights: Array
+    #: Some of the distinct rows in those pairs.
+    sample: Points
 
     @classmethod
-    def of(cls, rows: LocalRows, known: Similar, fit: TupleFit) -> "LabelledPairs":
-        space = PriorSpace.of(rows, known, fit.prior)
-        kinds = similar_pairs(known, fit.random), dissimilar_pairs(known, fit.random)
+    def of(cls, rows: LocalRows, known: Similar, fit: TupleFit, is_exact: bool) -> "LabelledPairs":
+        """If the problem `is_exact` and its pairs are listed, no dissimilar ones are drawn."""
+        check_values(rows.X)
+        kinds, others = [similar_pairs(known, fit.random)], None
+        if not is_exact or isinstance(known, Groups) or lists_dissimilar(known):
+            kinds.append(dissimilar_pairs(known, fit.random))
         first, second, weights = map(np.concatenate, zip(*kinds, strict=True))
+        if isinstance(known, Constraints):
+            others = row_moments(rows.X, np.setdiff1d(known.dissimilar, known.similar), rows.engine)
+        space = PriorSpace.of(rows, known, fit.prior, others)
+
         tables = [rows.X, known.partners] if isinstance(known, Pairs) else [rows.X]
         pairs = np.column_stack([first, second + (len(tables) - 1) * rows.shape[0]])
-        differences = space.differences(tables, space.first_copies(tables)[pairs])
+        pairs = space.first_copies(tables)[pairs]
+        differences = space.differences(tables, pairs)
         # No metric can part a point from itself.
-        weights = weights * (differences.distances > 0)
-        is_similar = np.arange(len(pairs)) < len(kinds[0][0])
-        if not weights[is_similar].any():
-            raise ValueError("Every similar pair is one point twice, so nothing can be learned.")
-        return cls(space, differences, is_similar, weights)
+        if not (weights := weights * (differences.distances > 0)).any():
+            raise ValueError("Every pair is one point twice, so nothing can be learned.")
+        used = np.unique(pairs)
+        places, numbers = np.divmod(used[evenly_spaced(len(used))], rows.shape[0])
+        sample = stack([X[numbers[places == place]] for place, X in enumerate(tables)])
+        return cls(space, differences, np.arange(len(pairs)) < len(kinds[0][0]), weights, sample)
 
     def balanced_weights(self) -> Array:
         """The same in proportion, but summing to 1 for each kind of pair."""
@@ -94,9 +114,10 @@ class ComparedPairs(NamedTuple):
     ) -> "ComparedPairs":
         """Triplets or quadruplets. The prior takes their near pairs for similar ones."""
         given = Comparisons.of_tables(1 + len(others), weights)
-        space = PriorSpace.of(
-            rows, Pairs(others[0], np.ones(len(weights), bool), weights), fit.prior
+        tables, near = [rows.X, *others], Pairs(others[0], np.ones(len(weights), bool), weights)
+        far = pair_moments(
+            tables[2] if len(tables) == 4 else rows.X, tables[-1], weights, rows.engine
         )
-        tables = [rows.X, *others]
+        space = PriorSpace.of(rows, near, fit.prior, far)
         given = given.renumbered(space.first_copies(tables))
         return cls(space, space.differences(tables, given.pairs), given)

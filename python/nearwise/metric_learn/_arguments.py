@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg import pinvh
 from sklearn.datasets import make_spd_matrix
 from sklearn.utils import check_random_state
 
@@ -49,8 +50,15 @@ def check_metric(name: str, value: Any, size: int, seed: Seed, definite: bool) -
     return np.asarray((matrix + matrix.T) / 2)
 
 
-def prior_of(model: Any) -> str | Array:
-    return check_metric("prior", model.prior, model.n_features_in_, model.random_state, True)
+def prior_of(model: Any, sides: list[Array]) -> str | Array:
+    """The covariance is that of the tuples' distinct points, however often each is used."""
+    prior = check_metric("prior", model.prior, model.n_features_in_, model.random_state, True)
+    if not isinstance(prior, str) or prior == "identity":
+        return prior
+    covariance = np.atleast_2d(np.cov(np.unique(np.vstack(sides), axis=0).T))
+    if (pseudo_inverse := pinvh(covariance, return_rank=True))[1] < len(covariance):
+        raise np.linalg.LinAlgError("The points' covariance is singular, so it cannot be a prior.")
+    return np.asarray(pseudo_inverse[0])
 
 
 def descent_of(model: Any, starts: tuple[str, ...]) -> dict[str, Any]:

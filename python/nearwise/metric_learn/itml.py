@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 
 from nearwise._learners import itml as learner
 from nearwise._learners.estimator import all_or_nothing
@@ -21,10 +21,11 @@ _SAMPLE = 400
 def _default_bounds(A: Array, B: Array) -> Array:
     """The 5th and 95th percentiles of the plain distances among the pairs' distinct points."""
     rows = np.random.default_rng(0).permutation(len(A))[: _SAMPLE // 2]
-    distances = pdist(np.vstack([A[rows], B[rows]]))
+    # Each point's distance to itself counts, which gives a few points a lower bound of 0.
+    distances = squareform(pdist(np.unique(np.vstack([A[rows], B[rows]]), axis=0)))
     if not distances.any():
         raise ValueError("The pairs' points are all equal, so there is nothing to learn.")
-    return np.asarray(np.percentile(distances[distances > 0], (5, 95)))
+    return np.asarray(np.percentile(distances, (5, 95)))
 
 
 def _check_bounds(bounds: Table) -> Array:
@@ -39,12 +40,12 @@ class _ITML(Metric):
     _renamed: ClassVar[dict[str, str]] = {"convergence_threshold": "tol"}
 
     def _learn(self, A: Array, B: Array, is_similar: Array, bounds: Table) -> None:
-        self.bounds_ = _default_bounds(A, B) if bounds is None else _check_bounds(bounds)
+        self.bounds_ = _check_bounds(_default_bounds(A, B) if bounds is None else bounds)
         fitted = learner.ITML(
             A.shape[1],
             gamma=self.gamma,
             bounds=tuple(self.bounds_),
-            prior=prior_of(self),
+            prior=prior_of(self, [A, B]),
             verbose=bool(self.verbose),
         ).fit_pairs(A, B, is_similar)
         self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_

@@ -17,7 +17,7 @@ class _LSML(Metric):
     def _learn(self, sides: list[Array], weights: Table) -> None:
         weights = check_weights(weights, len(sides[0]))
         fitted = learner.LSML(
-            self.n_features_in_, gamma=1, prior=prior_of(self), verbose=bool(self.verbose)
+            self.n_features_in_, gamma=1, prior=prior_of(self, sides), verbose=bool(self.verbose)
         ).fit_quadruplets(*sides, sample_weight=weights)
         self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
         self.w_ = weights / weights.sum()

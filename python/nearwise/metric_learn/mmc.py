@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from nearwise._learners import mmc as learner
 from nearwise._learners.estimator import all_or_nothing
@@ -18,6 +19,8 @@ from nearwise.metric_learn.covariance import Covariance
 
 #: The share of their squared distances under `init` that metric-learn leaves the similar pairs.
 _SHARE = 0.01
+#: So much shrinkage leaves the paper's problem almost as it is, but with a finite optimum.
+_SLIGHT = 0.01
 
 
 class _MMC(Metric):
@@ -42,6 +45,10 @@ class _MMC(Metric):
         fitted = learner.MMC(
             None if diagonal else size, diagonal=diagonal, verbose=bool(self.verbose)
         ).fit_pairs(A, B, is_similar)
+        # Shrinkage holds a handful of pairs to Euclidean distance, even if that ranks them wrongly.
+        has_both = 0 < is_similar.mean() < 1
+        if has_both and roc_auc_score(is_similar, fitted.paired_similarity(A, B)) <= 0.5:
+            fitted.set_params(shrinkage=_SLIGHT).fit_pairs(A, B, is_similar)
         # nearwise's sum is 1, unless the similar pairs are all of equal points.
         total = self._similar_total(A, B, is_similar) or 1
         self.components_ = dense(fitted.components_) * np.sqrt(total)

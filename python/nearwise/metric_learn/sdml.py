@@ -19,7 +19,7 @@ class _SDML(Metric):
             A.shape[1],
             balance=check_real("balance_param", self.balance_param),
             sparsity=check_real("sparsity_param", self.sparsity_param),
-            prior=prior_of(self),
+            prior=prior_of(self, [A, B]),
             verbose=bool(self.verbose),
         ).fit_pairs(A, B, is_similar)
         self.components_ = fitted.components_
