@@ -116,7 +116,7 @@ class Moments:
             both = Moments(self.count, self.mean, self._over_features() + other._over_features())
         count, shift = self.count + other.count, other.mean - self.mean
         both = replace(both, count=count, mean=self.mean + shift * (other.count / count))
-        weights = np.array([[self.count * other.count / count], [0], [0]])
+        weights = np.array([[self.count * (other.count / count)], [0], [0]])
         return both.with_products(shift[None], weights)
 
     def with_products(self, rows: Array, weights: Array) -> "Moments":
