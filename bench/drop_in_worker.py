@@ -16,6 +16,7 @@ import numpy as np
 
 #: A quicker fit is repeated for this long, and its median time is taken.
 REPEAT_SECONDS = 0.1
+SETTLE_SECONDS = 0.15
 
 
 class CappedError(BaseException):
@@ -39,6 +40,8 @@ def run(library: Any, job: dict[str, Any]) -> dict[str, Any]:
         options["basis"] = arrays.pop("basis")
         if library.__name__ == "metric_learn":
             kind = _with_basis(kind, options.pop("basis"))
+    # The idle threads of the last process to work spin for a while.
+    time.sleep(SETTLE_SECONDS * job["repeats"])
     times: list[float] = []
     try:
         signal.setitimer(signal.ITIMER_REAL, job["cap"])

@@ -1,12 +1,11 @@
 """LFDA on all of MNIST and ITML on 100,000 pairs: seconds, and a fresh process's peak memory.
 
-Name LFDA or ITML to run only that. The peak includes the interpreter and the input.
+The peak includes the interpreter and the input. Then both libraries' LFDA classes are timed on whole
+sets, since on the other studies' thousand rows metric-learn's takes no time to speak of.
 """
 
-import sys
-
 from contest import Outcome, fit_each, knn_error
-from drop_in_contest import print_row
+from drop_in_contest import Library, print_row, speed
 from nearwise.metric_learn import Constraints
 from nearwise.metric_learn.constraints import wrap_pairs
 from sets import Split, workload
@@ -25,10 +24,22 @@ def itml() -> tuple[str, Split, Outcome]:
     return "ITML, 100,000 pairs of MNIST × 128", data, *outcomes
 
 
-if __name__ == "__main__":
-    cases = {"LFDA": lfda, "ITML": itml}
+def main() -> None:
     print_row("fit", "seconds", "peak MB", "3-NN error", "Euclidean", is_header=True)
-    for name in sys.argv[1:] or cases:
-        title, data, outcome = cases[name]()
+    for title, data, outcome in (case() for case in (lfda, itml)):
         errors = (f"{knn_error(data, L):.2f}" for L in (outcome.L, None))
         print_row(title, f"{outcome.seconds:.1f}", f"{outcome.megabytes:.0f}", *errors)
+
+    print()
+    print_row("LFDA", "seconds", "its seconds", "speed", "error", "its error", is_header=True)
+    libraries = [Library(module, 120) for module in ("nearwise.metric_learn", "metric_learn")]
+    for name, width in {"letter": None, "usps": None, "isolet": 172, "mnist": 164}.items():
+        data = workload(name, None, width)
+        fits = [each.fit("LFDA", {}, True, X=data.X, y=data.y) for each in libraries]
+        errors = ("–" if fit.failure else f"{knn_error(data, fit.L):.2f}" for fit in fits)
+        title = "{} {:,} × {}".format(name, *data.X.shape)
+        print_row(title, *(fit.shown_seconds for fit in fits), speed(*fits), *errors)
+
+
+if __name__ == "__main__":
+    main()

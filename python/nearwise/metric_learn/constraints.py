@@ -37,7 +37,7 @@ class Constraints:
         labels = self.partial_labels
         # Distinct pairs take the places of those that repeat.
         spare = draw_pairs(labels, alike, count, random)
-        pairs = np.vstack([draw_partners(labels, alike, 2 * len(spare), random), spare])
+        pairs = np.vstack([draw_partners(labels, alike, len(spare), random), spare])
         pairs = pairs[np.sort(np.unique(np.sort(pairs) @ [len(labels), 1], return_index=True)[1])]
         # A pair and its reverse are two constraints, but the second adds little, so it comes last.
         pairs = np.concatenate([pairs, pairs[:, ::-1]])[:count]
