@@ -1,7 +1,7 @@
 """LFDA on all of MNIST and ITML on 100,000 pairs: seconds, and a fresh process's peak memory.
 
-The peak includes the interpreter and the input. Then both libraries' LFDA classes are timed on whole
-sets, since on the other studies' thousand rows metric-learn's takes no time to speak of.
+The peak includes the interpreter and the input. Then both libraries' LFDA classes are timed on
+whole sets, since on the other studies' thousand rows metric-learn's takes no time to speak of.
 """
 
 from contest import Outcome, fit_each, knn_error
