@@ -12,7 +12,7 @@ enum class Update : bool { kSet, kAdd };
 template <class T>
 void multiply(Strided<const T> a, Strided<const T> b, Strided<T> c, Update update = Update::kSet) {
   if (c.rows == 0 || c.cols == 0) return;
-  if (a.cols == 0) {
+  if (a.cols <= 0) {
     for (Index row = 0; update == Update::kSet && row < c.rows; ++row) {
       std::fill_n(c.data + row * c.row_step, c.cols, T{0});
     }
