@@ -60,6 +60,20 @@ def test_a_kink_that_no_step_can_leave_is_convergence():
     np.testing.assert_allclose(result.x, 3, atol=1e-6)
 
 
+def test_a_descent_follows_a_kink_that_its_gradient_would_cross():
+    def bowl(x):
+        return x @ x / 2, x
+
+    def valley(x):
+        return 10 * abs(x[0]) + (x[1] - 3) ** 2, np.array([np.copysign(10, x[0]), 2 * (x[1] - 3)])
+
+    optimiser = QuasiNewton(2, nonsmooth=True)
+    # As when LMNN's working set changes, the curvature so far is another objective's.
+    minimize(bowl, np.ones(2), Stopping(1, 0), optimiser)
+    result = minimize(valley, np.array([0.0, 1.0]), Stopping(100, 0), optimiser)
+    np.testing.assert_allclose(result.x, [0, 3], atol=1e-4)
+
+
 def on_samples(rate, stopping):
     """Twelve batches, each of which goes this fraction of the way to its own noisy optimum."""
     random = np.random.default_rng(0)

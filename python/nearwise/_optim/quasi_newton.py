@@ -100,24 +100,26 @@ class _LimitedMemory:
         return np.asarray(result)
 
 
-def _search_line(objective: Objective, here: Point, direction: Array) -> Point | Stop:
+def _search_line(
+    objective: Objective, here: Point, direction: Array
+) -> tuple[Point | Stop, Point | None]:
     """Return a point of sufficient decrease, which meets the curvature condition too if one can.
 
     If there is none, return why. A slope that flattened on the way shows a minimum too near to
     resolve, which for a nonsmooth loss is how descents end. One that stayed steep shows a stall.
+    Also return the last trial at which the slope had flattened, if any.
     """
     slope = float(np.vdot(here.gradient, direction))
     if not slope < 0:
-        return Stop.CONVERGED if slope >= 0 else Stop.LINE_SEARCH
+        return Stop.CONVERGED if slope >= 0 else Stop.LINE_SEARCH, None
     # Where the loss is nearly flat, a full step could overflow float32.
     longest = 10 * math.sqrt(np.vdot(here.x, here.x) / np.vdot(direction, direction))
-    size, low, high, best = min(1.0, longest), 0.0, math.inf, None
-    has_flattened = -slope < _ROUNDING * abs(here.value)
+    size, low, high, best, flatter = min(1.0, longest), 0.0, math.inf, None, None
     for _ in range(_MAX_TRIALS):
         trial = evaluate(objective, here.x + size * direction)
         rise = trial.value - here.value
         is_flatter = bool(np.vdot(trial.gradient, direction) >= _CURVATURE * slope)
-        has_flattened |= is_flatter
+        flatter = trial if is_flatter else flatter
         if rise <= _SUFFICIENT_DECREASE * size * slope:
             best, low = trial, size
             if is_flatter or size >= longest:
@@ -131,7 +133,8 @@ def _search_line(objective: Objective, here: Point, direction: Array) -> Point |
             size *= min(max(vertex, 0.1), 0.5)
         if -slope * (size - low) < _RESOLUTION * abs(here.value):
             break
-    return best or (Stop.CONVERGED if has_flattened else Stop.LINE_SEARCH)
+    has_flattened = flatter is not None or -slope < _ROUNDING * abs(here.value)
+    return best or (Stop.CONVERGED if has_flattened else Stop.LINE_SEARCH), flatter
 
 
 class QuasiNewton:
@@ -141,15 +144,23 @@ class QuasiNewton:
 
     def step(self, objective: Objective, here: Point) -> Point | Stop:
         """Return a point with a lower value, or why none can be found."""
-        there = _search_line(objective, here, self._direction(here))
+        there, flatter = _search_line(objective, here, self._direction(here))
+        # A null step, as in bundle methods: the gradient past a kink turns the next try along it.
+        is_full = isinstance(self._memory, _FullMemory) and bool(self._memory)
+        if isinstance(there, Stop) and flatter is not None and is_full:
+            self._learn(here, flatter)
+            there = _search_line(objective, here, self._direction(here))[0]
         if isinstance(there, Stop) and self._memory:
             self._memory = type(self._memory)()
-            there = _search_line(objective, here, self._direction(here))
+            there = _search_line(objective, here, self._direction(here))[0]
         if isinstance(there, Point):
-            s, y = (there.x - here.x).ravel(), (there.gradient - here.gradient).ravel()
-            if (curvature := _curvature(s, y)) > 0:
-                self._memory.update(s, y, curvature)
+            self._learn(here, there)
         return there
+
+    def _learn(self, here: Point, there: Point) -> None:
+        s, y = (there.x - here.x).ravel(), (there.gradient - here.gradient).ravel()
+        if (curvature := _curvature(s, y)) > 0:
+            self._memory.update(s, y, curvature)
 
     def transform(self, change: Callable[[Array], Array]) -> None:
         """Carry what has been learned through a rotation or projection of the flat parameters.
