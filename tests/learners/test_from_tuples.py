@@ -8,6 +8,9 @@ from sklearn.exceptions import ConvergenceWarning
 import nearwise as nw
 from helpers import assert_close, blobs, knn_error, peak_bytes, vote_error
 from nearwise._engine import running
+from nearwise._supervision.labels import Groups
+from nearwise._training.prior_space import PriorSpace
+from nearwise._training.rows import LocalRows
 from nearwise._training.triplets import neighbor_triplets
 
 from_pairs = pytest.mark.parametrize("Learner", [nw.ITML, nw.SDML])
@@ -50,14 +53,12 @@ def test_a_triplet_is_a_quadruplet_in_any_form(Learner):
         assert_close(Learner().fit_quadruplets(*tables).get_mahalanobis_matrix(), wanted, 1e-6)
 
 
-@pytest.mark.parametrize(("Learner", "tol"), [(nw.LSML, 1e-12), (nw.SCML, 1e-6)])
-def test_comparisons_of_weight_0_do_not_count(Learner, tol):
+@from_comparisons
+def test_comparisons_of_weight_0_do_not_count(Learner):
     A, B, C = triplets(noisy(200)[0])
     tables, weights = (np.vstack(each) for each in ([A, A], [B, C], [C, B])), [1e-200, 0]
-    model = Learner(tol=tol).fit_triplets(*tables, sample_weight=np.repeat(weights, len(A)))
-    wanted = Learner(tol=tol).fit_triplets(A, B, C).similarity(A)
-    # Near a minimum, the loss is quadratic in the map.
-    assert_close(model.similarity(A), wanted, tol**0.5)
+    model = Learner().fit_triplets(*tables, sample_weight=np.repeat(weights, len(A)))
+    np.testing.assert_array_equal(model.components_, Learner().fit_triplets(A, B, C).components_)
     with pytest.raises(ValueError, match="0 for every row"):
         model.fit_triplets(A, B, C, sample_weight=np.zeros(len(A)))
 
@@ -91,6 +92,18 @@ def test_tables_that_do_not_match_are_named(Learner):
         Learner().fit_quadruplets(A, B, A, C * np.nan)
     with pytest.raises(ValueError, match="7 features"):
         Learner().fit_triplets(A, B[:, 1:], C)
+
+
+@pytest.mark.parametrize("width", [3, 8, 37, 300])
+@pytest.mark.parametrize("form", [np.asfortranarray, sp.csr_array])
+def test_a_row_is_known_again_wherever_and_however_it_is_stored(width, form):
+    X, y = noisy(1001, width)
+    order = np.random.default_rng(1).permutation(len(X))
+    with running() as engine:
+        space = PriorSpace.of(LocalRows(X, engine), Groups(y), "auto")
+        found = space.first_copies([X, X[order], form(X[::-1])])
+    rows = np.arange(len(X))
+    np.testing.assert_array_equal(found, np.r_[rows, order, rows[::-1]])
 
 
 def test_triplets_from_labels_pair_the_nearest_of_each_kind():

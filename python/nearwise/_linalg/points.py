@@ -56,6 +56,11 @@ def times_transposed(X: Points, L: Any) -> Array:
     return dense(matmul(X, L.T))
 
 
+def row_dots(X: Points, direction: Array) -> Array:
+    """X @ direction, with one result for equal rows. BLAS rounds a row by where it stands."""
+    return np.asarray(X @ direction if issparse(X) else np.einsum("ij,j->i", X, direction))
+
+
 def stack(parts: list[Points]) -> Points:
     if any(map(issparse, parts)):
         return csr_array(scipy.sparse.vstack([csr_array(part) for part in parts]))

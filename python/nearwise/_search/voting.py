@@ -1,16 +1,15 @@
 """How neighbours vote, and which rows get to vote where many are equally near."""
 
 import numpy as np
-from scipy.sparse import issparse
 
+from nearwise._linalg.points import row_dots
 from nearwise._typing import Array, Indices, Points
 from nearwise._validation.arrays import check_memory, row_blocks
 
 
 def row_keys(X: Points, random: np.random.Generator) -> Array:
-    """A random projection, which tells rows apart. BLAS would not round equal rows alike."""
-    direction = random.normal(size=X.shape[1])
-    return np.asarray(X @ direction if issparse(X) else np.einsum("ij,j->i", X, direction))
+    """A random projection, which tells rows apart."""
+    return row_dots(X, random.normal(size=X.shape[1]))
 
 
 def voting_order(X: Points, labels: Indices) -> Array:

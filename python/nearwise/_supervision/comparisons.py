@@ -18,13 +18,11 @@ class Comparisons(NamedTuple):
     @classmethod
     def of_tables(cls, n_tables: int, weights: Array) -> "Comparisons":
         """Row for row, among three or four tables whose rows are numbered on from one another."""
-        if not weights.any():
-            raise ValueError("sample_weight is 0 for every row, so there is nothing to learn.")
-        rows = np.flatnonzero(weights)
+        rows = np.arange(len(weights))
         a, b, *others = (rows + table * len(weights) for table in range(n_tables))
         pairs = np.vstack([np.column_stack([a, b]), np.column_stack([a, *others][-2:])])
-        near, relative = np.arange(len(rows), dtype=np.int32), weights[rows] / weights.max()
-        return cls(pairs, near, near + len(rows), relative / relative.sum())
+        near = rows.astype(np.int32)
+        return cls(pairs, near, near + len(rows), weights / weights.sum())
 
     @classmethod
     def of_neighbors(cls, targets: Array, impostors: Array) -> "Comparisons":

@@ -1,16 +1,18 @@
 """The metric that ITML, LFDA, LSML, SCML and SDML start from, as coordinates to learn in."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from nearwise._engine import Engine
 from nearwise._linalg.basis import WhitenedBasis
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linalg.differences import Differences, GraphDifferences
 from nearwise._linalg.eigen import descending_eigh
-from nearwise._linalg.points import Product, dense
+from nearwise._linalg.points import Product, dense, row_dots
 from nearwise._linalg.products import matmul
 from nearwise._stats.discriminant import Discriminant, solve_discriminant
 from nearwise._stats.moments import Moments, SufficientStats
@@ -144,9 +146,12 @@ class PriorSpace:
     def first_copies(self, tables: list[Points]) -> Array:
         """Each row's first copy, told by two random projections. Tuples often share their rows."""
         axes = np.random.default_rng(0).standard_normal((2, self.width)) @ self.root
-        key, check = np.vstack(
-            [apply_map(X, self.stats.centre, axes, np.float64) for X in tables]
-        ).T
+        # Equal rows round alike only if they are stored alike.
+        blocks: Iterable[Points] = map(csr_array, tables)
+        if not any(map(issparse, tables)):
+            cut = (X[some] for X in tables for some in row_blocks(*X.shape))
+            blocks = (np.subtract(X, self.stats.centre, order="C") for X in cut)
+        key, check = np.hstack([[row_dots(X, axis) for axis in axes] for X in blocks])
         _, firsts, kinds = np.unique(key, return_index=True, return_inverse=True)
         return np.where(check[firsts[kinds]] == check, firsts[kinds], np.arange(len(key)))
 

@@ -113,6 +113,12 @@ class ComparedPairs(NamedTuple):
         cls, rows: LocalRows, others: list[Points], weights: Array, fit: TupleFit
     ) -> "ComparedPairs":
         """Triplets or quadruplets. The prior takes their near pairs for similar ones."""
+        if not weights.any():
+            raise ValueError("sample_weight is 0 for every row, so there is nothing to learn.")
+        # Rows that do not count must not even change the rounding, which SCML's descent magnifies.
+        if not (weights := weights / weights.max()).all():
+            kept = np.flatnonzero(weights)
+            rows, others, weights = rows[kept], [X[kept] for X in others], weights[kept]
         given = Comparisons.of_tables(1 + len(others), weights)
         tables, near = [rows.X, *others], Pairs(others[0], np.ones(len(weights), bool), weights)
         far = pair_moments(
