@@ -145,7 +145,7 @@ class PriorSpace:
 
     def first_copies(self, tables: list[Points]) -> Array:
         """Each row's first copy, told by two random projections. Tuples often share their rows."""
-        axes = np.random.default_rng(0).standard_normal((2, self.width)) @ self.root
+        axes = self.to_features(np.random.default_rng(0).standard_normal((2, self.width)))
         # Equal rows round alike only if they are stored alike.
         blocks: Iterable[Points] = map(csr_array, tables)
         if not any(map(issparse, tables)):
