@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import pinvh
 from sklearn.datasets import make_spd_matrix
 from sklearn.utils import check_random_state
 
+from nearwise._linalg.eigen import descending_eigh
+from nearwise._linalg.points import reciprocal
 from nearwise._typing import Array, Seed
 from nearwise._validation.arrays import check_points, warn
 from nearwise._validation.parameters import check_choice, check_seed
@@ -50,15 +51,22 @@ def check_metric(name: str, value: Any, size: int, seed: Seed, definite: bool) -
     return np.asarray((matrix + matrix.T) / 2)
 
 
+def whitening_of(X: Array) -> Array:
+    """A root of the covariance's pseudo-inverse, with a row of zeros for each axis that X lacks."""
+    variances, axes = descending_eigh(np.atleast_2d(np.cov(X.T)))
+    is_real = variances > len(variances) * np.finfo(float).eps * variances[0]
+    return np.asarray(axes * reciprocal(np.sqrt(np.where(is_real, variances, 0)))[:, None])
+
+
 def prior_of(model: Any, sides: list[Array]) -> str | Array:
     """The covariance is that of the tuples' distinct points, however often each is used."""
     prior = check_metric("prior", model.prior, model.n_features_in_, model.random_state, True)
     if not isinstance(prior, str) or prior == "identity":
         return prior
-    covariance = np.atleast_2d(np.cov(np.unique(np.vstack(sides), axis=0).T))
-    if (pseudo_inverse := pinvh(covariance, return_rank=True))[1] < len(covariance):
+    whitening = whitening_of(np.unique(np.vstack(sides), axis=0))
+    if not whitening.any(axis=1).all():
         raise np.linalg.LinAlgError("The points' covariance is singular, so it cannot be a prior.")
-    return np.asarray(pseudo_inverse[0])
+    return np.asarray(whitening.T @ whitening)
 
 
 def descent_of(model: Any, starts: tuple[str, ...]) -> dict[str, Any]:
