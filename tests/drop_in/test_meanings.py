@@ -192,3 +192,5 @@ def test_the_covariance_prior_counts_each_point_once():
     np.testing.assert_allclose(M @ np.cov(points.T), np.eye(3), atol=1e-10)
     with pytest.raises(np.linalg.LinAlgError, match="singular"):
         ml.ITML(prior="covariance").fit(pairs * [1, 1, 0], signs)
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        ml.ITML(prior="covariance").fit(0 * pairs + 1, signs, bounds=(1, 2))

@@ -53,7 +53,7 @@ def check_metric(name: str, value: Any, size: int, seed: Seed, definite: bool) -
 
 def whitening_of(X: Array) -> Array:
     """A root of the covariance's pseudo-inverse, with a row of zeros for each axis that X lacks."""
-    variances, axes = descending_eigh(np.atleast_2d(np.cov(X.T)))
+    variances, axes = descending_eigh(np.atleast_2d(np.cov(X.T, bias=len(X) == 1)))
     is_real = variances > len(variances) * np.finfo(float).eps * variances[0]
     return np.asarray(axes * reciprocal(np.sqrt(np.where(is_real, variances, 0)))[:, None])
 
