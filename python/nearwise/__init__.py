@@ -5,35 +5,33 @@ from importlib.metadata import version
 from types import ModuleType
 
 from nearwise import datasets, evaluation, kernels
+from nearwise._adapter.adapter import EmbeddingAdapter
+from nearwise._data.constraints import Constraints
 from nearwise._engine.config import show_config
-from nearwise._estimators.auto import AutoMetric
-from nearwise._estimators.energy import EnergyClassifier
-from nearwise._estimators.knn import KNNClassifier
-from nearwise._estimators.knn_regressor import KNNRegressor
-from nearwise._estimators.local_lmnn import LocalLMNN
-from nearwise._estimators.table_classifier import TableClassifier
-from nearwise._estimators.table_regressor import TableRegressor
-from nearwise._estimators.verification import PairClassifier
-from nearwise._learners.adapter import EmbeddingAdapter
-from nearwise._learners.coding import CodingSimilarity
-from nearwise._learners.fld import ConstraintFLD
-from nearwise._learners.itml import ITML
-from nearwise._learners.lfda import LFDA
-from nearwise._learners.lmnn import LMNN
-from nearwise._learners.lsml import LSML
-from nearwise._learners.mlkr import MLKR
-from nearwise._learners.mmc import MMC
-from nearwise._learners.nca import NCA
-from nearwise._learners.nonlinear_nca import NonlinearNCA
-from nearwise._learners.rca import RCA
-from nearwise._learners.scml import SCML
-from nearwise._learners.sdml import SDML
-from nearwise._learners.table_encoder import TableEncoder
-from nearwise._optim.monitor import Progress
-from nearwise._search.clustering import cluster, linkage
-from nearwise._search.index import Index
+from nearwise._index.clustering import cluster, linkage
+from nearwise._index.index import Index
+from nearwise._linear.coding import CodingSimilarity
+from nearwise._linear.fld import ConstraintFLD
+from nearwise._linear.itml import ITML
+from nearwise._linear.lfda import LFDA
+from nearwise._linear.lmnn.learner import LMNN
+from nearwise._linear.lsml import LSML
+from nearwise._linear.mlkr import MLKR
+from nearwise._linear.mmc import MMC
+from nearwise._linear.nca import NCA
+from nearwise._linear.rca import RCA
+from nearwise._linear.scml import SCML
+from nearwise._linear.sdml import SDML
+from nearwise._neighbors.auto import AutoMetric
+from nearwise._neighbors.energy import EnergyClassifier
+from nearwise._neighbors.knn import KNNClassifier, KNNRegressor
+from nearwise._neighbors.local_lmnn import LocalLMNN
+from nearwise._neighbors.pairs import PairClassifier
+from nearwise._network.nonlinear_nca import NonlinearNCA
+from nearwise._optim.stopping import Progress
 from nearwise._storage import load, save
-from nearwise._supervision.constraints import Constraints
+from nearwise._tables.encoder import TableEncoder
+from nearwise._tables.estimators import TableClassifier, TableRegressor
 
 __version__ = version("nearwise")
 

@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
+from nearwise._base.parameters import check_integer, check_real, check_seed
 from nearwise._typing import Array, Seed
-from nearwise._validation.parameters import check_integer, check_real, check_seed
 
 __all__ = ["SYNTHETIC", "make_gaussian_classes", "make_rings"]
 

@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pair_confusion_matrix, roc_curve
 
-from nearwise._search.index import Index
-from nearwise._search.metrics import as_similarity
-from nearwise._search.neighbors import without_selves
-from nearwise._search.ranking import ranking_scores, standard_error
-from nearwise._search.similarity import map_in_tiles
-from nearwise._search.voting import voting_order
+from nearwise._base.arrays import check_points, check_same_length, row_blocks
+from nearwise._base.labels import as_column, check_pair_labels, encode_scored
+from nearwise._base.parameters import check_integer
+from nearwise._base.selections import check_relevant
+from nearwise._index.index import Index
+from nearwise._index.metrics import as_similarity
+from nearwise._index.neighbors import without_selves
+from nearwise._index.similarity import map_in_tiles
+from nearwise._neighbors.vote import voting_order
+from nearwise._selection.ranking import ranking_scores, standard_error
 from nearwise._typing import Array, Table
-from nearwise._validation.arrays import check_points, check_same_length, row_blocks
-from nearwise._validation.labels import as_column, check_pair_labels, encode_scored
-from nearwise._validation.parameters import check_integer
-from nearwise._validation.selections import check_relevant
 
 __all__ = [
     "equal_error_rate",

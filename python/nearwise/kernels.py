@@ -6,24 +6,19 @@ process may, release the GIL, and never hold an n×n array. Distances are square
 
 import numpy as np
 
+from nearwise._base.arrays import check_map, check_points, check_targets, check_values
+from nearwise._base.labels import encode_groups, encode_labels
+from nearwise._base.memory import check_memory
+from nearwise._base.parameters import check_choice, check_integer, check_real
+from nearwise._data.moments import list_groups
 from nearwise._engine import Engine, running
+from nearwise._index import neighbors
+from nearwise._index.extent import check_extent
 from nearwise._linalg.coordinates import Coordinates, coordinates
 from nearwise._linalg.points import sampled_median
-from nearwise._losses.lmnn import LMNNLoss
-from nearwise._losses.nca import LOG_FLOORS, NCALoss
-from nearwise._search import neighbors
-from nearwise._search.extent import check_extent
-from nearwise._stats.accumulate import list_groups
+from nearwise._linear.lmnn.loss import LMNNLoss
+from nearwise._linear.softmax import LOG_FLOORS, NCALoss
 from nearwise._typing import Array, Indices, Points, Table
-from nearwise._validation.arrays import (
-    check_map,
-    check_memory,
-    check_points,
-    check_targets,
-    check_values,
-)
-from nearwise._validation.labels import encode_groups, encode_labels
-from nearwise._validation.parameters import check_choice, check_integer, check_real
 
 __all__ = [
     "chunklet_covariance",

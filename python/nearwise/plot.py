@@ -10,13 +10,13 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.metrics import auc
 
+from nearwise._base.arrays import check_points
+from nearwise._base.labels import encode_scored
+from nearwise._base.parameters import check_integer
+from nearwise._index.index import Index
+from nearwise._index.metrics import as_similarity, final_learner, is_plain
 from nearwise._linalg.points import dense
-from nearwise._search.index import Index
-from nearwise._search.metrics import as_similarity, final_learner, is_plain
 from nearwise._typing import Array, Table
-from nearwise._validation.arrays import check_points
-from nearwise._validation.labels import encode_scored
-from nearwise._validation.parameters import check_integer
 
 try:
     import matplotlib.pyplot as plt

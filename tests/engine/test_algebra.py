@@ -9,8 +9,7 @@ import scipy.linalg
 from helpers import assert_close
 from nearwise import _core as native
 from nearwise._engine import running
-from nearwise._linalg.eigen import generalized_eigh
-from nearwise._linalg.products import matmul
+from nearwise._linalg.algebra import generalized_eigh, matmul
 from nearwise.reference import _core as twin
 
 TOLERANCE = {np.float32: 2e-6, np.float64: 1e-14}

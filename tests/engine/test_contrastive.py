@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 
 from helpers import assert_close
 from nearwise import _core
+from nearwise._adapter.descent import cosine_contrast
 from nearwise._engine import NUMPY
-from nearwise._losses.contrastive import cosine_contrast
 from nearwise.reference import _core as twin
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from helpers import assert_close
 from nearwise import _core as native
-from nearwise._losses.nca import softmax_cutoff
+from nearwise._linear.softmax import softmax_cutoff
 from nearwise.reference import _core as twin
 
 TOLERANCE = {np.float32: 2e-4, np.float64: 1e-11}

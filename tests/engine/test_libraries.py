@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_limits
 
 import nearwise as nw
 from nearwise import _core
-from nearwise._engine import blas, extension, running
+from nearwise._engine import extension, running
+from nearwise._engine import threads as blas
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from helpers import assert_close
 from nearwise import _core
 from nearwise._engine import NUMPY, Engine
-from nearwise._linalg.networks import Networks, tensor_sizes
+from nearwise._network.networks import Networks, tensor_sizes
 from nearwise.reference import _core as twin
 
 precisions = pytest.mark.parametrize(

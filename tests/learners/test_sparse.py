@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 import nearwise as nw
 from helpers import LEARNERS, LINEAR, OF_DIFFERENCES, assert_close, brisk, dense, peak_bytes
-from nearwise._stats import accumulate
+from nearwise._data import moments
 
 DIAGONAL = [nw.NCA(diagonal=True), nw.MMC(diagonal=True)]
 every = pytest.mark.parametrize("learner", [*map(brisk, LEARNERS), *DIAGONAL], ids=repr)
@@ -33,7 +33,7 @@ def precise(learner, **options):
 @pytest.mark.parametrize("shape", [(80, 600, 10), (240, 24, 4)], ids=["wide", "tall"])
 @pytest.mark.filterwarnings("ignore:The rows all point nearly")
 def test_the_fit_is_the_dense_one(learner, shape, monkeypatch):
-    monkeypatch.setattr(accumulate, "_BATCH_VALUES", 1000)
+    monkeypatch.setattr(moments, "_BATCH_VALUES", 1000)
     X, y = documents(*shape)
     X = sp.hstack([X, 1e4 + np.random.default_rng(0).normal(size=(len(y), 1))], "csc")
     unseen = sp.hstack([documents(*shape, seed=1)[0], np.full((len(y), 1), 1e4)], "csr")

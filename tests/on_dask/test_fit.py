@@ -11,11 +11,11 @@ from sklearn.model_selection import GridSearchCV
 
 import nearwise as nw
 from helpers import assert_close, blobs, run_python
+from nearwise._data import sampling
+from nearwise._data.rows import LocalRows
 from nearwise._engine import Engine
-from nearwise._losses.lmnn import LMNNLoss
-from nearwise._losses.nca import LOG_FLOORS, NCALoss
-from nearwise._supervision import sampling
-from nearwise._training.rows import LocalRows
+from nearwise._linear.lmnn.loss import LMNNLoss
+from nearwise._linear.softmax import LOG_FLOORS, NCALoss
 from nearwise.dask import _groups
 from nearwise.dask._rows import DaskRows
 

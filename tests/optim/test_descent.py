@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import rosen, rosen_der
 
-from nearwise._optim.batches import BatchSchedule
-from nearwise._optim.descent import minimize
+from nearwise._optim.descent import BatchSchedule, minimize
 from nearwise._optim.quasi_newton import QuasiNewton
 from nearwise._optim.stopping import Result, Stop, Stopping
 

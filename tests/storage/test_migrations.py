@@ -10,8 +10,8 @@ import pytest
 
 import nearwise as nw
 from helpers import assert_close
+from nearwise._base.state import SAVED_CLASSES, Field
 from nearwise._storage import migrations
-from nearwise._validation.state import SAVED_CLASSES, Field
 from storage.models import answers
 
 FOLDER = Path(__file__).with_name("format_1")

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple, cast
 
-from nearwise._engine.blas import single_threaded_blas
 from nearwise._engine.extension import native
 from nearwise._engine.protocol import Core
-from nearwise._engine.threads import check_n_jobs, count_threads
+from nearwise._engine.threads import check_n_jobs, count_threads, single_threaded_blas
 from nearwise.reference import _core as twin
 
 

@@ -1,13 +1,21 @@
-"""How many threads the core may use."""
+"""How many threads the core may use, and the limit of one on BLAS meanwhile.
 
-from functools import cache
+BLAS's idle threads spin, and would take the cores from the core's.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
+import scipy.linalg  # noqa: F401  (loaded first, or threadpoolctl would miss SciPy's BLAS)
+from threadpoolctl import ThreadpoolController
 
 from nearwise._engine.affinity import unbound
-from nearwise._engine.blas import openmp_thread_limit
 from nearwise._engine.extension import native
 
 _MAX_THREADS = 1024
@@ -38,3 +46,118 @@ def count_threads(n_jobs: int | None) -> int:
         return n_jobs
     allowed = min(_within_quota(native().processor_count()), openmp_thread_limit())
     return allowed if n_jobs is None else max(1, allowed + 1 + n_jobs)
+
+
+@cache
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _Pool(NamedTuple):
+    size: Callable[[], int]
+    resize: Callable[[int], object]
+
+
+def _resizer(library: Any) -> Callable[[int], object]:
+    # threadpoolctl lets only one Python thread resize OpenBLAS, but here the last fit to end must.
+    for prefix in ("", "scipy_"):
+        for suffix in ("", "64_", "_64"):
+            name = f"{prefix}openblas_set_num_threads{suffix}"
+            if hasattr(library.dynlib, name):
+                return getattr(library.dynlib, name)  # type: ignore[no-any-return]
+    return library.set_num_threads  # type: ignore[no-any-return]
+
+
+@cache
+def _shared_pools() -> list[_Pool]:
+    return [
+        _Pool(library.get_num_threads, _resizer(library))
+        for library in _libraries()
+        if getattr(library, "threading_layer", None) == "pthreads"
+    ]
+
+
+class _ProcessLimit:
+    """A pool of pthreads is the whole process's, so its users are counted and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._users: list[int] = []
+        self._sizes: list[int] = []
+        os.register_at_fork(after_in_child=self._forget_other_threads)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._sizes = [pool.size() for pool in _shared_pools()]
+                self._resize([1] * len(self._sizes))
+            self._users.append(threading.get_ident())
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users.remove(threading.get_ident())
+            if not self._users:
+                self._resize(self._sizes)
+
+    def _resize(self, sizes: list[int]) -> None:
+        for pool, before, size in zip(_shared_pools(), self._sizes, sizes, strict=True):
+            if before != 1:
+                pool.resize(size)
+
+    def _forget_other_threads(self) -> None:
+        self._lock = threading.RLock()
+        was_limited = bool(self._users)
+        self._users = [user for user in self._users if user == threading.get_ident()]
+        if was_limited and not self._users:
+            self._resize(self._sizes)
+
+
+def _swap_openmp_limit(runtime: Any, limit: int) -> int:
+    before = int(runtime.omp_get_max_threads())
+    runtime.omp_set_num_threads(limit)
+    return before
+
+
+@cache
+def _thread_limits() -> list[Callable[[int], int]]:
+    """For each BLAS with a limit for each thread, a call that sets it and returns the old one."""
+    swaps = []
+    for library in _libraries():
+        if library.internal_api == "mkl":
+            swaps.append(library.dynlib.MKL_Set_Num_Threads_Local)
+        elif library.internal_api == "openblas" and hasattr(library.dynlib, "omp_set_num_threads"):
+            swaps.append(partial(_swap_openmp_limit, library.dynlib))
+    return swaps
+
+
+class _Hidden(threading.local):
+    """Where BLAS shares our OpenMP runtime, our limit on it hides the user's limit on us."""
+
+    openmp_limit = 1
+
+
+_process_limit = _ProcessLimit()
+
+
+_hidden = _Hidden()
+
+
+def openmp_thread_limit() -> int:
+    """What the user allows the calling thread, even inside `single_threaded_blas`."""
+    return max(int(native().openmp_thread_limit()), _hidden.openmp_limit)
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Limit BLAS for the calling thread. The core does the same for its workers."""
+    outer, allowed = _hidden.openmp_limit, openmp_thread_limit()
+    limits = [(swap, swap(1)) for swap in _thread_limits()]
+    try:
+        if openmp_thread_limit() < allowed:
+            _hidden.openmp_limit = allowed
+        with _process_limit:
+            yield
+    finally:
+        _hidden.openmp_limit = outer
+        for swap, before in reversed(limits):
+            swap(before)

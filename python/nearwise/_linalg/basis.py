@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._linalg.eigen import descending_eigh
+from nearwise._linalg.algebra import congruent, descending_eigh, matmul
 from nearwise._linalg.points import (
     dense,
     gram,
@@ -18,7 +18,6 @@ from nearwise._linalg.points import (
     stack,
     times_transposed,
 )
-from nearwise._linalg.products import congruent, matmul
 from nearwise._typing import Array, Points
 
 #: Directions with less than this fraction of the largest variance hold only rounding error.

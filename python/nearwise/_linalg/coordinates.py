@@ -1,12 +1,14 @@
-"""X with its centre and basis as one linear operator, which is all that a loss sees of it."""
+"""Linear maps of rows, and X as one linear operator, which is all that a loss sees of it."""
 
 from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from nearwise._base.arrays import check_span, row_blocks
+from nearwise._base.memory import check_memory
 from nearwise._engine import Engine
-from nearwise._linalg.eigen import descending_eigh
+from nearwise._linalg.algebra import descending_eigh
 from nearwise._linalg.points import (
     centred,
     gram,
@@ -17,7 +19,11 @@ from nearwise._linalg.points import (
     times_transposed,
 )
 from nearwise._typing import Array, Points
-from nearwise._validation.arrays import check_memory, check_span, row_blocks
+
+#: With fewer features or rows, the product is not what takes the time.
+_MIN_FEATURES, _MIN_ROWS = 64, 64
+#: Magnitudes within this factor of 1 are far from float32's limits.
+_RANGE = 1e18
 
 
 class Coordinates(Protocol):
@@ -127,3 +133,36 @@ def apply_map(X: Points, centre: Array | None, L: Any, dtype: Any) -> Array:
         block = X[rows] if centre is None else X[rows] - centre
         result[rows] = block if L is None else times_transposed(block, L)
     return result
+
+
+def suits_float32(X: Points, centre: Array, L: Any) -> bool:
+    if not (isinstance(X, np.ndarray) and isinstance(L, np.ndarray) and X.dtype == np.float32):
+        return False
+    if len(X) < _MIN_ROWS or X.shape[1] < _MIN_FEATURES:
+        return False
+    weights = np.maximum(L.max(axis=0), -L.min(axis=0))
+    is_in_range = (weights == 0) | ((weights > 1 / _RANGE) & (weights < _RANGE))
+    return bool(is_in_range.all() and abs(centre).max() < _RANGE)
+
+
+def map_in_float32(
+    X: Array, origin: Array | None, centre: Array, L: Array, engine: Engine
+) -> Array:
+    """(X − origin) Lᵀ. It is summed about a centre near the rows, so no offset costs digits."""
+    near = centre.astype(np.float32)
+    offset = (L @ (near if origin is None else near - origin)).astype(np.float32)
+    return engine.core.affine_map(
+        X, near, np.ascontiguousarray(L, np.float32), offset, engine.threads
+    )
+
+
+class Scratch:
+    """A gradient array that lasts for the fit: a fresh one would cost its page faults each time."""
+
+    def __init__(self) -> None:
+        self._array: Array = np.empty(0)
+
+    def like(self, Z: Array) -> Array:
+        if self._array.shape != Z.shape:
+            self._array = np.empty_like(Z)
+        return self._array

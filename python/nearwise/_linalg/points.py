@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array, issparse
 
-from nearwise._linalg.products import matmul
+from nearwise._base.arrays import row_blocks
+from nearwise._linalg.algebra import matmul
 from nearwise._typing import Array, Points
-from nearwise._validation.arrays import row_blocks
 
 _SAMPLE_ROWS = 255
 #: Up to this width a D×D matrix costs too little to avoid.

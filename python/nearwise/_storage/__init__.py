@@ -3,7 +3,7 @@
 import os
 from typing import IO, Any
 
-from nearwise._search.index import Index
+from nearwise._index.index import Index
 from nearwise._storage.archive import Archive, write_archive
 from nearwise._storage.decoding import check_fitted, decode
 from nearwise._storage.encoding import Encoder

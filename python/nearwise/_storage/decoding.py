@@ -6,11 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.pipeline import Pipeline
 
-from nearwise._learners.estimator import Estimator
-from nearwise._search.index import Index
+from nearwise._base.estimator import Estimator
+from nearwise._base.state import SAVED_CLASSES, require
+from nearwise._index.index import Index
 from nearwise._storage.archive import Archive, Refusal
 from nearwise._storage.migrations import Record, migrated
-from nearwise._validation.state import SAVED_CLASSES, require
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _MALFORMED = (TypeError, LookupError, AttributeError, OverflowError, RecursionError)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from sklearn.pipeline import Pipeline
 
-from nearwise._learners.estimator import Estimator
-from nearwise._search.index import Index
+from nearwise._base.estimator import Estimator
+from nearwise._base.state import SAVED_CLASSES
+from nearwise._base.warnings import warn
+from nearwise._index.index import Index
 from nearwise._typing import Array
-from nearwise._validation.arrays import warn
-from nearwise._validation.state import SAVED_CLASSES
 
 
 def _join(path: str, name: object) -> str:

@@ -6,14 +6,14 @@ import dask
 import dask.array as da
 import numpy as np
 
+from nearwise._base.arrays import check_values
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.parameters import check_n_components
+from nearwise._base.values import masked_to_none
+from nearwise._data.supervision import Labels
 from nearwise._engine import running
-from nearwise._learners.base import Learner
-from nearwise._learners.estimator import all_or_nothing
-from nearwise._learners.from_pairs import PairLearner
-from nearwise._supervision.labels import Labels
-from nearwise._validation.arrays import check_values
-from nearwise._validation.parameters import check_n_components
-from nearwise._validation.values import masked_to_none
+from nearwise._learner import Learner
+from nearwise._linear.from_pairs import PairLearner
 from nearwise.dask._groups import check_groups, check_spanning
 from nearwise.dask._rows import check_rows
 from nearwise.dask._tasks import task_engine

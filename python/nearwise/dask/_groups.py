@@ -7,16 +7,16 @@ import dask
 import dask.array as da
 import numpy as np
 
-from nearwise._supervision.labels import Groups
-from nearwise._typing import Array
-from nearwise._validation.arrays import check_same_length
-from nearwise._validation.labels import (
+from nearwise._base.arrays import check_same_length
+from nearwise._base.labels import (
     as_column,
     count_missing,
     encode_labels,
     factorize_groups,
     warn_of_signs,
 )
+from nearwise._data.supervision import Groups
+from nearwise._typing import Array
 from nearwise.dask._rows import DaskRows
 from nearwise.dask._tasks import task
 

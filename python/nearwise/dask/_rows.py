@@ -11,10 +11,10 @@ import numpy as np
 from dask.system import CPU_COUNT
 from scipy.sparse import issparse
 
+from nearwise._base.arrays import check_points, check_row_count
+from nearwise._data.rows import Block
 from nearwise._engine import Engine
-from nearwise._training.rows import Block
 from nearwise._typing import Array, Indices
-from nearwise._validation.arrays import check_points, check_row_count
 from nearwise.dask._objective import DistributedLoss
 from nearwise.dask._tasks import Lazy, current_client, task, tree_sum
 

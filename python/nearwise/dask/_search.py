@@ -8,15 +8,16 @@ import dask
 import dask.array as da
 import numpy as np
 
+from nearwise._base.arrays import check_points, check_row_count, check_values
+from nearwise._base.memory import check_memory
+from nearwise._base.parameters import check_integer
+from nearwise._index.cosine import unit_rows
+from nearwise._index.extent import bounding_box, check_extent
+from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
+from nearwise._index.neighbors import Neighbors, merge_top_k, nearest, without_selves
+from nearwise._index.similarity import Similarity, map_in_tiles
 from nearwise._linalg.points import dense
-from nearwise._search.cosine import unit_rows
-from nearwise._search.extent import bounding_box, check_extent
-from nearwise._search.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
-from nearwise._search.neighbors import Neighbors, merge_top_k, nearest, without_selves
-from nearwise._search.similarity import Similarity, map_in_tiles
 from nearwise._typing import Array
-from nearwise._validation.arrays import check_memory, check_points, check_row_count, check_values
-from nearwise._validation.parameters import check_integer
 from nearwise.dask._rows import DaskRows, check_table
 from nearwise.dask._tasks import task, task_engine, tree_sum
 

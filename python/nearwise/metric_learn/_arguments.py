@@ -6,11 +6,12 @@ import numpy as np
 from sklearn.datasets import make_spd_matrix
 from sklearn.utils import check_random_state
 
-from nearwise._linalg.eigen import descending_eigh
+from nearwise._base.arrays import check_points
+from nearwise._base.parameters import check_choice, check_seed
+from nearwise._base.warnings import warn
+from nearwise._linalg.algebra import descending_eigh
 from nearwise._linalg.points import reciprocal
 from nearwise._typing import Array, Seed
-from nearwise._validation.arrays import check_points, warn
-from nearwise._validation.parameters import check_choice, check_seed
 from nearwise.metric_learn.exceptions import NonPSDError
 
 #: The default of a parameter that has a newer name.

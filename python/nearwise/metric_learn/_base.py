@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearwise._learners.base import _Distance
+from nearwise._base.warnings import warn
+from nearwise._learner import _Distance
 from nearwise._typing import Array, Points, Table
-from nearwise._validation.arrays import warn
 from nearwise.metric_learn._arguments import DEPRECATED, is_given
 from nearwise.metric_learn._inputs import check_preprocessor, read_points, read_tuples
 

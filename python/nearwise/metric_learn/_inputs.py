@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from nearwise._base.arrays import check_points
+from nearwise._base.labels import as_column
+from nearwise._base.values import as_array, refuse_masked
 from nearwise._linalg.points import dense
 from nearwise._typing import Array, Points, Table
-from nearwise._validation.arrays import check_points
-from nearwise._validation.labels import as_column
-from nearwise._validation.values import as_array, refuse_masked
 from nearwise.metric_learn.exceptions import PreprocessorError
 
 #: From a vector of ids to their points, or None if there is no preprocessor.

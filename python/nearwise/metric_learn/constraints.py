@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._base.arrays import check_points, check_same_length
+from nearwise._base.parameters import check_integer
+from nearwise._base.warnings import warn
+from nearwise._data.sampling import draw_pairs, draw_partners
 from nearwise._engine import running
-from nearwise._supervision.sampling import draw_pairs, draw_partners
-from nearwise._training.triplets import neighbor_triplets
+from nearwise._linear.tuples import neighbor_triplets
 from nearwise._typing import Array, Seed, Table
-from nearwise._validation.arrays import check_points, check_same_length, warn
-from nearwise._validation.parameters import check_integer
 from nearwise.metric_learn._arguments import DEPRECATED, generator, is_given
 from nearwise.metric_learn._inputs import read_partial_labels
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing
 from nearwise._typing import Table
 from nearwise.metric_learn._arguments import whitening_of
 from nearwise.metric_learn._base import Transformer

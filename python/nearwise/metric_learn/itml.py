@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from nearwise._learners import itml as learner
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing
+from nearwise._linear import itml as learner
 from nearwise._typing import Array, Seed, Table
 from nearwise.metric_learn._arguments import DEPRECATED, prior_of
 from nearwise.metric_learn._base import Metric

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nearwise._learners import lfda as learner
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.parameters import check_choice, check_integer
+from nearwise._linear import lfda as learner
 from nearwise._typing import Table
-from nearwise._validation.parameters import check_choice, check_integer
 from nearwise.metric_learn._base import Transformer
 
 _SCALINGS = {"weighted": "weighted", "orthonormalized": "orthonormal", "plain": "plain"}

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nearwise._learners import lmnn as learner
-from nearwise._learners.estimator import all_or_nothing
-from nearwise._supervision.labels import Labels
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.parameters import check_integer, check_real
+from nearwise._data.supervision import Labels
+from nearwise._linear.lmnn import learner
 from nearwise._typing import Seed, Table
-from nearwise._validation.parameters import check_integer, check_real
 from nearwise.metric_learn._arguments import DEPRECATED, descent_of
 from nearwise.metric_learn._base import Transformer
 

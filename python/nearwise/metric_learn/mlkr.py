@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nearwise._learners import mlkr as learner
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing
+from nearwise._linear import mlkr as learner
 from nearwise._typing import Seed, Table
 from nearwise.metric_learn._arguments import descent_of
 from nearwise.metric_learn._base import Transformer

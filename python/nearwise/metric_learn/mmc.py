@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from nearwise._learners import mmc as learner
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.parameters import check_real
 from nearwise._linalg.points import dense
+from nearwise._linear import mmc as learner
 from nearwise._typing import Array, Seed, Table
-from nearwise._validation.parameters import check_real
 from nearwise.metric_learn._arguments import DEPRECATED, check_metric
 from nearwise.metric_learn._base import Metric
 from nearwise.metric_learn._classifiers import OnPairs

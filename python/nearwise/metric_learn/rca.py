@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from nearwise._learners import rca as learner
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.warnings import warn
+from nearwise._linear import rca as learner
 from nearwise._typing import Array, Seed, Table
-from nearwise._validation.arrays import warn
 from nearwise.metric_learn._arguments import DEPRECATED
 from nearwise.metric_learn._base import Transformer
 from nearwise.metric_learn._inputs import read_partial_labels

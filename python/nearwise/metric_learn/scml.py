@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from nearwise._learners import scml as learner
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.parameters import check_choice, check_integer
+from nearwise._linear import scml as learner
 from nearwise._typing import Seed, Table
-from nearwise._validation.parameters import check_choice, check_integer
 from nearwise.metric_learn._arguments import generator
 from nearwise.metric_learn._base import Transformer
 from nearwise.metric_learn._classifiers import OnTriplets

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nearwise._learners import sdml as learner
-from nearwise._learners.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.parameters import check_real
+from nearwise._linear import sdml as learner
 from nearwise._typing import Array, Seed, Table
-from nearwise._validation.parameters import check_real
 from nearwise.metric_learn._arguments import DEPRECATED, prior_of
 from nearwise.metric_learn._base import Metric
 from nearwise.metric_learn._classifiers import OnPairs

@@ -1,0 +1,1 @@
+"""`EmbeddingAdapter`. `adapter.py` is the class, and `fit.py` the algorithm."""

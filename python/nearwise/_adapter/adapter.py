@@ -1,0 +1,270 @@
+"""A linear adapter for embeddings that are searched by cosine."""
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from nearwise._adapter.fit import Settings, fit_adapter
+from nearwise._adapter.relevance import Relevance, incidence
+from nearwise._base.arrays import MAX_SPAN, check_features, check_same_length, widened
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.labels import as_column, encode_scored
+from nearwise._base.memory import check_memory
+from nearwise._base.parameters import (
+    check_choice,
+    check_integer,
+    check_n_components,
+    check_real,
+    check_seed,
+)
+from nearwise._base.selections import check_relevant
+from nearwise._base.state import Field, saved
+from nearwise._base.warnings import warn
+from nearwise._data.supervision import Labels, Pairs
+from nearwise._engine import running
+from nearwise._index.cosine import cosine_similarity
+from nearwise._index.similarity import Similarity
+from nearwise._learner import LinearLearner, progress
+from nearwise._linalg.points import stack
+from nearwise._optim.stopping import Callback, Stop
+from nearwise._selection.votes import HeldOutVoters
+from nearwise._typing import Array, Points, Seed, Table
+
+
+@saved(
+    "EmbeddingAdapter",
+    components_=Field("f", "dD"),
+    validation_=Field(dict),
+    n_iter_=Field(int),
+    converged_=Field(bool),
+    # It is empty where nothing was tried.
+    loss_curve_=Field(np.ndarray),
+    _maps_items=Field(
+        bool, holds=lambda self: self._maps_items or len(self.components_) == len(self._std)
+    ),
+)
+class EmbeddingAdapter(LinearLearner):
+    """Learns a linear map L under which cos(L query, L item) ranks better than plain cosine.
+
+    It minimises the InfoNCE loss (van den Oord et al., 2018) from the identity, and stops when
+    queries that it does not train on cease to gain. Unless their gain is more than chance would
+    give, it keeps the identity. Only a row's direction counts, and a row of zeros scores 0.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The output's dimension. If it is less than the input's, the leading principal axes take the
+        identity's place.
+    adapt : {"both", "query"}, default="both"
+        "query" leaves the items as they are, so that a store of them need not be rebuilt.
+    temperature : float, default=0.05
+        The softmax is of cosine / temperature. A lower one heeds only the hardest negatives.
+    validation_fraction : float in [0, 0.5], default=0.2
+        The share of the queries that a fold holds out, up to 2,000 of them. With 0 the fit takes
+        `max_iter` steps and is kept untested.
+    max_iter : int, default=2000
+        The most steps, each on a batch of 256 queries.
+    callback : function, optional
+        Gets a `Progress` after each step. True ends the descent, whose best map is judged as usual.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, Generator or RandomState, optional
+        Seeds the folds and the batches. None is a fixed seed.
+    n_jobs : int, optional
+        Threads. None uses every core that the process may.
+    backend : {"native", "numpy"}, default="native"
+        "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    validation_ : dict
+        "kept" is "adapter" or "cosine", and "reason" says why. "cosine" and "adapter" are their
+        nDCG@10 on "n_queries" held-out queries, and "gain_se" is the standard error of the
+        difference. Those three are None if no query was held out.
+    n_iter_ : int
+    converged_ : bool
+        Whether validation ended the fit, rather than `max_iter` or the callback.
+    loss_curve_ : ndarray of shape (n_iter_,)
+        Each step's loss on its batch.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        adapt: str = "both",
+        temperature: float = 0.05,
+        validation_fraction: float = 0.2,
+        max_iter: int = 2000,
+        callback: Callback | None = None,
+        verbose: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        backend: str = "native",
+    ) -> None:
+        self.n_components = n_components
+        self.adapt = adapt
+        self.temperature = temperature
+        self.validation_fraction = validation_fraction
+        self.max_iter = max_iter
+        self.callback = callback
+        self.verbose = verbose
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "EmbeddingAdapter":
+        """Learn from classes: each row is a query, and the others of its class are relevant.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        """
+        self._fit_classes(X, y)
+        return self
+
+    def _fit_classes(self, X: Table, y: Table) -> HeldOutVoters | None:
+        """Also returns the neighbours of the held-out rows, which spare a classifier more fits."""
+        X = check_features(self, X, reset=True, min_rows=2, keep_half=True)
+        return self._fit(X, X, Relevance.of_classes(Labels.check(y, X.shape[0]).codes))
+
+    @all_or_nothing
+    def fit_pairs(
+        self, A: Table, B: Table, y: Table = None, *, sample_weight: Table = None
+    ) -> "EmbeddingAdapter":
+        """Learn from matching rows: B[i] is relevant to the query A[i], and B's others are not.
+
+        Parameters
+        ----------
+        A, B : array-like of shape (n_pairs, n_features)
+        y : array-like of shape (n_pairs,), optional
+            −1, 0 or False marks a pair that does not match, which serves as a hard negative.
+        sample_weight : array-like of shape (n_pairs,), optional
+            How much each matching pair counts in the loss. A pair of weight 0 is left out.
+        """
+        A, B = self._check_tables(A=A, B=B)
+        check_same_length("A", A.shape[0], "B", B.shape[0])
+        pairs, shape = Pairs.check(B, y, sample_weight), (A.shape[0], A.shape[0])
+        same, other = (
+            np.flatnonzero(kind & (pairs.weights > 0))
+            for kind in (pairs.is_similar, ~pairs.is_similar)
+        )
+        if len(same) == 0:
+            raise ValueError("There are no similar pairs with a weight above 0 to learn from.")
+        wants = incidence(same, same, shape, pairs.weights[same] / pairs.weights[same].max())
+        self._fit(A, B, Relevance.of_pairs(wants, incidence(other, other, shape)))
+        return self
+
+    @all_or_nothing
+    def fit_triplets(
+        self, anchors: Table, positives: Table, negatives: Table
+    ) -> "EmbeddingAdapter":
+        """Learn that anchors[i] is to find positives[i], and not negatives[i] or the other rows.
+
+        Parameters
+        ----------
+        anchors, positives, negatives : array-like of shape (n_triplets, n_features)
+        """
+        A, P, N = self._check_tables(anchors=anchors, positives=positives, negatives=negatives)
+        check_same_length("anchors", n := A.shape[0], "positives", P.shape[0])
+        check_same_length("anchors", n, "negatives", N.shape[0])
+        wants, given = (
+            incidence(np.arange(n), first + np.arange(n), (n, 2 * n)) for first in (0, n)
+        )
+        self._fit(A, stack([widened(P), widened(N)]), Relevance.of_pairs(wants, given))
+        return self
+
+    @all_or_nothing
+    def fit_retrieval(
+        self, queries: Table, items: Table, relevant: Table, *, groups: Table = None
+    ) -> "EmbeddingAdapter":
+        """Learn from queries and the items that answered them.
+
+        Parameters
+        ----------
+        queries : array-like of shape (n_queries, n_features)
+        items : array-like of shape (n_items, n_features)
+            All that are searched among, since those that answer no query are the negatives.
+        relevant : array-like of shape (n_pairs, 2)
+            A row of `queries`, and a row of `items` that is relevant to it.
+        groups : array-like of shape (n_queries,), optional
+            Queries of one group, such as a user's or a document's, are held out together. Give it
+            if the queries to come will be of new groups. −1, None and NaN mean no group.
+        """
+        Q, X = self._check_tables(queries=queries, items=items)
+        shape = Q.shape[0], X.shape[0]
+        wants = incidence(*check_relevant(relevant, *shape), shape)
+        if groups is not None:
+            groups = as_column(groups, None, "groups")
+            check_same_length("queries", shape[0], "groups", len(groups))
+            groups = encode_scored(groups, None, "groups")[1]
+        self._fit(Q, X, Relevance.of_pairs(wants, groups=groups))
+        return self
+
+    def _check_tables(self, **tables: Table) -> list[Points]:
+        (first, X), *others = tables.items()
+        checked = [check_features(self, X, first, reset=True, keep_half=True)]
+        for name, X in others:
+            shape: tuple[int, ...] = getattr(X, "shape", ())
+            if len(shape) == 2 and shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"{name} has {shape[1]} features, but {first} has {self.n_features_in_}. Both "
+                    "must come from one model."
+                )
+            checked.append(check_features(self, X, name, reset=False, keep_half=True))
+        return checked
+
+    def _check_shape(self) -> tuple[int | None, bool]:
+        """The output's dimension if it is less than the input's, and whether items are mapped."""
+        width = self.n_features_in_
+        if width == 1:
+            raise ValueError("X has n_features=1, and a cosine of such rows is only a sign.")
+        maps_items = check_choice("adapt", self.adapt, ("both", "query")) == "both"
+        d = check_n_components(self.n_components, width) or width
+        if d < width and not maps_items:
+            raise ValueError(
+                f"adapt='query' leaves the items with {width} columns, so it cannot have "
+                f"n_components={d}. Use adapt='both'."
+            )
+        if d > MAX_SPAN:
+            raise ValueError(
+                f"The map would have {d:,} rows, and can have at most {MAX_SPAN:,}. Set "
+                "n_components, or put TruncatedSVD before the adapter."
+            )
+        check_memory("The map", (d, width), 8, "Set a lower n_components.")
+        return d if d < width else None, maps_items
+
+    def _fit(self, queries: Points, items: Points, relevance: Relevance) -> HeldOutVoters | None:
+        d, maps_items = self._check_shape()
+        temperature = check_real("temperature", self.temperature, 1e-3, 100)
+        fraction = check_real("validation_fraction", self.validation_fraction, 0, 0.5)
+        max_iter, random = (
+            check_integer("max_iter", self.max_iter, 1),
+            check_seed(self.random_state),
+        )
+        with running(self.backend, self.n_jobs) as engine, progress(self, max_iter) as monitor:
+            settings = Settings(
+                d, maps_items, temperature, fraction, max_iter, random, monitor, engine
+            )
+            fit = fit_adapter(queries, items, relevance, settings)
+        self._keep(fit.learned)
+        self._maps_items, self.validation_ = maps_items, fit.validation
+        self.n_iter_, self.loss_curve_ = len(fit.curve), np.array(fit.curve)
+        self.converged_ = fit.stop is Stop.CONVERGED
+        if fit.stop is Stop.MAX_ITER and fraction > 0:
+            message = (
+                f"EmbeddingAdapter may gain more than it had after max_iter={max_iter}. Raise it."
+            )
+            warn(message, ConvergenceWarning)
+        return fit.voters
+
+    def __nearwise_similarity__(self) -> Similarity:
+        self._require_fitted()
+        return cosine_similarity(self.components_, self._maps_items, self._check_input)
+
+    def transform(self, X: Table) -> Array:
+        """Return `X @ components_.T` with each row at unit length: `embed(X, "query")`."""
+        with running(self.backend, self.n_jobs):
+            return self.embed(X, "query")

@@ -1,0 +1,230 @@
+"""The rows that an adapter trains on: distinct, of unit length, and with hard negatives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nearwise._adapter.relevance import Relevance, incidence
+from nearwise._base.arrays import row_blocks
+from nearwise._base.memory import check_memory
+from nearwise._base.warnings import warn
+from nearwise._data.duplicates import fingerprints
+from nearwise._engine import Engine
+from nearwise._index.cosine import unit_rows
+from nearwise._index.neighbors import nearest
+from nearwise._linalg.algebra import descending_eigh, matmul
+from nearwise._linalg.points import evenly_spaced
+from nearwise._typing import Array, Points
+
+#: More queries are sampled, since a fit takes too few steps to gain from them.
+_MAX_QUERIES = 2**17
+#: Items that no pair names are sampled: so many for each query, within these bounds.
+_OTHERS_A_QUERY, _MIN_OTHERS, _MAX_OTHERS = 10, 10_000, 50_000
+#: The map mixes this many principal axes at most, so that a step's cost is linear in the width.
+_MAX_AXES = 512
+_AXES_SAMPLE = 8192
+#: Embeddings' cosines are on average at least a hundred times further from 1 than this.
+_MIN_SPREAD = 1e-3
+#: A query's hard negatives are the first few that are not relevant, among its nearest items.
+_HARD, _NEAREST = 8, 16
+#: If their items were a whole standard deviation off centre, so many queries would earn half trust.
+_QUERIES_A_CORNER = 400
+
+
+def principal_axes(sample: Array, count: int, random: np.random.Generator) -> Array:
+    """Orthonormal rows, by descending mean square. There are `count`, whatever the sample's rank.
+
+    Fewer than all are found by subspace iteration (Halko, Martinsson and Tropp, 2011).
+    """
+    X = sample.astype(np.float64)
+    if count == X.shape[1]:
+        return descending_eigh(matmul(X.T, X))[1]
+    basis = random.normal(size=(X.shape[1], count))
+    for _ in range(2):
+        basis = np.linalg.qr(matmul(X.T, matmul(X, basis)))[0]
+    Z = matmul(X, basis)
+    return np.asarray(matmul(descending_eigh(matmul(Z.T, Z))[1], basis.T))
+
+
+@dataclass(frozen=True)
+class PrincipalFrame:
+    """A row's coordinates along the axes, followed, if `keeps_rest`, by what those leave of it."""
+
+    axes: Array
+    keeps_rest: bool
+
+    def coordinates(self, X: Array) -> Array:
+        """In float32. X is overwritten if they fit in it."""
+        count, n_features = self.axes.shape
+        width = count + self.keeps_rest * n_features
+        result = X if width == n_features else np.empty((len(X), width), np.float32)
+        for rows in row_blocks(*X.shape):
+            block = X[rows].astype(np.float64)
+            result[rows, :count] = along = matmul(block, self.axes.T)
+            if self.keeps_rest:
+                result[rows, count:] = block - matmul(along, self.axes)
+        return result
+
+    def in_features(self, matrix: Array, rest: float) -> Array:
+        """The square map that applies `matrix` along the axes, and scales the rest by a factor."""
+        along = matrix.astype(np.float64) - rest * np.eye(len(matrix))
+        L: Array = matmul(self.axes.T, matmul(along, self.axes))
+        L[np.diag_indices_from(L)] += rest
+        return L
+
+
+@dataclass(frozen=True)
+class Corpus:
+    #: In `frame`, as float32.
+    queries: Array
+    items: Array
+    relevance: Relevance
+    #: For each query, the item that is the query itself and so is not ranked for it, or −1.
+    selves: Array
+    n_relevant: Array
+    frame: PrincipalFrame
+    #: How many rows the frame's axes come from, and each feature's deviation in those.
+    n_sampled: int
+    std: Array
+
+    @property
+    def usable(self) -> Array:
+        """The queries that there is something to learn from."""
+        return np.flatnonzero(self.n_relevant > 0)
+
+    @property
+    def n_candidates(self) -> Array:
+        """How many items are ranked for each query."""
+        return np.asarray(len(self.items) - (self.selves >= 0))
+
+    @cached_property
+    def trust(self) -> float:
+        """The fraction of the way from the identity to a learned map that it is safe to go.
+
+        A few queries about one corner of the items teach a map that harms the other corners, and
+        held-out queries from the same corner cannot show that.
+        """
+        named = np.flatnonzero(self.relevance.topics @ self.relevance.wants.sum(axis=0))
+        chosen = self.items[named[evenly_spaced(len(named), _AXES_SAMPLE)]]
+        everything = _sample([self.items])
+        shift = np.sum((chosen.mean(axis=0) - everything.mean(axis=0)) ** 2)
+        # Items drawn at random would be off centre by 1 / their number.
+        excess = max(shift / (everything.var(axis=0).sum() or 1) - 1 / len(chosen), 0)
+        return float(1 / (1 + _QUERIES_A_CORNER * min(excess, 1) / len(self.usable)))
+
+    def hard_negatives(self, width: int | None, engine: Engine) -> Any:
+        """A CSR array of queries × items, by the cosine of the first `width` coordinates."""
+        queries, items = (
+            X if width is None else unit_rows(X[:, :width], None, np.float32)
+            for X in (self.queries, self.items)
+        )
+        found = nearest(items, queries, _NEAREST, engine)[1]
+        everyone = np.arange(len(found))
+        is_hard = ~self.relevance.holds(everyone, found) & (found != self.selves[:, None])
+        is_hard &= is_hard.cumsum(axis=1) <= _HARD
+        return incidence(is_hard.nonzero()[0], found[is_hard], (len(queries), len(items)))
+
+
+def _chosen_rows(relevance: Relevance, random: np.random.Generator) -> tuple[Array, Array]:
+    def sample(rows: Array, size: int) -> Array:
+        return rows if len(rows) <= size else np.sort(random.choice(rows, size, replace=False))
+
+    queries = sample(np.flatnonzero(np.diff(relevance.wants.indptr)), _MAX_QUERIES)
+    if relevance.are_classes:
+        return queries, queries
+    is_named = np.zeros(relevance.topics.shape[0], bool)
+    is_named[relevance.wants[queries].indices] = is_named[relevance.negatives[queries].indices] = (
+        True
+    )
+    n_others = min(max(_OTHERS_A_QUERY * len(queries), _MIN_OTHERS), _MAX_OTHERS)
+    is_named[sample(np.flatnonzero(~is_named), n_others)] = True
+    return queries, np.flatnonzero(is_named)
+
+
+def _directions(X: Points, rows: Array) -> Array:
+    shape = len(rows), X.shape[1]
+    check_memory("The rows to train on", shape, 8, "Reduce the features by TruncatedSVD first.")
+    U = np.empty(shape, np.float32)
+    for block in row_blocks(*shape):
+        U[block] = unit_rows(X[rows[block]], None, np.float32)
+    return U
+
+
+def _distinct(U: Array, keys: Array) -> tuple[Array, Array]:
+    """Each row's number among the distinct ones, or −1 for zeros, and the first row of each."""
+    rows = np.flatnonzero(U.any(axis=1))
+    _, firsts, inverse = np.unique(keys[rows], return_index=True, return_inverse=True)
+    numbers = np.full(len(U), -1)
+    numbers[rows] = np.argsort(np.argsort(firsts))[inverse]
+    return numbers, rows[np.sort(firsts)]
+
+
+def _keep_rows(U: Array, rows: Array) -> Array:
+    """U[rows] for ascending rows, in U's own memory."""
+    for block in row_blocks(len(rows), U.shape[1]):
+        U[: len(rows)][block] = U[rows[block]]
+    return U[: len(rows)]
+
+
+def _sample(sides: list[Array]) -> Array:
+    return np.vstack([U[evenly_spaced(len(U), _AXES_SAMPLE)] for U in sides])
+
+
+def _check_spread(std: Array) -> None:
+    """`std` is each feature's, in rows of unit length."""
+    way_out = "Centre and standardise the columns, or use NCA, which also heeds a row's length."
+    if not std.any():
+        raise ValueError(f"Every row is the same point once it is scaled to unit length. {way_out}")
+    if std @ std < _MIN_SPREAD:
+        warn(
+            f"The rows all point nearly the same way: their cosines are within about "
+            f"{std @ std:.1g} of 1, which leaves the adapter little to work with. {way_out}"
+        )
+
+
+def gather_corpus(
+    queries: Points,
+    items: Points,
+    relevance: Relevance,
+    n_components: int | None,
+    random: np.random.Generator,
+) -> Corpus:
+    """`n_components` is None unless it is less than the features."""
+    query_rows, item_rows = _chosen_rows(relevance, random)
+    relevance = relevance.subset(query_rows, item_rows)
+    sides = [_directions(queries, query_rows)]
+    sides += [] if relevance.are_classes else [_directions(items, item_rows)]
+
+    sample = _sample(sides)
+    centre, std = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
+    _check_spread(std)
+    scale = np.full(len(std), np.mean(std**2) ** -0.5)
+    keys = [fingerprints(U, centre, scale, sum(map(len, sides))) for U in sides]
+    numbers, firsts = zip(*map(_distinct, sides, keys), strict=True)
+    relevance = relevance.merged(numbers[0], numbers[-1])
+    sides = list(map(_keep_rows, sides, firsts))
+    by_key = dict(zip(keys[-1][firsts[-1]].tolist(), range(len(sides[-1])), strict=True))
+    selves = np.array([by_key.get(key, -1) for key in keys[0][firsts[0]].tolist()], np.int64)
+    if relevance.wants.nnz == 0:
+        raise ValueError("Every relevant pair has a row of zeros, which has no direction.")
+    is_own = relevance.holds(np.arange(len(selves)), selves[:, None])[:, 0]
+    if np.array_equal(relevance.n_relevant, is_own):
+        raise ValueError(
+            "Every relevant pair is one point twice, once its rows are scaled to unit length, so "
+            "there is nothing to learn."
+        )
+    # A row is in its own class, but an exact match that a pair names is one to keep finding.
+    n_relevant = relevance.n_relevant - is_own if relevance.are_classes else relevance.n_relevant
+    selves = selves if relevance.are_classes else np.where(is_own, -1, selves)
+
+    # What a reduction drops is lost, so it must suit all the items, not just the queries seen.
+    n_features = queries.shape[1]
+    by_items = n_components is not None and len(sides[-1]) >= 2 * min(n_features, _MAX_AXES)
+    sample = _sample(sides[-1:] if by_items else sides)
+    n_axes = min(n_features, max(_MAX_AXES, (n_components or 0) + _MAX_AXES // 8))
+    keeps_rest = n_components is None and n_axes < n_features
+    frame = PrincipalFrame(principal_axes(sample, n_axes, random), keeps_rest)
+    sides = list(map(frame.coordinates, sides))
+    return Corpus(sides[0], sides[-1], relevance, selves, n_relevant, frame, len(sample), std)

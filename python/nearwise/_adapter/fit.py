@@ -1,0 +1,189 @@
+"""The embedding adapter: a descent on InfoNCE for each fold, stopped and judged by validation."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearwise._adapter.corpus import Corpus, gather_corpus
+from nearwise._adapter.descent import Batches, Descent, FrameMap
+from nearwise._adapter.relevance import Relevance
+from nearwise._adapter.spectrum import axis_weights
+from nearwise._adapter.validation import (
+    MIN_QUERIES,
+    Ranking,
+    held_out_folds,
+    judge,
+    rank,
+    related_queries,
+    verdict,
+)
+from nearwise._engine import Engine
+from nearwise._learner import LearnedMap
+from nearwise._linalg.algebra import matmul
+from nearwise._optim.stopping import Monitor, Stop
+from nearwise._selection.votes import HeldOutVoters
+from nearwise._typing import Array, Points
+
+#: Validation comes after this many steps, and then each time that they have grown by this factor.
+_FIRST_CHECK, _GROWTH = 8, 1.5
+#: The descents end when so many checks in a row, or steps, have not raised the merit by this much.
+_STALE_CHECKS, _STALE_STEPS, _MIN_RISE = 2, 30, 2e-3
+#: A reduction spends its few axes on the subjects that it has seen, at the cost of new ones. So it
+#: goes only this fraction of the way from its start, if that costs held-out queries little merit.
+_SHRUNK, _MAX_COST = 0.7, 0.01
+
+
+@dataclass(frozen=True)
+class Settings:
+    #: None unless it is less than the features.
+    n_components: int | None
+    maps_items: bool
+    temperature: float
+    validation_fraction: float
+    max_iter: int
+    random: np.random.Generator
+    monitor: Monitor
+    engine: Engine
+
+
+class AdapterFit(NamedTuple):
+    learned: LearnedMap
+    validation: dict[str, Any]
+    curve: list[float]
+    stop: Stop
+    #: From classes, the neighbours of held-out rows under the metric that was kept.
+    voters: HeldOutVoters | None = None
+
+
+def fit_adapter(
+    queries: Points, items: Points, relevance: Relevance, settings: Settings
+) -> AdapterFit:
+    d, fraction, engine = settings.n_components, settings.validation_fraction, settings.engine
+    corpus = gather_corpus(queries, items, relevance, d, settings.random)
+    identity = FrameMap(np.eye(len(corpus.frame.axes), dtype=np.float32)[:d])
+    learned = partial(_learned, corpus, d)
+
+    groups = related_queries(corpus)
+    if fraction > 0 and (reason := _why_untestable(corpus, groups)):
+        return AdapterFit(learned([]), verdict("cosine", reason), [], Stop.CONVERGED)
+    no_queries = np.empty(0, np.int64)
+    folds = held_out_folds(corpus, groups, fraction, settings.random) if fraction else [no_queries]
+    hard = corpus.hard_negatives(d, engine)
+    run = _Run([_start(corpus, hard, held, identity, settings) for held in folds])
+
+    def trusted(maps: list[FrameMap]) -> list[FrameMap]:
+        return [identity.towards(each, corpus.trust) for each in maps]
+
+    checkpoints = run.checkpoints(settings, lambda maps: learned(trusted(maps)).components)
+    if fraction == 0:
+        deque(checkpoints, maxlen=0)
+        untested = verdict("adapter", "validation_fraction is 0, so the adapter was not tested.")
+        return AdapterFit(learned(trusted(run.maps())), untested, run.curve, run.stop)
+
+    def validate(maps: list[FrameMap]) -> Ranking:
+        return rank(corpus, folds, maps, settings.maps_items, engine)
+
+    starts = run.maps()
+    best, adapted = _stop_early(run, checkpoints, validate)
+    if d is not None:
+        nearer = [start.towards(end, _SHRUNK) for start, end in zip(starts, best, strict=True)]
+        if (ranking := validate(nearer)).merit > adapted.merit - _MAX_COST:
+            best, adapted = nearer, ranking
+    # Not until now, or the descents would have gone further to make up for it.
+    if corpus.trust < 1:
+        adapted = validate(best := trusted(best))
+
+    plain = rank(corpus, folds, [identity] * len(folds), d is not None, engine)
+    validation = judge(corpus, plain, adapted, groups)
+    if validation["kept"] == "cosine":
+        return AdapterFit(learned([]), validation, run.curve, run.stop, plain.voters)
+    return AdapterFit(learned(best), validation, run.curve, run.stop, adapted.voters)
+
+
+def _why_untestable(corpus: Corpus, groups: Array) -> str | None:
+    if (count := len(corpus.usable)) < MIN_QUERIES:
+        return f"It takes {MIN_QUERIES} queries to tell a gain from chance, and there are {count}."
+    if len(np.unique(groups[corpus.usable])) < 2:
+        raise ValueError(
+            "Every query with a relevant item is in one group, so none can be held out."
+        )
+    if (corpus.n_relevant >= corpus.n_candidates)[corpus.usable].all():
+        return "Every item is relevant to every query, so any ranking is right."
+    return None
+
+
+def _start(
+    corpus: Corpus, hard: Any, held: Array, identity: FrameMap, settings: Settings
+) -> Descent:
+    batches = Batches(corpus, hard, held, settings.random)
+    common = settings.maps_items, settings.temperature, settings.engine
+    # Fitted to classes, weights on the axes cost a vote about a point of accuracy.
+    if corpus.relevance.are_classes:
+        weights = np.ones(corpus.items.shape[1], np.float32)
+    else:
+        weights = axis_weights(corpus, batches, settings.n_components, *common)
+    return Descent(corpus, batches, identity, weights, *common)
+
+
+class _Run:
+    """The folds' descents, in step with each other."""
+
+    def __init__(self, descents: list[Descent]) -> None:
+        self._descents, self.stop = descents, Stop.NOT_YET
+        self.curve: list[float] = []
+
+    def maps(self) -> list[FrameMap]:
+        return [descent.result for descent in self._descents]
+
+    def checkpoints(
+        self, settings: Settings, to_components: Callable[[list[FrameMap]], Array]
+    ) -> Iterator[list[FrameMap]]:
+        """Step until `stop` is set. Yield the maps ever more seldom, and after the last step."""
+        # A callback may keep its `Progress`, and read the components after later steps.
+        observe = settings.monitor.observer(lambda later: to_components([each() for each in later]))
+        next_check = _FIRST_CHECK
+        while not self.stop:
+            self.curve.append(float(np.mean([descent.step() for descent in self._descents])))
+            if observe([descent.snapshot() for descent in self._descents], self.curve[-1]):
+                self.stop = Stop.CALLBACK
+            elif len(self.curve) == settings.max_iter:
+                self.stop = Stop.MAX_ITER
+            if self.stop or len(self.curve) == next_check:
+                next_check = int(_GROWTH * next_check)
+                yield self.maps()
+
+
+def _stop_early(
+    run: _Run, checkpoints: Iterator[list[FrameMap]], validate: Callable[[list[FrameMap]], Ranking]
+) -> tuple[list[FrameMap], Ranking]:
+    """End the run once its merit has ceased to rise, and return its best maps."""
+    best = run.maps()
+    top, n_stale, last_rise = validate(best), 0, 0
+    for maps in checkpoints:
+        ranking = validate(maps)
+        has_risen = ranking.merit > top.merit + _MIN_RISE
+        n_stale, last_rise = (0, len(run.curve)) if has_risen else (n_stale + 1, last_rise)
+        if ranking.merit > top.merit:
+            best, top = maps, ranking
+        if n_stale == _STALE_CHECKS or len(run.curve) - last_rise >= _STALE_STEPS:
+            run.stop = Stop.CONVERGED
+    return best, top
+
+
+def _learned(corpus: Corpus, d: int | None, maps: list[FrameMap]) -> LearnedMap:
+    """The mean of the maps, or with none, plain cosine's.
+
+    The folds' maps start alike and stay near, so their mean is one that has seen every query.
+    """
+    frame = corpus.frame
+    if not maps:
+        L = np.eye(len(corpus.std)) if d is None else frame.axes[:d].copy()
+    else:
+        matrix = np.asarray(np.mean([each.matrix for each in maps], axis=0, dtype=np.float64))
+        rest = float(np.mean([each.rest for each in maps]))
+        L = frame.in_features(matrix, rest) if d is None else matmul(matrix, frame.axes)
+    return LearnedMap(L, np.zeros_like(corpus.std), corpus.std)

@@ -1,0 +1,226 @@
+"""Checks of tables of points and of lists of row numbers."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils.validation import check_array, validate_data
+
+from nearwise._base.frames import as_frame, read_frame
+from nearwise._base.values import as_array, holds_times, refuse_masked, times_to_numbers
+from nearwise._typing import Array, Indices, Points, Table
+
+MAX_ROWS = 2**31 - 1
+#: Squares of larger values, summed over many rows, would overflow float64.
+MAX_VALUE = 1e140
+#: A fit solves dense eigenproblems of size min(rows, features), in cubic time.
+MAX_SPAN = 10_000
+
+
+def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
+    """Cut the rows into blocks of a few megabytes."""
+    step = max(64, 2**18 // max(n_columns, 1))
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
+def widened(X: Array) -> Array:
+    """float16 as float32, in which numpy and the core compute. Other types are left as they are."""
+    return X.astype(np.float32) if X.dtype == np.float16 else X
+
+
+def _first_bad_value(X: Points) -> tuple[int, int] | None:
+    largest = min(MAX_VALUE, float(np.finfo(X.dtype).max))
+    if scipy.sparse.issparse(X):
+        for place in np.flatnonzero(~(np.abs(X.data) <= largest))[:1]:
+            return int(np.searchsorted(X.indptr, place, "right")) - 1, X.indices[place]
+        return None
+    for rows in row_blocks(*X.shape):
+        block = widened(X[rows])
+        if not (block.min() >= -largest and block.max() <= largest):
+            row, column = np.argwhere(~(np.abs(block) <= largest))[0]
+            return rows.start + row, column
+    return None
+
+
+def check_values(X: Points, name: str = "X", first_row: int = 0) -> None:
+    """Refuse NaN, infinity and values too large to square, saying where the first one is."""
+    if (found := _first_bad_value(X)) is None:
+        return
+    value, place = X[found], f"row {first_row + found[0]}, column {found[1]}"
+    if np.isfinite(value):
+        raise ValueError(f"{name} has {value:g} at {place}, too large to square. Rescale it.")
+    kind = "NaN" if np.isnan(value) else "infinity"
+    raise ValueError(f"{name} contains {kind} at {place}. Impute it, or drop that row.")
+
+
+def check_row_count(n_rows: int, name: str, min_rows: int = 0) -> None:
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"{name} has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
+    if n_rows < min_rows:
+        raise ValueError(f"{name} has {n_rows} sample(s), but needs at least {min_rows}.")
+
+
+def _to_numbers(X: Table, name: str, sparse: bool) -> Table:
+    """Read what numpy and scikit-learn would misread, and leave the rest to them."""
+    refuse_masked(X, name)
+    if (frame := as_frame(X)) is not None:
+        return read_frame(frame, name, sparse)
+    if isinstance(X, list | tuple):
+        X = as_array(X)
+        return X.astype(np.float64, copy=False) if X.dtype.kind == "f" else times_to_numbers(X)
+    may_hold_times = getattr(getattr(X, "dtype", None), "kind", None) in ("m", "M", "O")
+    return times_to_numbers(np.asarray(X)) if may_hold_times else X
+
+
+def _has_times(X: Table) -> bool:
+    if (frame := as_frame(X)) is None:
+        return not scipy.sparse.issparse(X) and holds_times(np.asarray(X))
+    others = (name for name, kind in frame.schema.items() if not kind.is_numeric())
+    return any(holds_times(frame.get_column(name).to_numpy()) for name in others)
+
+
+def is_half_table(X: Table) -> bool:
+    is_array = isinstance(X, np.ndarray) and not isinstance(X, np.ma.MaskedArray | np.matrix)
+    return is_array and X.dtype == np.float16 and X.ndim == 2 and X.shape[1] > 0
+
+
+def _convert(X: Table, name: str, sparse: bool) -> Points:
+    if not (type(X) is np.ndarray and X.dtype.kind == "f"):
+        X = _to_numbers(X, name, sparse)
+    points: Points
+    if isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.ndim == 2 and X.shape[1] > 0:
+        points = np.ascontiguousarray(X, np.float32 if X.dtype.itemsize == 4 else np.float64)
+    else:
+        points = check_array(
+            X,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            order="C",
+            ensure_all_finite=False,
+            ensure_min_samples=0,
+            input_name=name,
+        )
+    if isinstance(points, np.ndarray):
+        return points if points.flags.aligned else points.copy()
+    # SciPy tidies a matrix in place when it needs to, and the input must not change.
+    rows = scipy.sparse.csr_array(points, copy=not points.has_canonical_format)
+    rows.sum_duplicates()
+    return rows
+
+
+def check_points(
+    X: Table,
+    name: str = "X",
+    *,
+    min_rows: int = 1,
+    scan: bool = True,
+    sparse: bool = False,
+    raw_times: bool = False,
+    keep_half: bool = False,
+) -> Points:
+    """Return X as a C-contiguous or CSR matrix, in float32 if it was, else in float64.
+
+    It is copied only if it must be. With `scan=False` the caller must use `check_values`.
+    `raw_times` reads dates and durations as format 1 did: in ticks of whatever unit they come in.
+    `keep_half` leaves float16 as it is, for a caller that widens a few rows at a time.
+    """
+    if scipy.sparse.issparse(X) and not sparse:
+        raise TypeError(
+            f"{name} is sparse, and sparse input is supported only through a learner. Pass one "
+            f"where it is taken, or pass {name}.toarray()."
+        )
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 2:
+        check_row_count(shape[0], name)
+    is_kept = keep_half and is_half_table(X)
+    points = (
+        np.require(np.asarray(X), requirements=["C", "A"]) if is_kept else _convert(X, name, sparse)
+    )
+    check_row_count(points.shape[0], name, min_rows)
+    if raw_times and _has_times(X):
+        check_values(points, name)  # NaT would become a number
+        return _convert(check_array(X, dtype=np.float64, ensure_min_samples=0), name, sparse)
+    if scan:
+        check_values(points, name)
+    return points
+
+
+def check_features(
+    estimator: Any, X: Table, name: str = "X", *, reset: bool, sparse: bool = True, **options: Any
+) -> Points:
+    """`check_points`, and record or compare the estimator's number and names of features."""
+    options["raw_times"] = getattr(estimator, "_raw_times", False)
+    if (frame := as_frame(X)) is not None and frame.shape[1] > 0:
+        # The names come first, since a wrong column explains wrong values.
+        named = X if frame.implementation.is_pandas() else frame.to_native()
+        validate_data(estimator, named, reset=reset, skip_check_array=True)
+        return check_points(X, name, sparse=sparse, **options)
+    points = check_points(X, name, sparse=sparse, **options)
+    is_plain = isinstance(X, np.ndarray) and not hasattr(estimator, "feature_names_in_")
+    if is_plain and reset:
+        estimator.n_features_in_ = points.shape[1]
+    elif not (is_plain and estimator.n_features_in_ == points.shape[1]):
+        validate_data(estimator, points, reset=reset, skip_check_array=True)
+    return points
+
+
+def check_span(size: int) -> None:
+    if size > MAX_SPAN:
+        raise ValueError(
+            f"X has at least {size:,} rows and as many features, and a fit needs one of the two to "
+            f"be at most {MAX_SPAN:,}. Put PCA or TruncatedSVD before the learner."
+        )
+
+
+def check_same_length(first: str, n_first: int, second: str, n_second: int) -> None:
+    if n_first != n_second:
+        raise ValueError(
+            f"{first} has {n_first} rows but {second} has {n_second}: inconsistent numbers of "
+            "samples. They must match row for row."
+        )
+
+
+def check_map(L: Table, name: str, n_features: int) -> Array:
+    """Return a linear map from `n_features` dimensions."""
+    matrix: Array = check_points(L, name)
+    if matrix.shape[1] != n_features:
+        raise ValueError(
+            f"{name} has shape {matrix.shape}, but needs a column for each of X's {n_features}."
+        )
+    return matrix
+
+
+def check_integers(values: Table, name: str) -> Array:
+    refuse_masked(values, name)
+    numbers = np.asarray(values)
+    is_whole = numbers.dtype.kind == "f" and bool(np.all(np.abs(numbers) < 2**53))
+    if numbers.dtype.kind not in "iu" and not (is_whole and np.all(numbers == np.round(numbers))):
+        raise TypeError(f"{name} must hold whole row numbers, not values of type {numbers.dtype}.")
+    return numbers.astype(np.int64)
+
+
+def check_targets(targets: Table, labels: Indices) -> Array:
+    """Return each row's target neighbours, which must be other rows of its class, or −1."""
+    rows = check_integers(targets, "targets")
+    if rows.ndim != 2 or rows.shape[0] != len(labels) or rows.shape[1] == 0:
+        raise ValueError(f"targets must have shape ({len(labels)}, k), not {rows.shape}.")
+    wrong = (rows < -1) | (rows >= len(labels))
+    if not wrong.any():
+        is_self = rows == np.arange(len(rows))[:, None]
+        wrong = (rows >= 0) & (is_self | (labels[rows] != labels[:, None]))
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"targets[{row}, {column}] is {rows[row, column]}, but must be another row of the "
+            f"class of row {row}, or -1 for none."
+        )
+    return rows
+
+
+def split_pairs(pairs: Table, name: str) -> tuple[Array, Array]:
+    """Return the first and the second points of an array of pairs."""
+    refuse_masked(pairs, name, depth=2)
+    stacked = as_array(pairs)
+    if stacked.ndim != 3 or stacked.shape[1] != 2:
+        raise ValueError(f"{name} must have shape (n_pairs, 2, n_features), not {stacked.shape}.")
+    return stacked[:, 0], stacked[:, 1]

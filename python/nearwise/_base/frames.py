@@ -1,0 +1,341 @@
+"""Reading the frames and series of pandas, polars and Arrow, and columns of arrays."""
+
+import datetime as dt
+from collections.abc import Iterable
+from dataclasses import replace
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import get_pandas, get_polars, get_pyarrow, is_polars_lazyframe
+from scipy.sparse import csc_array
+
+from nearwise._base.column import PLAIN, Column, with_gaps
+from nearwise._base.values import is_missing, times_to_numbers
+from nearwise._typing import Array, Points, Table
+
+#: The types whose values float32 holds exactly.
+_NARROW = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
+_NESTED = (list, tuple, set, frozenset, dict, np.ndarray)
+_NESTED_FAULT = "holds lists or records. Give each of their parts a column, or drop it"
+_COMPLEX_FAULT = "holds complex numbers. Complex data not supported: give each part a column"
+_EPOCH = dt.datetime(1970, 1, 1)
+_EPOCH_UTC = _EPOCH.replace(tzinfo=dt.timezone.utc)
+_MICROSECOND = dt.timedelta(microseconds=1)
+
+
+def _wrap(data: Table) -> Any:
+    """A narwhals frame or series, or else the data as it is."""
+    if (arrow := get_pyarrow()) and isinstance(data, arrow.RecordBatch | arrow.Array):
+        data = arrow.chunked_array([data]) if isinstance(data, arrow.Array) else arrow.table(data)
+    return nw.from_native(data, eager_only=True, allow_series=True, pass_through=True)
+
+
+def as_frame(X: Table) -> "nw.DataFrame[Any] | None":
+    """None if X is no data frame."""
+    if isinstance(X, np.ndarray | list):
+        return None
+    if is_polars_lazyframe(X):
+        raise TypeError("A LazyFrame has no values yet. Call its collect() first.")
+    if (pandas := get_pandas()) and isinstance(X, pandas.DataFrame) and not X.columns.is_unique:
+        # narwhals refuses repeated names, which joining frames side by side often gives.
+        X = X.set_axis(range(X.shape[1]), axis=1)
+    frame = _wrap(X)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def column_names(X: Table) -> list[Any] | None:
+    """None if X is no data frame."""
+    if (frame := as_frame(X)) is None:
+        return None
+    return list(X.columns if frame.implementation.is_pandas() else frame.columns)
+
+
+def are_same_names(first: list[Any], second: list[Any]) -> bool:
+    """A name may be NaN, as `get_dummies` gives for missing values, and that equals nothing."""
+    ours, theirs = (
+        [None if is_missing(name) else name for name in each] for each in (first, second)
+    )
+    return ours == theirs
+
+
+def _read_column(column: Any, name: str) -> Array:
+    numbers = np.full(len(column), np.nan)
+    try:
+        # Without its nulls, since each library has its own way of giving them to numpy.
+        values = times_to_numbers(column.drop_nulls().to_numpy())
+        if values.dtype.kind == "c" or values.ndim != 1:
+            raise ValueError("each value must be one real number")
+        numbers[~column.is_null().to_numpy()] = values
+    except (TypeError, ValueError) as error:
+        raise (ValueError if isinstance(error, ValueError) else TypeError)(
+            f"{name}'s column {column.name!r} is not numeric ({error}). Encode it, or drop it."
+        ) from None
+    return numbers
+
+
+def _read_sparse(frame: "nw.DataFrame[Any]") -> Points | None:
+    """None unless every column leaves out its zeros, which only those of pandas can."""
+    native = frame.to_native()
+    if not (frame.implementation.is_pandas() and frame.columns and hasattr(native, "sparse")):
+        return None
+    columns = [column.array for _, column in native.items()]
+    if not all(
+        column.dtype.subtype.kind in "biuf" and column.fill_value == 0 for column in columns
+    ):
+        return None
+    # Not by `to_coo`, with which pandas refuses all but a recent SciPy.
+    values = np.concatenate([column.sp_values for column in columns])
+    rows = np.concatenate([column.sp_index.indices for column in columns])
+    starts = np.cumsum([0, *(column.npoints for column in columns)])
+    return csc_array((values, rows, starts), frame.shape)
+
+
+def read_frame(frame: "nw.DataFrame[Any]", name: str, sparse: bool) -> Points:
+    """Return the values in float32 if they are, or with only smaller types, else in float64.
+
+    Nulls become NaN. With `sparse`, a sparse frame becomes a sparse matrix.
+    """
+    if sparse and (matrix := _read_sparse(frame)) is not None:
+        return matrix
+    types = frame.schema.dtypes()
+    is_single = nw.Float32 in types and all(kind in _NARROW for kind in types)
+    dtype = np.float32 if is_single else np.float64
+    is_numeric = types and all(kind.is_float() or kind.is_integer() for kind in types)
+    # All at once if numpy can, which for a wide frame is many times faster.
+    if is_numeric and (values := np.asarray(frame.to_native())).dtype != object:
+        return np.ascontiguousarray(values, dtype)
+    points = np.empty(frame.shape, dtype)
+    for at, column in enumerate(frame.iter_columns()):
+        points[:, at] = _read_column(column, name)
+    return points
+
+
+def read_series(y: Table) -> Array | None:
+    """Return a series, or a frame of one column, with None for its nulls. None if y is neither."""
+    data = _wrap(y)
+    if isinstance(data, nw.DataFrame):
+        is_column = data.shape[1] == 1
+        return _with_nulls(data[:, 0])[:, None] if is_column else data.to_numpy()
+    return _with_nulls(data) if isinstance(data, nw.Series) else None
+
+
+def _with_nulls(series: "nw.Series[Any]") -> Array:
+    if series.dtype.is_float() or series.null_count() == 0:
+        return np.asarray(series.to_native())
+    # numpy would take integers through float64, and give an Arrow category's nulls a value.
+    present = np.asarray(series.drop_nulls().to_native())
+    # As objects, dates in different units would not compare equal. None is NaT among them.
+    values = np.full(len(series), None, present.dtype if present.dtype.kind in "mM" else object)
+    values[~series.is_null().to_numpy()] = present
+    return values
+
+
+class UnreadableColumn(Exception):
+    """Why a column cannot be read, as the end of a sentence that begins with its name."""
+
+
+def _objects(values: Iterable[Any]) -> Array:
+    return np.fromiter(values, object)
+
+
+def _zone_name(zone: dt.tzinfo | None) -> str | None:
+    """Its IANA name, or its offset as "+01:00". A zone with neither is taken as UTC."""
+    if zone is None:
+        return None
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(name)
+    return dt.time(tzinfo=zone).isoformat()[8:14] if zone.utcoffset(None) else "UTC"
+
+
+def microseconds_since_1970(date: dt.date) -> int:
+    """A date without a time zone is taken to be in UTC."""
+    if not isinstance(date, dt.datetime):
+        date = dt.datetime.combine(date, dt.time())
+    return (date - (_EPOCH if date.utcoffset() is None else _EPOCH_UTC)) // _MICROSECOND
+
+
+def _to_numpy_time(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value
+    if hasattr(value, "to_numpy"):  # pandas' scalars, which may have nanoseconds
+        return value.to_numpy()
+    if isinstance(value, dt.datetime):
+        return np.datetime64(microseconds_since_1970(value), "us")
+    if isinstance(value, dt.time):
+        return np.timedelta64(dt.datetime.combine(_EPOCH, value, None) - _EPOCH)
+    return np.datetime64(value) if isinstance(value, dt.date) else np.timedelta64(value)
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
+        value = value.item()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return value if type(value) in PLAIN else str(value)
+
+
+def _read_distinct(values: list[Any]) -> Column:
+    """Find the one kind that these objects share. None of them is missing."""
+    types = set(map(type, values))
+
+    def are_all(*kinds: type) -> bool:
+        return all(issubclass(each, kinds) for each in types)
+
+    if types <= {str}:
+        return Column("text", _objects(values))
+    if any(issubclass(each, complex | np.complexfloating) for each in types):
+        raise UnreadableColumn(_COMPLEX_FAULT)
+    if are_all(bool, np.bool_):
+        return Column("boolean", np.array(values, bool))
+    if are_all(dt.date, np.datetime64, dt.timedelta, np.timedelta64, dt.time):
+        times = list(map(_to_numpy_time, values))
+        if are_all(dt.date, np.datetime64):
+            zones = set(map(_zone_name, (getattr(value, "tzinfo", None) for value in values)))
+            zone = zones.pop() if len(zones) == 1 else "UTC"
+            return replace(read_array(np.array(times)), zone=zone)
+        if are_all(dt.time):
+            return Column("time", np.array(times))
+        if are_all(dt.timedelta, np.timedelta64):
+            return read_array(np.array(times))
+    elif are_all(Real, Decimal, np.bool_) and np.timedelta64 not in types:
+        is_exact = are_all(Integral) and min(values) >= -(2**63) and max(values) < 2**63
+        return Column("number", np.array(values, np.int64 if is_exact else np.float64))
+    return Column("text", _objects(map(_to_plain, values)))
+
+
+def _without_nested(cells: list[Any]) -> list[Any]:
+    """Refuse a column of lists or records. A stray one among plain values is read as its text."""
+    cells = [None if cell is np.ma.masked else cell for cell in cells]
+    others = [cell for cell in cells if not isinstance(cell, _NESTED)]
+    if len(cells) - len(others) >= max(sum(not is_missing(cell) for cell in others), 1):
+        raise UnreadableColumn(_NESTED_FAULT)
+    return [str(cell) if isinstance(cell, _NESTED) else cell for cell in cells]
+
+
+def read_objects(cells: list[Any]) -> Column:
+    """Python's own code runs only once for each distinct value."""
+    types = set(map(type, cells))
+    if types == {float}:
+        return Column("number", np.array(cells))
+    if any(issubclass(each, _NESTED) for each in types):
+        cells = _without_nested(cells)
+    try:
+        places = dict.fromkeys(cells, -1)
+    except TypeError as error:
+        raise UnreadableColumn(f"holds objects that are not plain values ({error})") from None
+    values = [value for value in places if not is_missing(value)]
+    places.update(zip(values, range(len(values)), strict=True))
+    codes = np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
+    return _read_distinct(values).indexed(codes)
+
+
+def read_array(cells: Array) -> Column:
+    if isinstance(cells, np.ma.MaskedArray):
+        is_masked = np.ma.getmaskarray(cells)
+        return with_gaps(read_array(np.asarray(cells)[~is_masked]), is_masked)
+    kind = cells.dtype.kind
+    if kind == "c":
+        raise UnreadableColumn(_COMPLEX_FAULT)
+    if kind in "mM":
+        # The frame libraries share only these units, and whole days for dates.
+        unit = np.datetime_data(cells.dtype)[0]
+        if unit in ("Y", "M", "W", "D") and kind == "M":
+            unit = "D"
+        elif unit not in ("ms", "us", "ns"):
+            unit = "ns" if unit in ("ps", "fs", "as") else "ms"
+        times = cells.astype(f"{kind}8[{unit}]", copy=False)
+        return Column("date" if kind == "M" else "duration", times)
+    if kind in "biuf":
+        # Arrow has no long doubles, and no foreign byte order.
+        numbers = cells.astype(f"{kind}{min(cells.itemsize, 8)}", copy=False)
+        return Column("boolean" if kind == "b" else "number", numbers)
+    return read_objects(cells.tolist())
+
+
+def _categorical(categories: Column, codes: Array) -> Column:
+    return replace(categories.indexed(codes), is_categorical=True)
+
+
+def _read_pandas(series: Any) -> Column:
+    """Not through narwhals, which takes longer to name a column's type than this to read it."""
+    pandas, dtype = get_pandas(), series.dtype
+    if isinstance(dtype, np.dtype):
+        return read_array(series.to_numpy())
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return _categorical(_read_pandas(dtype.categories), series.array.codes)
+    if isinstance(dtype, pandas.StringDtype):
+        codes, values = series.array.factorize()
+        return Column("text", np.asarray(values, object)).indexed(codes)
+    if isinstance(dtype, pandas.ArrowDtype):
+        return _read_arrow(get_pyarrow().array(series.array))
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        in_utc = read_array(series.array.tz_convert(None).to_numpy())
+        return replace(in_utc, zone=_zone_name(dtype.tz))
+    if isinstance(dtype, pandas.PeriodDtype):
+        return read_array(series.array.to_timestamp().to_numpy())
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        present = series.array.dropna().to_numpy(dtype.numpy_dtype)
+        return with_gaps(read_array(present), np.asarray(series.isna()))
+    return read_array(np.asarray(series))
+
+
+def _read_arrow(array: Any) -> Column:
+    arrow = get_pyarrow()
+    if isinstance(array, arrow.ChunkedArray):
+        array = array.combine_chunks()
+    types, dtype = arrow.types, array.type
+    if types.is_dictionary(dtype):
+        codes = array.indices.cast(arrow.int32()).fill_null(-1).to_numpy()
+        return _categorical(_read_arrow(array.dictionary), codes)
+    if types.is_nested(dtype):
+        raise UnreadableColumn(_NESTED_FAULT)
+    if types.is_string(dtype) or types.is_large_string(dtype):
+        coded = array.dictionary_encode()
+        values = coded.dictionary.to_numpy(zero_copy_only=False)
+        return Column("text", values).indexed(coded.indices.fill_null(-1).to_numpy())
+    if not types.is_primitive(dtype) or types.is_null(dtype):
+        return read_objects(array.to_pylist())
+    present = array.drop_null()
+    if types.is_time(dtype):
+        column = Column("time", present.cast(arrow.time64("ns")).view("duration[ns]").to_numpy())
+    else:
+        column = read_array(present.to_numpy(zero_copy_only=False))
+    column.zone = getattr(dtype, "tz", None)
+    return with_gaps(column, array.is_null().to_numpy(zero_copy_only=False))
+
+
+def _read_polars(series: Any) -> Column:
+    polars, dtype = get_polars(), series.dtype
+    if dtype.is_nested():
+        raise UnreadableColumn(_NESTED_FAULT)
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        text = series.cast(polars.String)
+        values = text.unique().drop_nulls()
+        codes = text.cast(polars.Enum(values)).to_physical().cast(polars.Int32).fill_null(-1)
+        column = Column("text", _objects(values.to_list()), is_categorical=dtype != polars.String)
+        return column.indexed(codes.to_numpy())
+    is_wide = dtype.is_decimal() or str(dtype).endswith("Int128")
+    if is_wide or not (dtype.is_numeric() or dtype.is_temporal() or dtype == polars.Boolean):
+        return read_objects(series.to_list())
+    present = series.drop_nulls()
+    if dtype == polars.Time:
+        column = Column("time", present.to_physical().to_numpy().view("m8[ns]"))
+    else:
+        column = read_array(present.to_numpy())
+    column.zone = getattr(dtype, "time_zone", None)
+    return with_gaps(column, series.is_null().to_numpy()) if series.has_nulls() else column
+
+
+def read_frame_column(frame: "nw.DataFrame[Any]", at: int) -> Column:
+    """Each library codes its own text, since narwhals has no call for that."""
+    native, library = frame.to_native(), frame.implementation
+    if library.is_pandas():
+        return _read_pandas(native.iloc[:, at])
+    if library.is_polars():
+        return _read_polars(native.to_series(at))
+    if library.is_pyarrow():
+        return _read_arrow(native.column(at))
+    return read_objects(frame[:, at].to_list())

@@ -1,0 +1,71 @@
+"""Checks of the arguments that pick rows out: masks, row numbers and thresholds."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from nearwise._base.arrays import check_integers
+from nearwise._base.values import refuse_masked
+from nearwise._typing import Array, Table
+
+
+def check_mask(mask: Table, n_rows: int) -> Array | None:
+    if mask is None:
+        return None
+    refuse_masked(mask, "mask")
+    flags = np.asarray(mask)
+    if flags.dtype != bool:
+        raise TypeError(
+            f"mask must be True or False for each row, not of type {flags.dtype}. For a list of "
+            "rows, pass np.isin(np.arange(len(index)), rows)."
+        )
+    if flags.shape != (n_rows,):
+        raise ValueError(
+            f"mask has shape {flags.shape}, but needs ({n_rows},): one value for each row of the "
+            "index, counting those removed."
+        )
+    return np.ascontiguousarray(flags)
+
+
+def check_row_numbers(rows: Table, n_rows: int, name: str = "rows") -> Array:
+    """Return them as a vector, whatever shape they came in."""
+    numbers = check_integers(
+        list(rows) if isinstance(rows, set | frozenset) else rows, name
+    ).ravel()
+    if (is_outside := (numbers < 0) | (numbers >= n_rows)).any():
+        raise ValueError(
+            f"{name} holds {numbers[is_outside][0]}, but a row number must be at least 0 and below "
+            f"{n_rows}."
+        )
+    return numbers
+
+
+def check_thresholds(threshold: Table, n_queries: int, dtype: Any) -> Array:
+    """Return one for each query. They are rounded as the similarities are, but held in float64."""
+    refuse_masked(threshold, "threshold")
+    values = np.asarray(threshold)
+    if values.dtype.kind not in "iuf":
+        raise TypeError(f"threshold must be a number, or one for each query, not {threshold!r}.")
+    if values.shape not in ((), (n_queries,)):
+        raise ValueError(f"threshold has shape {values.shape}, but there are {n_queries} queries.")
+    if np.isnan(values).any():
+        raise ValueError("threshold is NaN, which no similarity can be compared with.")
+    largest = float(np.finfo(dtype).max)
+    rounded = values.astype(np.float64).clip(-largest, largest).astype(dtype)
+    return np.broadcast_to(rounded.astype(np.float64), n_queries)
+
+
+def check_relevant(relevant: Table, n_queries: int, n_items: int) -> tuple[Array, Array]:
+    """Return the query and the item of each distinct pair, ordered by query."""
+    wanted = "relevant must have shape (n_pairs, 2): pairs of a query's row and an item's"
+    if issparse(relevant):
+        raise TypeError(f"{wanted}. For a matrix, pass np.column_stack(relevant.nonzero()).")
+    if isinstance(relevant, list | tuple) and len(set(map(np.size, relevant))) > 1:
+        raise ValueError(f"{wanted}. It cannot be a list of items for each query.")
+    pairs = check_integers(relevant, "relevant")
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or len(pairs) == 0:
+        raise ValueError(f"{wanted}, at least one. It has shape {pairs.shape}.")
+    queries = check_row_numbers(pairs[:, 0], n_queries, "relevant's column of queries")
+    items = check_row_numbers(pairs[:, 1], n_items, "relevant's column of items")
+    return np.divmod(np.unique(queries * n_items + items), n_items)

@@ -1,0 +1,107 @@
+"""The rows of a table in blocks. A fit that reaches X only through `Rows` runs on a cluster too."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from nearwise._base.labels import encode_labels
+from nearwise._base.memory import check_memory
+from nearwise._data.supervision import Labels
+from nearwise._engine import Engine
+from nearwise._index.neighbors import find_targets
+from nearwise._linalg.coordinates import DenseCoordinates
+from nearwise._typing import Array, Indices, Points
+
+_Total = TypeVar("_Total")
+
+
+class Block(NamedTuple):
+    X: Points
+    #: The number of its first row.
+    start: int
+    engine: Engine
+
+
+class Rows(Protocol):
+    """`LocalRows` is the form for one machine, and `nearwise.dask` has the other."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def engine(self) -> Engine: ...
+
+    def __getitem__(self, rows: Any) -> "Rows":
+        """All the rows for `slice(None)`, or those with the given ascending numbers."""
+
+    def take(self, rows: Any) -> Points:
+        """Bring some rows into this process, in any order."""
+
+    def map(self, function: Callable[[Block], Array], n_columns: int) -> "Rows":
+        """Replace each block by a function of it."""
+
+    def sum(self, function: Callable[..., _Total], *per_row: Any, by: Any = None) -> _Total:
+        """Add up `function(block, *its part of each per_row)`. Lists concatenate.
+
+        Tuples add element by element. With class codes as `by`, the rows are first regrouped so
+        that no class spans two blocks.
+        """
+
+    def loss(self, kind: Callable[..., Any], anchors: Indices | None, *terms: Any) -> Any:
+        """Build the loss `kind(coordinates, anchors, *terms)`, on these rows."""
+
+    def check_memory(self, n_components: int, bytes_each: int) -> None:
+        """Refuse an embedding of all the rows that could not be held."""
+
+
+@dataclass(frozen=True)
+class LocalRows:
+    """One block, in memory."""
+
+    X: Points
+    engine: Engine
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape[0], self.X.shape[1]
+
+    def __getitem__(self, rows: Any) -> "LocalRows":
+        return LocalRows(self.take(rows), self.engine)
+
+    def take(self, rows: Any) -> Points:
+        # SciPy would copy a sparse table, even for a slice of it all.
+        return self.X if isinstance(rows, slice) else self.X[rows]
+
+    def map(self, function: Callable[[Block], Array], n_columns: int) -> "LocalRows":
+        return LocalRows(function(Block(self.X, 0, self.engine)), self.engine)
+
+    def sum(self, function: Callable[..., _Total], *per_row: Any, by: Any = None) -> _Total:
+        return function(Block(self.X, 0, self.engine), *per_row)
+
+    def loss(self, kind: Callable[..., Any], anchors: Indices | None, *terms: Any) -> Any:
+        return kind(DenseCoordinates(self.X, self.engine), anchors, *terms)
+
+    def check_memory(self, n_components: int, bytes_each: int) -> None:
+        check_memory("The embedding", (self.shape[0], n_components), bytes_each, "Set batch_size.")
+
+
+def project(rows: Rows, A: Array) -> Rows:
+    return rows.map(lambda block: DenseCoordinates(block.X, block.engine).project(A), len(A))
+
+
+def target_neighbors(rows: Rows, labels: Labels, anchors: Indices | None, k: int) -> Array:
+    """Each anchor's k nearest of its class, with −1 for other rows and where there are too few."""
+
+    def search(block: Block, numbers: Array, codes: Indices, is_anchor: Array) -> list[Any]:
+        own = None if is_anchor.all() else np.flatnonzero(is_anchor).astype(np.int32)
+        found = find_targets(block.X, encode_labels(codes, None)[1], own, k, block.engine)
+        return [(numbers, np.where(found >= 0, numbers[found], -1))]
+
+    numbers, targets = np.arange(len(labels)), np.empty((len(labels), k), np.int64)
+    is_anchor = np.zeros(len(labels), bool)
+    is_anchor[numbers if anchors is None else anchors] = True
+    for some, found in rows.sum(search, numbers, labels.codes, is_anchor, by=labels.codes):
+        targets[some] = found
+    return targets

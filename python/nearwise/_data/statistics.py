@@ -1,0 +1,210 @@
+"""From rows, and what is known of them, to sufficient statistics. X is read once."""
+
+from dataclasses import replace
+from functools import partial
+from math import isqrt
+
+import numpy as np
+
+from nearwise._base.arrays import check_values
+from nearwise._data.constraints import Constraints
+from nearwise._data.duplicates import find_duplicates, fingerprints
+from nearwise._data.moments import (
+    Moments,
+    PartialMoments,
+    SufficientStats,
+    block_moments,
+    listed_pair_moments,
+    pair_moments,
+    row_moments,
+)
+from nearwise._data.rows import Block, LocalRows, Rows
+from nearwise._data.screening import (
+    MIN_ROWS,
+    Outliers,
+    RobustScale,
+    find_outliers,
+    is_faint,
+    outliers_beside,
+    warn_of_outliers,
+)
+from nearwise._data.supervision import Groups, Pairs, Similar
+from nearwise._linalg.points import centred, reciprocal, sampled_median
+from nearwise._typing import Array, Indices, Points
+
+#: The group code of a row that is left out. A row in no group, which still counts, has −1.
+COPY = -2
+#: More rows than this are searched only if a sample shows that copies are common.
+_FEW_ROWS = 4096
+
+
+def sufficient_stats(
+    rows: Rows, known: Similar, seen: SufficientStats | None, *, count_once: bool
+) -> SufficientStats:
+    """Those of a batch, added to any `seen` before. X's values need not have been checked.
+
+    With `count_once`, neither copies nor weights add to the evidence. A cluster finds no copies.
+    """
+    if count_once and isinstance(rows, LocalRows):
+        known = without_copies(rows.X, known)
+    if isinstance(known, Groups):
+        stats = _of_groups(rows, known)
+    elif isinstance(known, Pairs):
+        stats = rows.sum(partial(_of_pairs, known, count_once))
+    else:
+        stats = rows.sum(partial(_of_listed, known))
+    if seen is not None and rows.shape[0] < MIN_ROWS <= seen.n_rows:
+        X, before = rows.take(slice(None)), seen.grouped
+        warn_of_outliers(outliers_beside(X, before.mean, before.variances, int(before.count)))
+    stats = stats if seen is None else seen + stats
+    if stats.grouped.count == 0:
+        raise ValueError(
+            "There are no similar pairs to learn from: no two rows share a group id in y, or are "
+            "paired as similar."
+        )
+    return stats
+
+
+def _of_groups(rows: Rows, groups: Groups) -> SufficientStats:
+    n_rows, spanning = rows.shape[0], groups.spanning
+    read = partial(_read_groups, spanning=spanning, n_rows=n_rows)
+    grouped, ungrouped, dof, centres, outliers = rows.sum(read, groups.codes)
+    warn_of_outliers(outliers)
+    dof += int((spanning - 1).sum())
+    return SufficientStats(grouped.moments, ungrouped, n_rows, dof, centres[0])
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _read_groups(
+    block: Block, codes: Indices, spanning: Array, n_rows: int
+) -> tuple[PartialMoments, Moments, int, list[Array], Outliers]:
+    """The degrees of freedom are those of the groups that are whole in this block."""
+    X, start, engine = block
+    is_copy, codes = codes == COPY, codes.clip(-1)
+    sizes = np.bincount(codes + 1)[1 + len(spanning) :]
+    if (sizes == 1).any():
+        codes = np.where(np.isin(codes, len(spanning) + np.flatnonzero(sizes == 1)), -1, codes)
+    grouped = block_moments(X, codes, spanning, engine)
+    ungrouped = row_moments(X, np.flatnonzero((codes < 0) & ~is_copy), engine)
+    centre = sampled_median(X)
+    outliers = _screen(X, "X", centre, (grouped.moments + ungrouped).variances, n_rows, start)
+    return grouped, ungrouped, int((sizes - 1).clip(0).sum()), [centre] * (start == 0), outliers
+
+
+def _of_pairs(pairs: Pairs, count_once: bool, block: Block) -> SufficientStats:
+    A, B, engine = block.X, pairs.partners, block.engine
+    similar, others = pairs.weights * pairs.is_similar, pairs.weights * ~pairs.is_similar
+    grouped, centre = pair_moments(A, B, similar, engine), sampled_median(A)
+    ungrouped = pair_moments(A, B, others, engine) if others.any() else Moments.empty(A.shape[1])
+    variances = (grouped + ungrouped).variances
+    for name, X in (("A", A), ("B", B)):
+        warn_of_outliers(_screen(X, name, centre, variances, len(similar)), name)
+    # Weights that are fractions, not counts, still leave the pairs Kish's effective sample size.
+    relative = similar / (similar.max() or 1)
+    dof = relative.sum() ** 2 / ((relative**2).sum() or 1)
+    dof = dof if count_once else max(dof, similar.sum())
+    return SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), centre)
+
+
+def _of_listed(constraints: Constraints, block: Block) -> SufficientStats:
+    """The similar pairs as they are given, with no closure taken."""
+    X, n_rows = block.X, constraints.n_samples
+    check_values(X)
+    grouped, centre = listed_pair_moments(X, constraints.similar, block.engine), sampled_median(X)
+    warn_of_outliers(_screen(X, "X", centre, grouped.variances, n_rows))
+    # Pairs that share rows are not independent: a chunklet has one fewer than its rows.
+    dof = len(np.unique(constraints.similar)) - (int(constraints.chunklets().max()) + 1)
+    return SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, centre)
+
+
+def _screen(
+    X: Points, name: str, centre: Array, variances: Array, n_rows: int, start: int = 0
+) -> Outliers:
+    """Look for bad values and outliers, reading the rows again only if `variances` show some."""
+    if not variances.sum() < 1e250:
+        check_values(X, name, start)
+    return find_outliers(X, centre, variances, n_rows, start)
+
+
+@np.errstate(all="ignore")
+def _may_repeat(X: Points) -> bool:
+    """X's values need not have been checked."""
+    n_rows, sample, needed = X.shape[0], X, 1
+    if n_rows > _FEW_ROWS:
+        # If each row occurs twice, this many hold 12 copies on average.
+        rows = np.random.default_rng(0).choice(n_rows, 5 * isqrt(n_rows), replace=False)
+        sample, needed = X[rows], 6
+    centre = sampled_median(head := sample[:64])
+    sizes = abs(centred(head, centre)).mean(axis=0)
+    scale = reciprocal(np.where((sizes == 0) | is_faint(sizes), sizes.max(), sizes))
+    keys = np.sort(fingerprints(sample, centre, scale, n_rows))
+    return bool(np.count_nonzero(keys[1:] == keys[:-1]) >= needed)
+
+
+def _keys(*tables: Points) -> list[Array]:
+    check_values(first := tables[0])
+    centre = sampled_median(first)
+    scale = RobustScale(first, centre).scale
+    return [fingerprints(X, centre, scale, X.shape[0]) for X in tables]
+
+
+def kinds_of_rows(X: Points) -> Array:
+    """A number for each row, from 0 without gaps, which its copies share."""
+    if not _may_repeat(X):
+        return np.arange(X.shape[0])
+    return np.asarray(np.unique(_keys(X)[0], return_inverse=True)[1])
+
+
+def _are_first(keys: Array, points: Array) -> Array:
+    """Which pairs or groups, given their keys and those of all their rows, repeat no earlier one.
+
+    Where they outnumber the points, as on a coarse grid, they recur by chance, and how often is
+    what they tell. There the counts are only divided by their common factor.
+    """
+    _, firsts, kinds, counts = np.unique(keys, True, True, True)
+    if len(firsts) <= len(np.unique(points)):
+        return np.asarray(firsts[kinds] == np.arange(len(keys)))
+    order = np.argsort(kinds, kind="stable")
+    turns = np.empty_like(order)
+    turns[order] = np.arange(len(keys)) - (counts.cumsum() - counts).repeat(counts)
+    return np.asarray(turns % np.gcd.reduce(counts) == 0)
+
+
+def _in_groups(keys: Array, groups: Groups) -> Groups:
+    codes = groups.codes
+    is_kept = find_duplicates(keys, codes) == np.arange(len(keys))
+    rows = np.flatnonzero(is_kept & (codes >= 0))
+    ids, members = np.unique(codes[rows], return_inverse=True)
+    if len(ids) == len(rows):
+        return groups  # their rows differ so little that they all pass for copies
+    sums = np.zeros(len(ids), np.int64)
+    np.add.at(sums, members, _mixed(keys[rows]))
+    is_kept[rows] = _are_first(sums, keys[rows])[members]
+    return Groups(np.where(is_kept, codes, COPY))
+
+
+def _mixed(keys: Array) -> Array:
+    """Fingerprints are linear in the rows, so their plain sums would match where the means do."""
+    return np.asarray((keys ^ keys >> 31) * keys)
+
+
+def _distinct_pairs(first: Array, second: Array) -> Array:
+    return _are_first(_mixed(first) + _mixed(second), np.append(first, second))
+
+
+def without_copies(X: Points, known: Similar) -> Similar:
+    if not _may_repeat(X):
+        return known
+    if isinstance(known, Groups):
+        return _in_groups(_keys(X)[0], known)
+    if isinstance(known, Constraints):
+        similar = known.similar
+        if len(similar) > 0:
+            similar = similar[_distinct_pairs(*_keys(X)[0][similar.T])]
+        return Constraints(known.n_samples, similar)
+    first, second = _keys(X, known.partners)
+    weights = known.weights.copy()
+    for is_of_kind in known.is_similar, ~known.is_similar:
+        if len(rows := np.flatnonzero(is_of_kind & (weights > 0))) > 0:
+            weights[rows] *= _distinct_pairs(first[rows], second[rows])
+    return replace(known, weights=weights)

@@ -1,0 +1,227 @@
+"""What is known about the rows: classes, groups, numeric targets or pairs.
+
+Like `Pairs`, each is checked by `check`, follows X[rows] by `subset`, and is split for validation
+by `folds`, which gives each row its fold, or −1 if it is never held out.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nearwise._base.labels import check_pair_labels, check_weights, encode_groups, encode_labels
+from nearwise._base.parameters import check_seed
+from nearwise._data.constraints import Constraints
+from nearwise._data.sampling import draw_pairs
+from nearwise._typing import Array, Indices, Points, Seed, Table
+
+#: There are at most so many bins, of about this many rows or more.
+_MAX_BINS, _ROWS_A_BIN = 5, 4
+#: The bulk of the amounts leaves out this fraction at each end.
+_TAIL = 0.05
+#: Where no pairs of a kind are given, this many are drawn for each row, up to the limit.
+_DRAWN_PER_ROW = 10
+_MAX_DRAWN = 20_000
+
+
+def stratified_folds(codes: Array, n_folds: int, random: np.random.Generator) -> Array:
+    """Folds with the classes in proportion. A row that is alone in its class is in none."""
+    shuffled = random.permutation(len(codes))
+    shuffled = shuffled[np.bincount(codes)[codes[shuffled]] > 1]
+    folds = np.full(len(codes), -1)
+    folds[shuffled[np.argsort(codes[shuffled], kind="stable")]] = np.arange(len(shuffled)) % n_folds
+    return folds
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each row's class. The codes run from 0 without gaps, as the kernels need."""
+
+    codes: Indices
+
+    @classmethod
+    def check(cls, y: Table, n_rows: int) -> "Labels":
+        """Refuse labels that no metric can be learned from."""
+        classes, codes = encode_labels(y, n_rows)
+        if len(classes) < 2:
+            only = classes.tolist()[0]
+            raise ValueError(f"y has one class, {only!r}, but at least two are needed.")
+        if len(classes) == n_rows:
+            raise ValueError(
+                "Each row of y is its own class, so there are no neighbours to learn from."
+            )
+        return cls(codes)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.codes.max()) + 1
+
+    def subset(self, rows: Any) -> "Labels":
+        is_all = isinstance(rows, slice) and rows == slice(None)
+        return self if is_all else Labels(encode_labels(self.codes[rows], None)[1])
+
+    def folds(self, n_folds: int, random: np.random.Generator) -> Array:
+        return stratified_folds(self.codes, n_folds, random)
+
+    def isolate(self, rows: Array) -> "Labels":
+        """Make each of some rows a class of its own, so that no loss pulls it towards another."""
+        if len(rows) == 0:
+            return self
+        codes = self.codes.astype(np.int64)
+        codes[rows] = len(self) + rows
+        isolated = Labels(encode_labels(codes, None)[1])
+        return isolated if isolated.n_classes < len(self) else self
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each row's chunklet, or −1. Rows of different groups need not be dissimilar."""
+
+    #: An array, or on a cluster a block of it beside each block of X.
+    codes: Any
+    #: Groups that span blocks have the lowest codes, and these sizes.
+    spanning: Array = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @classmethod
+    def check(cls, y: Table, n_rows: int) -> "Groups":
+        return cls(encode_groups(y, n_rows))
+
+    def subset(self, rows: Any) -> "Groups":
+        return Groups(self.codes[rows])
+
+    def folds(self, n_folds: int, random: np.random.Generator) -> Array:
+        """A group is held out whole, or validation would score pairs that training has seen."""
+        folds = random.permutation(int(self.codes.max()) + 1) % n_folds
+        return np.take(np.append(folds, -1), np.asarray(self.codes))
+
+
+def quantile_bins(amounts: Array) -> Labels:
+    """Classes of about equal size, for the starts and samples that need some.
+
+    Equal amounts share a bin, and any that differ fill at least two.
+    """
+    _, kinds, counts = np.unique(amounts, return_inverse=True, return_counts=True)
+    n_bins = min(max(len(amounts) // _ROWS_A_BIN, 2), _MAX_BINS)
+    twice_ranks = 2 * counts.cumsum() - counts
+    bins = np.unique(twice_ranks * n_bins // (2 * len(amounts)), return_inverse=True)[1]
+    return Labels(bins[kinds].astype(np.int32))
+
+
+def winsorized(amounts: Array) -> Array:
+    """Clip at one width of the bulk beyond it, or a few amounts could be all that a loss sees."""
+    ends = []
+    # The distinct values count too, or where most rows share one value it would be the whole bulk.
+    for values in np.sort(amounts), np.unique(amounts):
+        skipped = min(max(1, int(_TAIL * len(values))), (len(values) - 1) // 2)
+        ends += [values[skipped], values[-1 - skipped]]
+    low, high = min(ends), max(ends)
+    reach = high - low
+    return amounts.clip(low - reach, high + reach) if reach > 0 else amounts
+
+
+def standardised(amounts: Array) -> Array:
+    """With mean 0 and variance 1. They must not all be equal."""
+    # Their squares could overflow or vanish in their own units.
+    unit = (amounts - amounts.min()) / np.ptp(amounts)
+    return np.asarray((unit - unit.mean()) / unit.std())
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Row i of X and row i of `partners` are a pair."""
+
+    partners: Points
+    is_similar: Array
+    weights: Array
+
+    @classmethod
+    def check(cls, partners: Points, y: Table, sample_weight: Table) -> "Pairs":
+        n_pairs = partners.shape[0]
+        return cls(partners, check_pair_labels(y, n_pairs), check_weights(sample_weight, n_pairs))
+
+    def subset(self, rows: Any) -> "Pairs":
+        return Pairs(self.partners[rows], self.is_similar[rows], self.weights[rows])
+
+    def folds(self, n_folds: int, random: np.random.Generator) -> Array:
+        return stratified_folds(self.is_similar.astype(np.intp), n_folds, random)
+
+
+#: Whatever says which rows are similar.
+Similar: TypeAlias = Groups | Constraints | Pairs
+
+
+def check_groups_or_constraints(y: Table, constraints: object, n_rows: int) -> Groups | Constraints:
+    if isinstance(y, Constraints):
+        raise TypeError("Constraints must be passed by name, as fit(X, constraints=...).")
+    if constraints is None:
+        if y is None:
+            raise ValueError(
+                "This learner requires y to be passed, but the target y is None. Give group ids "
+                "as y, or pairs as constraints."
+            )
+        return Groups.check(y, n_rows)
+    if y is not None:
+        raise ValueError("Pass y or constraints, not both.")
+    if not isinstance(constraints, Constraints):
+        raise TypeError("constraints must be a nearwise.Constraints(len(X), similar_pairs).")
+    if constraints.n_samples != n_rows:
+        raise ValueError(
+            f"constraints are for {constraints.n_samples} rows, but X has {n_rows}. "
+            "Cross-validation slices X and y but not constraints: there, pass "
+            "y=constraints.chunklets(), or use PairClassifier."
+        )
+    return constraints
+
+
+def transitive_closure(known: Similar) -> Groups | Pairs:
+    return Groups(known.chunklets().astype(np.int32)) if isinstance(known, Constraints) else known
+
+
+def similar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
+    """Return the first rows, second rows and weights of those given, or of some from the groups."""
+    if isinstance(known, Pairs):
+        rows = np.flatnonzero(known.is_similar & (known.weights > 0))
+        return rows, rows, known.weights[rows]
+    pairs = _draw(known.codes, True, seed) if isinstance(known, Groups) else known.similar
+    return pairs[:, 0], pairs[:, 1], np.ones(len(pairs))
+
+
+def lists_dissimilar(known: Constraints | Pairs) -> bool:
+    if isinstance(known, Constraints):
+        return len(known.dissimilar) > 0
+    return bool(known.weights[~known.is_similar].any())
+
+
+def dissimilar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
+    """Return the first rows, second rows and weights of those given, or else of some drawn.
+
+    For `Pairs`, the second rows are rows of the partners.
+    """
+    if isinstance(known, Pairs):
+        rows = np.flatnonzero(~known.is_similar & (known.weights > 0))
+        if len(rows) > 0:
+            return rows, rows, known.weights[rows]
+        rows = np.flatnonzero(known.weights > 0)
+        first, second = rows[_draw_across(np.arange(len(rows)), seed)].T
+        return first, second, known.weights[first] * known.weights[second]
+    if isinstance(known, Groups):
+        pairs = _draw_across(known.codes, seed)
+    else:
+        pairs = known.dissimilar if len(known.dissimilar) else _draw_across(known.chunklets(), seed)
+    return pairs[:, 0], pairs[:, 1], np.ones(len(pairs))
+
+
+def _draw(groups: Array, alike: bool, seed: Seed) -> Array:
+    count = min(_DRAWN_PER_ROW * len(groups), _MAX_DRAWN)
+    return draw_pairs(groups, alike, count, check_seed(seed))
+
+
+def _draw_across(groups: Array, seed: Seed) -> Array:
+    """Draw pairs that are not in one group, counting a row in none as a group of its own."""
+    groups = np.where(groups < 0, groups.max(initial=0) + 1 + np.arange(len(groups)), groups)
+    if len(pairs := _draw(groups, False, seed)) == 0:
+        raise ValueError("All the rows are in one class or chunklet, so none are dissimilar.")
+    return pairs

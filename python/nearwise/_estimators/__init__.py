@@ -1,1 +1,0 @@
-"""What is built from learners and search: the classifiers, and `AutoMetric`."""

@@ -1,0 +1,1 @@
+"""Similarities, and the search and clustering that use them."""

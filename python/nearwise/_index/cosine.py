@@ -1,0 +1,131 @@
+"""Cosine similarity, plain or after a linear map, as a distance between unit vectors."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nearwise._base.arrays import check_points, row_blocks
+from nearwise._base.warnings import warn
+from nearwise._index.similarity import BY_ROW, Map, Similarity, SymmetricForm
+from nearwise._linalg.coordinates import apply_map
+from nearwise._linalg.points import dense
+from nearwise._typing import Array, Points
+
+#: Rows shorter than this are scaled up first, since their squares could underflow.
+_SHORT = 1e-140
+
+
+def unit_rows(X: Points, L: Any, dtype: Any, spare_columns: int = 0) -> Array:
+    """X Lᵀ with each row at unit length, or at 0 if it was. L is as in `apply_map`."""
+    width = X.shape[1] if L is None else L.shape[0]
+    result = np.zeros((X.shape[0], width + spare_columns), dtype)
+    for rows in row_blocks(*result.shape):
+        Z = apply_map(dense(X[rows]) if L is None else X[rows], None, L, np.float64)
+        lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
+        if (is_short := lengths < _SHORT).any():
+            Z[is_short] *= 1e170
+            lengths[is_short] = np.linalg.norm(Z[is_short], axis=1)
+            lengths[lengths == 0] = 1
+        result[rows, :width] = np.divide(Z, lengths[:, None], out=Z)
+    return result
+
+
+def _are_zero(Z: Array) -> Array:
+    return np.asarray(~Z.any(axis=1))
+
+
+def _query_map(L: Any) -> Map:
+    return lambda X, dtype: unit_rows(X, L, dtype, 1)
+
+
+def _item_map(L: Any) -> Map:
+    def map_(X: Points, dtype: Any) -> Array:
+        Z = unit_rows(X, L, dtype, 1)
+        Z[:, -1] = _are_zero(Z)
+        return Z
+
+    return map_
+
+
+@dataclass(frozen=True, eq=False)
+class Cosine(Similarity):
+    """1 − ‖q − z‖² / 2, for q and z of unit length. A row of zeros scores 0 against every row.
+
+    At the origin, an item of zeros would be nearer to a query than most true matches are. So the
+    coordinates have one more axis, on which such items lie, at right angles to every query.
+    """
+
+    query_components: Any = None
+    item_components: Any = None
+    top: ClassVar[float] = 1
+
+    @property
+    def stored_maps(self) -> list[Map]:
+        return [self.item_map]
+
+    def as_queries(self, stored: Array) -> Array:
+        is_mapped = self.item_components is self.query_components
+        L = None if is_mapped else self.query_components
+        return unit_rows(stored[:, :-1], L, stored.dtype, 1)
+
+    def width(self, n_features: int) -> int:
+        return super().width(n_features) + 1
+
+    def tied_queries(self, queries: Array) -> Array:
+        return np.flatnonzero(_are_zero(queries))
+
+    def from_distances(self, queries: Array, distances: Array, owners: Any = BY_ROW) -> Array:
+        cosines = np.maximum(1 - distances / 2, -1).astype(queries.dtype)
+        is_zero = (abs(cosines) < _rounding(queries)) | _are_zero(queries)[owners]
+        cosines[is_zero] = 0
+        cosines[distances == np.inf] = -np.inf
+        return np.asarray(cosines)
+
+    def threshold_fault(self, threshold: float) -> str | None:
+        return "threshold is a cosine, and none is above 1." if threshold > 1 else None
+
+    def radii_sq(self, queries: Array, thresholds: Array) -> Array:
+        radii_sq = 2 * (1 - thresholds) + 4 * _rounding(queries)
+        # Rows rounded to float16 can be a little more than opposite.
+        return np.where(thresholds <= -1, np.inf, radii_sq)
+
+    def plain_distances(self, queries: Array, distances: Array) -> Array:
+        return np.where(_are_zero(queries)[BY_ROW], 1, distances / 2)
+
+    def embed(self, X: Points, side: str, space: str) -> Array:
+        Z = unit_rows(X, self.item_components if side == "item" else self.query_components, X.dtype)
+        if (side, space) == ("item", "euclidean") and (is_zero := _are_zero(Z)).any():
+            warn(
+                f"Row {is_zero.argmax()} of X maps to all zeros, which Euclidean search ranks as a "
+                "cosine of 0.5. Drop such rows, or search with space='inner_product'."
+            )
+        return Z
+
+    def symmetric_form(self, X: Points) -> SymmetricForm:
+        q = unit_rows(X, self.query_components, np.float64)
+        if self.item_components is self.query_components:
+            points, signs = q / np.sqrt(2), np.ones(q.shape[1])
+        else:
+            # The mean of both directions: with a = q + z and b = q − z, it is (a·a′ − b·b′) / 4.
+            z = unit_rows(X, self.item_components, np.float64)
+            points, signs = np.hstack([q + z, q - z]) / np.sqrt(8), np.repeat([1.0, -1], z.shape[1])
+        return points, signs, -np.einsum("ij,ij,j->i", points, points, signs)
+
+
+def _rounding(queries: Array) -> float:
+    """A cosine that is nearer to 0 than this cannot be told from it."""
+    return max(2 * float(np.finfo(queries.dtype).eps), 1e-14)
+
+
+def cosine_similarity(L: Any = None, maps_items: bool = True, check: Any = check_points) -> Cosine:
+    """That of the queries under L, and the items under L or as they are."""
+    for_items = L if maps_items else None
+    return Cosine(
+        _query_map(L),
+        _item_map(for_items),
+        check=check,
+        n_components=None if L is None else L.shape[0],
+        query_components=L,
+        item_components=for_items,
+    )

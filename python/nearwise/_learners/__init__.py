@@ -1,1 +1,0 @@
-"""The transformers: parameters, validation, and one call into `_training`."""

@@ -1,0 +1,174 @@
+"""Gaussian coding similarity."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearwise._base.state import Field, saved
+from nearwise._data.moments import SufficientStats
+from nearwise._index.similarity import Map, Similarity, SymmetricForm
+from nearwise._learner import LearnedMap
+from nearwise._linalg.coordinates import apply_map
+from nearwise._linear.discriminant import Discriminant, pair_discriminant
+from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormFit, ClosedFormLearner
+from nearwise._linear.optimism import variance_inflation
+from nearwise._typing import Array, Points, Table
+
+#: The reward for agreeing on something rare rests on the tails, and can make an outlier everyone's
+#: neighbour. It is at most half the distance's weight at this many pairs, times their largest ρ.
+_TAIL_PAIRS = 150
+#: The tails are those of the groups' means, so a group counts as no more pairs than this.
+_GROUP_PAIRS = 4
+
+
+def _shifted(similarity: Similarity, bias: float) -> Similarity:
+    def to_symmetric(queries: Array) -> SymmetricForm:
+        assert similarity.to_symmetric is not None
+        points, signs, offsets = similarity.to_symmetric(queries)
+        return points, signs, offsets - bias / 2
+
+    return replace(
+        similarity, offset=lambda q: similarity.offset(q) + bias, to_symmetric=to_symmetric
+    )
+
+
+@saved(
+    "CodingSimilarity",
+    correlations_=CORRELATIONS,
+    mean_=Field("f", "D"),
+    _directions=Field("f", "dD"),
+    _odds_correlations=Field("f", "d", holds=lambda self: (abs(self._odds_correlations) < 1).all()),
+    _bias=Field(float),
+)
+class CodingSimilarity(ClosedFormLearner):
+    """Gaussian coding similarity (Bar-Hillel and Weinshall, 2007).
+
+    The similarity of two rows is the log-likelihood ratio, in nats, of their coming from one
+    source against their being independent. It is symmetric but is not a distance: two rows that
+    agree on something rare are more similar than two that agree on something common. If a
+    fraction `a` of pairs match, the best test accepts those above log((1 − a) / a).
+
+    Given pairs are used as they are. Given groups, every pair in a group counts, so weighted that
+    each row counts once.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep this many of Fisher's axes. None is as in `RCA`.
+    shrinkage : float in [0, 1] or "auto", default="auto"
+        As in `RCA`. 0 is the paper's formula. Any other value also sets negative correlations to
+        0, since they are sampling noise that would reward opposite rows. "auto" also brings the
+        similarity nearer to FLD's distance the fewer the pairs, and shifts it so that 0 is about
+        even odds on pairs that it has not seen.
+    n_jobs : int, optional
+        Threads. None uses every core that the process may.
+    backend : {"native", "numpy"}, default="native"
+        "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        Fisher's axes, weighted as in `ConstraintFLD`.
+    correlations_ : ndarray of shape (n_components,)
+        The correlation ρ of similar rows along each axis, in descending order.
+    mean_ : ndarray of shape (n_features,)
+    shrinkage_ : float
+        The shrinkage used.
+    """
+
+    def _solve(self, d: int | None, shrinkage: float | None) -> None:
+        fit, self.correlations_, odds = fit_coding(self._stats, d, shrinkage)
+        self._directions, self._odds_correlations, self._bias = odds
+        self._keep_fit(fit)
+        self.mean_ = self._centre
+
+    def __nearwise_similarity__(self) -> Similarity:
+        self._require_fitted()
+        rho = self._odds_correlations
+        similarity = coding_similarity(self._centre, self._directions, rho, self._check_input)
+        return _shifted(similarity, self._bias)
+
+    def transform(self, X: Table) -> Array:
+        """Return `(X - mean_) @ components_.T`, for steps that can only use Euclidean distance.
+
+        Those distances are weighted FLD's. To rank by coding similarity itself, use `embed`.
+        """
+        # An outlier can move the mean far from every other row, but not the median.
+        return self._mapped(self._check_input(X), self.mean_, self._stats.centre)
+
+
+class Odds(NamedTuple):
+    """What `coding_similarity` takes, and a constant to add to it."""
+
+    directions: Array
+    correlations: Array
+    bias: float
+
+
+def fit_coding(
+    stats: SufficientStats, d: int | None, shrinkage: float | None
+) -> tuple[ClosedFormFit, Array, Odds]:
+    """Also return each axis's correlation, and the terms of the similarity."""
+    solution = pair_discriminant(stats, d, shrinkage)
+    axes, rho = solution.fisher_axes()
+    L = solution.by_signal_to_noise(axes, rho)
+    fit = ClosedFormFit(
+        LearnedMap(L, solution.basis.mean, solution.basis.std), solution.shrinkage.within
+    )
+    # A negative correlation is sampling noise, which only the paper's own formula keeps.
+    kept = rho if shrinkage == 0 else rho.clip(0)
+    if shrinkage is None:
+        return fit, kept, _cautious_odds(solution, stats, axes, rho)
+    # An axis with ρ = 0 adds two terms that cancel, and only their rounding would remain.
+    return fit, kept, Odds(axes * (kept != 0)[:, None], kept, 0.0)
+
+
+def _cautious_odds(solution: Discriminant, stats: SufficientStats, axes: Array, rho: Array) -> Odds:
+    """Odds that tend to FLD's distance as the pairs get fewer, and are even at 0 on new pairs.
+
+    An axis adds b (u² + w²) − a (u − w)². The paper has a = ρ / (2 (1 − ρ²)) and b = a (1 − ρ).
+    """
+    of_within, of_total = variance_inflation(solution, stats, 1 - rho)
+    floored = solution.floored(rho)
+    a = floored * axes.any(axis=1) / (2 * (1 + floored) * (1 - rho) * max(1, of_within.max()))
+    n_pairs = min(stats.degrees_of_freedom, _GROUP_PAIRS * stats.n_groups)
+    evidence = (n_pairs * max(rho[0], 0) / _TAIL_PAIRS) ** 3
+    # What the floor adds to an axis is plain distance, and earns no reward.
+    ratio = (1 - floored) * rho.clip(0) / floored
+    effective = 1 - ratio.clip(max=evidence / (1 + evidence)).clip(1e-15)
+    b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
+
+    # A log-likelihood ratio s has E exp(−s / 2) over similar pairs = E exp(s / 2) over the others.
+    within = of_within * (1 - rho)
+    total = np.maximum(of_total, within)
+    logs = np.log1p((2 * a - b) * total) + np.log1p(-(b * total).clip(max=0.5))
+    logs -= np.log1p(-(2 * a - b) * within) + np.log1p(b * (2 * total - within))
+    bias = float((logs + np.log(residual)).sum() / 2)
+    return Odds(axes * np.sqrt(2 * a * residual / effective)[:, None], effective, bias)
+
+
+def coding_similarity(mean: Array, directions: Array, rho: Array, check: Any) -> Similarity:
+    """The log-likelihood ratio of Gaussian pairs that correlate by ρ along whitened directions.
+
+    Where two rows are at u and w, an axis adds −log(1 − ρ²)/2 + u²/2 − (u − ρw)² / (2(1 − ρ²)).
+    """
+    residual = (1 - rho) * (1 + rho)
+
+    def offset(q: Array) -> Array:
+        return np.asarray(np.square(q, dtype=np.float64) @ residual - np.log(residual).sum() / 2)
+
+    def to_symmetric(q: Array) -> SymmetricForm:
+        # With q and r both rows' query coordinates, ‖q − ρr‖² = ρ(q − r)² + (1 − ρ)(q² − ρr²).
+        return q * np.sqrt(abs(rho)), np.sign(rho), (q**2 @ (1 - rho) ** 2 - offset(q)) / 2
+
+    def scaled_map(scale: Array) -> Map:
+        # To scale the directions instead would cost as much as several queries.
+        def map_(X: Points, dtype: Any) -> Array:
+            whitened = apply_map(X, mean, directions, np.float64)
+            return np.asarray(np.multiply(whitened, scale, out=whitened), dtype)
+
+        return map_
+
+    query_map, item_map = (scaled_map(factor / np.sqrt(2 * residual)) for factor in (1, rho))
+    return Similarity(query_map, item_map, offset, check, len(rho), to_symmetric)

@@ -1,0 +1,73 @@
+"""Fisher's discriminant from pairs."""
+
+from typing import Any
+
+from nearwise._base.parameters import check_flag
+from nearwise._base.state import saved
+from nearwise._data.moments import SufficientStats
+from nearwise._learner import LearnedMap, MahalanobisLearner
+from nearwise._linear.discriminant import pair_discriminant
+from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormFit, ClosedFormLearner
+from nearwise._typing import Array
+
+
+@saved("ConstraintFLD", correlations_=CORRELATIONS)
+class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
+    """Fisher's linear discriminant from similar pairs (De Bie, Momma and Cristianini, 2003).
+
+    Finds the axes along which the two rows of a pair are most correlated. Given pairs are used as
+    they are. Given groups, every pair in a group counts, so weighted that each row counts once.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep this many of Fisher's axes. None is as in `RCA`.
+    weighted : bool, default=True
+        Scale each axis by its ratio of signal to noise, √(ρ / (1 − ρ)), or by 0 where ρ < 0.
+        shrinkage="auto" adds a floor, so that no axis is lost. Otherwise each has unit variance,
+        which at full rank is mere whitening.
+    shrinkage : float in [0, 1] or "auto", default="auto"
+        As in `RCA`. 0 is the paper's formula.
+    n_jobs : int, optional
+        Threads. None uses every core that the process may.
+    backend : {"native", "numpy"}, default="native"
+        "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    correlations_ : ndarray of shape (n_components,)
+        Each axis's ρ, in descending order.
+    shrinkage_ : float
+        The shrinkage used.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        weighted: bool = True,
+        shrinkage: float | str = "auto",
+        n_jobs: int | None = None,
+        backend: str = "native",
+    ) -> None:
+        super().__init__(n_components, shrinkage=shrinkage, n_jobs=n_jobs, backend=backend)
+        self.weighted = weighted
+
+    def _settings(self) -> tuple[Any, ...]:
+        return *self._check_parameters(), check_flag("weighted", self.weighted)
+
+    def _solve(self, d: int | None, shrinkage: float | None, weighted: bool) -> None:
+        fit, self.correlations_ = fit_fld(self._stats, d, shrinkage, weighted)
+        self._keep_fit(fit)
+
+
+def fit_fld(
+    stats: SufficientStats, d: int | None, shrinkage: float | None, weighted: bool
+) -> tuple[ClosedFormFit, Array]:
+    """Also return each axis's correlation."""
+    solution = pair_discriminant(stats, d, shrinkage)
+    axes, rho = solution.fisher_axes()
+    L = solution.by_signal_to_noise(axes, rho) if weighted else axes
+    learned = LearnedMap(L, stats.centre, solution.basis.std)
+    return ClosedFormFit(learned, solution.shrinkage.within), rho

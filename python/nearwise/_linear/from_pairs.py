@@ -1,0 +1,162 @@
+"""The ways of fitting that the learners from pairs and groups share."""
+
+from threading import RLock
+from typing import Any, ClassVar, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+from nearwise._base.arrays import check_features, check_same_length
+from nearwise._base.estimator import Estimator, all_or_nothing
+from nearwise._base.parameters import check_n_components, check_real_or_auto
+from nearwise._base.state import NUMBER, Field
+from nearwise._data.constraints import Constraints
+from nearwise._data.moments import SufficientStats
+from nearwise._data.rows import LocalRows, Rows
+from nearwise._data.statistics import sufficient_stats
+from nearwise._data.supervision import Pairs, Similar, check_groups_or_constraints
+from nearwise._engine import running
+from nearwise._learner import LearnedMap, LinearLearner
+from nearwise._typing import Table
+
+_Self = TypeVar("_Self", bound="PairLearner")
+#: Kept outside the learners, since a lock can be neither pickled nor copied.
+_LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+CORRELATIONS = Field("f", "d", holds=lambda self: (abs(self.correlations_) < 1).all())
+
+
+class ClosedFormFit(NamedTuple):
+    learned: LearnedMap
+    shrinkage: float
+
+
+class PairLearner(LinearLearner):
+    @all_or_nothing
+    def fit(
+        self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
+    ) -> _Self:
+        """Learn from groups of similar rows, or from pairs of rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            A C-ordered float32 or float64 array, memory-mapped or not, is read in place.
+        y : array-like of shape (n_samples,), optional
+            Each row's class or chunklet. −1, None and NaN mean that it is in none.
+        constraints : Constraints, optional
+            In place of y. Only `ITML`, `MMC` and `SDML` use its dissimilar pairs.
+        """
+        X = check_features(self, X, reset=True, scan=False, min_rows=2)
+        with running(self.backend, self.n_jobs) as engine:
+            self._fit(LocalRows(X, engine), check_groups_or_constraints(y, constraints, X.shape[0]))
+        return self
+
+    @all_or_nothing
+    def fit_pairs(
+        self: _Self, A: Table, B: Table, y: Table = None, *, sample_weight: Table = None
+    ) -> _Self:
+        """Learn from matching rows: A[i] and B[i] are a pair. No closure is taken.
+
+        Parameters
+        ----------
+        A, B : array-like of shape (n_pairs, n_features)
+        y : array-like of shape (n_pairs,), optional
+            −1, 0 or False marks a dissimilar pair. By default all are similar.
+        sample_weight : array-like of shape (n_pairs,), optional
+            How many times each pair counts. Settings of "auto" heed only their ratios.
+        """
+        A, B = check_features(self, A, "A", reset=True), check_features(self, B, "B", reset=False)
+        check_same_length("A", A.shape[0], "B", B.shape[0])
+        if A.dtype != B.dtype:
+            A, B = A.astype(float, copy=False), B.astype(float, copy=False)
+        with running(self.backend, self.n_jobs) as engine:
+            self._fit(LocalRows(A, engine), Pairs.check(B, y, sample_weight))
+        return self
+
+
+class ShrinkageLearner(PairLearner):
+    """One whose covariances are drawn towards a diagonal matrix."""
+
+    _state: ClassVar[dict[str, Field]] = LinearLearner._state | {"shrinkage_": NUMBER}
+
+    def _check_parameters(self) -> tuple[int | None, float | None]:
+        """Return the number of components and the shrinkage, each None if left to the data."""
+        shrinkage = check_real_or_auto("shrinkage", self.shrinkage, 1)
+        return check_n_components(self.n_components, self.n_features_in_), shrinkage
+
+
+class ClosedFormLearner(ShrinkageLearner):
+    """One that needs only sufficient statistics, from which its `_solve` sets the rest.
+
+    After `partial_fit` the rest is missing until it is first read. `_unsolved` then holds the
+    arguments for `_solve`, as they were when the batch came.
+    """
+
+    _state = ShrinkageLearner._state | {"_stats": Field(SufficientStats, saved_as="_evidence")}
+    _runs_on_dask = True
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        shrinkage: float | str = "auto",
+        n_jobs: int | None = None,
+        backend: str = "native",
+    ) -> None:
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    def _settings(self) -> tuple[Any, ...]:
+        """The checked parameters that `_solve` takes."""
+        return self._check_parameters()
+
+    def _sum(self, rows: Rows, known: Similar, seen: SufficientStats | None) -> SufficientStats:
+        return sufficient_stats(rows, known, seen, count_once=self._check_parameters()[1] is None)
+
+    def _fit(self, rows: Rows, known: Similar) -> None:
+        settings = self._settings()
+        self._stats = self._sum(rows, known, None)
+        self._solve(*settings)
+        self.__dict__.pop("_unsolved", None)
+
+    def _keep_fit(self, fit: ClosedFormFit) -> None:
+        self._keep(fit.learned)
+        self.shrinkage_ = fit.shrinkage
+
+    def __getattr__(self, name: str) -> Any:
+        if self._is_solved_for(name):
+            with _LOCKS.setdefault(self, RLock()):
+                if "_unsolved" in vars(self):
+                    with running(self.backend, self.n_jobs):
+                        self._solve(*self._unsolved)
+                    del self._unsolved
+                return super().__getattribute__(name)
+        return super().__getattribute__(name)
+
+    @classmethod
+    def _is_solved_for(cls, name: str) -> bool:
+        return name in cls._state and name not in ("_stats", *Estimator._state)
+
+    def partial_fit(
+        self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
+    ) -> _Self:
+        """Add a batch to what has been learned. The arguments are as in `fit`.
+
+        Ids and row numbers belong to this batch alone. If no group is split between batches, the
+        result is that of one `fit` on them all. The first batch must be enough to fit by itself.
+        Later ones are only summed, and the map is solved for when it is next used. Several
+        threads may add batches at once.
+        """
+        with _LOCKS.setdefault(self, RLock()):
+            if "_stats" not in vars(self):
+                # Not self.fit, which a subclass may have built on this method.
+                return PairLearner.fit(self, X, y, constraints=constraints)
+            X = check_features(self, X, reset=False, scan=False)
+            known = check_groups_or_constraints(y, constraints, X.shape[0])
+            settings = self._settings()
+            with running(self.backend, self.n_jobs) as engine:
+                stats = self._sum(LocalRows(X, engine), known, self._stats)
+            self._stats, self._unsolved = stats, settings
+            for name in filter(self._is_solved_for, list(vars(self))):
+                delattr(self, name)
+        return self

@@ -1,0 +1,1 @@
+"""Large-margin nearest neighbours. `learner.py` has the class and its fit."""

@@ -1,0 +1,326 @@
+"""Large-margin nearest neighbours: choose the targets, and descend on working sets of impostors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearwise._base.arrays import check_features, check_targets
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.parameters import check_integer, check_push_weight, check_real_or_auto
+from nearwise._base.state import NUMBER, Field, saved
+from nearwise._data.rows import LocalRows, Rows, project, target_neighbors
+from nearwise._data.sampling import ALL_ROWS, Sample
+from nearwise._data.supervision import Labels
+from nearwise._engine import running
+from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner, report
+from nearwise._linear.lmnn.loss import LMNNLoss
+from nearwise._linear.lmnn.rank_reduction import MIN_RANK, LiveRows, RankReduction
+from nearwise._linear.lmnn.start import (
+    Setup,
+    choose_scale,
+    near_prior,
+    pull_for,
+    target_space,
+    with_weight_decay,
+)
+from nearwise._linear.training_set import FitContext, TrainingSet, check_start, fit_context
+from nearwise._optim.descent import BatchSchedule, PenalizedMean, minimize_on_working_sets
+from nearwise._optim.quasi_newton import QuasiNewton
+from nearwise._optim.stopping import Callback, Result, Stop, Stopping, patience_for
+from nearwise._typing import Array, Indices, Seed, Table
+
+
+@dataclass(frozen=True)
+class LMNNSettings:
+    n_neighbors: int
+    push_weight: float
+    n_passes: int = 1
+    n_impostors: int | None = None
+    #: None is "auto".
+    alpha: float | None = None
+    #: The first pass's targets, if the user gave them.
+    targets: Array | None = None
+
+
+class LMNNFit(NamedTuple):
+    learned: LearnedMap
+    #: Numbered as the rows of `data` are, which has no copies.
+    targets: Array
+    result: Result
+    #: For `LocalLMNN`, which descends further from `result.x` in the same coordinates.
+    data: TrainingSet
+    setup: Setup
+    to_components: Callable[[Array], Array]
+
+
+@saved("LMNN", alpha_=NUMBER, targets_=Field("i", "nk"), batch_size_=Field(int | None), **REPORT)
+class LMNN(MahalanobisLearner):
+    """Large-margin nearest neighbours (Weinberger, Blitzer and Saul, 2005).
+
+    Draws each point's target neighbours in, and pushes points of other classes a unit margin
+    beyond them. With `alpha=0` it minimises the paper's loss over all triplets.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The output's dimension. None keeps all features, or the data's span if that is narrower
+        because there are fewer rows than features.
+    n_neighbors : int, default=3
+        Targets for each point: its nearest of the same class, by Euclidean distance in X.
+    push_weight : float, default=1.0
+        The weight of the margin violations against the distances to the targets.
+    n_passes : int, default=1
+        After each pass but the last, choose the targets again under the learned metric.
+    n_impostors : int, optional
+        Count only so many of each point's nearest impostors, which limits the influence of points
+        deep in another class. None counts all.
+    alpha : float or "auto", default="auto"
+        "auto" draws the map towards the plain metric where there are under four rows for each
+        feature, and adds nothing with more. It also counts repeated rows once, and finds targets
+        among standardised features if one loud feature would drown the rest. A number adds that
+        times the map's sum of squares, taken over standardised features.
+    init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
+        The start. A named one is rescaled to suit the margin, and an array of shape
+        (n_components, n_features) is used as it is. "auto" is the better of "pca" and the map that
+        whitens the pairs of targets.
+    batch_size : int, None or "auto", default="auto"
+        Fit on samples of this many points, each against at least 65,536 others, at a cost that
+        does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
+    max_iter : int, default=1000
+        The most quasi-Newton steps, over all passes.
+    tol : float, default=2e-4
+        The fit ends when the last few steps together lower the loss by less than this fraction.
+        A sampled fit makes a fixed number of batches, and `tol` can only shorten each.
+    warm_start : bool, default=False
+        Start from the last fit's components.
+    callback : callable, optional
+        Called with a `Progress` after each step. If it returns True the fit ends, and is kept.
+        Its loss counts only the impostors last listed, so it can be below `loss_curve_`.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, Generator or RandomState, optional
+        Seeds the samples and `init="random"`. None is a fixed seed.
+    dtype : {"float32", "float64"}, default="float32"
+        The precision of the loops over pairs.
+    n_jobs : int, optional
+        Threads. None uses every core that the process may.
+    backend : {"native", "numpy"}, default="native"
+        "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The map, with the axis of greatest variance first.
+    targets_ : ndarray of shape (n_samples, n_neighbors)
+        Each row's targets, with −1 where its class has too few or it was not in the last sample.
+    loss_curve_ : ndarray of shape (n_iter_ + 1,)
+        The exact loss per point of the best map confirmed so far, from the start on.
+        In a sampled fit it is an estimate, from the current sample.
+    alpha_ : float
+        The penalty's strength. Passing it as `alpha` does not repeat an "auto" fit.
+    batch_size_ : int or None
+        None if the fit was exact.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_iter_ : int
+    converged_ : bool
+        False if `max_iter`, the callback or a stall ended the fit, or if a sampled fit was still
+        improving at its last batch.
+    """
+
+    _runs_on_dask = True
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_neighbors: int = 3,
+        push_weight: float = 1.0,
+        n_passes: int = 1,
+        n_impostors: int | None = None,
+        alpha: float | str = "auto",
+        init: Any = "auto",
+        batch_size: int | str | None = "auto",
+        max_iter: int = 1000,
+        tol: float = 2e-4,
+        warm_start: bool = False,
+        callback: Callback | None = None,
+        verbose: bool = False,
+        random_state: Seed = None,
+        dtype: Any = "float32",
+        n_jobs: int | None = None,
+        backend: str = "native",
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.push_weight = push_weight
+        self.n_passes = n_passes
+        self.n_impostors = n_impostors
+        self.alpha = alpha
+        self.init = init
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.callback = callback
+        self.verbose = verbose
+        self.random_state = random_state
+        self.dtype = dtype
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table, *, targets: Table = None) -> "LMNN":
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            Class labels.
+        targets : array-like of shape (n_samples, k), optional
+            Row numbers to use as the targets, with −1 for none.
+        """
+        X = check_features(self, X, reset=True, min_rows=2)
+        with running(self.backend, self.n_jobs) as engine:
+            self._fit(LocalRows(X, engine), Labels.check(y, X.shape[0]), targets)
+        return self
+
+    def _fit(self, rows: Rows, labels: Labels, targets: Table = None) -> None:
+        settings = self._check_settings(labels, targets)
+        with fit_context(self, rows, labels, check_start(self, rows.shape[1])) as context:
+            fit = fit_lmnn(context, settings)
+        self._keep(fit.learned)
+        self.targets_, self.alpha_ = fit.data.distinct.targets_in_X(fit.targets), fit.setup.alpha
+        self.batch_size_ = fit.data.context.sampler.batch_size
+        report(self, fit.result)
+
+    def _check_settings(self, labels: Labels, targets: Table) -> LMNNSettings:
+        if targets is None:
+            k = check_integer("n_neighbors", self.n_neighbors, 1, len(labels), "the rows of X")
+        else:
+            targets = check_targets(targets, labels.codes)
+            if (targets < 0).all():
+                raise ValueError("targets holds only -1, so there is nothing to learn from.")
+            k = targets.shape[1]
+        cap = self.n_impostors
+        cap = None if cap is None else check_integer("n_impostors", cap, 1)
+        n_passes = check_integer("n_passes", self.n_passes, 1)
+        alpha = check_real_or_auto("alpha", self.alpha, 1e12)
+        return LMNNSettings(k, check_push_weight(self.push_weight), n_passes, cap, alpha, targets)
+
+
+def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
+    # Centre and whiten the rows. Unless the fit is sampled, `data.pilot` is all of them.
+    alpha, given, k = settings.alpha, settings.targets, settings.n_neighbors
+    data = TrainingSet(context, alpha, keeps_copies=given is not None)
+    context, n_rows = data.context, len(data.labels)
+    given = None if given is None else _without_outliers(given, data.labels)
+
+    # Each row's targets are its nearest rows of the same class, under the plain metric.
+    scale = choose_scale(data) if alpha is None else data.raw_scale
+    if given is not None and data.pilot is ALL_ROWS:
+        targets = given
+    else:
+        space = target_space(data, data.pilot, scale)
+        targets = target_neighbors(space, data.pilot_labels, None, k)
+        del space
+
+    if alpha is None and pull_for(data) > 0:
+        setup = near_prior(data, targets, scale)
+    else:
+        setup = with_weight_decay(data, targets, alpha or 0.0)
+    P = setup.preconditioner
+
+    def to_components(theta: Array) -> Array:
+        return data.to_components(theta @ P, scale)
+
+    result, stopping = Result(setup.start), stopping_rule(context, to_components)
+    for done in range(settings.n_passes):
+        # A later pass finds its targets under the map that the last one ended on.
+        last_pass = result.x if done > 0 else None
+        optimiser = QuasiNewton(result.x.size, nonsmooth=True)
+        schedule = BatchSchedule(context.sampler.n_batches, result, stopping)
+        for theta, rule in schedule:
+            sample = context.sampler.draw()
+            if sample is ALL_ROWS:
+                if last_pass is not None:
+                    targets = target_neighbors(project(setup.rows, last_pass), data.labels, None, k)
+                loss = _loss(setup.rows, None, data.labels, targets, settings)
+            elif given is not None and last_pass is None:
+                loss, targets = _batch_with_given_targets(data, P, sample, given, settings), given
+            else:
+                loss, targets = _batch_with_own_targets(data, P, scale, sample, last_pass, settings)
+            penalty = setup.penalty.times(sample.fraction)
+            objective = PenalizedMean(loss, sample.fraction * n_rows, penalty)
+            # Batches are averaged, so none may rotate the map. A pull to a prior keeps every axis.
+            if sample is ALL_ROWS and len(theta) >= MIN_RANK and not np.any(penalty.centre):
+                schedule.record(_with_rank_reduction(objective, loss, theta, rule, optimiser))
+            else:
+                schedule.record(minimize_on_working_sets(objective, loss, theta, rule, optimiser))
+            del loss, objective  # or two batches would be in memory at once
+        result = schedule.result
+        if result.stop in (Stop.MAX_ITER, Stop.CALLBACK):
+            break
+
+    learned = data.learned(to_components(result.x))
+    return LMNNFit(learned, targets, result, data, setup, to_components)
+
+
+def _with_rank_reduction(
+    objective: PenalizedMean, loss: Any, start: Array, rule: Stopping, optimiser: QuasiNewton
+) -> Result:
+    live, rank = LiveRows(loss), RankReduction()
+    result = minimize_on_working_sets(
+        replace(objective, loss=live), live, start, rule, optimiser, rank.reduced
+    )
+    return result._replace(x=rank.revived(result.x))
+
+
+def stopping_rule(context: FitContext, to_components: Callable[[Array], Array]) -> Stopping:
+    patience = patience_for(len(context.labels), 25)
+    return context.stopping_rule(to_components, loss_floor=1e-3, patience=patience)
+
+
+def _without_outliers(targets: Array, labels: Labels) -> Array:
+    """Each outlier is a class of its own in `labels`, so it neither has a target nor is one."""
+    is_kept = (targets >= 0) & (labels.codes[targets] == labels.codes[:, None])
+    return np.where(is_kept, targets, -1) if is_kept.any() else targets
+
+
+def _loss(
+    rows: Rows, anchors: Indices | None, labels: Labels, targets: Array, settings: LMNNSettings
+) -> Any:
+    weight, n_impostors = settings.push_weight, settings.n_impostors
+    return rows.loss(LMNNLoss, anchors, labels.codes, targets, weight, n_impostors)
+
+
+def _batch_with_own_targets(
+    data: TrainingSet,
+    P: Array,
+    scale: Array,
+    sample: Sample,
+    last_pass: Array | None,
+    settings: LMNNSettings,
+) -> tuple[Any, Array]:
+    """Return a sample's loss, with targets found within it, and those targets as rows of X."""
+    rows, labels = data.preconditioned(P, sample), data.labels.subset(sample.rows)
+    space = target_space(data, sample, scale) if last_pass is None else project(rows, last_pass)
+    targets = target_neighbors(space, labels, sample.anchors, settings.n_neighbors)
+    in_X = np.full((len(data.labels), settings.n_neighbors), -1)
+    in_X[sample.rows] = np.where(targets >= 0, sample.rows[targets], -1)
+    return _loss(rows, sample.anchors, labels, targets, settings), in_X
+
+
+def _batch_with_given_targets(
+    data: TrainingSet, P: Array, sample: Sample, given: Array, settings: LMNNSettings
+) -> Any:
+    """Return a sample's loss. Its anchors' targets join it, so its rows are numbered again."""
+    wanted = given[sample.rows[sample.anchors]]
+    joined = np.union1d(sample.rows, wanted[wanted >= 0])
+    anchors = np.searchsorted(joined, sample.rows[sample.anchors]).astype(np.int32)
+    targets = np.full((len(joined), given.shape[1]), -1)
+    targets[anchors] = np.where(wanted >= 0, np.searchsorted(joined, wanted), -1)
+    rows = data.preconditioned(P, sample._replace(rows=joined))
+    return _loss(rows, anchors, data.labels.subset(joined), targets, settings)

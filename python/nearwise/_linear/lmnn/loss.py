@@ -1,0 +1,170 @@
+"""LMNN's loss: Σ d(i, j) + push_weight × Σ [1 + d(i, j) − d(i, l)]₊.
+
+i is an anchor, j one of its targets, and l a row of another class: an impostor if its term is
+positive. The kernels' `margins` are the thresholds 1 + d(i, j). A working set lists the pairs
+(i, l) that are impostors or nearly so.
+
+Plain LMNN has one region, of all the rows, so read each loop over regions as a single pass.
+`LocalLMNN` has several, each with its own map, embedding and list of pairs.
+"""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nearwise._engine.protocol import PairList
+from nearwise._linalg.coordinates import Coordinates, Scratch
+from nearwise._optim.descent import Overshoot
+from nearwise._typing import Array, Indices
+
+#: Radii are padded by the first of these that keeps the working set within its cap.
+_PADDINGS = (1.2, 1.0)
+#: The cap, in pairs for each anchor. A pair takes 16 bytes, and twice that while being listed.
+_PAIRS_PER_ROW = 192
+#: A listed pair costs what this many do in a sweep, so a fuller list would be no faster.
+_SWEEP_ADVANTAGE = 12
+#: Where only the nearest impostors count, the working set holds this many times as many.
+_SPARE_IMPOSTORS = 5
+#: Its cap is then the size of this many such sets, since rounds may join them.
+_MAX_JOINED = 4
+#: A working set this many times as large as the previous one means that the map has overshot.
+_MAX_GROWTH = 4
+
+
+@dataclass
+class _Region:
+    """Rows that share a map, which measures every distance to them."""
+
+    coordinates: Coordinates
+    items: Indices | None
+    #: The pairs whose target is one of the items, and their positions in the flat table of targets.
+    target_pairs: PairList
+    positions: Any
+    scratch: Scratch = field(default_factory=Scratch)
+
+
+class LMNNLoss:
+    def __init__(
+        self,
+        coordinates: Coordinates,
+        anchors: Indices | None,
+        labels: Indices,
+        targets: Array,
+        push_weight: float = 1,
+        n_impostors: int | None = None,
+        regions: Indices | None = None,
+    ) -> None:
+        """Only each anchor's nearest `n_impostors` count. With `regions`, each has its own map."""
+        self._anchors, self._labels, self._push_weight = anchors, labels, push_weight
+        self._core, self._threads = coordinates.engine.core, coordinates.engine.threads
+        n_rows = len(labels)
+        self._n_counted = min(n_impostors or n_rows, n_rows)
+        self._n_listed = min(_SPARE_IMPOSTORS * self._n_counted, n_rows)
+        self._n_anchors = n_rows if anchors is None else len(anchors)
+        if self._n_counted < n_rows:
+            self._cap = _MAX_JOINED * self._n_anchors * self._n_listed
+        else:
+            self._cap = self._n_anchors * min(_PAIRS_PER_ROW, n_rows // _SWEEP_ADVANTAGE)
+
+        if anchors is not None:
+            targets = np.where(np.bincount(anchors, minlength=n_rows)[:, None], targets, -1)
+        self._unit_margins = np.where(targets >= 0, 1, -np.inf).astype(np.float32)
+        if regions is None:
+            self._regions = [self._region(coordinates, targets, None)]
+        else:
+            members = (regions == region for region in range(regions.max() + 1))
+            self._regions = [self._region(copy.copy(coordinates), targets, m) for m in members]
+        self._is_stacked = regions is not None
+
+    def _region(self, coordinates: Coordinates, targets: Array, is_member: Array | None) -> _Region:
+        is_listed = targets >= 0 if is_member is None else (targets >= 0) & is_member[targets]
+        positions = np.flatnonzero(is_listed)
+        ends = (
+            (positions // targets.shape[1]).astype(np.int32),
+            targets.ravel()[positions].astype(np.int32),
+        )
+        items = None if is_member is None else np.flatnonzero(is_member).astype(np.int32)
+        pairs = self._core.PairGraph(len(targets), *ends)
+        return _Region(coordinates, items, pairs, slice(None) if is_listed.all() else positions)
+
+    def pull(self, theta: Array) -> tuple[list[tuple[_Region, Array]], float, Array]:
+        """Return each region with its embedding, Σ d(i, j), and the margins 1 + d(i, j)."""
+        maps = zip(self._regions, theta if self._is_stacked else [theta], strict=True)
+        embedded = [(region, region.coordinates.project(map_)) for region, map_ in maps]
+        distances = np.zeros(self._unit_margins.shape, embedded[0][1].dtype)
+        for region, Z in embedded:
+            distances.ravel()[region.positions] = region.target_pairs.distances(Z, self._threads)
+        return embedded, float(distances.sum(dtype=np.float64)), distances + self._unit_margins
+
+    def __call__(
+        self, theta: Array, working_set: list[PairList] | None = None
+    ) -> tuple[float, Array]:
+        """The value and gradient, over a working set or else by a sweep over all pairs."""
+        weight, threads = self._push_weight, self._threads
+        embedded, value, margins = self.pull(theta)
+        if working_set is None and self._n_counted < len(margins):
+            working_set = self._search(embedded, margins.max(axis=1), self._n_counted, self._cap)
+
+        # The loss's slope in each d(i, j): 1 for the pull, and more for each of its impostors.
+        slopes = np.ones_like(margins)
+        for at, (region, Z) in enumerate(embedded):
+            gradient = region.scratch.like(Z)
+            if working_set is None:
+                push, push_slopes = self._core.hinge_sweep(
+                    Z, self._labels, self._anchors, region.items, margins, weight, gradient, threads
+                )
+            else:
+                gradient.fill(0)
+                push, push_slopes = working_set[at].hinge(
+                    Z, margins, weight, self._n_counted, gradient, threads
+                )
+            value += push
+            slopes += push_slopes
+
+        gradients = []
+        for region, Z in embedded:
+            gradient = region.scratch.like(Z)
+            region.target_pairs.add_gradient(Z, slopes.ravel()[region.positions], gradient, threads)
+            gradients.append(region.coordinates.backproject(gradient))
+        return value, np.stack(gradients) if self._is_stacked else gradients[0]
+
+    def _search(
+        self, embedded: list[tuple[_Region, Array]], radii_sq: Array, k: int, limit: int
+    ) -> list[PairList] | None:
+        found = []
+        for region, Z in embedded:
+            pairs = self._core.find_impostors(
+                Z, self._labels, self._anchors, region.items, radii_sq, k, limit, self._threads
+            )
+            if pairs is None:
+                return None
+            found.append(pairs)
+            limit -= len(pairs)
+        return found
+
+    def impostors(self, theta: Array, padding: float, limit: int) -> list[PairList] | None:
+        """Return each region's impostors, or None if there are more than `limit`."""
+        embedded, _, margins = self.pull(theta)
+        radii_sq = margins.max(axis=1) * margins.dtype.type(padding)
+        return self._search(embedded, radii_sq, self._n_listed, limit)
+
+    def working_set(self, theta: Array, previous: Any = None) -> list[PairList] | None:
+        """The impostors and near misses under a map, or None if they are too many to list."""
+        limit = int(_MAX_GROWTH * (sum(map(len, previous or ())) + self._n_anchors))
+        if previous is not None and limit < self._cap:
+            if (pairs := self.impostors(theta, _PADDINGS[0], limit)) is None:
+                raise Overshoot
+            return pairs
+        for padding in _PADDINGS:
+            if (pairs := self.impostors(theta, padding, self._cap)) is not None:
+                return pairs
+        return None
+
+    def union(self, first: Any, second: Any) -> list[PairList] | None:
+        """Two working sets as one, or None likewise."""
+        if first is None or second is None:
+            return None
+        pairs = [a.merged(b, self._threads) for a, b in zip(first, second, strict=True)]
+        return None if sum(map(len, pairs)) > self._cap else pairs

@@ -1,0 +1,92 @@
+"""Drops the axes of a map that are vanishing, so that the rest of a descent costs less.
+
+The loss must depend on a map θ only through θᵀθ. It then allows any rotation of θ's rows, and a
+row of zeros has no gradient. LMNN's optimum on wide data has a rank far below the width.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nearwise._linalg.algebra import congruent, descending_eigh, matmul
+from nearwise._optim.quasi_newton import Objective, Point, QuasiNewton, evaluate
+from nearwise._typing import Array
+
+#: A narrower map's products are not what takes the time.
+MIN_RANK = 128
+#: An axis may go if its squared length is under this share of the mean one's, and if all that go
+#: hold no more than that share of the total.
+_SHORT, _TAIL = 0.4, 0.06
+#: Some more stay than seem needed, up to a whole number of the widest vectors.
+_SPARE, _STEP = 8, 16
+#: Dropped axes come back at this fraction of their length, from which a later fit can grow them.
+_REVIVED = 1e-2
+
+
+def _live(theta: Array) -> Array:
+    return theta[: 1 + np.flatnonzero(theta.any(axis=1)).max(initial=0)]
+
+
+def _padded(rows: Array, count: int) -> Array:
+    return rows if len(rows) == count else np.pad(rows, [(0, count - len(rows)), (0, 0)])
+
+
+def _axes_needed(theta: Array, gradient: Array, full_rank: int) -> tuple[Array, int]:
+    """The rotation that sorts θ's axes by length, and how many of them to keep."""
+    squares, rotation = descending_eigh(matmul(theta, theta.T))
+    tails = squares[::-1].cumsum()[::-1]
+    rank = int(((squares > _SHORT * tails[0] / full_rank) | (tails > _TAIL * tails[0])).sum())
+    if rank < len(theta):
+        # A start may have short axes that the loss would lengthen. Each is a negative eigenvalue.
+        slopes = congruent(rotation[rank:], matmul(gradient, theta.T))
+        rank += int((descending_eigh(slopes + slopes.T)[0] <= 0).sum())
+    return rotation, _STEP * (1 + (rank + _SPARE) // _STEP)
+
+
+class LiveRows:
+    """A loss on working sets that is not given a map's trailing rows of zeros."""
+
+    def __init__(self, loss: Any) -> None:
+        self._loss, self.union = loss, loss.union
+
+    def __call__(self, theta: Array, **options: Any) -> tuple[float, Array]:
+        value, gradient = self._loss(_live(theta), **options)
+        return value, _padded(gradient, len(theta))
+
+    def working_set(self, theta: Array, previous: Any = None) -> Any:
+        return self._loss.working_set(_live(theta), previous)
+
+
+class RankReduction:
+    def __init__(self) -> None:
+        self._dropped: dict[int, Array] = {}
+
+    def reduced(
+        self, objective: Objective, start: Point, end: Point, optimiser: QuasiNewton
+    ) -> tuple[Point, Point]:
+        """A round's two ends, the last without its short axes if its loss is then no higher."""
+        live, shape = _live(end.x), end.x.shape
+        rotation, rank = _axes_needed(live, end.gradient[: len(live)], shape[0])
+        if rank >= len(live):
+            return start, end
+
+        def rotated(x: Array) -> Array:
+            return np.vstack([matmul(rotation, x[: len(live)]), x[len(live) :]])
+
+        def cut(x: Array) -> Array:
+            rows = _padded(x.reshape(-1, shape[1])[: len(live)], len(live))
+            return np.asarray(matmul(rotation[:rank], rows))
+
+        trial = evaluate(objective, _padded(cut(end.x), shape[0]))
+        if trial.value > end.value:
+            return start, end
+        self._dropped.update(enumerate(rotated(end.x)[rank : len(live)], rank))
+        optimiser.transform(lambda x: cut(x).ravel())
+        return Point(rotated(start.x), start.value, rotated(start.gradient)), trial
+
+    def revived(self, theta: Array) -> Array:
+        result = theta.copy()
+        for row, axis in self._dropped.items():
+            if not result[row].any():
+                result[row] = _REVIVED * axis
+        return result

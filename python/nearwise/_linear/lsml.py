@@ -1,0 +1,155 @@
+"""Least squared-residual metric learning."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearwise._base.parameters import check_real_or_auto
+from nearwise._base.state import NUMBER, saved
+from nearwise._learner import REPORT, LearnedMap, report
+from nearwise._linear.logdet import Derivatives, minimize_logdet
+from nearwise._linear.tuples import (
+    ComparedPairs,
+    ComparisonLearner,
+    Comparisons,
+    TupleFit,
+)
+from nearwise._optim.stopping import Callback, Result
+from nearwise._typing import Array, Seed
+
+#: With gamma="auto", the loss's weight for each independent difference between similar rows. It
+#: lies in a broad minimum of the error on held-out training rows of the development sets.
+_LSML_WEIGHT = 10
+
+
+@saved("LSML", gamma_=NUMBER, **REPORT)
+class LSML(ComparisonLearner):
+    """Metric learning from relative comparisons (Liu, Guo, Zhang, Jojic and Wang, 2012).
+
+    Each comparison says that one pair is nearer than another. LSML stays near a prior, by the
+    LogDet divergence, and pays the square of the amount by which a comparison comes out wrong.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep this many axes: those along which the mapped rows vary most. None is as in `RCA`.
+    gamma : float or "auto", default="auto"
+        The comparisons' total weight against the prior. 1 is the paper's, whose effect depends on
+        the features' units. "auto" does not, and is larger the more rows there are.
+    prior : {"auto", "identity", "covariance"} or ndarray, default="auto"
+        As in `ITML`. The nearer pair of each comparison counts as similar.
+    n_neighbors, n_impostors : int, default=3 and 10
+        For `fit`: how many of a row's nearest classmates are compared with how many of its nearest
+        rows of other classes, under the prior.
+    max_iter : int, default=200
+        The most Newton steps.
+    tol : float, default=1e-6
+        The fit ends at a step that lowers the loss by less than this fraction.
+    callback : callable, optional
+        Called with a `Progress` after each step. If it returns True the fit ends, and is kept.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, Generator or RandomState, optional
+        Is checked, but nothing here is drawn at random. None is a fixed seed.
+    n_jobs : int, optional
+        Threads. None uses every core that the process may.
+    backend : {"native", "numpy"}, default="native"
+        "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    gamma_ : float
+        The weight used.
+    loss_curve_ : ndarray of shape (n_iter_ + 1,)
+        The divergence from the prior, plus the weighted squared residuals.
+    n_iter_ : int
+    converged_ : bool
+        False if `max_iter` or the callback ended the fit.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        gamma: float | str = "auto",
+        prior: Any = "auto",
+        n_neighbors: int = 3,
+        n_impostors: int = 10,
+        max_iter: int = 200,
+        tol: float = 1e-6,
+        callback: Callback | None = None,
+        verbose: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        backend: str = "native",
+    ) -> None:
+        self.n_components = n_components
+        self.gamma = gamma
+        self.prior = prior
+        self.n_neighbors = n_neighbors
+        self.n_impostors = n_impostors
+        self.max_iter = max_iter
+        self.tol = tol
+        self.callback = callback
+        self.verbose = verbose
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    def _checked_prior(self, has_labels: bool) -> Any:
+        check_real_or_auto("gamma", self.gamma)
+        return self.prior
+
+    def _fit(self, given: ComparedPairs, fit: TupleFit) -> None:
+        learned, self.gamma_, result = fit_lsml(given, fit, check_real_or_auto("gamma", self.gamma))
+        self._keep(learned)
+        report(self, result)
+
+
+def fit_lsml(
+    given: ComparedPairs, fit: TupleFit, gamma: float | None
+) -> tuple[LearnedMap, float, Result]:
+    """Also return the gamma, which is chosen here if None."""
+    space, differences, comparisons, _ = given
+    if gamma is None:
+        typical = comparisons.weights @ differences.distances[comparisons.far]
+        gamma = float(_LSML_WEIGHT * space.degrees_of_freedom / (typical or 1))
+    loss = LSMLLoss(comparisons._replace(weights=gamma * comparisons.weights))
+    learned, result = minimize_logdet(space, differences, loss, fit)
+    return learned, gamma, result
+
+
+@dataclass(frozen=True)
+class LSMLLoss:
+    """Σ weight × [√near − √far]₊²."""
+
+    comparisons: Comparisons
+
+    def __call__(self, distances: Array) -> float:
+        (_, near, far, weights), lengths = self.comparisons, np.sqrt(distances)
+        return float(weights @ (lengths[near] - lengths[far]).clip(0) ** 2)
+
+    def derivatives(self, distances: Array) -> Derivatives:
+        _, near, far, weights = self.comparisons
+        wrong = np.flatnonzero(distances[near] > distances[far])
+        near, far, weights = near[wrong], far[wrong], weights[wrong]
+        # A far pair of equal points stays so under any map, and its slope multiplies a δ of 0.
+        a = distances[near]
+        b = np.where(distances[far] > 0, distances[far], a)
+        ratios = np.sqrt(distances[far] / a)
+
+        def by_pair(of_near: Array, of_far: Array) -> Array:
+            sums = np.bincount(near, of_near, len(distances))
+            return np.add(sums, np.bincount(far, of_far, len(distances)), dtype=float)
+
+        # Each term's Hessian has rank one: it resists a change in the ratio of the two distances.
+        stiffness = weights * a * ratios / 2
+
+        def times(change: Array) -> Array:
+            force = stiffness * (change[near] / a - change[far] / b)
+            return by_pair(force / a, -force / b)
+
+        slopes = by_pair(weights * (1 - ratios), weights * (1 - np.sqrt(a / b)))
+        return Derivatives(slopes, by_pair(stiffness / a, stiffness / b), times)

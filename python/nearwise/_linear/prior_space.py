@@ -1,0 +1,168 @@
+"""The metric that ITML, LFDA, LSML, SCML and SDML start from, as coordinates to learn in."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from nearwise._base.arrays import row_blocks
+from nearwise._data.moments import Moments, SufficientStats
+from nearwise._data.rows import LocalRows
+from nearwise._data.statistics import sufficient_stats
+from nearwise._data.supervision import Pairs, Similar
+from nearwise._engine import Engine
+from nearwise._learner import LearnedMap
+from nearwise._linalg.algebra import descending_eigh, matmul
+from nearwise._linalg.basis import WhitenedBasis
+from nearwise._linalg.coordinates import apply_map
+from nearwise._linalg.differences import Differences, GraphDifferences
+from nearwise._linalg.points import Product, dense, row_dots
+from nearwise._linear.discriminant import Discriminant, solve_discriminant
+from nearwise._selection.priors import PuritySample
+from nearwise._typing import Array, Points
+
+#: The shares of a plain metric that are tried in the estimated prior.
+_PLAIN_SHARES = 0.2, 0.6
+#: The features are taken to be in one unit if their spreads are within this factor.
+_EVEN = 50
+
+
+def _mixtures(fisher: Array, solution: Discriminant) -> list[Array]:
+    """Fisher's metric with some of the raw or the scaled features', the safest first, and alone.
+
+    With many pairs it keeps only the axes between the groups' means. That loses a class with
+    several modes, and the detail that nearest neighbours go by.
+    """
+    std = solution.basis.std
+    plains = [solution.basis.orthonormal_map((std > 0) / std.max()), solution.rotation]
+    if std.max() > _EVEN * std[std > 0].min():
+        plains.reverse()
+    fisher, *plains = (A / np.linalg.norm(A) for A in (fisher, *plains))
+    stacked = (
+        np.vstack([np.sqrt(1 - share) * fisher, np.sqrt(share) * plain])
+        for plain in plains
+        for share in _PLAIN_SHARES
+    )
+    return [np.asarray(np.linalg.qr(A, mode="r")) for A in stacked] + [fisher]
+
+
+@dataclass(frozen=True)
+class PriorSpace:
+    """Coordinates z = root @ (x − centre), in which the prior is Euclidean distance."""
+
+    #: An array, or a `Product` if the rows are sparse and wide.
+    root: Any
+    #: The same as a map of the whitened coordinates, so that it is a root of z's covariance.
+    spread: Array
+    basis: WhitenedBasis
+    stats: SufficientStats
+    #: How many components a map has by default.
+    n_components: int
+    engine: Engine
+
+    @classmethod
+    def of(
+        cls, rows: LocalRows, known: Similar, prior: str | Array, others: Moments | None = None
+    ) -> "PriorSpace":
+        """`prior` is "auto", "covariance", a root, or "span": the identity, in the rows' span.
+
+        `others` are of rows that `known` leaves out. A feature may vary among those alone.
+        """
+        is_auto = isinstance(prior, str) and prior == "auto"
+        if isinstance(known, Pairs) and not is_auto:
+            known = replace(known, is_similar=np.ones_like(known.is_similar))
+        stats = sufficient_stats(rows, known, None, count_once=is_auto)
+        total = stats.grouped + stats.ungrouped
+        total = total if others is None else total + others
+        if is_auto:
+            return cls._estimated(rows, known, stats, total)
+        basis = total.whitened_basis()
+        if not isinstance(prior, str):
+            return cls(prior, basis.from_features(prior), basis, stats, len(prior), rows.engine)
+        scale = basis.inverse_std if prior == "covariance" else 1.0 * (basis.std > 0)
+        spread = np.eye(basis.rank) if prior == "covariance" else basis.principal_map(scale)
+        size = basis.default_components(stats.n_rows)
+        return cls(basis.to_features(spread, scale), spread, basis, stats, size, rows.engine)
+
+    @classmethod
+    def _estimated(
+        cls, rows: LocalRows, known: Similar, stats: SufficientStats, total: Moments
+    ) -> "PriorSpace":
+        """Fisher's axes with shrinkage, which stay near the plain metric if the pairs are few."""
+        solution = solve_discriminant(stats, total, stats.grouped.half_differences, None, None)
+        basis, axes = solution.basis, matmul(solution.vectors, solution.rotation)
+
+        def weighted(axes: Array, eigenvalues: Array) -> Array:
+            return solution.by_signal_to_noise(axes, 1 - eigenvalues.clip(1e-15))
+
+        spread = weighted(axes, solution.eigenvalues)
+        if stats.degrees_of_freedom > basis.rank:
+            mixtures = _mixtures(spread, solution)
+            sample = PuritySample.of(rows, known, stats.centre, basis.whitening)
+            spread = mixtures[sample.purest(mixtures)]
+        root = basis.to_features(spread, solution.scale)
+        if solution.n_unseen > 0:
+            unseen, eigenvalues = solution.unseen_axes()
+            root = np.vstack([dense(root), weighted(unseen, eigenvalues)])
+            spread = np.pad(spread, [(0, len(unseen)), (0, 0)])
+        return cls(root, spread, basis, stats, solution.n_components, rows.engine)
+
+    @property
+    def width(self) -> int:
+        return len(self.spread)
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """How many independent differences between similar rows the data hold."""
+        return self.stats.degrees_of_freedom
+
+    def embed(self, X: Points) -> Array:
+        return apply_map(X, self.stats.centre, self.root, np.float64)
+
+    def differences(self, tables: list[Points], pairs: Array) -> Differences:
+        """Between rows of tables of one length, whose rows are numbered on from one another."""
+        n_rows = tables[0].shape[0]
+
+        def embedded(numbers: Array) -> Array:
+            Z = np.empty((len(numbers), self.width))
+            for place, X in enumerate(tables):
+                own = np.flatnonzero(numbers // n_rows == place)
+                for some in row_blocks(len(own), self.width):
+                    Z[own[some]] = self.embed(X[numbers[own[some]] % n_rows])
+            return Z
+
+        used, places = np.unique(pairs, return_inverse=True)
+        if 2 * len(used) < len(pairs):
+            return GraphDifferences(embedded(used), places.reshape(-1, 2), self.engine)
+        Z = np.empty((len(pairs), self.width))
+        for some in row_blocks(*Z.shape):
+            Z[some] = embedded(pairs[some, 0]) - embedded(pairs[some, 1])
+        Z[pairs[:, 0] == pairs[:, 1]] = 0
+        return Differences(Z, self.engine)
+
+    def first_copies(self, tables: list[Points]) -> Array:
+        """Each row's first copy, told by two random projections. Tuples often share their rows."""
+        axes = self.to_features(np.random.default_rng(0).standard_normal((2, self.width)))
+        # Equal rows round alike only if they are stored alike.
+        blocks: Iterable[Points] = map(csr_array, tables)
+        if not any(map(issparse, tables)):
+            cut = (X[some] for X in tables for some in row_blocks(*X.shape))
+            blocks = (np.subtract(X, self.stats.centre, order="C") for X in cut)
+        key, check = np.hstack([[row_dots(X, axis) for axis in axes] for X in blocks])
+        _, firsts, kinds = np.unique(key, return_index=True, return_inverse=True)
+        return np.where(check[firsts[kinds]] == check, firsts[kinds], np.arange(len(key)))
+
+    def to_features(self, A: Array) -> Array:
+        """A map of z as one of x."""
+        return dense(A @ self.root if isinstance(self.root, Product) else matmul(A, self.root))
+
+    def components(self, A: Array, n_components: int | None) -> Array:
+        """The same metric, on the axes along which the mapped rows vary most, the largest first."""
+        d, mapped = n_components or self.n_components, matmul(A, self.spread)
+        axes = descending_eigh(matmul(mapped, mapped.T))[1][:d]
+        return self.basis.fix_signs(self.to_features(matmul(axes, A)), d)
+
+    def learned(self, components: Array) -> LearnedMap:
+        return LearnedMap(components, self.stats.centre, self.basis.std)

@@ -1,0 +1,66 @@
+"""Relevant component analysis."""
+
+import numpy as np
+
+from nearwise._base.state import saved
+from nearwise._data.moments import SufficientStats
+from nearwise._data.rows import Rows
+from nearwise._data.supervision import Similar, transitive_closure
+from nearwise._learner import LearnedMap, MahalanobisLearner
+from nearwise._linear.discriminant import solve_discriminant
+from nearwise._linear.from_pairs import ClosedFormFit, ClosedFormLearner
+
+
+@saved("RCA")
+class RCA(ClosedFormLearner, MahalanobisLearner):
+    """Relevant component analysis (Shental, Hertz, Weinshall and Pavel, 2002).
+
+    Whitens the variation inside chunklets, the groups of rows known to be alike, so that it
+    counts for little. `Constraints` are joined into chunklets by their transitive closure.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep this many axes: those where all the rows vary most, relative to the chunklets. None
+        keeps all features, or the data's span if there are fewer rows than features. From mere
+        pairs, shrinkage="auto" keeps all of up to 2,048 features, since new rows leave that span.
+    shrinkage : float in [0, 1] or "auto", default="auto"
+        How far the covariances are drawn towards a diagonal matrix. 0 is the paper's formula.
+        With "auto", the fewer the pairs, the nearer the metric stays to Euclidean distance, and
+        repeated rows and pairs count once.
+    n_jobs : int, optional
+        Threads. None uses every core that the process may.
+    backend : {"native", "numpy"}, default="native"
+        "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        If square, the symmetric inverse root of the chunklets' covariance, so that the output's
+        columns still stand for the input's. Otherwise, or by default with fewer rows than
+        features, the strongest axis is first.
+    shrinkage_ : float
+        The shrinkage used.
+    """
+
+    def _sum(self, rows: Rows, known: Similar, seen: SufficientStats | None) -> SufficientStats:
+        return super()._sum(rows, transitive_closure(known), seen)
+
+    def _solve(self, d: int | None, shrinkage: float | None) -> None:
+        self._keep_fit(fit_rca(self._stats, d, shrinkage))
+
+
+def fit_rca(stats: SufficientStats, d: int | None, shrinkage: float | None) -> ClosedFormFit:
+    total = stats.grouped + stats.ungrouped
+    solution = solve_discriminant(stats, total, stats.grouped.within, d, shrinkage, whitens=True)
+    basis, n_axes = solution.basis, solution.n_components
+
+    axes, eigenvalues = solution.axes()
+    L = axes / np.sqrt(eigenvalues[:, None])
+    if (d or basis.default_components(stats.n_rows)) < L.shape[1]:
+        L = basis.fix_signs(L, n_axes)
+    else:
+        # The symmetric root. Rotating L keeps its metric even if the SVD loses small values.
+        left, _, right = np.linalg.svd(L, full_matrices=False)
+        L = (right * (basis.std > 0)).T @ (left.T @ L)
+    return ClosedFormFit(LearnedMap(L, stats.centre, basis.std), solution.shrinkage.within)

@@ -1,0 +1,359 @@
+"""Labelled rows prepared for a descent: centred, cleared of outliers and copies, and whitened.
+
+A map passes through three systems of coordinates. L acts on the features x, and is what users get.
+A acts on the whitened u = whitening @ (x − centre), in which units and dependent columns are gone.
+theta, the optimiser's point, acts on P @ u, for a preconditioner P that each method chooses.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from nearwise._base.arrays import check_map
+from nearwise._base.parameters import (
+    check_choice,
+    check_n_components,
+    check_precision,
+    check_seed,
+)
+from nearwise._base.warnings import warn
+from nearwise._data.duplicates import Distinct, find_distinct
+from nearwise._data.moments import Moments, block_moments
+from nearwise._data.rows import Rows, project
+from nearwise._data.sampling import Sample, Sampler
+from nearwise._data.screening import RobustScale, warn_of_outliers
+from nearwise._data.supervision import Labels
+from nearwise._learner import LearnedMap, monitored, previous_components
+from nearwise._linalg.algebra import congruent, descending_eigh, in_coordinates, matmul, whiten
+from nearwise._linalg.coordinates import apply_map
+from nearwise._linalg.points import dense, evenly_spaced, sampled_median
+from nearwise._optim.stopping import Monitor, Stopping
+from nearwise._selection.priors import Neighborhoods, neighborhoods
+from nearwise._typing import Array
+
+_STARTS = ("auto", "identity", "pca", "lda", "rca", "random")
+#: A sweep holds about this many arrays of the embedding's size.
+_EMBEDDING_COPIES = 7
+#: With fewer rows for each feature, a fit with no penalty is often far worse than none.
+_ROWS_WITHOUT_PENALTY = 2
+#: From this many rows for each feature, the rows alone determine a map.
+ENOUGH_ROWS_PER_FEATURE = 4
+#: With this many rows the pull to the prior is twice as stiff.
+_FEW_ROWS = 40
+#: As NCA starts, the tenth neighbour is typically this much farther than the first, squared.
+_START_GAP = 3.0
+#: Whitening is fitted to the labels, so it must raise the purity by this much to be chosen.
+_WHITENING_HANDICAP = 0.01
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """A checked call of `fit`, for a learner that descends on labelled rows."""
+
+    rows: Rows
+    labels: Labels
+    n_components: int | None
+    #: The name of a start, or components to be used as they are, and what errors call those.
+    init: str | Array
+    init_name: str
+    dtype: np.dtype[Any]
+    random: np.random.Generator
+    sampler: Sampler
+    stopping: Stopping
+    monitor: Monitor
+
+    def stopping_rule(self, to_components: Callable[[Array], Any], **changes: Any) -> Stopping:
+        """The user's `max_iter` and `tol`, with each step shown to the bar and the callback."""
+        return replace(self.stopping, on_step=self.monitor.observer(to_components), **changes)
+
+
+def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[str | Array, str]:
+    """Return the start that `init` and `warm_start` ask for, and what errors should call it."""
+    init, name = learner.init, "init"
+    if (previous := previous_components(learner)) is not None:
+        init, name = previous, "The map kept by warm_start"
+    if isinstance(init, str) or init is None:
+        choices, also = (_STARTS[:2], ", if diagonal") if diagonal else (_STARTS, "")
+        return check_choice("init", init, choices, f", or an array{also}"), name
+    if diagonal:
+        # A vector of weights, or a map whose columns' norms are the weights.
+        if issparse(init):
+            init = np.sqrt(np.asarray(init.multiply(init).sum(axis=0)).ravel())
+        return np.linalg.norm(check_map(np.atleast_2d(init), name, n_features), axis=0), name
+    start = check_map(dense(init), name, n_features)
+    n_components = check_n_components(learner.n_components, n_features)
+    if n_components not in (None, len(start)):
+        raise ValueError(f"{name} has {len(start)} rows, but needs n_components={n_components}.")
+    if len(start) > n_features:
+        raise ValueError(
+            f"{name} has {len(start)} rows, but can have at most n_features={n_features}."
+        )
+    return start.astype(np.float64), name
+
+
+@contextmanager
+def fit_context(
+    learner: Any, rows: Rows, labels: Labels, start: tuple[str | Array, str] = ("auto", "init")
+) -> Iterator[FitContext]:
+    """`monitored`, and also check `n_components`, `dtype`, `random_state` and any `batch_size`."""
+    d = check_n_components(learner.n_components, rows.shape[1])
+    dtype, random = check_precision(learner.dtype), check_seed(learner.random_state)
+    sampler = Sampler(labels.codes, getattr(learner, "batch_size", None), random)
+    with monitored(learner) as (stopping, monitor):
+        yield FitContext(rows, labels, d, *start, dtype, random, sampler, stopping, monitor)
+
+
+def rows_to_keep(
+    context: FitContext, centre: Array, std: Array, alpha: float | None
+) -> Distinct | None:
+    """None for all. With an `alpha` of 0 the problem is the paper's, in which copies count."""
+    distinct, n_rows = find_distinct(context.rows, context.labels, centre, std), len(context.labels)
+    if alpha != 0:
+        return distinct
+    if distinct and 2 * len(distinct.kept) <= n_rows:
+        warn(
+            f"Only {len(distinct.kept)} of the {n_rows} rows are distinct. With alpha=0 a row's "
+            "neighbours are then its copies, and little is learned. Use alpha='auto', or drop them."
+        )
+    return None
+
+
+def restricted(context: FitContext, distinct: Distinct) -> FitContext:
+    labels = context.labels.subset(distinct.kept)
+    sampler = Sampler(labels.codes, context.sampler.batch_size, context.random)
+    return replace(context, rows=context.rows[distinct.kept], labels=labels, sampler=sampler)
+
+
+def rows_per_feature(labels: Labels, n_features: int) -> float:
+    """The degrees of freedom within classes, for each direction in which the rows vary."""
+    return max(1, len(labels) - labels.n_classes) / n_features
+
+
+def warn_if_underdetermined(labels: Labels, n_features: int) -> None:
+    if rows_per_feature(labels, n_features) < _ROWS_WITHOUT_PENALTY:
+        warn(
+            f"With alpha=0, {len(labels)} rows of {labels.n_classes} classes are too few for "
+            f"{n_features} directions, and the metric may be far worse than none on new rows. "
+            "Use alpha='auto', or give more rows or fewer features."
+        )
+
+
+def class_moments(rows: Rows, labels: Labels) -> tuple[Array, Moments, Array]:
+    """Return a robust centre, the classes' moments without the outliers, and those rows."""
+
+    def moments_of(codes: Array) -> Moments:
+        sizes = np.bincount(codes + 1)[1:]
+        codes = codes.astype(np.min_scalar_type(-1 - len(sizes)))  # on a cluster they travel
+        return rows.sum(lambda b, own: block_moments(b.X, own, sizes, b.engine), codes).moments
+
+    n_rows, outliers = len(labels), np.empty(0, np.intp)
+    sample = rows.take(evenly_spaced(n_rows))
+    centre, moments = sampled_median(sample), moments_of(labels.codes)
+    scale = RobustScale(sample, centre)
+    if scale.suspects_outliers(moments.variances):
+        outliers = warn_of_outliers(rows.sum(lambda b: scale.outliers(b.X, n_rows, b.start)))
+    if len(outliers) > 0:
+        moments = moments_of(np.where(np.isin(np.arange(n_rows), outliers), -1, labels.codes))
+    return centre, moments, outliers
+
+
+class TrainingSet:
+    def __init__(
+        self,
+        context: FitContext,
+        alpha: float | None,
+        keeps_copies: bool = False,
+        distinct: Distinct | None = None,
+    ) -> None:
+        """If it `keeps_copies` it looks for none, but still keeps to any `distinct` rows given."""
+        rows, init = context.rows, context.init
+        if context.sampler.batch_size is None:
+            width = min(context.n_components or rows.shape[1], rows.shape[0])
+            rows.check_memory(width, _EMBEDDING_COPIES * context.dtype.itemsize)
+        self.centre, self._moments, outliers = class_moments(rows, context.labels)
+        self.basis = basis = self._moments.whitened_basis()
+        #: What the loss sees, in which each outlier is a class of its own.
+        self.labels = context.labels.isolate(outliers)
+
+        self.distinct = Distinct()
+        if not keeps_copies:
+            distinct = rows_to_keep(context, self.centre, basis.std, alpha)
+        if distinct:
+            self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
+            context, outliers = restricted(context, distinct), distinct.positions[outliers]
+        #: The far rows' numbers among those kept.
+        self.outliers = outliers
+        #: Its rows, labels and sampler are those without the copies.
+        self.context, self.rows = context, context.rows
+        #: The pilot sample, on which the start and P are chosen: all the rows in an exact fit.
+        self.pilot = context.sampler.draw()
+        self.pilot_labels = self.labels.subset(self.pilot.rows)
+        self.rows_per_feature = rows_per_feature(self.labels, basis.rank)
+        if alpha == 0:
+            warn_if_underdetermined(self.labels, basis.rank)
+        #: The scale under which the features keep their own units.
+        self.raw_scale: Array = (basis.std > 0) / basis.std.max()
+
+        if not isinstance(init, str) and not basis.from_features(init).any():
+            raise ValueError(
+                f"{context.init_name} maps every row of X to one point, where no fit can start."
+            )
+        n_components = context.n_components if isinstance(init, str) else len(init)
+        self.n_components = n_components or basis.default_components(rows.shape[0])
+        #: The axes to learn. Any further components stay zero.
+        self.rank = min(self.n_components, basis.rank)
+
+    @cached_property
+    def within_classes(self) -> Array:
+        """The covariance of u about the classes' means."""
+        return self.basis.whitened(self._moments.within, self._moments.dual_basis)
+
+    @cached_property
+    def whitened(self) -> Rows:
+        """The pilot rows, as u."""
+        return self._mapped(self.pilot, self.basis.whitening)
+
+    def preconditioned(self, P: Array, sample: Sample) -> Rows:
+        """A sample's rows, as P @ u. For the pilot's this frees `whitened`, which is as large."""
+        if sample is not self.pilot:
+            return self._mapped(sample, P @ self.basis.whitening)
+        rows = project(self.whitened, P)
+        del self.whitened
+        return rows
+
+    def _mapped(self, sample: Sample, L: Any) -> Rows:
+        centre, dtype = self.centre, self.context.dtype
+        rows = self.rows[sample.rows]
+        return rows.map(lambda block: apply_map(block.X, centre, L, dtype), L.shape[0])
+
+    def pair_scatter(self, first: Array, second: Array) -> Array:
+        """The mean of δδᵀ over the differences in u between these pilot rows and those."""
+        step, engine = 1 + len(first) // max(20_000, 50 * self.basis.rank), self.whitened.engine
+        differences = self.whitened.take(first[::step])
+        differences -= self.whitened.take(second[::step])
+        lengths = np.einsum("ij,ij->i", differences, differences, dtype=np.float64)
+        # An outlier's pairs would otherwise be all that the scatter describes.
+        is_far = ~(lengths <= 1e4 * self.basis.rank)
+        differences[is_far] = 0
+        scatter = engine.core.backproject(differences, differences, engine.threads)
+        return scatter / max(len(differences) - int(is_far.sum()), 1)
+
+    def named_start(self, name: str) -> Array:
+        """The A of an `init` other than "auto", at no particular scale."""
+        basis, raw = self.basis, self.raw_scale
+        if name == "identity" and self.n_components < basis.rank:
+            first = np.zeros((self.rank, len(raw)))
+            first[np.arange(self.rank), np.flatnonzero(raw)[: self.rank]] = raw.max()
+            return basis.from_features(first)
+        if name in ("identity", "pca"):
+            return basis.principal_map(raw)[: self.rank]
+        if name == "random":
+            return np.asarray(self.context.random.standard_normal((self.rank, basis.rank)))
+        # Fisher's axes are the first of RCA's.
+        n_classes = self.context.labels.n_classes
+        if name == "lda" and self.n_components >= n_classes:
+            raise ValueError(
+                f"init='lda' gives at most {n_classes - 1} components for {n_classes} classes, "
+                f"not n_components={self.n_components}. Use init='rca', which extends it."
+            )
+        return whiten(self.within_classes, 1e-3)[: self.rank]
+
+    def to_components(self, A: Array, scale: Array) -> Array:
+        """Turn A into the L that users get. `scale` is as in `WhitenedBasis.to_features`."""
+        basis, init = self.basis, self.context.init
+        L = dense(basis.to_features(A, scale))
+        if not isinstance(init, str) and basis.rank < len(basis.mean):
+            # The loss ignores directions outside the data's span, so `init` is kept in those.
+            L = L + init - dense(basis.to_features(basis.from_features(init), scale))
+        return basis.canonical(L, self.n_components)
+
+    def learned(self, components: Array) -> LearnedMap:
+        return LearnedMap(components, self.centre, self.basis.std)
+
+
+class Candidate(NamedTuple):
+    """A map of the whitened coordinates, and the pilot rows' neighbourhoods under it."""
+
+    A: Array
+    near: Neighborhoods
+
+    @classmethod
+    def tried(cls, A: Array, data: TrainingSet) -> "Candidate":
+        return cls(A, neighborhoods(project(data.whitened, A), data.pilot_labels))
+
+
+def scarcity(labels: Labels) -> float:
+    """How much stiffer the pull to the prior is, for the lack of rows. With many it nears 1."""
+    return 1 + (_FEW_ROWS / len(labels)) ** 2
+
+
+def diagonal_scarcity(labels: Labels, std: Array) -> float:
+    """The same for a diagonal map, which can memorise the rows if it has a weight for each."""
+    return scarcity(labels) + min(1, int(np.count_nonzero(std)) / len(labels)) ** 2
+
+
+def start_size(near: Neighborhoods, variance: float) -> float:
+    """The factor that gives each row a handful of likely neighbours under NCA.
+
+    The rows' total variance serves where their neighbours are all equally far.
+    """
+    return float(np.sqrt(_START_GAP / (near.gap or variance)))
+
+
+def plain_metrics(data: TrainingSet) -> tuple[Candidate, Candidate]:
+    """Euclidean distance on the raw features, and on the standardised ones."""
+    scales = (data.raw_scale, data.basis.inverse_std)
+    raw, standardised = (Candidate.tried(data.basis.principal_map(s), data) for s in scales)
+    return raw, standardised
+
+
+def is_clearly_purer(challenger: Neighborhoods, plain: Neighborhoods) -> bool:
+    """The fewer the rows, the more evidence it takes to leave the features as they were given."""
+    return challenger.lead_over(plain) > min(2, 20 / np.sqrt(len(plain)))
+
+
+def choose_plain_metric(data: TrainingSet) -> tuple[Candidate, Array]:
+    """Return the better of `plain_metrics`, and the features' scale under it."""
+    raw, standardised = plain_metrics(data)
+    if is_clearly_purer(standardised.near, raw.near):
+        return standardised, data.basis.inverse_std
+    return raw, data.raw_scale
+
+
+def whitened_if_purer(plain: Candidate, data: TrainingSet) -> Candidate:
+    """A plain metric, or the same with the variation within classes whitened halfway."""
+    variances, directions = descending_eigh(congruent(plain.A, data.within_classes))
+    if variances[0] <= 0:
+        return plain
+    ridge = (min(1, 1 / data.rows_per_feature) ** 2 + 1e-4) * variances.mean()
+    A = matmul(directions, plain.A) / (variances.clip(0) + ridge)[:, None] ** 0.25
+    whitened = Candidate.tried(A / np.linalg.norm(A), data)
+    return whitened if whitened.near.purity > plain.near.purity + _WHITENING_HANDICAP else plain
+
+
+def leading_axes(prior: Array, count: int) -> Array:
+    """The prior's principal axes, as a map with so many rows."""
+    return prior if count == len(prior) else descending_eigh(prior @ prior.T)[1][:count] @ prior
+
+
+def aligned(prior: Array, A: Array) -> Array:
+    """The prior rotated, and cut to A's number of rows, to lie nearest A (Procrustes)."""
+    if A is prior:
+        return prior
+    left, _, right = np.linalg.svd(in_coordinates(A, prior), full_matrices=False)
+    return np.asarray(left @ right @ prior)
+
+
+def precondition(prior: Array, scatter: Array, weight: float, ridge: float) -> tuple[Array, Array]:
+    """Return the P that whitens a scatter plus `weight` times the prior's own norm.
+
+    Also return that norm's diagonal matrix in P's coordinates. `ridge` is relative to the scatter.
+    """
+    variances, directions = descending_eigh(congruent(prior, scatter))
+    curvature = variances.clip(0) + ridge * max(variances.mean(), 1e-2 / len(prior)) + weight
+    return matmul(directions, prior) / np.sqrt(curvature)[:, None], 1 / curvature

@@ -1,0 +1,217 @@
+"""Choosing a learner by cross-validation."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import clone
+
+from nearwise._adapter.adapter import EmbeddingAdapter
+from nearwise._base.arrays import check_features, check_span
+from nearwise._base.estimator import all_or_nothing
+from nearwise._base.parameters import check_integer, check_n_components, check_real, check_seed
+from nearwise._base.state import Field, saved
+from nearwise._base.warnings import quietly, warn
+from nearwise._data.duplicates import find_distinct
+from nearwise._data.rows import LocalRows
+from nearwise._data.screening import robust_std
+from nearwise._data.supervision import Labels
+from nearwise._engine import Engine, running
+from nearwise._learner import MahalanobisLearner
+from nearwise._linalg.coordinates import diagonal_map
+from nearwise._linalg.points import evenly_spaced, reciprocal, sampled_median, scaled
+from nearwise._linear.lmnn.learner import LMNN
+from nearwise._linear.nca import NCA
+from nearwise._linear.rca import RCA
+from nearwise._linear.training_set import class_moments
+from nearwise._neighbors.successive_halving import (
+    PLAIN,
+    Candidate,
+    Deadline,
+    Race,
+    affordable_rows,
+    held_out,
+)
+from nearwise._typing import Array, Indices, Points, Seed, Table
+
+#: Rows are taken for embeddings if they are so wide, and their lengths vary by less than this.
+_WIDTHS, _MAX_VARIATION = range(32, 4097), 0.05
+
+
+@saved("AutoMetric", best_name_=Field(str), cv_results_=Field(dict), failures_=Field(dict))
+class AutoMetric(MahalanobisLearner):
+    """Tries several metrics, scores each by cross-validated kNN error, and refits the best.
+
+    The candidates are NCA with several penalties, Euclidean distance on the raw and standardised
+    features, RCA, and LMNN with several settings. NCA's defaults go first. The fewer the rows, the
+    more clearly another must beat the leader to replace it, so that chance seldom decides.
+
+    On wide rows of about equal length, `EmbeddingAdapter`'s map is a candidate too. The result is
+    always a Mahalanobis distance, so that map's outputs are not scaled to unit length here.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The output's dimension. The Euclidean candidates then keep principal components.
+    n_neighbors : int, default=3
+        The neighbours that vote.
+    cv : int, default=5
+        Folds. Large sets use only as many of them as hold 4,000 rows.
+    time_budget : float, optional
+        Seconds, the final fit included. To meet it, rows are sampled, candidates skipped and
+        descents cut short, so the result then depends on the machine. A step that has begun is
+        finished, and Euclidean distance is always scored if another candidate was.
+    random_state : int, Generator or RandomState, optional
+        Seeds the folds. None is a fixed seed.
+    n_jobs : int, optional
+        Threads. None uses every core that the process may.
+    backend : {"native", "numpy"}, default="native"
+        "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    components_ : ndarray, or sparse array if diagonal, of shape (n_components, n_features)
+    best_name_ : str
+        The winner.
+    cv_results_ : dict of lists
+        For each candidate tried: its "name", its "error" over the "n_folds" that it finished
+        before falling behind, and the "seconds" spent. `pandas.DataFrame` takes it as it is.
+    failures_ : dict
+        For each candidate that raised an error, its message. Each also gives a warning.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_neighbors: int = 3,
+        cv: int = 5,
+        time_budget: float | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        backend: str = "native",
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.cv = cv
+        self.time_budget = time_budget
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.backend = backend
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table) -> "AutoMetric":
+        """Choose and learn the metric, from rows X and their classes y."""
+        budget = self.time_budget
+        deadline = Deadline(math.inf if budget is None else check_real("time_budget", budget))
+        X = check_features(self, X, reset=True, min_rows=2)
+        n_rows = X.shape[0]
+        labels, random = Labels.check(y, n_rows), check_seed(self.random_state)
+        check_span(min(X.shape))
+        check_n_components(self.n_components, X.shape[1])
+        k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
+        n_folds = check_integer("cv", self.cv, 2)
+        self._centre = centre = sampled_median(X)
+        self._std = std = robust_std(X, centre, labels.codes)[0]
+
+        # Any warning about the data has been given once, above.
+        with running(self.backend, self.n_jobs) as engine, quietly():
+            # A held-out row would find its own copy, under any metric.
+            if distinct := find_distinct(LocalRows(X, engine), labels, centre, std):
+                X, labels = X[distinct.kept], labels.subset(distinct.kept)
+            entrants = candidates(self, X, std, labels.n_classes, deadline.has_passed, engine)
+            first = next(iter(entrants.values()))
+            if (rows := affordable_rows(first, X, labels, deadline, random)) is not None:
+                X, labels = X[rows], labels.subset(rows)
+            race = Race(
+                X, labels, centre, held_out(X, labels, n_folds, random), k, deadline, engine
+            )
+            self.best_name_, self.components_ = race.run(entrants)
+        self._report(race)
+        return self
+
+    def _report(self, race: Race) -> None:
+        self.failures_ = race.failures
+        self.cv_results_ = {
+            "name": [trial.name for trial in race.trials],
+            "error": [float(np.concatenate(trial.mistakes).mean()) for trial in race.trials],
+            "n_folds": [len(trial.mistakes) for trial in race.trials],
+            "seconds": [trial.seconds for trial in race.trials],
+        }
+        for name, message in race.failures.items():
+            warn(f"The candidate {name!r} failed, and was left out: {message}")
+        if self.best_name_ not in [trial.name for trial in race.trials]:
+            warn(
+                "No candidate could be scored, for lack of time or rows, "
+                f"so {self.best_name_} was used untested."
+            )
+
+
+def are_embeddings(X: Points) -> bool:
+    """If so, Euclidean distance ranks about as cosine does, and the adapter's map can serve it."""
+    if issparse(X) or X.shape[1] not in _WIDTHS:
+        return False
+    lengths = np.linalg.norm(X[evenly_spaced(len(X))].astype(np.float64), axis=1)
+    return bool(lengths.std() < _MAX_VARIATION * lengths.mean())
+
+
+def euclidean(scale: Array, n_components: int | None, engine: Engine) -> Candidate:
+    """The features times `scale`, or their leading principal components."""
+
+    def fit(X: Points, y: Indices) -> Any:
+        if (d := n_components) is None:
+            return diagonal_map(scale)
+        basis = class_moments(LocalRows(X, engine), Labels(y).subset(y >= 0))[1].whitened_basis()
+        return basis.canonical(basis.to_features(basis.principal_map(scale)[:d], scale), d)
+
+    return fit
+
+
+def candidates(
+    auto: Any, X: Points, std: Array, n_classes: int, is_late: Callable[[], bool], engine: Engine
+) -> dict[str, Candidate]:
+    """Those for the parameters of `auto`, with the one to beat first."""
+    common: dict[str, Any] = {"n_jobs": auto.n_jobs, "backend": auto.backend}
+    timed = {**common, "callback": lambda _: is_late()}
+    d, standardising = auto.n_components, reciprocal(std)
+    alpha = 1.0
+
+    def default_nca(X: Points, y: Indices) -> Any:
+        nonlocal alpha
+        model = NCA(d, **timed).fit(X, y)
+        alpha = model.alpha_
+        return model.components_
+
+    def plain(model: Any) -> Candidate:
+        # A fitted model is not kept, since on wide data each map is large.
+        return lambda X, y: clone(model).fit(X, y).components_
+
+    def nca(factor: float, **options: Any) -> Candidate:
+        """A given alpha draws the map to 0, which is stronger than the same pull to the prior."""
+        return lambda X, y: plain(NCA(d, alpha=factor * alpha, **options, **timed))(X, y)
+
+    def standardised(model: Any) -> Candidate:
+        return lambda X, y: plain(model)(scaled(X, standardising), y) * standardising
+
+    def lmnn(**options: Any) -> LMNN:
+        return LMNN(d, n_neighbors=auto.n_neighbors, tol=3e-3, **options, **timed)
+
+    has_few_classes = d is None and n_classes <= len(std)
+    fisher = {"RCA, Fisher's axes only": plain(RCA(n_classes - 1, **common))}
+    adapter = {"EmbeddingAdapter": plain(EmbeddingAdapter(d, **timed))}
+    return {
+        "NCA": default_nca,
+        PLAIN: euclidean((std > 0) / std.max(), d, engine),
+        **(adapter if are_embeddings(X) else {}),
+        "Euclidean, standardised": euclidean(standardising, d, engine),
+        "RCA": plain(RCA(d, **common)),
+        **(fisher if has_few_classes else {}),
+        "NCA, stronger penalty": nca(0.7),
+        "NCA, weaker penalty": nca(1 / 6),
+        "NCA, accuracy loss": nca(1 / 6, loss="accuracy"),
+        "NCA, diagonal": plain(NCA(d, diagonal=True, **timed)),
+        "LMNN": plain(lmnn()),
+        "LMNN, standardised, 3 passes": standardised(lmnn(n_passes=3, n_impostors=10)),
+    }

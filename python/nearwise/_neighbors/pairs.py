@@ -1,0 +1,266 @@
+"""Deciding whether the two rows of a pair are the same thing."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, clone
+
+from nearwise._base.arrays import check_features, split_pairs
+from nearwise._base.estimator import Estimator, all_or_nothing
+from nearwise._base.labels import check_pair_labels, check_weights, encode_labels
+from nearwise._base.parameters import check_choice, check_real
+from nearwise._base.state import NUMBER, saved
+from nearwise._base.warnings import quietly, warn
+from nearwise._data.duplicates import fingerprints
+from nearwise._data.screening import RobustScale
+from nearwise._data.supervision import Pairs
+from nearwise._index.metrics import as_similarity, is_plain, snapshot, steps_of
+from nearwise._learner import Learner
+from nearwise._linalg.points import reciprocal, sampled_median
+from nearwise._linear.optimism import is_past_overfitting
+from nearwise._neighbors.wrapper import CLASSES, LEARNER, is_frozen, silent_clone
+from nearwise._typing import Array, Table
+
+_FOLDS = 5
+#: No more folds are fitted once this many pairs of each kind have been scored.
+_ENOUGH = 2000
+
+
+def _best_threshold(
+    scores: Array, same: Array, weights: Array, criterion: str, rate: Any, precision: Any
+) -> float:
+    """Pairs above it are accepted. It lies midway between two scores."""
+    values, ranks = np.unique(-scores, return_inverse=True)
+    true, false = (
+        np.concatenate([[0], np.cumsum(np.bincount(ranks, weights * kind, len(values)))])
+        for kind in (same, ~same)
+    )
+    if rate is not None or precision is not None:
+        is_allowed = false <= (1 if rate is None else rate) * false[-1]
+        is_allowed &= true * reciprocal(true + false) >= (precision or 0) - 1e-12
+        gain = np.where(is_allowed, true, 0)
+    elif criterion == "f1":
+        gain = true * reciprocal(true + false + true[-1])
+    else:
+        gain = true - false
+    edges = np.concatenate([values[:1], values, [values[-1] + max(1, abs(values[-1]))]])
+    accepted = gain.argmax()
+    if accepted == 0 and precision is not None:
+        warn(f"No threshold reaches min_precision={precision}, so none of these pairs is accepted.")
+    return -float(edges[accepted] + edges[accepted + 1]) / 2
+
+
+def _is_frozen_learner(learner: Any) -> bool:
+    """A pipeline is none, since it cannot score pairs."""
+    first, *others = steps_of(learner)
+    return not others and isinstance(first, Learner) and is_frozen(learner)
+
+
+@saved("PairClassifier", classes_=replace(CLASSES, axes="2"), learner_=LEARNER, threshold_=NUMBER)
+class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Learns a similarity from labelled pairs, and a threshold above which a pair is "same".
+
+    One sample is one pair, so it cross-validates like any classifier.
+
+    Parameters
+    ----------
+    learner : a learner that has `fit_pairs`, or "cosine"
+        A copy of it is fitted. "cosine", or any fitted learner in a `FrozenEstimator`, is used as
+        it is, and only the threshold is learned.
+    criterion : {"accuracy", "f1"}, default="accuracy"
+        What the threshold maximises. F1 suits pairs of which few are similar.
+    false_accept_rate : float in [0, 1], optional
+        In place of `criterion`: accept as many similar pairs as can be, while at most this fraction
+        of the dissimilar ones is accepted.
+    min_precision : float in [0, 1], optional
+        The same, while at least this fraction of the accepted pairs is similar. Both may be given.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+        The labels for "different" and "same".
+    learner_ : the fitted copy of `learner`, or "cosine"
+    threshold_ : float
+        A similarity.
+    """
+
+    def __init__(
+        self,
+        learner: Any,
+        *,
+        criterion: str = "accuracy",
+        false_accept_rate: float | None = None,
+        min_precision: float | None = None,
+    ) -> None:
+        self.learner = learner
+        self.criterion = criterion
+        self.false_accept_rate = false_accept_rate
+        self.min_precision = min_precision
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.input_tags.sparse = tags.classifier_tags.multi_class = False
+        return tags
+
+    @all_or_nothing
+    def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "PairClassifier":
+        """Fit the learner, and set the threshold by cross-validation.
+
+        A learner scores its own pairs too well, so copies of it score pairs that they did not see.
+        That is skipped where the pairs are too many to overfit, or under five of either kind.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pairs, 2, n_features)
+        y : array-like of shape (n_pairs,)
+            1 or True for the same, and one of −1, 0 or False for different.
+        sample_weight : array-like of shape (n_pairs,), optional
+        """
+        self._check_goal()
+        is_cosine = self.learner is not None and is_plain(self.learner)
+        stays_frozen = _is_frozen_learner(self.learner)
+        learns = isinstance(self.learner, Learner) and hasattr(self.learner, "fit_pairs")
+        if not (is_cosine or stays_frozen or learns):
+            raise TypeError(
+                "learner must learn from pairs, as RCA, CodingSimilarity, ITML and any other with "
+                "fit_pairs do, or be 'cosine' or a fitted learner in a FrozenEstimator, not "
+                f"{self.learner!r}."
+            )
+        A, B = split_pairs(X, "X")
+        self.classes_, same = self._check_labels(y, len(A))
+        if is_cosine or stays_frozen:
+            self.learner_ = snapshot(steps_of(self.learner)[0])
+            self._adopt_features(self.learner_)
+            if is_cosine:
+                check_features(self, A, reset=True)
+            self._set_threshold(self._scores(A, B), same, check_weights(sample_weight, len(A)))
+            return self
+        self.learner_ = clone(self.learner).fit_pairs(A, B, y, sample_weight=sample_weight)
+        self._adopt_features(self.learner_)
+        pairs = Pairs.check(B, y, sample_weight)
+        rows, scores = held_out_scores(self.learner_, A, pairs)
+        self._set_threshold(scores, pairs.is_similar[rows], pairs.weights[rows])
+        return self
+
+    def _check_goal(self) -> tuple[str, float | None, float | None]:
+        criterion = check_choice("criterion", self.criterion, ("accuracy", "f1"))
+        rate, precision = (
+            None if (value := getattr(self, name)) is None else check_real(name, value, 0, 1)
+            for name in ("false_accept_rate", "min_precision")
+        )
+        if criterion == "f1" and (rate, precision) != (None, None):
+            raise ValueError(
+                "criterion='f1' cannot be met together with false_accept_rate or min_precision, "
+                "which accept as many similar pairs as they allow. Give one or the other."
+            )
+        return criterion, rate, precision
+
+    def _set_threshold(self, scores: Array, same: Array, weights: Array) -> None:
+        self.threshold_ = _best_threshold(scores, same, weights, *self._check_goal())
+
+    def _check_labels(self, y: Table, n_pairs: int) -> tuple[Array, Array]:
+        classes, same = encode_labels(y, n_pairs)[0], check_pair_labels(y, n_pairs)
+        if len(classes) != 2 or not same.any():
+            raise ValueError(
+                "y must have one label for similar pairs and one for dissimilar pairs, and some "
+                f"of each, but it holds {classes.tolist()}."
+            )
+        return classes, same
+
+    def calibrate(self, X: Table, y: Table, sample_weight: Table = None) -> "PairClassifier":
+        """Set the threshold again from other pairs, given as in `fit`, and keep the similarity."""
+        scores = self._similarities(X)
+        same = self._check_labels(y, len(scores))[1]
+        self._set_threshold(scores, same, check_weights(sample_weight, len(scores)))
+        return self
+
+    def _similarities(self, X: Table) -> Array:
+        self._require_fitted()
+        return self._scores(*split_pairs(X, "X"))
+
+    def _scores(self, A: Array, B: Array) -> Array:
+        if not is_plain(self.learner_):
+            return np.asarray(self.learner_.paired_similarity(A, B), np.float64)
+        sides = (check_features(self, side, reset=False) for side in (A, B))
+        return as_similarity(self.learner_).paired(*sides).astype(np.float64)
+
+    def decision_function(self, X: Table) -> Array:
+        """Return each pair's similarity less the threshold, so that positive means the same."""
+        return self._similarities(X) - self.threshold_
+
+    def predict(self, X: Table) -> Array:
+        """Return each pair's label, as `fit` was given them."""
+        accepted = self.decision_function(X) > 0
+        return np.asarray(self.classes_[accepted.astype(np.intp)])
+
+
+def _row_numbers(A: Array, B: Array) -> Array:
+    """For each pair, numbers for its two rows, which every copy of a row shares."""
+    centre = sampled_median(A)
+    scale = RobustScale(A, centre).scale
+    keys = np.stack([fingerprints(X, centre, scale, len(A)) for X in (A, B)], axis=1)
+    return np.asarray(np.unique(keys, return_inverse=True)[1].reshape(-1, 2))
+
+
+def _split(rows: Array, pairs: Pairs) -> list[tuple[Array, Array]]:
+    """For each fold, which pairs are trained on and which are scored.
+
+    A row is seen in any pair, so the pairs that share one with a scored pair are not trained on,
+    unless rows recur so often that few would be left.
+    """
+    is_used = pairs.weights > 0
+    folds = pairs.folds(_FOLDS, np.random.default_rng(0))
+    # Pairs with one first row go together, as do a pair's copies and an anchor's negatives.
+    by_row = np.full(rows.max() + 1, -1)
+    for of_kind in ~pairs.is_similar, pairs.is_similar:
+        by_row[rows[of_kind, 0]] = folds[of_kind]
+    splits = []
+    for fold in range(_FOLDS):
+        is_scored = is_used & (by_row[rows[:, 0]] == fold)
+        is_other = is_used & ~is_scored
+        is_apart = is_other & ~np.isin(rows, rows[is_scored]).any(axis=1)
+        is_enough = 2 * (is_apart & pairs.is_similar).sum() > (is_other & pairs.is_similar).sum()
+        splits.append((is_apart if is_enough else is_other, is_scored))
+    return splits
+
+
+def _refitted(learner: Any, A: Array, pairs: Pairs) -> Any:
+    """None if these pairs are too few for it."""
+    copy = silent_clone(learner)
+    with quietly():  # the fit on all the pairs has given the warnings
+        try:
+            return copy.fit_pairs(A, pairs.partners, pairs.is_similar, sample_weight=pairs.weights)
+        except ValueError:
+            return None
+
+
+def _quartiles(scores: Array) -> tuple[float, float]:
+    low, middle, high = np.percentile(scores, [25, 50, 75])
+    return middle, (high - low) or 1
+
+
+def held_out_scores(learner: Any, A: Array, pairs: Pairs) -> tuple[Array, Array]:
+    """Return the numbers of some of the pairs that `learner` was fitted on, and their scores.
+
+    Each fold's scores are brought to the learner's scale, by the dissimilar pairs that both saw.
+    """
+    B, is_similar = pairs.partners, pairs.is_similar
+    own = np.asarray(learner.paired_similarity(A, B), np.float64)
+    if is_past_overfitting((pairs.weights[is_similar] > 0).sum(), A.shape[1]):
+        return np.arange(len(A)), own
+
+    def fewest(chosen: Array) -> int:
+        return int(np.bincount(is_similar[chosen], minlength=2).min())
+
+    scores = np.full(len(A), np.nan)
+    for is_trained, is_scored in _split(_row_numbers(A, B), pairs):
+        if fewest(is_trained) < _FOLDS - 1 or fewest(~np.isnan(scores)) >= _ENOUGH:
+            continue
+        if (copy := _refitted(learner, A[is_trained], pairs.subset(is_trained))) is not None:
+            found, is_common = copy.paired_similarity(A, B), is_trained & ~is_similar
+            (middle, spread), (its, its_spread) = (_quartiles(s[is_common]) for s in (own, found))
+            scores[is_scored] = middle + (found[is_scored] - its) * (spread / its_spread)
+    rows = np.flatnonzero(~np.isnan(scores))
+    return (rows, scores[rows]) if fewest(rows) > 0 else (np.arange(len(A)), own)

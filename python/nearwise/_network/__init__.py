@@ -1,0 +1,1 @@
+"""`NonlinearNCA`. `nonlinear_nca.py` is the class, and `fit.py` the algorithm."""

@@ -1,0 +1,289 @@
+"""NonlinearNCA: train a network on each of several splits, until their held-out loss stalls."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearwise._base.memory import check_memory
+from nearwise._data.duplicates import fingerprints
+from nearwise._data.supervision import quantile_bins, standardised, stratified_folds, winsorized
+from nearwise._engine import Engine
+from nearwise._linalg.points import evenly_spaced
+from nearwise._network.networks import Networks, Shape, product
+from nearwise._optim.stochastic import AveragedAdam
+from nearwise._optim.stopping import Result, Stop, Stopping
+from nearwise._typing import Array, Indices
+
+N_FOLDS = 6
+#: Added to p before its logarithm, so that a wrong label stops pulling once it looks hopeless.
+_LOG_FLOOR = 1e-3
+#: Fewer distinct rows than this cannot be split for training and for validation.
+MIN_ROWS = 20
+#: A network's held-out loss is that of at most so many rows, each among so many training rows.
+_HELD_OUT_ROWS, _CANDIDATES = 2048, 1536
+#: The learning rate, and how much faster the gates move. Three times the second rate diverges.
+_RATES = {"classification": (0.03, 6.0), "regression": (0.04, 2.5)}
+_WEIGHT_DECAY, _DROPOUT = 0.02, 0.2
+#: The dropout factors of a batch are a window on this many more random rows.
+_DROPOUT_ROWS = 1024
+#: A batch should hold at least this many rows of a class.
+_CLASSMATES = 6
+#: Training ends when so many rounds together gain less than this share of the held-out loss.
+_PATIENCE, _TOL = 3, 2e-3
+#: Each network scores at most so many held-out rows, among so many training rows.
+_SHUFFLED_ROWS, _SHUFFLED_CANDIDATES = 256, 512
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Either `labels` or `amounts` is None."""
+
+    labels: Indices | None
+    amounts: Array | None
+    #: Each is positive.
+    weights: Array
+    #: Rows with equal features share a number. Each would give the other's target away.
+    groups: Indices
+
+    @property
+    def task(self) -> str:
+        return "regression" if self.labels is None else "classification"
+
+    @property
+    def targets(self) -> Array:
+        return np.asarray(self.amounts if self.labels is None else self.labels)
+
+    @cached_property
+    def distinct(self) -> Array:
+        """A row of each group."""
+        return np.unique(self.groups, return_index=True)[1]
+
+    def folds(self, random: np.random.Generator) -> Array:
+        """Each row's, which its copies share. A row that is alone in its class has −1."""
+        codes = strata(self.labels, self.amounts)[self.distinct]
+        return np.asarray(stratified_folds(codes, N_FOLDS, random)[self.groups])
+
+
+def strata(labels: Indices | None, amounts: Array | None) -> Array:
+    """The classes, or else bins of the amounts."""
+    return np.asarray(labels if amounts is None else quantile_bins(amounts).codes)
+
+
+def resample(rows: Array, weights: Array, size: int, random: np.random.Generator) -> Array:
+    """Draw rows in proportion to weights[rows], by systematic resampling, in a random order.
+
+    With equal weights no row comes twice before every row has come.
+    """
+    rows = random.permutation(rows)
+    totals = np.cumsum(weights[rows])
+    places = (np.arange(size) + random.random()) * (totals[-1] / size)
+    drawn = rows[np.searchsorted(totals, places).clip(max=len(rows) - 1)]
+    return np.asarray(random.permutation(drawn), np.int32)
+
+
+def batches(rows: Array, weights: Array, size: int, random: np.random.Generator) -> Iterator[Array]:
+    """Batches without end, from one `resample` after another."""
+    while True:
+        count = max(1, len(rows) // size)
+        yield from resample(rows, weights, count * size, random).reshape(count, size)
+
+
+@dataclass(frozen=True)
+class NetworkLoss:
+    """Each value is a mean over the anchors."""
+
+    networks: Networks
+    X: Array
+    groups: Indices
+    labels: Indices | None
+    targets: Array | None
+    engine: Engine
+
+    @classmethod
+    def of(cls, networks: Networks, X: Array, examples: Examples, engine: Engine) -> "NetworkLoss":
+        amounts = examples.amounts
+        targets = None if amounts is None else standardised(winsorized(amounts)).astype(X.dtype)
+        return cls(networks, X, examples.groups, examples.labels, targets, engine)
+
+    def within(self, parameters: Array, rows: Indices, dropout: Array, gradient: Array) -> Array:
+        """Each row of a batch picks among the others. `gradient` gets that of the sums."""
+        return self._losses(parameters, rows, rows.shape[1], 0, dropout, _LOG_FLOOR, gradient)
+
+    def held_out(self, parameters: Array, rows: Indices, n_anchors: int) -> Array:
+        """The first rows of a batch pick among the rest."""
+        return self._losses(parameters, rows, n_anchors, n_anchors, None, _LOG_FLOOR, None)
+
+    def of_outputs(self, Z: Array, rows: Indices, n_anchors: int) -> float:
+        """As `held_out`, from one network's outputs for its batch."""
+        known = [None if each is None else each[rows] for each in (self.labels, self.targets)]
+        total = self.engine.core.batch_softmax(
+            Z, self.groups[rows], known[0], known[1], n_anchors, n_anchors, _LOG_FLOOR, None
+        )
+        return total / n_anchors
+
+    def _losses(self, parameters: Array, rows: Indices, n_anchors: int, *options: Any) -> Array:
+        shape = self.networks.columns, self.networks.n_hidden, self.networks.n_outputs
+        data = self.X, self.networks.centre, self.groups, self.labels, self.targets
+        arguments: tuple[Any, ...] = parameters, *shape, *data, rows, n_anchors, *options
+        arguments += (self.engine.threads,)
+        return np.asarray(self.engine.core.network_losses(*arguments) / n_anchors)
+
+
+class NetworkFit(NamedTuple):
+    networks: Networks
+    #: Each row's. Network k did not see fold k % N_FOLDS. None if nothing could be learned.
+    folds: Array | None
+    #: One for each gate.
+    importances: Array
+    result: Result
+
+
+def equal_row_groups(X: Array) -> Indices:
+    """Number the rows so that copies share a number, whatever their count and their order."""
+    keys = fingerprints(X, np.zeros(X.shape[1]), np.ones(X.shape[1]), 10**6)
+    return np.unique(keys, return_inverse=True)[1].astype(np.int32)
+
+
+def stopping_rule(max_iter: int, on_step: Callable[[Array, float], bool]) -> Stopping:
+    return Stopping(max_iter, _TOL, loss_floor=0.01, patience=_PATIENCE, on_step=on_step)
+
+
+def fit_networks(
+    X: Array,
+    columns: Indices,
+    examples: Examples,
+    shape: Shape,
+    stopping: Stopping,
+    random: np.random.Generator,
+    engine: Engine,
+) -> NetworkFit:
+    """X is in float32, with features of about unit size. Those of a column are side by side."""
+    weights_shape = X.shape[1], shape.n_maps * (shape.n_hidden + shape.n_outputs)
+    check_memory("The networks", weights_shape, 28, "Use fewer features, maps or hidden units.")
+    distinct = examples.distinct
+    sample = X[distinct[evenly_spaced(len(distinct))]].astype(np.float64)
+    radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0
+    networks = Networks.random(columns, sample.mean(axis=0), radius, shape, random)
+    folds = examples.folds(random)
+    if (folds[distinct] >= 0).sum() < MIN_ROWS or np.ptp(examples.targets) == 0:
+        importances = _untrained_importances(networks, X, examples, random, engine)
+        result = Result(networks.parameters, [0.0], Stop.CONVERGED)
+        return NetworkFit(networks, None, importances, result)
+
+    batch_size, n_steps = _round_size(examples, len(distinct))
+    weights = _with_rare_classes_raised(examples, batch_size)
+    is_held_out = [folds == at % N_FOLDS for at in range(len(networks))]
+    streams = [batches(np.flatnonzero(~held), weights, batch_size, random) for held in is_held_out]
+    checked, n_anchors = _validation_rows(is_held_out, weights, random)
+
+    loss = NetworkLoss.of(networks, X, examples, engine)
+    optimiser = _optimiser(networks, radius, examples.task, memory=2 * n_steps)
+    is_kept = random.random((batch_size + _DROPOUT_ROWS, networks.n_hidden)) >= _DROPOUT
+    dropout = (is_kept / (1 - _DROPOUT)).astype(X.dtype)
+    gradient, best = np.empty_like(networks.parameters), networks.parameters
+    curve, stop = [float(loss.held_out(best, checked, n_anchors).mean())], Stop.NOT_YET
+    while not stop:
+        for start in random.integers(_DROPOUT_ROWS, size=n_steps):
+            rows = np.array([next(stream) for stream in streams])
+            loss.within(optimiser.parameters, rows, dropout[start : start + batch_size], gradient)
+            optimiser.step(gradient, engine)
+        # The networks stop together, since one fold's loss alone is too noisy to stop by.
+        curve.append(float(loss.held_out(optimiser.average, checked, n_anchors).mean()))
+        if curve[-1] == min(curve):
+            best = optimiser.average.copy()
+        stop = _why_stop(curve, stopping, optimiser.average)
+
+    networks = replace(networks, parameters=best)
+    importances = permutation_importances(replace(loss, networks=networks), checked, n_anchors)
+    return NetworkFit(networks, folds, importances, Result(best, curve, stop))
+
+
+def _untrained_importances(
+    networks: Networks, X: Array, examples: Examples, random: np.random.Generator, engine: Engine
+) -> Array:
+    """Copies may pick each other here, since a vote among so few distinct rows is a look-up."""
+    if np.ptp(examples.targets) == 0:
+        return np.zeros(networks.columns.max() + 1)
+    loss = NetworkLoss.of(
+        networks, X, replace(examples, groups=np.arange(len(X), dtype=np.int32)), engine
+    )
+    halves = [random.permutation(len(X)) % 2 == 0 for _ in range(len(networks))]
+    return permutation_importances(loss, *_validation_rows(halves, examples.weights, random))
+
+
+def _round_size(examples: Examples, n_distinct: int) -> tuple[int, int]:
+    """The rows in a batch and the steps in a round, which is then about two passes over the rows.
+
+    A batch that held most of the rows would let each class stay scattered, in many small clumps.
+    """
+    n_classes = 1 if examples.labels is None else len(np.unique(examples.labels))
+    usual = min(4 * n_distinct**0.5, n_distinct / 12)
+    batch_size = min(max(usual, 32, _CLASSMATES * n_classes), n_distinct * 5 / 6, 768)
+    return int(batch_size), int(np.clip(0.45 * n_distinct**0.5, 20, 128))
+
+
+def _with_rare_classes_raised(examples: Examples, batch_size: int) -> Array:
+    """The rows' weights, such that a batch has enough of each class for them to find each other."""
+    if (labels := examples.labels) is None:
+        return examples.weights
+    shares = np.bincount(labels, examples.weights) / examples.weights.sum()
+    least = min(_CLASSMATES / batch_size, 1 / np.count_nonzero(shares))
+    # At most half of a class's rows, since one that is drawn twice cannot pick itself.
+    wanted = np.minimum(least, np.bincount(labels) / batch_size / 2)
+    return np.asarray(examples.weights / shares[labels] * np.maximum(shares, wanted)[labels])
+
+
+def _validation_rows(
+    is_held_out: list[Array], weights: Array, random: np.random.Generator
+) -> tuple[Indices, int]:
+    """For each network, held-out rows and then training rows. Also the number of the former."""
+    n_anchors = min(int(is_held_out[0].sum()), _HELD_OUT_ROWS)
+    n_candidates = min(int((~is_held_out[0]).sum()), _CANDIDATES)
+
+    def draw(is_chosen: Array, size: int) -> Array:
+        return resample(np.flatnonzero(is_chosen), weights, size, random)
+
+    rows = [np.r_[draw(held, n_anchors), draw(~held, n_candidates)] for held in is_held_out]
+    return np.array(rows), n_anchors
+
+
+def _optimiser(networks: Networks, radius: float, task: str, memory: int) -> AveragedAdam:
+    """Each tensor's step is in proportion to the size of its entries."""
+    rate, of_gates = _RATES[task]
+    rates = rate * np.array([1 / radius, 1 / radius, 1, networks.n_hidden**-0.5, of_gates])
+    decays = rate * _WEIGHT_DECAY * np.array([1, 1, 1, 1, 0])
+    return AveragedAdam(networks.parameters, networks.ends, rates, decays, memory)
+
+
+def _why_stop(curve: list[float], stopping: Stopping, parameters: Array) -> Stop:
+    stop = Stop.CALLBACK if stopping.on_step(parameters, curve[-1]) else Stop.NOT_YET
+    if stopping.has_converged(np.minimum.accumulate(curve).tolist()):
+        return stop | Stop.CONVERGED
+    return stop or (Stop.MAX_BATCHES if len(curve) > stopping.max_iter else stop)
+
+
+def permutation_importances(loss: NetworkLoss, checked: Indices, n_held_out: int) -> Array:
+    """Each column's share of the rises. `checked` is as in `NetworkLoss.held_out`, and shuffled."""
+    networks, engine = loss.networks, loss.engine
+    n_anchors, n_columns = min(n_held_out, _SHUFFLED_ROWS), int(networks.columns.max()) + 1
+    bounds = np.searchsorted(networks.columns, np.arange(n_columns + 1))
+    rises = np.zeros(n_columns)
+    for at, own in enumerate(checked):
+        rows = np.r_[own[:n_anchors], own[n_held_out:][:_SHUFFLED_CANDIDATES]]
+        X, layers = loss.X[rows] - networks.centre, networks.layers(at)
+        sums = product(X, layers.first, engine)
+        Z = layers.outputs(sums.copy(), engine)
+        before = loss.of_outputs(Z, rows, n_anchors)
+        # Each anchor takes the cells of the next row, which is a random one.
+        changes = X[1 : n_anchors + 1] - X[:n_anchors]
+        for column in np.flatnonzero(np.diff(bounds)):
+            features = slice(*bounds[column : column + 2])
+            shuffled = changes[:, features] @ layers.first[features]
+            shuffled += sums[:n_anchors]
+            Z[:n_anchors] = layers.outputs(shuffled, engine)
+            rises[column] += loss.of_outputs(Z, rows, n_anchors) - before
+    rises = rises.clip(0)
+    return np.asarray(rises / (rises.sum() or 1))

@@ -1,1 +1,0 @@
-"""Similarities, and the search, linkage and votes that use them."""

@@ -1,1 +1,0 @@
-"""Moments, shrinkage, robust scales and outliers."""

@@ -1,1 +1,0 @@
-"""What is known about rows: labels, groups and pairs, and samples and folds of them."""

@@ -1,0 +1,223 @@
+"""A table of mixed columns: as it is given, and as a copy that can be saved and given back."""
+
+import datetime as dt
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils.validation import check_array
+
+from nearwise._base.arrays import check_row_count
+from nearwise._base.column import Column
+from nearwise._base.frames import (
+    UnreadableColumn,
+    as_frame,
+    column_names,
+    read_array,
+    read_frame_column,
+)
+from nearwise._base.state import Field, saved
+from nearwise._base.values import computed_if_masked
+from nearwise._tables.dates import find_zone
+from nearwise._typing import Array, Table
+
+
+class Columns(Protocol):
+    n_rows: int
+    #: A frame's labels as text, or "x0", "x1" and so on.
+    names: list[str]
+    #: Whether the names are a frame's, and were text there.
+    is_named: bool
+
+    def column(self, at: int) -> Column: ...
+
+
+def _as_grid(X: Table) -> Array:
+    if issparse(X):
+        raise TypeError("X is sparse, but a table of mixed columns must be dense. Use X.toarray().")
+    X = computed_if_masked(X)
+    if isinstance(X, list | tuple):
+        # As objects, or one column of text would turn the others into text.
+        X = np.array([list(row) if isinstance(row, np.ndarray) else row for row in X], object)
+        if X.ndim == 1 and any(isinstance(row, list | tuple) for row in X):
+            raise ValueError("X's rows differ in length. Give None for a missing cell.")
+    grid = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
+    if grid.ndim != 2 or grid.shape[1] == 0:
+        # For scikit-learn's messages, which its users know.
+        check_array(grid, dtype=None, ensure_all_finite=False, input_name="X")
+    return grid
+
+
+class InputTable:
+    """The `Columns` of a frame, an array or a list of rows. They may share its memory."""
+
+    def __init__(self, X: Table) -> None:
+        self._frame = as_frame(X)
+        self._cells: Any = _as_grid(X) if self._frame is None else self._frame
+        self.n_rows, n_columns = self._cells.shape
+        check_row_count(self.n_rows, "X", min_rows=1)
+        if n_columns == 0:
+            raise ValueError("X has no columns.")
+        labels = column_names(X) if self._frame is not None else None
+        self.is_named = labels is not None and all(isinstance(label, str) for label in labels)
+        self.names = list(map(str, labels)) if labels else default_names(n_columns)
+
+    def column(self, at: int) -> Column:
+        try:
+            if self._frame is None:
+                return read_array(self._cells[:, at])
+            return read_frame_column(self._frame, at)
+        except UnreadableColumn as fault:
+            raise ValueError(f"X's column {self.names[at]!r} {fault}.") from None
+
+
+def default_names(count: int) -> list[str]:
+    return [f"x{at}" for at in range(count)]
+
+
+def without_repeats(names: list[str]) -> list[str]:
+    """Append an underscore to a name until it is new, since frames refuse repeated ones."""
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "_"
+        taken[name] = None
+    return list(taken)
+
+
+def find_columns(table: Columns, names: list[str]) -> list[int]:
+    """Return the position of the column of each name."""
+    if table.names == names:
+        return list(range(len(names)))
+    ours, theirs = Counter(names), Counter(table.names)
+    if absent := [name for name in ours if name not in theirs]:
+        listed = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
+        raise ValueError(f"X lacks {len(absent)} of the columns seen in fit: {listed}.")
+    if repeated := [name for name in ours if ours[name] + theirs[name] > 2]:
+        raise ValueError(
+            f"Several columns are named {repeated[0]!r}, so X's cannot be matched by name. Give "
+            "them in the order of the fit."
+        )
+    places = {name: at for at, name in enumerate(table.names)}
+    return [places[name] for name in names]
+
+
+def _values(column: Column) -> Array:
+    if column.kind != "time":
+        return column.values
+    since_midnight = column.values.astype("m8[us]").tolist()
+    return np.array([(dt.datetime.min + each).time() for each in since_midnight], object)
+
+
+def _to_numpy(column: Column) -> Array:
+    """A missing cell is NaN or NaT where the type has one, and else None among objects."""
+    values, codes = _values(column), column.codes
+    if codes is None or (codes >= 0).all():
+        return values if codes is None else values[codes]
+    if values.dtype.kind in "fmM":
+        gap = np.array("nan" if values.dtype.kind == "f" else "NaT", values.dtype)
+        return np.asarray(np.append(values, gap)[codes])
+    return np.array([*values.tolist(), None], object)[codes]
+
+
+def _to_pandas(column: Column, pandas: Any) -> Any:
+    cells = _to_numpy(column)
+    if cells.dtype == object and column.values.dtype.kind in "biu":
+        cells = pandas.array(cells, pandas.array(column.values).dtype)
+    series = pandas.Series(cells)
+    if column.kind == "date" and column.zone and (zone := find_zone(column.zone)):
+        series = series.dt.tz_localize("UTC").dt.tz_convert(zone)
+    return series.astype("category") if column.is_categorical else series
+
+
+def _of_one_type(column: Column) -> Any:
+    """Polars and Arrow have no column of both numbers and text."""
+    values = _values(column)
+    if column.kind == "text":
+        return list(map(str, values))
+    return values.tolist() if values.dtype == object else values
+
+
+def _to_polars(column: Column, polars: Any) -> Any:
+    dtype = {"text": polars.String, "time": polars.Time}.get(column.kind)
+    series = polars.Series(_of_one_type(column), dtype=dtype, nan_to_null=True)
+    if column.codes is not None:
+        series = series.extend_constant(None, 1).gather(column.codes % (len(series) + 1))
+    if column.kind == "date" and column.zone:
+        # Polars takes a zone by its name, and has none for most offsets.
+        zone = "UTC" if column.zone[0] in "+-" else column.zone
+        series = series.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    is_categorical = column.is_categorical and column.kind == "text"
+    return series.cast(polars.Categorical) if is_categorical else series
+
+
+def _to_arrow(column: Column, arrow: Any) -> Any:
+    dtype = {"text": arrow.string(), "time": arrow.time64("us")}.get(column.kind)
+    array = arrow.array(_of_one_type(column), dtype, from_pandas=True)
+    if column.codes is not None:
+        array = array.take(arrow.array(column.codes, mask=column.codes < 0))
+    if column.kind == "date" and column.zone:
+        array = array.cast(arrow.timestamp(array.type.unit, column.zone))
+    return arrow.chunked_array([array.dictionary_encode() if column.is_categorical else array])
+
+
+_WRITERS = {"pandas": _to_pandas, "polars": _to_polars, "pyarrow": _to_arrow}
+
+
+def _is_sound(table: "StoredTable") -> bool:
+    return (
+        len(table.names) == len(table.columns) > 0
+        and all(isinstance(name, str) for name in table.names)
+        and all(isinstance(each, Column) and len(each) == table.n_rows for each in table.columns)
+    )
+
+
+@saved(
+    "StoredTable",
+    n_rows=Field(int),
+    names=Field(list),
+    is_named=Field(bool),
+    columns=Field(list, holds=_is_sound),
+)
+@dataclass(eq=False)
+class StoredTable:
+    """`Columns` that have been read, so an encoder takes them at no further cost."""
+
+    n_rows: int
+    names: list[str]
+    is_named: bool
+    columns: list[Column]
+
+    @classmethod
+    def of(cls, X: Table) -> "StoredTable":
+        table = open_table(X)
+        columns = []
+        for column in map(table.column, range(len(table.names))):
+            codes = None if column.codes is None else column.codes.copy()
+            columns.append(replace(column, values=column.values.copy(), codes=codes))
+        return cls(table.n_rows, table.names, table.is_named, columns)
+
+    def column(self, at: int) -> Column:
+        return self.columns[at]
+
+    def take(self, rows: Array, backend: nw.Implementation | None) -> dict[str, Any]:
+        """Return these rows of each column, as a narwhals series, or with None a numpy array."""
+        rows = np.asarray(rows, np.intp)
+        taken = {
+            name: column.take(rows)
+            for name, column in zip(without_repeats(self.names), self.columns, strict=True)
+        }
+        if backend is None:
+            return {name: _to_numpy(column) for name, column in taken.items()}
+        write, library = _WRITERS[backend.name.lower()], backend.to_native_namespace()
+        return {
+            name: nw.from_native(write(column, library), series_only=True).alias(name)
+            for name, column in taken.items()
+        }
+
+
+def open_table(X: Table) -> Columns:
+    return X if isinstance(X, StoredTable) else InputTable(X)

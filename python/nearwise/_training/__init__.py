@@ -1,1 +1,0 @@
-"""A file for each method: from checked input to a map."""

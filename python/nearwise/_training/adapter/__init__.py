@@ -1,1 +1,0 @@
-"""The embedding adapter's fit. `fit.py` is the algorithm, and the other files are its parts."""
