@@ -169,20 +169,15 @@ class LinearLearner(Learner):
             return map_in_float32(X, origin, centre, self.components_, engine)
 
 
-class _Distance:
-    """A class, where a closure could not be pickled."""
+class Distance:
+    """What `get_metric` returns. It is a class because a closure could not be pickled."""
 
-    #: For one that was pickled without it.
-    _raw_times = True
-
-    def __init__(self, components: Any, raw_times: bool) -> None:
-        self._components, self._raw_times = components.copy(), raw_times
+    def __init__(self, components: Any) -> None:
+        self._components = components.copy()
 
     def __call__(self, u: Table, v: Table, squared: bool = False) -> float:
         refuse_masked((u, v), "u or v")
-        if not self._raw_times:
-            u, v = (times_to_numbers(np.asarray(dense(x))) for x in (u, v))
-        u, v = (np.asarray(dense(x), float).ravel() for x in (u, v))
+        u, v = (times_to_numbers(np.asarray(dense(x))).astype(float).ravel() for x in (u, v))
         if not len(u) == len(v) == self._components.shape[1]:
             raise ValueError(
                 f"u and v have {len(u)} and {len(v)} values, but the metric has "
@@ -210,7 +205,7 @@ class MahalanobisLearner(LinearLearner):
     def get_metric(self) -> Callable[..., float]:
         """Return a picklable function `(u, v, squared=False)` that later fits leave unchanged."""
         self._require_fitted()
-        return _Distance(self.components_, getattr(self, "_raw_times", False))
+        return Distance(self.components_)
 
 
 def previous_components(learner: Any) -> Any:

@@ -18,12 +18,13 @@ from nearwise._base.arrays import check_points, check_same_length, row_blocks
 from nearwise._base.labels import as_column, check_pair_labels, encode_scored
 from nearwise._base.parameters import check_integer
 from nearwise._base.selections import check_relevant
-from nearwise._index.index import Index
+from nearwise._index.index import Index, find_neighbors, index_of, query_coordinates
 from nearwise._index.metrics import as_similarity
 from nearwise._index.neighbors import without_selves
 from nearwise._index.similarity import map_in_tiles
 from nearwise._neighbors.vote import voting_order
-from nearwise._selection.ranking import ranking_scores, standard_error
+from nearwise._selection.folds import standard_error
+from nearwise._selection.ranking import ranking_scores
 from nearwise._typing import Array, Table
 
 __all__ = [
@@ -146,11 +147,11 @@ def retrieval_scores(
         "ndcg", "recall" and "mrr" are means over the queries, from 0 to 1. "ndcg_se", "recall_se"
         and "mrr_se" are their standard errors, and "n_queries" is how many counted.
     """
-    k, index = check_integer("k", k, 1), Index(None, metric)._add(items, "items")
-    asked, n_items = index._check(queries, "queries"), len(index)
+    k, index = check_integer("k", k, 1), index_of(items, metric, name="items")
+    asked, n_items = query_coordinates(index, queries, "queries"), len(index)
     owners, wanted = check_relevant(relevant, asked.shape[0], n_items)
     judged, n_relevant = np.unique(owners, return_counts=True)
-    found = index._search(asked[judged], min(k, n_items), None)[1]
+    found = find_neighbors(index, asked[judged], k).rows
     is_hit = np.isin(judged[:, None] * n_items + found, owners * n_items + wanted)
     scores = ranking_scores(is_hit, n_relevant)
     means = {name: float(each.mean()) for name, each in scores.items()}

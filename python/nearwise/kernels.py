@@ -17,7 +17,7 @@ from nearwise._index.extent import check_extent
 from nearwise._linalg.coordinates import Coordinates, coordinates
 from nearwise._linalg.points import sampled_median
 from nearwise._linear.lmnn.loss import LMNNLoss
-from nearwise._linear.softmax import LOG_FLOORS, NCALoss
+from nearwise._linear.nca import LOG_FLOORS, NCALoss
 from nearwise._typing import Array, Indices, Points, Table
 
 __all__ = [

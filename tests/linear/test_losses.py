@@ -10,7 +10,7 @@ from nearwise._engine import Engine
 from nearwise._linalg.coordinates import DenseCoordinates
 from nearwise._linear.lmnn.loss import LMNNLoss
 from nearwise._linear.mmc import MMCLoss
-from nearwise._linear.softmax import LOG_FLOORS, NCALoss
+from nearwise._linear.nca import LOG_FLOORS, NCALoss
 from nearwise._optim.descent import PenalizedMean, Penalty
 
 X, Y = blobs(50, 4, separation=0.7)

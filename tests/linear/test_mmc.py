@@ -5,6 +5,7 @@ import scipy.sparse
 
 import nearwise as nw
 from helpers import blobs
+from nearwise._linear import mmc
 
 
 @pytest.mark.parametrize("diagonal", [False, True])

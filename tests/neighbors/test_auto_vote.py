@@ -9,7 +9,6 @@ from sklearn.preprocessing import StandardScaler
 
 import nearwise as nw
 from helpers import assert_close, blobs
-from nearwise._selection.votes import HeldOutVoters, best_vote
 
 AUTO = {"n_neighbors": "auto", "weights": "auto"}
 X, Y = blobs(2300, 10, n_classes=5, separation=0.5)

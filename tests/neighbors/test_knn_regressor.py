@@ -18,8 +18,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearwise as nw
 from helpers import assert_close
-from nearwise._data.pools import group_equal_rows
-from nearwise._selection.votes import HeldOutAmounts, best_mean
 
 RANDOM = np.random.default_rng(0)
 X, Q = RANDOM.normal(size=(2, 200, 3))

@@ -3,7 +3,6 @@ import pytest
 
 import nearwise as nw
 from helpers import peak_bytes
-from nearwise._neighbors.vote import majority_vote, vote_fractions
 
 
 def drop_the_farthest_until_one_leads(labels, weights):

@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 
 import nearwise as nw
 from helpers import assert_close, blobs
-from nearwise._network.fit import Examples, resample
+from nearwise._network.fit import resample
 
 
 @pytest.mark.parametrize("n_components", [None, 2])
@@ -105,15 +105,6 @@ def test_rows_are_drawn_in_proportion_to_their_weights():
     random, weights = np.random.default_rng(0), np.array([5, 1, 2, 3, 4.0])
     assert list(np.bincount(resample(np.arange(1, 5), weights, 20, random))) == [0, 2, 4, 6, 8]
     assert len(set(resample(np.arange(50), np.ones(50), 49, random))) == 49
-
-
-def test_copies_share_a_fold_and_a_lone_class_is_in_none():
-    groups = np.r_[np.arange(30).repeat(2), 30].astype(np.int32)
-    labels = np.where(groups == 30, 2, groups % 2).astype(np.int32)
-    folds = Examples(labels, None, np.ones(61), groups).folds(np.random.default_rng(0))
-    np.testing.assert_array_equal(folds[:-1:2], folds[1::2])
-    assert folds[-1] == -1
-    assert list(np.bincount(folds[:-1])) == [10] * 6
 
 
 def test_it_says_when_it_cannot_learn():

@@ -15,7 +15,7 @@ from nearwise._data import sampling
 from nearwise._data.rows import LocalRows
 from nearwise._engine import Engine
 from nearwise._linear.lmnn.loss import LMNNLoss
-from nearwise._linear.softmax import LOG_FLOORS, NCALoss
+from nearwise._linear.nca import LOG_FLOORS, NCALoss
 from nearwise.dask import _groups
 from nearwise.dask._rows import DaskRows
 

@@ -5,7 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nearwise._adapter.fit import Settings, fit_adapter
 from nearwise._adapter.relevance import Relevance, incidence
-from nearwise._base.arrays import MAX_SPAN, check_features, check_same_length, widened
+from nearwise._base.arrays import MAX_SPAN, check_same_length, widened
 from nearwise._base.estimator import all_or_nothing
 from nearwise._base.labels import as_column, encode_scored
 from nearwise._base.memory import check_memory
@@ -26,7 +26,7 @@ from nearwise._index.similarity import Similarity
 from nearwise._learner import LinearLearner, progress
 from nearwise._linalg.points import stack
 from nearwise._optim.stopping import Callback, Stop
-from nearwise._selection.votes import HeldOutVoters
+from nearwise._selection.votes import HeldOut
 from nearwise._typing import Array, Points, Seed, Table
 
 
@@ -122,13 +122,8 @@ class EmbeddingAdapter(LinearLearner):
         X : array-like of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
         """
-        self._fit_classes(X, y)
+        fit_and_hold_out(self, X, y)
         return self
-
-    def _fit_classes(self, X: Table, y: Table) -> HeldOutVoters | None:
-        """Also returns the neighbours of the held-out rows, which spare a classifier more fits."""
-        X = check_features(self, X, reset=True, min_rows=2, keep_half=True)
-        return self._fit(X, X, Relevance.of_classes(Labels.check(y, X.shape[0]).codes))
 
     @all_or_nothing
     def fit_pairs(
@@ -205,7 +200,7 @@ class EmbeddingAdapter(LinearLearner):
 
     def _check_tables(self, **tables: Table) -> list[Points]:
         (first, X), *others = tables.items()
-        checked = [check_features(self, X, first, reset=True, keep_half=True)]
+        checked = [self._check_features(X, first, reset=True, keep_half=True)]
         for name, X in others:
             shape: tuple[int, ...] = getattr(X, "shape", ())
             if len(shape) == 2 and shape[1] != self.n_features_in_:
@@ -213,7 +208,7 @@ class EmbeddingAdapter(LinearLearner):
                     f"{name} has {shape[1]} features, but {first} has {self.n_features_in_}. Both "
                     "must come from one model."
                 )
-            checked.append(check_features(self, X, name, reset=False, keep_half=True))
+            checked.append(self._check_features(X, name, reset=False, keep_half=True))
         return checked
 
     def _check_shape(self) -> tuple[int | None, bool]:
@@ -236,7 +231,7 @@ class EmbeddingAdapter(LinearLearner):
         check_memory("The map", (d, width), 8, "Set a lower n_components.")
         return d if d < width else None, maps_items
 
-    def _fit(self, queries: Points, items: Points, relevance: Relevance) -> HeldOutVoters | None:
+    def _fit(self, queries: Points, items: Points, relevance: Relevance) -> HeldOut | None:
         d, maps_items = self._check_shape()
         temperature = check_real("temperature", self.temperature, 1e-3, 100)
         fraction = check_real("validation_fraction", self.validation_fraction, 0, 0.5)
@@ -268,3 +263,9 @@ class EmbeddingAdapter(LinearLearner):
         """Return `X @ components_.T` with each row at unit length: `embed(X, "query")`."""
         with running(self.backend, self.n_jobs):
             return self.embed(X, "query")
+
+
+def fit_and_hold_out(adapter: EmbeddingAdapter, X: Table, y: Table) -> HeldOut | None:
+    """The adapter's `fit`. Returns the neighbours of the rows that it held out, if any."""
+    X = adapter._check_features(X, reset=True, min_rows=2, keep_half=True)
+    return adapter._fit(X, X, Relevance.of_classes(Labels.check(y, X.shape[0]).codes))

@@ -10,7 +10,7 @@ from nearwise._adapter.relevance import Relevance, incidence
 from nearwise._base.arrays import row_blocks
 from nearwise._base.memory import check_memory
 from nearwise._base.warnings import warn
-from nearwise._data.duplicates import fingerprints
+from nearwise._data.duplicates import row_groups
 from nearwise._engine import Engine
 from nearwise._index.cosine import unit_rows
 from nearwise._index.neighbors import nearest
@@ -143,19 +143,22 @@ def _chosen_rows(relevance: Relevance, random: np.random.Generator) -> tuple[Arr
     return queries, np.flatnonzero(is_named)
 
 
-def _directions(X: Points, rows: Array) -> Array:
-    shape = len(rows), X.shape[1]
+def _unit_rows(*parts: tuple[Points, Array]) -> Array:
+    """Some rows of each table, one after another, at unit length and in float32."""
+    shape = sum(len(rows) for _, rows in parts), parts[0][0].shape[1]
     check_memory("The rows to train on", shape, 8, "Reduce the features by TruncatedSVD first.")
-    U = np.empty(shape, np.float32)
-    for block in row_blocks(*shape):
-        U[block] = unit_rows(X[rows[block]], None, np.float32)
+    U, start = np.empty(shape, np.float32), 0
+    for X, rows in parts:
+        for block in row_blocks(len(rows), shape[1]):
+            U[start : start + len(rows)][block] = unit_rows(X[rows[block]], None, np.float32)
+        start += len(rows)
     return U
 
 
-def _distinct(U: Array, keys: Array) -> tuple[Array, Array]:
+def _distinct(U: Array, ids: Array) -> tuple[Array, Array]:
     """Each row's number among the distinct ones, or −1 for zeros, and the first row of each."""
     rows = np.flatnonzero(U.any(axis=1))
-    _, firsts, inverse = np.unique(keys[rows], return_index=True, return_inverse=True)
+    _, firsts, inverse = np.unique(ids[rows], return_index=True, return_inverse=True)
     numbers = np.full(len(U), -1)
     numbers[rows] = np.argsort(np.argsort(firsts))[inverse]
     return numbers, rows[np.sort(firsts)]
@@ -194,19 +197,17 @@ def gather_corpus(
     """`n_components` is None unless it is less than the features."""
     query_rows, item_rows = _chosen_rows(relevance, random)
     relevance = relevance.subset(query_rows, item_rows)
-    sides = [_directions(queries, query_rows)]
-    sides += [] if relevance.are_classes else [_directions(items, item_rows)]
-
-    sample = _sample(sides)
-    centre, std = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
-    _check_spread(std)
-    scale = np.full(len(std), np.mean(std**2) ** -0.5)
-    keys = [fingerprints(U, centre, scale, sum(map(len, sides))) for U in sides]
-    numbers, firsts = zip(*map(_distinct, sides, keys), strict=True)
+    parts = [(queries, query_rows), *([] if relevance.are_classes else [(items, item_rows)])]
+    U, cuts = _unit_rows(*parts), [len(query_rows)][: len(parts) - 1]
+    # From classes there is one side, since the queries are the items.
+    sides, ids = np.split(U, cuts), np.split(row_groups(U), cuts)
+    del U
+    _check_spread(std := _sample(sides).std(axis=0, dtype=float))
+    numbers, firsts = zip(*map(_distinct, sides, ids), strict=True)
     relevance = relevance.merged(numbers[0], numbers[-1])
     sides = list(map(_keep_rows, sides, firsts))
-    by_key = dict(zip(keys[-1][firsts[-1]].tolist(), range(len(sides[-1])), strict=True))
-    selves = np.array([by_key.get(key, -1) for key in keys[0][firsts[0]].tolist()], np.int64)
+    item_with_id = dict(zip(ids[-1][firsts[-1]].tolist(), range(len(sides[-1])), strict=True))
+    selves = np.array([item_with_id.get(each, -1) for each in ids[0][firsts[0]].tolist()], np.int64)
     if relevance.wants.nnz == 0:
         raise ValueError("Every relevant pair has a row of zeros, which has no direction.")
     is_own = relevance.holds(np.arange(len(selves)), selves[:, None])[:, 0]

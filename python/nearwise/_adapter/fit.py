@@ -24,14 +24,14 @@ from nearwise._adapter.validation import (
 from nearwise._engine import Engine
 from nearwise._learner import LearnedMap
 from nearwise._linalg.algebra import matmul
-from nearwise._optim.stopping import Monitor, Stop
-from nearwise._selection.votes import HeldOutVoters
+from nearwise._optim.stopping import EarlyStopping, Monitor, Stop
+from nearwise._selection.votes import HeldOut
 from nearwise._typing import Array, Points
 
 #: Validation comes after this many steps, and then each time that they have grown by this factor.
 _FIRST_CHECK, _GROWTH = 8, 1.5
-#: The descents end when so many checks in a row, or steps, have not raised the merit by this much.
-_STALE_CHECKS, _STALE_STEPS, _MIN_RISE = 2, 30, 2e-3
+#: The descents end when so many checks in a row, or one after so many steps, gain too little.
+_PATIENCE, _PATIENCE_STEPS = 2, 30
 #: A reduction spends its few axes on the subjects that it has seen, at the cost of new ones. So it
 #: goes only this fraction of the way from its start, if that costs held-out queries little merit.
 _SHRUNK, _MAX_COST = 0.7, 0.01
@@ -56,7 +56,7 @@ class AdapterFit(NamedTuple):
     curve: list[float]
     stop: Stop
     #: From classes, the neighbours of held-out rows under the metric that was kept.
-    voters: HeldOutVoters | None = None
+    voters: HeldOut | None = None
 
 
 def fit_adapter(
@@ -91,7 +91,7 @@ def fit_adapter(
     best, adapted = _stop_early(run, checkpoints, validate)
     if d is not None:
         nearer = [start.towards(end, _SHRUNK) for start, end in zip(starts, best, strict=True)]
-        if (ranking := validate(nearer)).merit > adapted.merit - _MAX_COST:
+        if (ranking := validate(nearer)).loss < adapted.loss + _MAX_COST:
             best, adapted = nearer, ranking
     # Not until now, or the descents would have gone further to make up for it.
     if corpus.trust < 1:
@@ -160,18 +160,15 @@ class _Run:
 def _stop_early(
     run: _Run, checkpoints: Iterator[list[FrameMap]], validate: Callable[[list[FrameMap]], Ranking]
 ) -> tuple[list[FrameMap], Ranking]:
-    """End the run once its merit has ceased to rise, and return its best maps."""
-    best = run.maps()
-    top, n_stale, last_rise = validate(best), 0, 0
+    """End the run once its held-out loss has ceased to fall, and return its best maps."""
+    ranking, n_steps = validate(maps := run.maps()), 0
+    stopping = EarlyStopping(ranking.loss, (maps, ranking), loss_floor=1)
     for maps in checkpoints:
-        ranking = validate(maps)
-        has_risen = ranking.merit > top.merit + _MIN_RISE
-        n_stale, last_rise = (0, len(run.curve)) if has_risen else (n_stale + 1, last_rise)
-        if ranking.merit > top.merit:
-            best, top = maps, ranking
-        if n_stale == _STALE_CHECKS or len(run.curve) - last_rise >= _STALE_STEPS:
+        patience = 1 if len(run.curve) - n_steps >= _PATIENCE_STEPS else _PATIENCE
+        ranking, n_steps = validate(maps), len(run.curve)
+        if stopping.has_stalled(ranking.loss, (maps, ranking), patience):
             run.stop = Stop.CONVERGED
-    return best, top
+    return stopping.best
 
 
 def _learned(corpus: Corpus, d: int | None, maps: list[FrameMap]) -> LearnedMap:

@@ -1,13 +1,11 @@
 """Checks of tables of points and of lists of row numbers."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array
 
 from nearwise._base.frames import as_frame, read_frame
-from nearwise._base.values import as_array, holds_times, refuse_masked, times_to_numbers
+from nearwise._base.values import as_array, refuse_masked, times_to_numbers
 from nearwise._typing import Array, Indices, Points, Table
 
 MAX_ROWS = 2**31 - 1
@@ -72,13 +70,6 @@ def _to_numbers(X: Table, name: str, sparse: bool) -> Table:
     return times_to_numbers(np.asarray(X)) if may_hold_times else X
 
 
-def _has_times(X: Table) -> bool:
-    if (frame := as_frame(X)) is None:
-        return not scipy.sparse.issparse(X) and holds_times(np.asarray(X))
-    others = (name for name, kind in frame.schema.items() if not kind.is_numeric())
-    return any(holds_times(frame.get_column(name).to_numpy()) for name in others)
-
-
 def is_half_table(X: Table) -> bool:
     is_array = isinstance(X, np.ndarray) and not isinstance(X, np.ma.MaskedArray | np.matrix)
     return is_array and X.dtype == np.float16 and X.ndim == 2 and X.shape[1] > 0
@@ -115,13 +106,11 @@ def check_points(
     min_rows: int = 1,
     scan: bool = True,
     sparse: bool = False,
-    raw_times: bool = False,
     keep_half: bool = False,
 ) -> Points:
     """Return X as a C-contiguous or CSR matrix, in float32 if it was, else in float64.
 
     It is copied only if it must be. With `scan=False` the caller must use `check_values`.
-    `raw_times` reads dates and durations as format 1 did: in ticks of whatever unit they come in.
     `keep_half` leaves float16 as it is, for a caller that widens a few rows at a time.
     """
     if scipy.sparse.issparse(X) and not sparse:
@@ -137,30 +126,8 @@ def check_points(
         np.require(np.asarray(X), requirements=["C", "A"]) if is_kept else _convert(X, name, sparse)
     )
     check_row_count(points.shape[0], name, min_rows)
-    if raw_times and _has_times(X):
-        check_values(points, name)  # NaT would become a number
-        return _convert(check_array(X, dtype=np.float64, ensure_min_samples=0), name, sparse)
     if scan:
         check_values(points, name)
-    return points
-
-
-def check_features(
-    estimator: Any, X: Table, name: str = "X", *, reset: bool, sparse: bool = True, **options: Any
-) -> Points:
-    """`check_points`, and record or compare the estimator's number and names of features."""
-    options["raw_times"] = getattr(estimator, "_raw_times", False)
-    if (frame := as_frame(X)) is not None and frame.shape[1] > 0:
-        # The names come first, since a wrong column explains wrong values.
-        named = X if frame.implementation.is_pandas() else frame.to_native()
-        validate_data(estimator, named, reset=reset, skip_check_array=True)
-        return check_points(X, name, sparse=sparse, **options)
-    points = check_points(X, name, sparse=sparse, **options)
-    is_plain = isinstance(X, np.ndarray) and not hasattr(estimator, "feature_names_in_")
-    if is_plain and reset:
-        estimator.n_features_in_ = points.shape[1]
-    elif not (is_plain and estimator.n_features_in_ == points.shape[1]):
-        validate_data(estimator, points, reset=reset, skip_check_array=True)
     return points
 
 

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
 
-from nearwise._base.arrays import check_features
+from nearwise._base.arrays import check_points
+from nearwise._base.frames import as_frame
 from nearwise._base.state import Field
 from nearwise._typing import Points, Table
 
@@ -23,9 +26,6 @@ def all_or_nothing(
     @wraps(fit)
     def guarded(self: _Self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Self:
         before = dict(vars(self))
-        # A warm start goes on from the last map, and so in that map's unit of time.
-        if not getattr(self, "warm_start", False):
-            vars(self).pop("_raw_times", None)
         try:
             return fit(self, *args, **kwargs)
         except BaseException:
@@ -41,8 +41,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _state: ClassVar[dict[str, Field]] = {
         "n_features_in_": Field(int, "D", required=False),
         "feature_names_in_": Field("O", "D", required=False),
-        # Set on a model of format 1 until it is fitted afresh. See `check_points`.
-        "_raw_times": Field(bool, required=False),
     }
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -64,6 +62,23 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if hasattr(inner, name):
                 setattr(self, name, getattr(inner, name))
 
+    def _check_features(
+        self, X: Table, name: str = "X", *, reset: bool, sparse: bool = True, **options: Any
+    ) -> Points:
+        """`check_points`, and record or compare the number and the names of the features."""
+        if (frame := as_frame(X)) is not None and frame.shape[1] > 0:
+            # The names come first, since a wrong column explains wrong values.
+            named = X if frame.implementation.is_pandas() else frame.to_native()
+            validate_data(self, named, reset=reset, skip_check_array=True)
+            return check_points(X, name, sparse=sparse, **options)
+        points = check_points(X, name, sparse=sparse, **options)
+        is_unnamed = isinstance(X, np.ndarray) and not hasattr(self, "feature_names_in_")
+        if is_unnamed and reset:
+            self.n_features_in_ = points.shape[1]
+        elif not (is_unnamed and self.n_features_in_ == points.shape[1]):
+            validate_data(self, points, reset=reset, skip_check_array=True)
+        return points
+
     def _check_input(self, X: Table, name: str = "X") -> Points:
         self._require_fitted()
-        return check_features(self, X, name, reset=False)
+        return self._check_features(X, name, reset=False)

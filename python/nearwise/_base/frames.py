@@ -61,19 +61,16 @@ def are_same_names(first: list[Any], second: list[Any]) -> bool:
     return ours == theirs
 
 
-def _read_column(column: Any, name: str) -> Array:
-    numbers = np.full(len(column), np.nan)
+def _read_numbers(frame: "nw.DataFrame[Any]", at: int, name: str) -> Array:
     try:
-        # Without its nulls, since each library has its own way of giving them to numpy.
-        values = times_to_numbers(column.drop_nulls().to_numpy())
-        if values.dtype.kind == "c" or values.ndim != 1:
-            raise ValueError("each value must be one real number")
-        numbers[~column.is_null().to_numpy()] = values
-    except (TypeError, ValueError) as error:
-        raise (ValueError if isinstance(error, ValueError) else TypeError)(
-            f"{name}'s column {column.name!r} is not numeric ({error}). Encode it, or drop it."
+        column = read_frame_column(frame, at).take(np.arange(len(frame)))
+        numbers = times_to_numbers(column.values).astype(np.float64)
+    except (UnreadableColumn, ValueError) as error:
+        raise ValueError(
+            f"{name}'s column {frame.columns[at]!r} is not numeric ({error}). Encode it, or drop it."
         ) from None
-    return numbers
+    # A time of day is in nanoseconds, as `times_to_numbers` gives it in an array.
+    return column.by_row(numbers * (1000 if column.kind == "time" else 1), np.nan)
 
 
 def _read_sparse(frame: "nw.DataFrame[Any]") -> Points | None:
@@ -108,8 +105,8 @@ def read_frame(frame: "nw.DataFrame[Any]", name: str, sparse: bool) -> Points:
     if is_numeric and (values := np.asarray(frame.to_native())).dtype != object:
         return np.ascontiguousarray(values, dtype)
     points = np.empty(frame.shape, dtype)
-    for at, column in enumerate(frame.iter_columns()):
-        points[:, at] = _read_column(column, name)
+    for at in range(frame.shape[1]):
+        points[:, at] = _read_numbers(frame, at, name)
     return points
 
 

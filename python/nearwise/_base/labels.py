@@ -62,7 +62,8 @@ def _find_missing(values: Array) -> Array:
     return np.asarray(values != values)
 
 
-def _encode(values: Array, name: str) -> tuple[Array, Indices]:
+def factorize(values: Array) -> tuple[Array, Indices]:
+    """Return the distinct values in order, and each value's position among them."""
     if values.dtype.kind in "iu" and len(values) > 0:
         low, high = int(values.min()), int(values.max())
         if 0 <= low <= high < 4 * len(values):  # counting is several times faster than sorting
@@ -70,8 +71,13 @@ def _encode(values: Array, name: str) -> tuple[Array, Indices]:
             present[values] = True
             codes = np.cumsum(present, dtype=np.int32)[values] - np.int32(1)
             return np.flatnonzero(present).astype(values.dtype), codes
+    distinct, inverse = np.unique(values, return_inverse=True)
+    return distinct, inverse.astype(np.int32)
+
+
+def _encode(values: Array, name: str) -> tuple[Array, Indices]:
     try:
-        classes, inverse = np.unique(values, return_inverse=True)
+        classes, codes = factorize(values)
     except TypeError:
         kinds = sorted({type(value).__name__ for value in values})
         raise TypeError(f"{name} mixes the types {kinds}. Use labels of one type.") from None
@@ -83,7 +89,7 @@ def _encode(values: Array, name: str) -> tuple[Array, Indices]:
                     f"Unknown label type: {name} is continuous (it holds {label!r}), but must "
                     "name classes. Bin it first."
                 )
-    return classes, inverse.astype(np.int32)
+    return classes, codes
 
 
 def encode_labels(y: Table, n_rows: int | None, name: str = "y") -> tuple[Array, Indices]:
@@ -178,8 +184,8 @@ def check_weights(sample_weight: Table, n_pairs: int) -> Array:
     return weights
 
 
-def check_amounts(y: Table, n_rows: int | None) -> Array:
-    """Return a regression's targets in float64. Whole numbers are amounts like any others."""
+def check_numeric_targets(y: Table, n_rows: int | None) -> Array:
+    """Return a regression's targets in float64. Whole numbers are not taken for classes."""
     values = as_column(y, n_rows)
     if values.dtype == object:
         values = np.array([np.nan if is_missing(value) else value for value in values], object)
@@ -191,20 +197,20 @@ def check_amounts(y: Table, n_rows: int | None) -> Array:
     try:
         if is_text or values.dtype.kind not in "biufO":
             raise TypeError
-        amounts = values.astype(np.float64)
+        targets = values.astype(np.float64)
     except (TypeError, ValueError):
         raise ValueError(
             f"Unknown label type: y must hold numbers to regress on, but starts with "
             f"{values[:3].tolist()}. For classes, use a classifier."
         ) from None
-    if (wrong := ~(np.abs(amounts) <= MAX_VALUE)).any():
-        value = amounts[wrong.argmax()]
+    if (wrong := ~(np.abs(targets) <= MAX_VALUE)).any():
+        value = targets[wrong.argmax()]
         kind = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}"
         raise ValueError(
             f"y contains {kind} at row {wrong.argmax()}, but every row needs a target of at most "
             f"{MAX_VALUE:g} in size. Drop such rows."
         )
-    return amounts
+    return targets
 
 
 def check_row_weights(sample_weight: Table, n_rows: int) -> Array:
@@ -234,7 +240,7 @@ def with_class_weights(weights: Array, class_weight: Any, classes: Array, labels
 
 
 def guess_task(y: Table, n_rows: int) -> str:
-    """Whether y holds classes or amounts. Whole numbers could be either."""
+    """Whether y holds classes or numeric targets. Whole numbers could be either."""
     with quietly():  # the caller reads y again
         values = as_column(y, n_rows)
     if values.dtype == object and all(isinstance(value, Real) for value in values):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from nearwise._base.labels import encode_labels
+from nearwise._base.labels import factorize
 from nearwise._base.memory import check_memory
 from nearwise._data.supervision import Labels
 from nearwise._engine import Engine
@@ -96,7 +96,7 @@ def target_neighbors(rows: Rows, labels: Labels, anchors: Indices | None, k: int
 
     def search(block: Block, numbers: Array, codes: Indices, is_anchor: Array) -> list[Any]:
         own = None if is_anchor.all() else np.flatnonzero(is_anchor).astype(np.int32)
-        found = find_targets(block.X, encode_labels(codes, None)[1], own, k, block.engine)
+        found = find_targets(block.X, factorize(codes)[1], own, k, block.engine)
         return [(numbers, np.where(found >= 0, numbers[found], -1))]
 
     numbers, targets = np.arange(len(labels)), np.empty((len(labels), k), np.int64)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer
+from nearwise._linalg.points import ranks_in_runs
 from nearwise._typing import Array, Indices
 
 #: batch_size="auto" is exact up to this many rows, and above it takes batches of this size.
@@ -13,7 +14,7 @@ _MAX_EXACT_ROWS = 100_000
 _AUTO_BATCH = 16_384
 #: A batch of anchors is compared with this many rows, or with as many as it has if that is more.
 _ITEMS = 65_536
-#: Rows are drawn in runs of one class, or anchors of small classes would find no row of theirs.
+#: A batch is drawn in runs of this many rows of one class.
 _RUN_LENGTH = 16
 #: Batches are drawn until this many anchors have been seen, within these bounds.
 _ANCHOR_BUDGET = 200_000
@@ -40,6 +41,41 @@ def _check_batch_size(value: Any, n_rows: int) -> int | None:
     return size if size < n_rows else None
 
 
+class ClassRuns:
+    """Samples rows in runs of one class, so that rows of small classes still find classmates."""
+
+    def __init__(self, codes: Array, length: int, random: np.random.Generator) -> None:
+        self._length, self._random = length, random
+        shuffled, sizes = random.permutation(len(codes)), np.bincount(codes)
+        self._by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
+        self._starts = np.flatnonzero(ranks_in_runs(sizes) % length == 0)
+        self._lengths = np.diff(self._starts, append=len(codes))
+        self._runs_per_class = -(-sizes[sizes > 0] // length)
+        #: How many rows are in runs of two or more.
+        self.n_paired = int(self._lengths[self._lengths > 1].sum())
+
+    def draw(self, size: int, min_paired: int = 0) -> tuple[Array, Array]:
+        """Return about `size` rows, and whether each has a classmate in its run.
+
+        Any first part of them has the classes about in proportion. But runs that hold `min_paired`
+        rows with classmates come first, and so does a run of each class if the classes are few.
+        """
+        counts = self._runs_per_class
+        # Systematic sampling: each class's runs are spread evenly round a circle.
+        offsets = self._random.random(len(counts)).repeat(counts)
+        runs = np.argsort((ranks_in_runs(counts) / counts.repeat(counts) + offsets) % 1)
+        paired = np.flatnonzero(self._lengths[runs] > 1)
+        first = paired[: 1 + np.searchsorted(self._lengths[runs[paired]].cumsum(), min_paired)]
+        if 4 * self._length * len(counts) <= size:
+            classes = np.arange(len(counts)).repeat(counts)
+            first = np.union1d(first, np.unique(classes[runs], return_index=True)[1])
+        runs = np.concatenate([runs[first], np.delete(runs, first)])[:size]
+        runs = runs[self._lengths[runs].cumsum() - self._lengths[runs] < size]
+        lengths = self._lengths[runs]
+        rows = self._by_class[self._starts[runs].repeat(lengths) + ranks_in_runs(lengths)]
+        return rows, lengths.repeat(lengths) > 1
+
+
 class Sampler:
     """Draws a sample of the rows for each batch. An exact fit has one batch, of all the rows."""
 
@@ -47,45 +83,20 @@ class Sampler:
         #: The anchors in a sample, or None for the exact fit.
         self.batch_size = _check_batch_size(batch_size, len(codes))
         self.n_batches, self._random = 1, random
-        if self.batch_size is None:
-            return
-        self.n_batches = min(max(_ANCHOR_BUDGET // self.batch_size, _MIN_BATCHES), _MAX_BATCHES)
-        self._n_items = min(len(codes), max(_ITEMS, self.batch_size))
-        shuffled = random.permutation(len(codes))
-        self._by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
-        sorted_codes = codes[self._by_class]
-        positions = np.arange(len(codes)) - np.searchsorted(sorted_codes, sorted_codes)
-        self._run_starts = np.flatnonzero(positions % _RUN_LENGTH == 0)
-        self._run_classes = sorted_codes[self._run_starts]
-        self._run_lengths = np.diff(self._run_starts, append=len(codes))
-        self._n_paired = int(self._run_lengths[self._run_lengths > 1].sum())
-
-    def _shuffled_runs(self, batch_size: int) -> Array:
-        """In random order, but led by enough runs of two or more rows to supply the anchors.
-
-        A run of each class leads too if there is room, so that a rare class is never missed.
-        """
-        runs = self._random.permutation(len(self._run_starts))
-        paired = np.flatnonzero(self._run_lengths[runs] > 1)
-        rows_so_far = self._run_lengths[runs[paired]].cumsum()
-        first = paired[: 1 + np.searchsorted(rows_so_far, batch_size)]
-        if 4 * _RUN_LENGTH * (self._run_classes[-1] + 1) <= self._n_items:
-            first = np.union1d(first, np.unique(self._run_classes[runs], return_index=True)[1])
-        return np.concatenate([runs[first], np.delete(runs, first)])
+        if self.batch_size is not None:
+            self.n_batches = min(max(_ANCHOR_BUDGET // self.batch_size, _MIN_BATCHES), _MAX_BATCHES)
+            self._runs = ClassRuns(codes, _RUN_LENGTH, random)
+            self._n_items = min(len(codes), max(_ITEMS, self.batch_size))
 
     def draw(self) -> Sample:
         if self.batch_size is None:
             return ALL_ROWS
-        runs = self._shuffled_runs(self.batch_size)[: self._n_items]
-        lengths = self._run_lengths[runs]
-        is_used = np.cumsum(lengths) - lengths < self._n_items
-        runs, lengths = runs[is_used], lengths[is_used]
-        shifts = self._run_starts[runs] - (np.cumsum(lengths) - lengths)
-        rows = self._by_class[shifts.repeat(lengths) + np.arange(lengths.sum())]
+        rows, is_paired = self._runs.draw(self._n_items, self.batch_size)
         order = np.argsort(rows)
-        paired = np.flatnonzero(lengths.repeat(lengths)[order] > 1)
+        paired = np.flatnonzero(is_paired[order])
         anchors = self._random.choice(paired, min(self.batch_size, len(paired)), replace=False)
-        return Sample(rows[order], np.sort(anchors).astype(np.int32), len(anchors) / self._n_paired)
+        fraction = len(anchors) / self._runs.n_paired
+        return Sample(rows[order], np.sort(anchors).astype(np.int32), fraction)
 
 
 def draw_pairs(groups: Array, alike: bool, n_pairs: int, random: np.random.Generator) -> Array:

@@ -8,6 +8,7 @@ kilometres look alike. So the test is whether it tells the groups apart.
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,24 +21,29 @@ from nearwise._linalg.basis import feature_std
 from nearwise._linalg.points import centred, dense, evenly_spaced, reciprocal, scaled
 from nearwise._typing import Array, Points
 
+#: Columns are taken to be in one unit if no standard deviation is this many times another. From
+#: here on, one column of noise decides the Euclidean neighbours of hundreds of others.
+_MAX_STD_RATIO = 30
 #: Columns share a scale if this many are within this factor of it.
-_MIN_SHARING_COLUMNS, _SPREAD = 8, 3
-#: Stretched from under this fraction of that scale, a column would turn slight noise into distance.
-_FAINT = 1e-3
-#: Columns are missed if they hold this share of the signal, at this level of significance.
-_SHARE, _LEVEL = 0.05, 1e-3
+_MIN_SHARING_COLUMNS, _SCALE_TOLERANCE = 8, 3
+#: A column is tiny under this fraction of that scale. Standardising it would magnify slight noise.
+_MAX_TINY_RATIO = 1e-3
+#: Tiny columns are kept if they hold this share of the between-class signal, with F-tests that are
+#: significant at this level.
+_MIN_SIGNAL_SHARE, _SIGNIFICANCE = 0.05, 1e-3
 #: A placeholder is this many quartile deviations out, and this many times as far as other values.
-_FAR, _GAP = 20, 5
-#: A column has no more kinds of them than this. More are a tail, or a class.
-_MAX_KINDS = 3
-#: Beside fewer usual values than this, a gap can be chance.
-_MIN_USUAL = 16
-#: A flag or a pixel is at most this large, and dwarfs the rounding residue of zeros by more.
-_LARGEST_PIXEL, _RESIDUE = 255, 1e-5
+_MIN_DEVIATIONS, _MIN_GAP_RATIO = 20, 5
+#: A column has at most this many distinct placeholders. More distant values are a tail, or a class.
+_MAX_PLACEHOLDERS = 3
+#: With fewer ordinary values than this, a gap after them can be chance.
+_MIN_USUAL_VALUES = 16
+#: A value up to the first is a flag or a pixel, not a placeholder, if the column's other values are
+#: under the second times it, and so are only rounded zeros.
+_MAX_PIXEL, _MAX_RESIDUE_RATIO = 255, 1e-5
 #: A row is an outlier if its squared norm is this many times n typical rows' together.
-_DOMINANCE = 100
-#: Far rows that pass both this count and this share are the data, and the others are quiet.
-_FEW, _FEW_SHARE = 5, 0.03
+_MIN_OUTLIER_RATIO = 100
+#: Above this count and this fraction, distant rows are a second cluster, not outliers.
+_MAX_OUTLIERS, _MAX_OUTLIER_FRACTION = 5, 0.03
 #: Fewer rows than this do not show what is typical.
 MIN_ROWS = 8
 
@@ -48,12 +54,17 @@ def shared_scale(sizes: Array, many: int = _MIN_SHARING_COLUMNS) -> float:
     if len(sizes) < _MIN_SHARING_COLUMNS:
         return 0.0
     scale = sizes[-1 - len(sizes) // 10]
-    is_near = (sizes > scale / _SPREAD) & (sizes < scale * _SPREAD)
+    is_near = (sizes > scale / _SCALE_TOLERANCE) & (sizes < scale * _SCALE_TOLERANCE)
     return float(scale) if np.count_nonzero(is_near) >= max(many, _MIN_SHARING_COLUMNS) else 0.0
 
 
-def is_faint(sizes: Array) -> Array:
-    return np.asarray((sizes > 0) & (sizes < _FAINT * shared_scale(sizes)))
+def share_a_unit(std: Array) -> bool:
+    """Whether the columns' spreads are all near enough for them to be in one unit."""
+    return bool(std.max() < _MAX_STD_RATIO * std[std > 0].min())
+
+
+def is_tiny(sizes: Array) -> Array:
+    return np.asarray((sizes > 0) & (sizes < _MAX_TINY_RATIO * shared_scale(sizes)))
 
 
 class Anova(NamedTuple):
@@ -82,33 +93,33 @@ class Anova(NamedTuple):
     def _dofs(self) -> tuple[float, float]:
         return max(self.dof_between, 1), max(self.dof_within, 1)
 
-    def _are_clear(self, is_asked: Array) -> Array:
-        is_clear = is_asked.copy()
-        is_clear[is_asked] = fdtrc(*self._dofs, self._f_ratios()[is_asked]) < _LEVEL
-        return is_clear
+    def _are_significant(self, is_asked: Array) -> Array:
+        is_significant = is_asked.copy()
+        is_significant[is_asked] = fdtrc(*self._dofs, self._f_ratios()[is_asked]) < _SIGNIFICANCE
+        return is_significant
 
     def stand_out(self, is_asked: Array) -> Array:
         """Which of some columns tell the groups apart clearly better than the others do."""
         signals = self._f_ratios() - 1
         usual = signals[~is_asked & (self.total > 0)].mean()
-        return self._are_clear(is_asked & (signals > _SPREAD * usual))
+        return self._are_significant(is_asked & (signals > _SCALE_TOLERANCE * usual))
 
-    def are_idle(self, is_asked: Array) -> Array:
+    def are_uninformative(self, is_asked: Array) -> Array:
         """Which of some columns tell too little about the groups to be missed."""
-        f_ratios, is_clear = self._f_ratios(), self._are_clear(is_asked)
+        f_ratios, is_significant = self._f_ratios(), self._are_significant(is_asked)
         others = f_ratios[~is_asked & (self.total > 0)]
-        signal, rest = (f_ratios[is_clear] - 1).sum(), (others - 1).sum()
-        if signal > max(0, _SHARE * (signal + rest)):
-            return np.asarray(is_asked & ~is_clear)
+        signal, rest = (f_ratios[is_significant] - 1).sum(), (others - 1).sum()
+        if signal > max(0, _MIN_SIGNAL_SHARE * (signal + rest)):
+            return np.asarray(is_asked & ~is_significant)
         # If the groups' means differ nowhere, what parts them may lie in any column.
         between, within = (dof * len(others) for dof in self._dofs)
-        return np.asarray(is_asked & (fdtrc(between, within, others.mean()) < _LEVEL))
+        return np.asarray(is_asked & (fdtrc(between, within, others.mean()) < _SIGNIFICANCE))
 
 
 def without_dead_columns(std: Array, anova: Callable[[], Anova]) -> Array:
-    """`std`, with 0 for the columns that are both faint and idle. `anova` is seldom needed."""
-    faint = is_faint(std)
-    return std * ~anova().are_idle(faint) if faint.any() else std
+    """`std`, with 0 for the columns that are both tiny and uninformative. `anova` is seldom needed."""
+    tiny = is_tiny(std)
+    return std * ~anova().are_uninformative(tiny) if tiny.any() else std
 
 
 class Placeholder(NamedTuple):
@@ -123,7 +134,9 @@ def _far_cells(lengths: Array, limits: Array) -> Array:
     longest = lengths.max(axis=1)
     is_far = lengths > np.maximum(longest / 2, limits)[:, None]
     usual = lengths * ~is_far
-    is_apart = (longest > _GAP * usual.max(axis=1)) & ((~is_far).sum(axis=1) >= _MIN_USUAL)
+    is_apart = (longest > _MIN_GAP_RATIO * usual.max(axis=1)) & (
+        (~is_far).sum(axis=1) >= _MIN_USUAL_VALUES
+    )
     matters = (lengths**2).sum(axis=1) > 2 * (usual**2).sum(axis=1)
     return np.asarray(is_far & (is_apart & matters)[:, None])
 
@@ -145,7 +158,9 @@ class UsualValues:
         units = np.minimum(medians - values[middle - step], values[middle + step] - medians)
         units[counts == 2] = (ordered[:, -1] - ordered[:, 0])[counts == 2]
         # Where columns share a scale, a value that is usual in the others is usual in all.
-        limits = np.where(units > 0, _FAR * np.maximum(units, shared_scale(units) / 2), np.inf)
+        limits = np.where(
+            units > 0, _MIN_DEVIATIONS * np.maximum(units, shared_scale(units) / 2), np.inf
+        )
         is_seen = np.maximum(medians - ordered[:, 0], ordered[:, -1] - medians) > limits
         del ordered, values
         if is_seen.any():
@@ -153,12 +168,14 @@ class UsualValues:
             is_seen[is_seen.copy()] = _far_cells(lengths, limits[is_seen]).any(axis=1)
         self._columns, self._medians, self._units, self._limits = columns, medians, units, limits
         #: A column is read if its variance passes this.
-        self._room = np.where(is_seen, -np.inf, np.where(units > 0, 2 * sample.var(axis=1), np.inf))
+        self._variance_limits = np.where(
+            is_seen, -np.inf, np.where(units > 0, 2 * sample.var(axis=1), np.inf)
+        )
 
     def suspects(self, variances: Array | None) -> Array:
-        """The columns where the sample shows some, or the whole table's variances leave room."""
+        """The columns where the sample shows some, or the whole table's variance is too large."""
         return np.flatnonzero(
-            self._room < (np.inf if variances is None else variances[self._columns])
+            self._variance_limits < (np.inf if variances is None else variances[self._columns])
         )
 
     def placeholders(self, X: Points, variances: Array | None, start: int) -> list[Placeholder]:
@@ -174,8 +191,8 @@ class UsualValues:
         return [
             Placeholder(float(value), column, start + int(row), int(count))
             for value, row, count in zip(kinds, rows[firsts], counts, strict=True)
-            if len(kinds) <= _MAX_KINDS
-            and not self._units[suspect] / _RESIDUE < abs(value) <= _LARGEST_PIXEL
+            if len(kinds) <= _MAX_PLACEHOLDERS
+            and not self._units[suspect] / _MAX_RESIDUE_RATIO < abs(value) <= _MAX_PIXEL
         ]
 
 
@@ -221,11 +238,11 @@ def _squared_norms(X: Points, centre: Array, scale: Array) -> Array:
 
 def _own_or_whole(units: Array, length: float) -> Array:
     """A feature that is mostly constant, to rounding, has no unit, and takes a row's length."""
-    return np.where((units > 1e-13 * length) & ~is_faint(units), units, length)
+    return np.where((units > 1e-13 * length) & ~is_tiny(units), units, length)
 
 
 def _far_rows(ratios: Array, n_rows: int, start: int) -> Outliers:
-    rows = np.flatnonzero(ratios > _DOMINANCE * n_rows)
+    rows = np.flatnonzero(ratios > _MIN_OUTLIER_RATIO * n_rows)
     return [FarRow(float(ratios[row]), start + int(row)) for row in rows]
 
 
@@ -236,25 +253,30 @@ class RobustScale:
     def __init__(self, X: Points, centre: Array) -> None:
         self._centre = centre
         rows = X[evenly_spaced(X.shape[0])].astype(np.float64, copy=False)
-        n_rows, units = rows.shape[0], np.zeros(X.shape[1])
-        filled = np.flatnonzero(10 * (centred(rows, centre) != 0).sum(axis=0) >= n_rows)
-        columns = np.ascontiguousarray(dense(rows[:, filled]).T)
-        units[filled] = _upper_decile(abs(columns - centre[filled, None]))
-        self._usual = UsualValues(columns, filled)
-        del columns  # on wide rows it is as large as X
+        self._n_sampled, units = rows.shape[0], np.zeros(X.shape[1])
+        filled = np.flatnonzero(10 * (centred(rows, centre) != 0).sum(axis=0) >= self._n_sampled)
+        self._sample = np.ascontiguousarray(dense(rows[:, filled]).T), filled
+        units[filled] = _upper_decile(abs(self._sample[0] - centre[filled, None]))
         length = float(_upper_decile(_squared_norms(rows, centre, np.ones_like(units)))) ** 0.5
         self.scale = reciprocal(_own_or_whole(units, length))
-        typical = _upper_decile(_squared_norms(rows, centre, self.scale))
-        self._typical = float(typical) if n_rows >= MIN_ROWS else 0
+        #: The 90th percentile of the scaled rows' squared norms.
+        self.typical = float(_upper_decile(_squared_norms(rows, centre, self.scale)))
+
+    @cached_property
+    def _usual(self) -> UsualValues:
+        # The sample is let go, since on wide rows it is as large as X.
+        return UsualValues(*vars(self).pop("_sample"))
 
     @np.errstate(over="ignore")
-    def _has_room(self, variances: Array | None) -> bool:
+    def _allows_far_rows(self, variances: Array | None) -> bool:
         total = np.inf if variances is None else (variances * self.scale * self.scale).sum()
-        return bool(self._typical > 0 and total >= _DOMINANCE * self._typical / 4)
+        has_scale = self._n_sampled >= MIN_ROWS and self.typical > 0
+        return bool(has_scale and total >= _MIN_OUTLIER_RATIO * self.typical / 4)
 
+    @np.errstate(over="ignore")
     def suspects_outliers(self, variances: Array) -> bool:
-        """Whether the features' variances leave room for any. If not, a pass can be saved."""
-        return self._has_room(variances) or len(self._usual.suspects(variances)) > 0
+        """Whether the features' variances are large enough for any. If not, a pass is saved."""
+        return self._allows_far_rows(variances) or len(self._usual.suspects(variances)) > 0
 
     @np.errstate(over="ignore", invalid="ignore")
     def outliers(
@@ -262,13 +284,15 @@ class RobustScale:
     ) -> Outliers:
         """Those in X, a block of `n_rows` rows from `start` on. `variances` can spare a pass."""
         found = self._usual.placeholders(X, variances, start)
-        if not self._has_room(variances):
+        if not self._allows_far_rows(variances):
             return [*found]
         norms = _squared_norms(X, self._centre, self.scale)
-        few = max(_FEW, int(_FEW_SHARE * len(norms)))
-        # Placeholders can make any number of rows far, and those are never the data.
-        is_told = len(norms) > few and not describe_placeholders(found, "")
-        typical = max(self._typical, np.partition(norms, -1 - few)[-1 - few] if is_told else 0)
+        few = max(_MAX_OUTLIERS, int(_MAX_OUTLIER_FRACTION * len(norms)))
+        # Placeholders can make any number of rows distant, and those are no second cluster.
+        may_be_a_cluster = len(norms) > few and not describe_placeholders(found, "")
+        typical = max(
+            self.typical, np.partition(norms, -1 - few)[-1 - few] if may_be_a_cluster else 0
+        )
         return [*found, *_far_rows(norms / typical, n_rows, start)]
 
 

@@ -1,36 +1,27 @@
-"""What is known about the rows: classes, groups, numeric targets or pairs.
-
-Like `Pairs`, each is checked by `check`, follows X[rows] by `subset`, and is split for validation
-by `folds`, which gives each row its fold, or −1 if it is never held out.
-"""
+"""What is known about the rows: classes, groups, numeric targets or pairs."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from nearwise._base.labels import check_pair_labels, check_weights, encode_groups, encode_labels
+from nearwise._base.labels import (
+    check_pair_labels,
+    check_weights,
+    encode_groups,
+    encode_labels,
+    factorize,
+)
 from nearwise._base.parameters import check_seed
 from nearwise._data.constraints import Constraints
 from nearwise._data.sampling import draw_pairs
 from nearwise._typing import Array, Indices, Points, Seed, Table
 
-#: There are at most so many bins, of about this many rows or more.
-_MAX_BINS, _ROWS_A_BIN = 5, 4
-#: The bulk of the amounts leaves out this fraction at each end.
+#: The bulk of the targets leaves out this fraction at each end.
 _TAIL = 0.05
 #: Where no pairs of a kind are given, this many are drawn for each row, up to the limit.
 _DRAWN_PER_ROW = 10
 _MAX_DRAWN = 20_000
-
-
-def stratified_folds(codes: Array, n_folds: int, random: np.random.Generator) -> Array:
-    """Folds with the classes in proportion. A row that is alone in its class is in none."""
-    shuffled = random.permutation(len(codes))
-    shuffled = shuffled[np.bincount(codes)[codes[shuffled]] > 1]
-    folds = np.full(len(codes), -1)
-    folds[shuffled[np.argsort(codes[shuffled], kind="stable")]] = np.arange(len(shuffled)) % n_folds
-    return folds
 
 
 @dataclass(frozen=True)
@@ -61,10 +52,7 @@ class Labels:
 
     def subset(self, rows: Any) -> "Labels":
         is_all = isinstance(rows, slice) and rows == slice(None)
-        return self if is_all else Labels(encode_labels(self.codes[rows], None)[1])
-
-    def folds(self, n_folds: int, random: np.random.Generator) -> Array:
-        return stratified_folds(self.codes, n_folds, random)
+        return self if is_all else Labels(factorize(self.codes[rows])[1])
 
     def isolate(self, rows: Array) -> "Labels":
         """Make each of some rows a class of its own, so that no loss pulls it towards another."""
@@ -72,7 +60,7 @@ class Labels:
             return self
         codes = self.codes.astype(np.int64)
         codes[rows] = len(self) + rows
-        isolated = Labels(encode_labels(codes, None)[1])
+        isolated = Labels(factorize(codes)[1])
         return isolated if isolated.n_classes < len(self) else self
 
 
@@ -89,43 +77,34 @@ class Groups:
     def check(cls, y: Table, n_rows: int) -> "Groups":
         return cls(encode_groups(y, n_rows))
 
-    def subset(self, rows: Any) -> "Groups":
-        return Groups(self.codes[rows])
 
-    def folds(self, n_folds: int, random: np.random.Generator) -> Array:
-        """A group is held out whole, or validation would score pairs that training has seen."""
-        folds = random.permutation(int(self.codes.max()) + 1) % n_folds
-        return np.take(np.append(folds, -1), np.asarray(self.codes))
+def quantile_bins(targets: Array, max_bins: int = 5, min_rows: int = 4) -> Labels:
+    """Classes of about equal size, and of about `min_rows` or more, cut from a numeric target.
 
-
-def quantile_bins(amounts: Array) -> Labels:
-    """Classes of about equal size, for the starts and samples that need some.
-
-    Equal amounts share a bin, and any that differ fill at least two.
+    They go by mean rank, so equal targets share a bin, and any that differ fill at least two.
     """
-    _, kinds, counts = np.unique(amounts, return_inverse=True, return_counts=True)
-    n_bins = min(max(len(amounts) // _ROWS_A_BIN, 2), _MAX_BINS)
+    _, kinds, counts = np.unique(targets, return_inverse=True, return_counts=True)
+    n_bins = min(max(len(targets) // min_rows, 2), max_bins)
     twice_ranks = 2 * counts.cumsum() - counts
-    bins = np.unique(twice_ranks * n_bins // (2 * len(amounts)), return_inverse=True)[1]
-    return Labels(bins[kinds].astype(np.int32))
+    return Labels(factorize(twice_ranks * n_bins // (2 * len(targets)))[1][kinds])
 
 
-def winsorized(amounts: Array) -> Array:
-    """Clip at one width of the bulk beyond it, or a few amounts could be all that a loss sees."""
+def winsorized(targets: Array) -> Array:
+    """Clip at one width of the bulk beyond it, or a few targets could be all that a loss sees."""
     ends = []
     # The distinct values count too, or where most rows share one value it would be the whole bulk.
-    for values in np.sort(amounts), np.unique(amounts):
+    for values in np.sort(targets), np.unique(targets):
         skipped = min(max(1, int(_TAIL * len(values))), (len(values) - 1) // 2)
         ends += [values[skipped], values[-1 - skipped]]
     low, high = min(ends), max(ends)
     reach = high - low
-    return amounts.clip(low - reach, high + reach) if reach > 0 else amounts
+    return targets.clip(low - reach, high + reach) if reach > 0 else targets
 
 
-def standardised(amounts: Array) -> Array:
+def standardised(targets: Array) -> Array:
     """With mean 0 and variance 1. They must not all be equal."""
     # Their squares could overflow or vanish in their own units.
-    unit = (amounts - amounts.min()) / np.ptp(amounts)
+    unit = (targets - targets.min()) / np.ptp(targets)
     return np.asarray((unit - unit.mean()) / unit.std())
 
 
@@ -144,9 +123,6 @@ class Pairs:
 
     def subset(self, rows: Any) -> "Pairs":
         return Pairs(self.partners[rows], self.is_similar[rows], self.weights[rows])
-
-    def folds(self, n_folds: int, random: np.random.Generator) -> Array:
-        return stratified_folds(self.is_similar.astype(np.intp), n_folds, random)
 
 
 #: Whatever says which rows are similar.

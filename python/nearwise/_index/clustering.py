@@ -48,7 +48,7 @@ def linkage(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-    metric : fitted learner, Pipeline that ends in one, or "cosine", optional
+    metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         With None, similarity is minus the squared Euclidean distance.
     n_jobs : int, optional
         Threads. None uses every core that the process may.
@@ -83,7 +83,7 @@ def cluster(
     ----------
     X : array-like of shape (n_samples, n_features)
     n_clusters : int, optional
-    metric : fitted learner, Pipeline that ends in one, or "cosine", optional
+    metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         With None, similarity is minus the squared Euclidean distance.
     threshold : float, optional
         In place of `n_clusters`: merge while two clusters' mean similarity is at least this.

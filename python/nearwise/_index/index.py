@@ -3,12 +3,12 @@
 import os
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from nearwise._base.arrays import check_points, check_same_length, is_half_table, widened
+from nearwise._base.arrays import check_points, is_half_table, widened
 from nearwise._base.frames import are_same_names, column_names
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_precision
@@ -17,6 +17,7 @@ from nearwise._base.state import Field, saved
 from nearwise._base.warnings import warn
 from nearwise._engine import engine_for, running
 from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
+from nearwise._index.neighbors import Found
 from nearwise._index.scan import Scan, sparse_rows
 from nearwise._index.segments import (
     Segment,
@@ -27,8 +28,7 @@ from nearwise._index.segments import (
     segments_state,
 )
 from nearwise._index.similarity import map_in_tiles
-from nearwise._neighbors.vote import voting_order
-from nearwise._typing import Array, Indices, Points, Table
+from nearwise._typing import Array, Points, Table
 
 _DTYPES = ("float16", "float32", "float64")
 #: BLAS rounds a mapped query differently in another batch, by less than this much of its length.
@@ -41,7 +41,6 @@ _DRIFT = 1e-12
     **dict.fromkeys(("items", "queries", "numbers"), Field(np.ndarray, may_be_none=True)),
     **dict.fromkeys(("metric", "columns", "n_jobs", "backend", "dtype"), Field(object)),
     n_rows=Field(int),
-    _raw_times=Field(bool),
 )
 class Index:
     """An exact index of rows under a learned similarity, cosine, or Euclidean distance.
@@ -54,7 +53,7 @@ class Index:
     ----------
     X : array-like of shape (n_samples, n_features), optional
         The rows to search among, if any yet.
-    metric : fitted learner, Pipeline that ends in one, or "cosine", optional
+    metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         With None, similarity is minus the squared Euclidean distance.
     dtype : {"float16", "float32", "float64"}, optional
         How the rows are stored, after the metric's map. Searches are exact on those values. None is
@@ -88,34 +87,6 @@ class Index:
         self._similarity = as_similarity(metric)
         self._segments: tuple[Segment, ...] = ()
         self._locks: dict[int, threading.Lock] = {}
-        self._raw_times = False
-
-    @classmethod
-    def _of_voters(
-        cls, X: Table, labels: Indices, metric: Any, n_jobs: int | None
-    ) -> tuple["Index", Array]:
-        """An index of the rows in `voting_order`, and that order."""
-
-        def in_voting_order(items: Array) -> Array:
-            check_same_length("X", len(items), "y", len(labels))
-            return voting_order(items, labels)
-
-        return cls._of_chosen(X, in_voting_order, metric, n_jobs)
-
-    @classmethod
-    def _of_chosen(
-        cls, X: Table, choose: Callable[[Array], Array], metric: Any, n_jobs: int | None
-    ) -> tuple["Index", Array]:
-        """An index of the rows that `choose` lists, given their coordinates, and that list."""
-        index = cls(None, metric, n_jobs=n_jobs)
-        index._columns = column_names(X)
-        with running("native", n_jobs) as engine:
-            sides = index._segment(index._check(X, "X")).sides
-            order = choose(sides[0])
-            sides = [side[order] for side in sides]
-            index._segments = appended((), Segment(sides, len(order)))
-            index._segments[0].searcher(engine)
-        return index, order
 
     @property
     def _lock(self) -> threading.Lock:
@@ -142,12 +113,10 @@ class Index:
             "dtype": self._dtype,
             "n_jobs": self.n_jobs,
             "backend": self._backend,
-            "_raw_times": self._raw_times,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._start(*(state[name] for name in ("metric", "columns", "dtype", "n_jobs", "backend")))
-        self._raw_times = state["_raw_times"]
         self._segments = restored_segments(state, self._similarity)
 
     def _check(self, X: Table, name: str) -> Points:
@@ -161,7 +130,7 @@ class Index:
             return check_points(X, name, keep_half=True)
         if not is_plain(self._metric):
             return np.empty((0, X.shape[-1])) if has_no_rows(X) else self._similarity.check(X, name)
-        rows = check_points(X, name, min_rows=0, raw_times=self._raw_times)
+        rows = check_points(X, name, min_rows=0)
         if self._segments:
             width = self._segments[0].items.shape[1] - self._similarity.width(0)
             if rows.shape[1] != width:
@@ -238,16 +207,13 @@ class Index:
             Ties go to the lower row. Where a mask or removals leave fewer than k, the rest are row
             −1, with a similarity of −inf.
         """
-        return self._search(self._check_queries(Q, k), k, mask)
-
-    def _search(self, asked: Points | None, k: int, mask: Table) -> tuple[Array, Array]:
-        scan, queries, selves = self._begin(asked, mask)
+        scan, queries, selves = self._begin(self._check_queries(Q, k), mask)
         distances, rows = scan.nearest(queries, k, selves)
         similarities = self._similarity.from_distances(queries, distances)
         if selves is None or len(selves) == scan.n_rows:
             return similarities, rows
         check_memory("The neighbours", (scan.n_rows, k), 16, "Pass the queries as Q.")
-        return _spread(similarities, selves, scan, -np.inf), _spread(rows, selves, scan, -1)
+        return _at_numbers(similarities, selves, scan, -np.inf), _at_numbers(rows, selves, scan, -1)
 
     def search_above(self, Q: Table, threshold: Table, *, mask: Table = None) -> Any:
         """Return every similarity that is at least `threshold`, as a sparse array.
@@ -273,7 +239,7 @@ class Index:
         drift = 0 if is_plain(self._metric) else _DRIFT
         own = thresholds if selves is None else thresholds[selves]
         similarities, rows, counts = scan.above(queries, own, selves, drift)
-        return sparse_rows(similarities, rows, _spread(counts, selves, scan, 0), scan.n_rows)
+        return sparse_rows(similarities, rows, _at_numbers(counts, selves, scan, 0), scan.n_rows)
 
     def kneighbors_graph(self, Q: Table = None, k: int = 10) -> Any:
         """Return the distances to each query's k nearest rows, for `metric="precomputed"`.
@@ -299,23 +265,8 @@ class Index:
         if selves is not None:
             distances, rows = np.pad(distances, ((0, 0), (1, 0))), np.column_stack([selves, rows])
         is_found = rows >= 0
-        counts = _spread(is_found.sum(axis=1), selves, scan, 0)
+        counts = _at_numbers(is_found.sum(axis=1), selves, scan, 0)
         return sparse_rows(distances[is_found], rows[is_found], counts, scan.n_rows)
-
-    def _neighbors(self, asked: Points | None, k: int) -> tuple[Array, Array, Array]:
-        """Similarities, plain distances and rows. With None each row asks, and finds itself too."""
-        scan, queries, _ = self._begin(asked, None)
-        squares, rows = scan.nearest(queries, k, None)
-        similarities = self._similarity.from_distances(queries, squares)
-        return similarities, self._similarity.plain_distances(queries, squares), rows
-
-    def _search_rows(self, rows: Array, k: int) -> tuple[Array, Array]:
-        """Search with some of the index's own rows, of which none may have been removed."""
-        with running(self._backend, self.n_jobs) as engine:
-            queries = self._similarity.as_queries(widened(joined(self._segments).sides[-1][rows]))
-            scan = Scan(self._segments, self._similarity, None, engine)
-            distances, found = scan.nearest(queries, k, None)
-        return self._similarity.from_distances(queries, distances), found
 
     def _check_queries(self, Q: Table, k: int) -> Points | None:
         asked = None if Q is None else self._check(Q, "Q")
@@ -324,25 +275,77 @@ class Index:
         check_integer("k", k, 1, n_rows - (Q is None), f"the index has {n_rows} rows")
         return asked
 
-    def _begin(self, asked: Points | None, mask: Table) -> tuple[Scan, Array, Array | None]:
-        """A scan, the queries' coordinates and, if they are the index's own rows, their numbers."""
+    def _scan(self, mask: Table) -> Scan:
         engine = engine_for(self._backend, self.n_jobs)
         with self._lock:
-            scan = Scan(self._segments, self._similarity, check_mask(mask, len(self)), engine)
+            return Scan(self._segments, self._similarity, check_mask(mask, len(self)), engine)
+
+    def _running(self) -> AbstractContextManager[Any]:
         # Only a learner calls BLAS, and to limit its threads takes a fifth of a lone query's time.
-        with nullcontext() if is_plain(self._metric) else running(self._backend, self.n_jobs):
-            if asked is None:
-                return scan, *scan.own_queries()
-            dtype = np.promote_types(self._precision(asked), np.float32)
-            if asked.shape[0] == 0:
-                return scan, np.empty((0, self._similarity.width(asked.shape[1])), dtype), None
-            return scan, self._similarity.query_map(asked, dtype), None
+        return nullcontext() if is_plain(self._metric) else running(self._backend, self.n_jobs)
+
+    def _mapped(self, asked: Points) -> Array:
+        dtype = np.promote_types(self._precision(asked), np.float32)
+        if asked.shape[0] == 0:
+            return np.empty((0, self._similarity.width(asked.shape[1])), dtype)
+        with self._running():
+            return self._similarity.query_map(asked, dtype)
+
+    def _begin(self, asked: Points | None, mask: Table) -> tuple[Scan, Array, Array | None]:
+        """A scan, the queries' coordinates and, if they are the index's own rows, their numbers."""
+        scan = self._scan(mask)
+        if asked is not None:
+            return scan, self._mapped(asked), None
+        with self._running():
+            return scan, *scan.own_queries()
 
 
-def _spread(results: Array, selves: Array | None, scan: Scan, filler: float) -> Array:
+def _at_numbers(results: Array, selves: Array | None, scan: Scan, filler: float) -> Array:
     """Put the results of an index's own rows at their numbers."""
     if selves is None:
         return results
-    spread = np.full((scan.n_rows, *results.shape[1:]), filler, results.dtype)
-    spread[selves] = results
-    return spread
+    placed = np.full((scan.n_rows, *results.shape[1:]), filler, results.dtype)
+    placed[selves] = results
+    return placed
+
+
+# The rest of the package uses an index through these, which are not part of its public interface.
+
+
+def index_of(
+    X: Table,
+    metric: Any,
+    choose: Callable[[Array], Array] | None = None,
+    name: str = "X",
+    **options: Any,
+) -> Index:
+    """An index of X, or of the rows that `choose` lists when it is given all their coordinates."""
+    index = Index(None, metric, **options)
+    if choose is None:
+        return index._add(X, name)
+    index._columns = column_names(X)
+    with running(index._backend, index.n_jobs) as engine:
+        sides = index._segment(index._check(X, name)).sides
+        order = choose(sides[0])
+        sides = [side[order] for side in sides]
+        index._segments = appended((), Segment(sides, len(order)))
+        index._segments[0].searcher(engine)
+    return index
+
+
+def query_coordinates(index: Index, Q: Table, name: str = "X") -> Array:
+    return index._mapped(index._check(Q, name))
+
+
+def own_coordinates(index: Index, rows: Any = slice(None)) -> Array:
+    """Those of the index's own rows as queries. None may have been removed."""
+    with index._running():
+        return index._similarity.as_queries(widened(joined(index._segments).sides[-1][rows]))
+
+
+def find_neighbors(index: Index, queries: Array, k: int, mask: Array | None = None) -> Found:
+    """The k nearest rows to some coordinates, or all if they are fewer."""
+    squares, rows = index._scan(mask).nearest(queries, min(k, len(index)), None)
+    similarity = index._similarity
+    dissimilarities = similarity.top - similarity.from_distances(queries, squares).astype(float)
+    return Found(dissimilarities, similarity.plain_distances(queries, squares), rows)

@@ -14,11 +14,9 @@ from nearwise._typing import Points, Table
 
 
 def is_plain(metric: Any) -> bool:
-    """Whether it has nothing to learn: None for Euclidean distance, or "cosine"."""
-    if isinstance(metric, str) and metric != "cosine":
-        raise ValueError(
-            f"The only metric with a name is 'cosine', not {metric!r}. None is Euclidean distance."
-        )
+    """Whether it has nothing to learn: "cosine", or "euclidean" or None."""
+    if isinstance(metric, str) and metric not in ("cosine", "euclidean"):
+        raise ValueError(f"The metrics with a name are 'cosine' and 'euclidean', not {metric!r}.")
     return metric is None or isinstance(metric, str)
 
 
@@ -46,9 +44,9 @@ def final_learner(metric: Any, name: str) -> Any:
 
 
 def as_similarity(metric: Any) -> Similarity:
-    """That of a fitted learner, of a pipeline that ends in one, of "cosine" or of None."""
+    """That of a fitted learner, of a pipeline that ends in one, of a name or of None."""
     if is_plain(metric):
-        return Similarity() if metric is None else cosine_similarity()
+        return cosine_similarity() if metric == "cosine" else Similarity()
     similarity: Similarity = final_learner(metric, "metric").__nearwise_similarity__()
     return replace(similarity, check=partial(_check_after, steps_of(metric)[:-1], similarity.check))
 

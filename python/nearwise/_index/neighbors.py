@@ -1,6 +1,6 @@
 """Nearest neighbours among points as they are: of queries, and within classes."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import issparse
@@ -12,6 +12,16 @@ from nearwise._typing import Array, Indices, Points
 
 #: Squared distances and row numbers, with a row of each for a query, nearest first.
 Neighbors: TypeAlias = tuple[Array, Array]
+
+
+class Found(NamedTuple):
+    """Each query's neighbours in an index, as a row of each of these, nearest first."""
+
+    #: Minus the similarities, or 1 less the cosines.
+    dissimilarities: Array
+    #: Not squared. For a cosine, 1 less the cosine.
+    distances: Array
+    rows: Array
 
 
 def nearest(items: Array, queries: Array, k: int, engine: Engine, start: int = 0) -> Neighbors:

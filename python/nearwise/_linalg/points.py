@@ -92,6 +92,11 @@ def evenly_spaced(n_rows: int, size: int = _SAMPLE_ROWS) -> Array:
     return rows
 
 
+def ranks_in_runs(lengths: Array) -> Array:
+    """0, 1, … for each of some runs of these lengths, laid end to end."""
+    return np.asarray(np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths))
+
+
 def sampled_median(X: Points) -> Array:
     """A centre that no outlier can move, and that equals a constant column exactly."""
     sample = X[evenly_spaced(X.shape[0])].astype(np.float64)

@@ -4,7 +4,7 @@ from threading import RLock
 from typing import Any, ClassVar, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from nearwise._base.arrays import check_features, check_same_length
+from nearwise._base.arrays import check_same_length
 from nearwise._base.estimator import Estimator, all_or_nothing
 from nearwise._base.parameters import check_n_components, check_real_or_auto
 from nearwise._base.state import NUMBER, Field
@@ -44,7 +44,7 @@ class PairLearner(LinearLearner):
         constraints : Constraints, optional
             In place of y. Only `ITML`, `MMC` and `SDML` use its dissimilar pairs.
         """
-        X = check_features(self, X, reset=True, scan=False, min_rows=2)
+        X = self._check_features(X, reset=True, scan=False, min_rows=2)
         with running(self.backend, self.n_jobs) as engine:
             self._fit(LocalRows(X, engine), check_groups_or_constraints(y, constraints, X.shape[0]))
         return self
@@ -63,7 +63,7 @@ class PairLearner(LinearLearner):
         sample_weight : array-like of shape (n_pairs,), optional
             How many times each pair counts. Settings of "auto" heed only their ratios.
         """
-        A, B = check_features(self, A, "A", reset=True), check_features(self, B, "B", reset=False)
+        A, B = self._check_features(A, "A", reset=True), self._check_features(B, "B", reset=False)
         check_same_length("A", A.shape[0], "B", B.shape[0])
         if A.dtype != B.dtype:
             A, B = A.astype(float, copy=False), B.astype(float, copy=False)
@@ -151,7 +151,7 @@ class ClosedFormLearner(ShrinkageLearner):
             if "_stats" not in vars(self):
                 # Not self.fit, which a subclass may have built on this method.
                 return PairLearner.fit(self, X, y, constraints=constraints)
-            X = check_features(self, X, reset=False, scan=False)
+            X = self._check_features(X, reset=False, scan=False)
             known = check_groups_or_constraints(y, constraints, X.shape[0])
             settings = self._settings()
             with running(self.backend, self.n_jobs) as engine:

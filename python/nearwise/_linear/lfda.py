@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise._base.arrays import check_features, row_blocks
+from nearwise._base.arrays import row_blocks
 from nearwise._base.estimator import all_or_nothing
 from nearwise._base.parameters import (
     check_choice,
@@ -21,7 +21,7 @@ from nearwise._learner import LearnedMap, MahalanobisLearner
 from nearwise._linalg.algebra import generalized_eigh
 from nearwise._linalg.differences import Differences
 from nearwise._linear.prior_space import PriorSpace
-from nearwise._selection.priors import PuritySample
+from nearwise._selection.priors import Prior, choose_prior, measure_on_groups
 from nearwise._typing import Array, Indices, Table
 
 #: Float32 serves while no row is farther from its class's mean than this many local scales.
@@ -94,7 +94,7 @@ class LFDA(MahalanobisLearner):
         X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
         """
-        X = check_features(self, X, reset=True, min_rows=2)
+        X = self._check_features(X, reset=True, min_rows=2)
         labels, d = Labels.check(y, X.shape[0]), check_n_components(self.n_components, X.shape[1])
         k = check_integer("n_neighbors", self.n_neighbors, 1)
         scaling = check_choice("scaling", self.scaling, ("weighted", "plain", "orthonormal"))
@@ -193,9 +193,9 @@ def fit_lfda(
     if shrinkage is None:
         # Whitening can cost near neighbours their detail, however well the scatter is known.
         tried = [solved(least), *(solved(amount) for amount in _MORE_SHRINKAGE if amount > least)]
-        sample = PuritySample.of(rows, groups, space.stats.centre, space.root)
-        maps = [each.axes(scaling != "plain")[:d] for _, each in tried]
-        shrinkage, solution = tried[sample.purest(maps)]
+        measure = measure_on_groups(rows, groups, space.stats.centre, space.root)
+        maps = [Prior(each.axes(scaling != "plain")[:d]) for _, each in tried]
+        shrinkage, solution = tried[maps.index(choose_prior(measure, maps))]
     else:
         shrinkage, solution = solved(shrinkage)
     if not solution.ratios[0] > _SINGULAR * solution.ratios[-1] and shrinkage < least:

@@ -1,87 +1,70 @@
-"""Metric learning for kernel regression.
+"""Metric learning for kernel regression: the class, its fit and its loss.
 
-With few rows for each feature a map can place the rows that it has seen exactly by their targets.
-New rows then land between them, where a plain metric might have found their own cluster.
+The fit is NCA's, in `softmax.py`, with the squared error in place of the purity.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nearwise._base.arrays import check_features
 from nearwise._base.estimator import all_or_nothing
-from nearwise._base.labels import check_amounts
+from nearwise._base.labels import check_numeric_targets
 from nearwise._base.parameters import check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
-from nearwise._data.duplicates import Distinct
+from nearwise._data.duplicates import MAX_DUPLICATES, Distinct, first_rows, row_groups
+from nearwise._data.pools import Pools
 from nearwise._data.rows import LocalRows, Rows
 from nearwise._data.sampling import ALL_ROWS, Sample
-from nearwise._data.statistics import kinds_of_rows
 from nearwise._data.supervision import quantile_bins, standardised, winsorized
-from nearwise._engine import running
+from nearwise._engine import Engine, running
 from nearwise._index.neighbors import nearest
 from nearwise._learner import REPORT, MahalanobisLearner, report
-from nearwise._linalg.algebra import in_coordinates
-from nearwise._linalg.coordinates import Coordinates, DenseCoordinates, Scratch
+from nearwise._linalg.coordinates import Coordinates, Scratch
 from nearwise._linalg.points import evenly_spaced
 from nearwise._linear.softmax import (
-    ROUGHLY,
-    NCAFit,
-    Step,
+    Ridge,
+    SoftmaxFit,
+    SoftmaxProblem,
+    at_start_size,
     choose_start,
-    descend,
-    learn_scale,
-    rescaled,
     softmax_cutoff,
-    warn_if_vanished,
+    weighted_features,
 )
 from nearwise._linear.training_set import (
     ENOUGH_ROWS_PER_FEATURE,
-    Candidate,
     FitContext,
     TrainingSet,
-    aligned,
     check_start,
-    diagonal_scarcity,
     fit_context,
     precondition,
-    scarcity,
-    start_size,
+    small_sample_factor,
 )
-from nearwise._optim.descent import PenalizedMean, Penalty, minimize
-from nearwise._optim.quasi_newton import Objective, QuasiNewton
-from nearwise._optim.stopping import Callback, Stopping
-from nearwise._selection.priors import Neighborhoods
-from nearwise._typing import Array, Indices, Points, Seed, Table
+from nearwise._optim.stopping import Callback
+from nearwise._selection.priors import Prior, choose_prior
+from nearwise._selection.votes import HeldOut, VoteRule, squared_error, tune_vote
+from nearwise._typing import Array, Indices, Seed, Table
 
-#: The preconditioner's ridge. Neighbours hardly differ in a column of few values, so long steps
-#: there would part its groups for good, where no gradient is left. Only a penalty can undo that.
-_RIDGE, _RIDGE_WITHOUT_PENALTY = 1e-2, 1.0
-#: A map that memorises is held to the prior by a penalty this many times the usual one.
-_STIFFER = 100
-#: Copies matter when they pass this fraction of the rows.
-_MANY_COPIES = 0.1
 #: With fewer rows no row has a choice of neighbours.
-MIN_ROWS = 3
+_MIN_ROWS = 3
 #: A smaller error, as a fraction of the target's variance, counts as this one in relative terms.
-LOSS_FLOOR = 0.01
+_LOSS_FLOOR = 0.01
 #: The penalties on the full map and on the features' weights. Held-out error moves by a few
-#: percent from a third to three times these, so there is no path of them as for NCA.
-_FULL, _DIAGONAL = Step(1.0, 0.15), Step(0.2, 0.0)
+#: percent from a third to three times these, so no weaker one is tried.
+_PENALTY, _WEIGHTING_PENALTY = Ridge(1.0, 0.15), Ridge(0.2, 0.0)
 #: Few rows for each feature add up to this much to the noise, since a map can fit them by chance.
-_CHANCE_FIT = 0.3
+_MAX_CHANCE_FIT = 0.3
 #: The features are weighed on at most this many rows.
-_WEIGHING_ROWS = 3000
-#: With more rows for each feature than this, the usual penalty is safe.
-_SAFE_ROWS_PER_FEATURE = 10
-#: Folds are held out in turn until this many rows have been.
-_N_FOLDS, _ENOUGH_HELD_OUT = 3, 200
-#: Fewer rows cannot tell two maps apart, and their penalty is stiff already.
-_MIN_VALIDATED_ROWS = 30
-_ROUGH_FIT = Stopping(max_iter=20, tol=5e-3, loss_floor=LOSS_FLOOR, patience=2)
-#: A map is judged by a vote of so many neighbours, at the best of these temperatures.
-_VOTERS, _TEMPERATURES = 20, np.geomspace(1 / 16, 4, 4)
+_MAX_WEIGHTING_ROWS = 3000
+#: The preconditioner's damping. Neighbours hardly differ in a column of few values, so long steps
+#: there would part its groups for good, where no gradient is left. Only a penalty can undo that.
+_DAMPING, _DAMPING_WITHOUT_PENALTY = 1e-2, 1.0
+#: With fewer rows for each feature than the first, a map can place each row exactly by its target.
+#: So a penalty that is stronger by the second, and keeps the prior, is tried on held-out rows.
+_SAFE_ROWS_PER_FEATURE, _STRONG_PENALTY_FACTOR = 10, 100
+#: That takes the first number of rows, and holds out the second. A vote of the third scores them.
+_MIN_TUNED_ROWS, _ENOUGH_HELD_OUT, _N_VOTERS = 30, 200, 20
 
 
 @saved("MLKR", alpha_=NUMBER, batch_size_=Field(int | None), **REPORT)
@@ -185,85 +168,101 @@ class MLKR(MahalanobisLearner):
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
-            Numbers, not all equal. Whole numbers are amounts, not classes.
+            Numbers, not all equal. Whole numbers are not taken for classes.
         """
-        X = check_features(self, X, reset=True, min_rows=MIN_ROWS)
-        amounts = check_amounts(y, X.shape[0])
-        if amounts.min() == amounts.max():
-            raise ValueError(f"y is {amounts[0]:g} in every row, so there is nothing to learn.")
+        X = self._check_features(X, reset=True, min_rows=_MIN_ROWS)
+        targets = check_numeric_targets(y, X.shape[0])
+        if targets.min() == targets.max():
+            raise ValueError(f"y is {targets[0]:g} in every row, so there is nothing to learn.")
         alpha = check_real_or_auto("alpha", self.alpha, 1e12)
         start = check_start(self, X.shape[1])
         with (
             running(self.backend, self.n_jobs) as engine,
-            fit_context(self, LocalRows(X, engine), quantile_bins(amounts), start) as context,
+            fit_context(self, LocalRows(X, engine), quantile_bins(targets), start) as context,
         ):
-            learned, self.alpha_, self.batch_size_, result = fit_mlkr(context, amounts, alpha)
+            learned, self.alpha_, self.batch_size_, result = fit_mlkr(context, targets, alpha)
         self._keep(learned)
         report(self, result)
         return self
 
 
-def fit_mlkr(context: FitContext, amounts: Array, alpha: float | None) -> NCAFit:
-    """The context's labels are bins of the amounts. An alpha of None is auto, and 0 the paper's."""
-    data, targets = _prepared(context, amounts, alpha)
-    chosen = standardised_metric(data)
-    if alpha is None:
-        chosen = weighted_metric(data, targets, chosen)
-    step = auto_penalty(data, targets, chosen) if alpha is None else Step(alpha, 0)
-    prior, scatter = rescaled(chosen), data.pair_scatter(*chosen.near.pairs)
-    start = choose_start(data, context.init, prior, scatter)
+def fit_mlkr(context: FitContext, targets: Array, alpha: float | None) -> SoftmaxFit:
+    """The context's labels are bins of the targets. An alpha of None is auto, and 0 the paper's."""
+    data, targets = _training_set(context, targets, alpha)
+    chosen = choose_prior(data.neighborhoods, [data.scaled_features(data.basis.inverse_std)])
+    if alpha is None and len(chosen.scale) < len(targets):
+        chosen = choose_prior(data.neighborhoods, [_weighted(data, targets, chosen)])
+    ridge = _auto_penalty(data, targets, chosen) if alpha is None else Ridge(alpha, 0)
+    prior, scatter = at_start_size(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
 
-    # The loss's Hessian is about the scatter of the neighbours' differences, so that is whitened.
-    ridge = _RIDGE if step.alpha else _RIDGE_WITHOUT_PENALTY
-    P, norm = precondition(prior, scatter, step.alpha / len(targets), ridge)
-    start, towards = in_coordinates(start, P), in_coordinates(aligned(prior, start), P)
-    penalty = Penalty(step.alpha * norm if step.alpha else 0, step.keep * towards)
-    every_row = data.preconditioned(P, ALL_ROWS) if data.pilot is ALL_ROWS else None
-    testable = every_row if alpha is None and may_memorise(data) else None
-    if testable and is_worse_than_prior(data, testable, targets, penalty, towards):
-        step = Step(_STIFFER * step.alpha, 1)
-        penalty = Penalty(step.alpha * norm, towards)
+    def loss_on(rows: Rows, sample: Sample, tol: float) -> Any:
+        return rows.loss(MLKRLoss, _without_outliers(sample, data), targets[sample.rows], tol)
 
-    def loss_on(sample: Sample) -> Any:
-        rows = every_row or data.preconditioned(P, sample)
-        anchors = _without_outliers(sample, data)
-        return rows.loss(MLKRLoss, anchors, targets[sample.rows], context.stopping.tol)
-
-    def to_components(theta: Array) -> Array:
-        return data.to_components(theta @ P, data.basis.inverse_std)
-
-    result = descend(data.context, loss_on, penalty, start, to_components, LOSS_FLOOR)
-    if alpha:
-        warn_if_vanished(result.x, towards)
-    learned = data.learned(to_components(result.x))
-    return NCAFit(learned, step.alpha, data.context.sampler.batch_size, result)
+    damping = _DAMPING if ridge.alpha else _DAMPING_WITHOUT_PENALTY
+    preconditioner = precondition(prior, scatter, ridge.alpha / len(targets), damping)
+    start, scale = choose_start(data, prior, scatter), data.basis.inverse_std
+    problem = SoftmaxProblem.of_full_map(
+        data, loss_on, prior, start, preconditioner, scale, _LOSS_FLOOR
+    )
+    may_overfit = data.rows_per_feature < _SAFE_ROWS_PER_FEATURE and len(targets) >= _MIN_TUNED_ROWS
+    if alpha is None and may_overfit and data.pilot is ALL_ROWS:
+        path = [ridge, Ridge(_STRONG_PENALTY_FACTOR * ridge.alpha, 1)]
+        score_by_row = partial(_vote_scores, Pools.of_rows(targets), context.rows.engine)
+        ridge = problem.choose_penalty(path, data.labels, score_by_row, _ENOUGH_HELD_OUT)
+    return problem.solve(ridge)
 
 
-def _prepared(
-    context: FitContext, amounts: Array, alpha: float | None
+def _training_set(
+    context: FitContext, targets: Array, alpha: float | None
 ) -> tuple[TrainingSet, Array]:
-    """The rows to learn from, and their standardised targets."""
+    """The rows to learn from, and their standardised targets.
+
+    If many rows are duplicates, each point is kept once, with its mean target.
+    """
     if alpha == 0:
-        return TrainingSet(context, alpha), standardised(amounts)
-    amounts, distinct = winsorized(amounts), None
-    if merged := _merge_copies(context.rows.take(slice(None)), amounts):
-        distinct, amounts = merged
-        context = replace(context, labels=quantile_bins(amounts).subset(distinct.positions))
-    return TrainingSet(context, alpha, keeps_copies=True, distinct=distinct), standardised(amounts)
+        return TrainingSet(context, alpha), standardised(targets)
+    targets, ids, distinct = winsorized(targets), row_groups(context.rows), None
+    kept = np.sort(firsts := first_rows(ids))
+    positions = np.searchsorted(kept, firsts)[ids]
+    means = np.bincount(positions, targets) / np.bincount(positions)
+    if _MIN_ROWS <= len(kept) < (1 - MAX_DUPLICATES) * len(ids) and np.ptp(means) > 0:
+        distinct, targets = Distinct(kept, positions), means
+        context = replace(context, labels=quantile_bins(targets).subset(positions))
+    data = TrainingSet(context, alpha, keeps_duplicates=True, distinct=distinct)
+    return data, standardised(targets)
 
 
-def _merge_copies(X: Points, amounts: Array) -> tuple[Distinct, Array] | None:
-    """Keep each point once, with its mean amount. Copies predict one another under any map."""
-    kinds = kinds_of_rows(X)
-    firsts = np.unique(kinds, return_index=True)[1]
-    if not MIN_ROWS <= len(firsts) < (1 - _MANY_COPIES) * len(kinds):
-        return None
-    kept = np.sort(firsts)
-    positions = np.searchsorted(kept, firsts)[kinds]
-    means = np.bincount(positions, amounts) / np.bincount(positions)
-    if np.ptp(means) == 0:
-        return None
-    return Distinct(kept, positions), means
+def _weighted(data: TrainingSet, targets: Array, plain: Prior) -> Prior:
+    """The prior with more weight on the features that predict the target."""
+    rows = np.setdiff1d(evenly_spaced(len(targets), _MAX_WEIGHTING_ROWS), data.outliers)
+    factor = small_sample_factor(data.labels, int(np.count_nonzero(data.basis.std)))
+    ridge = _WEIGHTING_PENALTY.scaled(_noise(data, targets, plain) * len(rows) ** 0.5, factor)
+
+    def loss_on(coordinates: Coordinates, tol: float) -> MLKRLoss:
+        return MLKRLoss(coordinates, None, targets[rows], tol)
+
+    return weighted_features(data, plain, rows, loss_on, ridge.alpha, _LOSS_FLOOR)
+
+
+def _auto_penalty(data: TrainingSet, targets: Array, prior: Prior) -> Ridge:
+    """A penalty must match the gradient's noise, which grows as the root of the rows."""
+    noise = _noise(data, targets, prior)
+    noise += _MAX_CHANCE_FIT * min(1, ENOUGH_ROWS_PER_FEATURE / data.rows_per_feature)
+    return _PENALTY.scaled(noise * len(targets) ** 0.5, small_sample_factor(data.labels))
+
+
+def _noise(data: TrainingSet, targets: Array, prior: Prior) -> float:
+    """The variance that neighbours do not explain: half their targets' mean squared difference."""
+    first, second = targets[data.pilot.rows][np.array(prior.neighborhoods.pairs)]
+    return max(float(np.mean((first - second) ** 2)) / 2, _LOSS_FLOOR)
+
+
+def _vote_scores(pools: Pools, engine: Engine, Z: Array, held: Array) -> Array:
+    """Minus each held-out row's squared error, in a vote of the others at its best temperature."""
+    rest = np.delete(np.arange(len(Z)), held)
+    distances, found = nearest(Z[rest], Z[held], _N_VOTERS, engine)
+    rule = VoteRule(found.shape[1], temperature=None)
+    return -tune_vote(HeldOut(pools, held, rest[found], distances), rule, squared_error).losses
 
 
 def _without_outliers(sample: Sample, data: TrainingSet) -> Indices | None:
@@ -275,86 +274,10 @@ def _without_outliers(sample: Sample, data: TrainingSet) -> Indices | None:
     return anchors[is_usual[anchors]]
 
 
-def standardised_metric(data: TrainingSet) -> Candidate:
-    return Candidate.tried(data.basis.principal_map(data.basis.inverse_std), data)
-
-
-def weighted_metric(data: TrainingSet, targets: Array, plain: Candidate) -> Candidate:
-    """The standardised metric `plain`, with more weight on the features that predict the target."""
-    scale = data.basis.inverse_std
-    if len(scale) >= len(targets):
-        return plain  # a weight for each feature could memorise the rows
-    some = np.setdiff1d(evenly_spaced(len(targets), _WEIGHING_ROWS), data.outliers)
-    stiffness = diagonal_scarcity(data.labels, data.basis.std)
-    step = _suited(_DIAGONAL, _noise(plain.near, targets[data.pilot.rows]), len(some), stiffness)
-
-    def loss_on(rows: Coordinates) -> Objective:
-        return MLKRLoss(rows, None, targets[some], ROUGHLY.tol)
-
-    start = scale * start_size(plain.near, len(scale))
-    learned = learn_scale(data, some, start, loss_on, step, replace(ROUGHLY, loss_floor=LOSS_FLOOR))
-    return Candidate.tried(data.basis.principal_map(learned), data)
-
-
-def auto_penalty(data: TrainingSet, targets: Array, prior: Candidate) -> Step:
-    noise = _noise(prior.near, targets[data.pilot.rows])
-    noise += _CHANCE_FIT * min(1, ENOUGH_ROWS_PER_FEATURE / data.rows_per_feature)
-    return _suited(_FULL, noise, len(targets), scarcity(data.labels))
-
-
-def _noise(near: Neighborhoods, targets: Array) -> float:
-    """The variance that neighbours do not explain: half their targets' mean squared difference."""
-    first, second = near.pairs
-    return max(float(np.mean((targets[first] - targets[second]) ** 2)) / 2, LOSS_FLOOR)
-
-
-def _suited(step: Step, noise: float, n_rows: int, stiffness: float) -> Step:
-    """A penalty must match the gradient's noise, which grows as the root of the rows."""
-    return Step(step.alpha * noise * n_rows**0.5 * stiffness, 1 - (1 - step.keep) / stiffness)
-
-
-def may_memorise(data: TrainingSet) -> bool:
-    return (
-        len(data.labels) >= _MIN_VALIDATED_ROWS and data.rows_per_feature < _SAFE_ROWS_PER_FEATURE
-    )
-
-
-def is_worse_than_prior(
-    data: TrainingSet, rows: Rows, targets: Array, penalty: Penalty, prior: Array
-) -> bool:
-    """Whether a fit under the penalty errs more than the prior does, by a standard error.
-
-    `rows` are all the rows, in the coordinates that `prior` maps.
-    """
-    folds = data.labels.folds(_N_FOLDS, data.context.random)
-    everything = DenseCoordinates(np.asarray(rows.take(slice(None))), rows.engine)
-    excess = np.empty(0)
-    for fold in range(_N_FOLDS):
-        if len(excess) >= _ENOUGH_HELD_OUT:
-            break
-        seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        loss = rows[seen].loss(MLKRLoss, None, targets[seen], _ROUGH_FIT.tol)
-        objective = PenalizedMean(loss, len(seen), penalty.times(len(seen) / len(targets)))
-        fitted = minimize(objective, prior, _ROUGH_FIT, QuasiNewton(prior.size, nonsmooth=False)).x
-        ours, plain = (_errors(everything, A, targets, seen, unseen) for A in (fitted, prior))
-        excess = np.append(excess, ours - plain)
-    return bool(excess.sum() > np.linalg.norm(excess))
-
-
-def _errors(
-    rows: DenseCoordinates, theta: Array, targets: Array, seen: Array, unseen: Array
-) -> Array:
-    """Each unseen row's squared error, in a soft vote among the seen ones."""
-    Z = rows.project(theta)
-    distances, voters = nearest(Z[seen], Z[unseen], _VOTERS, rows.engine)
-    weights = np.exp((distances[:, :1] - distances) / _TEMPERATURES[:, None, None])
-    votes = (weights * targets[seen][voters]).sum(axis=2) / weights.sum(axis=2)
-    errors = (votes - targets[unseen]) ** 2
-    return np.asarray(errors[errors.sum(axis=1).argmin()])
-
-
 @dataclass
 class MLKRLoss:
+    """Σ (y − ŷ)² over the anchors, where ŷ is the softmax vote of the other rows' targets."""
+
     coordinates: Coordinates
     anchors: Indices | None
     targets: Array

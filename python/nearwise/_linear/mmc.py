@@ -42,6 +42,7 @@ from nearwise._linear.shrinkage import full_rank_share
 from nearwise._optim.descent import minimize
 from nearwise._optim.quasi_newton import QuasiNewton
 from nearwise._optim.stopping import Callback, Monitor, Result, Stopping
+from nearwise._selection.folds import paired_test
 from nearwise._selection.priors import grouped_sample
 from nearwise._typing import Array, Points, Seed
 
@@ -292,12 +293,12 @@ def _mistakes(Z: Points, codes: Array) -> Array:
 
 
 def _is_worse(learned: Array, plain: Array) -> bool:
-    """By a third and two points, and by more than chance in McNemar's test.
+    """Whether the learned map errs more by a third and two points, and by more than chance.
 
     The rows are those that the map was fitted to, so on new ones it would be worse still.
     """
-    chance = 2.5 * np.sqrt(np.count_nonzero(learned != plain)) / len(plain)
-    return bool(learned.mean() - plain.mean() > max(plain.mean() / 3 + 0.02, chance))
+    excess = 1.0 * learned - plain
+    return bool(excess.mean() > plain.mean() / 3 + 0.02 and paired_test(excess) > 2.5)
 
 
 def _effective_rank(variances: Array) -> float:

@@ -1,20 +1,22 @@
-"""Races starts for NCA in a plane, where each layout of the classes is a local minimum.
+"""Tries many starts for NCA in a plane, where each layout of the classes is a local minimum.
 
 Classes cannot pass one another in so few dimensions, so a descent keeps the layout of its start.
-The race is successive halving: each round has fewer starts, and more rows.
+The search is successive halving: each round has fewer starts, and more rows.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import orth
 
+from nearwise._data.sampling import ClassRuns
 from nearwise._linalg.algebra import descending_eigh, in_coordinates, whiten
 from nearwise._linalg.coordinates import DenseCoordinates
-from nearwise._linear.softmax import NCALoss, Step
+from nearwise._linear.softmax import Ridge
 from nearwise._linear.training_set import ENOUGH_ROWS_PER_FEATURE, TrainingSet
 from nearwise._optim.descent import PenalizedMean, Penalty, minimize
-from nearwise._optim.quasi_newton import QuasiNewton
+from nearwise._optim.quasi_newton import Objective, QuasiNewton
 from nearwise._optim.stopping import Stopping
 from nearwise._typing import Array
 
@@ -27,15 +29,14 @@ class _Round(NamedTuple):
     n_kept: int
 
 
-_HEATS = _Round(800, 12, 2e-3, 8), _Round(2500, 10, 2e-3, 3)
-_SEMIFINAL, _FINAL = _Round(8000, 5, 2e-3, 1), _Round(12_000, 40, 5e-4, 1)
-#: Only a plane is raced for, since the race multiplies a fit's time.
-_RANK = 2
+#: The first rounds move a map only within the starts' span, and the later ones freely.
+_SPAN_ROUNDS = _Round(800, 12, 2e-3, 8), _Round(2500, 10, 2e-3, 3)
+_FULL_ROUND, _LAST_ROUND = _Round(8000, 5, 2e-3, 1), _Round(12_000, 40, 5e-4, 1)
 #: The starts are random projections of at most this many of Fisher's axes.
-_MAX_AXES, _STARTS_AN_AXIS = 8, 4
+_MAX_AXES, _STARTS_PER_AXIS = 8, 4
 #: Two embeddings have the same layout if their least canonical correlation passes this.
-_ALIKE = 0.9
-#: Rows are drawn in runs of one class, so that members of small classes still meet.
+_MAX_CORRELATION = 0.9
+#: Rows are drawn in runs of this many of one class.
 _RUN_LENGTH = 4
 
 
@@ -43,18 +44,13 @@ def _n_fisher_axes(data: TrainingSet) -> int:
     return min(data.context.labels.n_classes - 1, data.basis.rank)
 
 
-def is_worth_racing(data: TrainingSet) -> bool:
-    """Whether the map is too narrow for the classes' means, and a lower loss is not overfitting."""
-    is_narrow = data.rank == _RANK < _n_fisher_axes(data)
-    # A small `max_iter` asks for a quick fit.
-    has_time = data.context.stopping.max_iter >= _FINAL.n_steps
-    return is_narrow and has_time and data.rows_per_feature >= ENOUGH_ROWS_PER_FEATURE
-
-
-def _shuffled_runs(codes: Array, random: np.random.Generator) -> Array:
-    by_class = np.lexsort((random.random(len(codes)), codes))
-    runs = random.permutation(len(codes))[np.arange(len(codes)) // _RUN_LENGTH]
-    return by_class[np.argsort(runs, kind="stable")]
+def has_local_minima(data: TrainingSet) -> bool:
+    """Whether the classes need more axes than the map has, and other starts are worth trying."""
+    init, max_iter = data.context.init, data.context.stopping.max_iter
+    # A small `max_iter` asks for a quick fit. With few rows a lower loss is only overfitting.
+    is_wanted = isinstance(init, str) and init == "auto" and max_iter >= _LAST_ROUND.n_steps
+    has_rows = data.rows_per_feature >= ENOUGH_ROWS_PER_FEATURE
+    return is_wanted and has_rows and data.rank < _n_fisher_axes(data)
 
 
 def _random_projection(axes: Array, like: Array, random: np.random.Generator) -> Array:
@@ -63,7 +59,7 @@ def _random_projection(axes: Array, like: Array, random: np.random.Generator) ->
 
 
 def _nearest_prior(theta: Array, norm: Array) -> Array:
-    """`prior.aligned`, in coordinates where the prior's norm has the matrix `norm`."""
+    """`aligned`, in coordinates where the prior's norm has the matrix `norm`."""
     squares, directions = descending_eigh(theta @ norm @ theta.T)
     return np.asarray(directions.T / np.sqrt(squares.clip(1e-300)) @ (directions @ theta))
 
@@ -74,30 +70,34 @@ def _distinct(maps: list[Array], X: Array, count: int) -> list[Array]:
     for theta in maps:
         Z = X @ theta.T
         axes = np.linalg.qr(Z - Z.mean(axis=0))[0]
-        if all(np.linalg.norm(axes.T @ other, -2) < _ALIKE for _, other in kept):
+        if all(np.linalg.norm(axes.T @ other, -2) < _MAX_CORRELATION for _, other in kept):
             kept.append((theta, axes))
         if len(kept) == count:
             break
     return [theta for theta, _ in kept]
 
 
-def race_starts(
-    data: TrainingSet, start: Array, P: Array, norm: Array, step: Step, log_floor: float
+def successive_halving(
+    data: TrainingSet,
+    start: Array,
+    preconditioner: tuple[Array, Array],
+    ridge: Ridge,
+    loss_of: Callable[..., Objective],
 ) -> Array:
-    """Return the best of `start` and its rivals, partly fitted. Both are maps of the whitened rows.
+    """Return the best of `start` and random ones, partly fitted. Both are maps of the whitened rows.
 
-    `P` and `norm` are from `precondition`, and `step` is the penalty on all the rows.
+    `preconditioner` is from `precondition`, and `ridge` is the penalty on all the rows.
     """
-    random, engine = data.context.random, data.rows.engine
-    order = _shuffled_runs(data.pilot_labels.codes, random)[: _FINAL.n_rows]
+    (P, norm), random, engine = preconditioner, data.context.random, data.rows.engine
+    order = ClassRuns(data.pilot_labels.codes, _RUN_LENGTH, random).draw(_LAST_ROUND.n_rows)[0]
 
     def survivors(maps: list[Array], X: Array, norm: Array, round_: _Round) -> list[Array]:
         X, codes = X[: round_.n_rows], data.pilot_labels.subset(order[: round_.n_rows]).codes
-        loss = NCALoss(DenseCoordinates(X, engine), None, codes, log_floor, round_.tol)
-        weight = norm * (step.alpha * len(X) / len(data.labels))
+        loss = loss_of(DenseCoordinates(X, engine), None, codes, tol=round_.tol)
+        weight = norm * (ridge.alpha * len(X) / len(data.labels))
         stopping, results = Stopping(round_.n_steps, round_.tol, loss_floor=1, patience=3), []
         for theta in maps:
-            penalty = Penalty(weight, step.keep * _nearest_prior(theta, norm))
+            penalty = Penalty(weight, ridge.prior_share * _nearest_prior(theta, norm))
             objective = PenalizedMean(loss, len(X), penalty)
             optimiser = QuasiNewton(theta.size, nonsmooth=False)
             results.append(minimize(objective, theta, stopping, optimiser))
@@ -105,16 +105,16 @@ def race_starts(
         return _distinct([result.x for result in results], X, round_.n_kept)
 
     axes = whiten(data.within_classes, 1e-3)[: min(_MAX_AXES, _n_fisher_axes(data))]
-    rivals = [_random_projection(axes, start, random) for _ in range(_STARTS_AN_AXIS * len(axes))]
-    starts = np.split(in_coordinates(np.vstack([start, *rivals]), P), 1 + len(rivals))
+    others = [_random_projection(axes, start, random) for _ in range(_STARTS_PER_AXIS * len(axes))]
+    starts = np.split(in_coordinates(np.vstack([start, *others]), P), 1 + len(others))
     X = DenseCoordinates(data.whitened.take(order), engine).project(P)
 
-    # The heats stay in the starts' span, since their few rows would overfit a whole map.
+    # The few rows of the first rounds would overfit a whole map.
     span = orth(np.vstack(starts).T, rcond=1e-6).T
     narrow, maps = DenseCoordinates(X, engine).project(span), [theta @ span.T for theta in starts]
-    for heat in _HEATS:
-        maps = survivors(maps, narrow, span * norm @ span.T, heat)
-    maps = survivors([theta @ span for theta in maps], X, np.diag(norm), _SEMIFINAL)
-    # A few rows can rank layouts wrongly, so the usual start has a place in the final.
-    (winner,) = survivors([starts[0], *maps], X, np.diag(norm), _FINAL)
+    for round_ in _SPAN_ROUNDS:
+        maps = survivors(maps, narrow, span * norm @ span.T, round_)
+    maps = survivors([theta @ span for theta in maps], X, np.diag(norm), _FULL_ROUND)
+    # A few rows can rank layouts wrongly, so the usual start is in the last round too.
+    (winner,) = survivors([starts[0], *maps], X, np.diag(norm), _LAST_ROUND)
     return np.asarray(winner @ P)

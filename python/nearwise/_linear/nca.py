@@ -1,11 +1,16 @@
-"""Neighbourhood components analysis."""
+"""Neighbourhood components analysis: the class, its fit, its fit of a diagonal map, and its loss.
 
+A fit chooses a prior metric, starts from it, and is penalised for moving away from it. The steps
+that it shares with MLKR are in `softmax.py`, and the names A, L and theta in `training_set.py`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nearwise._base.arrays import check_features
 from nearwise._base.estimator import all_or_nothing
 from nearwise._base.parameters import check_choice, check_flag, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
@@ -15,51 +20,52 @@ from nearwise._data.screening import robust_std
 from nearwise._data.supervision import Labels
 from nearwise._engine import running
 from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner, report
-from nearwise._linalg.algebra import in_coordinates
-from nearwise._linalg.coordinates import Coordinates, DenseCoordinates, coordinates, diagonal_map
+from nearwise._linalg.algebra import congruent, descending_eigh, matmul
+from nearwise._linalg.coordinates import (
+    Coordinates,
+    Scratch,
+    coordinates,
+    diagonal_map,
+)
 from nearwise._linalg.points import reciprocal, sampled_median
-from nearwise._linear.multistart import is_worth_racing, race_starts
+from nearwise._linear.multistart import has_local_minima, successive_halving
 from nearwise._linear.softmax import (
-    LOG_FLOORS,
-    NCAFit,
-    NCALoss,
-    Step,
-    can_validate,
+    Ridge,
+    SoftmaxFit,
+    SoftmaxProblem,
+    at_start_size,
     choose_start,
-    descend,
-    relevance_scale,
-    rescaled,
-    scale_path,
-    validate_path,
-    warn_if_vanished,
+    softmax_cutoff,
+    start_size,
+    weighted_features,
 )
 from nearwise._linear.training_set import (
-    Candidate,
     FitContext,
     TrainingSet,
-    aligned,
     check_start,
-    choose_plain_metric,
-    diagonal_scarcity,
     fit_context,
-    is_clearly_purer,
     precondition,
-    restricted,
     rows_to_keep,
-    scarcity,
-    start_size,
+    small_sample_factor,
     warn_if_underdetermined,
-    whitened_if_purer,
 )
-from nearwise._optim.descent import Penalty
 from nearwise._optim.stopping import Callback
-from nearwise._selection.priors import Neighborhoods, neighborhoods
-from nearwise._typing import Array, Seed, Table
+from nearwise._selection.priors import Neighborhoods, Prior, choose_prior
+from nearwise._typing import Array, Indices, Seed, Table
 
-_PATH = (Step(4.0, 0.35), Step(2.8, 0.05), Step(0.7, 0.1))
-_RIDGE = 1e-2
-#: There are few parameters to overfit with, and features of no use should reach a weight of 0.
-_DIAGONAL_PATH = (Step(0.4, 0.0), Step(2.0, 0.2))
+#: What each loss adds to p before taking its logarithm; 0 where it takes none.
+LOG_FLOORS = {"accuracy": 0.0, "log": 1e-10}
+#: The penalties that alpha="auto" tries, the default first. They were tuned on the development sets.
+_PENALTIES = Ridge(4.0, 0.35), Ridge(2.8, 0.05), Ridge(0.7, 0.1)
+#: A diagonal map has few parameters to overfit with, and useless features should reach 0.
+_DIAGONAL_PENALTIES = Ridge(0.4, 0.0), Ridge(2.0, 0.2)
+#: The penalty of the rough diagonal fit that weighs the features for a prior.
+_WEIGHTING_PENALTY = Ridge(0.2, 0.0)
+#: Penalties and weights are tried only within these numbers of rows. Fewer cannot tell them apart,
+#: and with more the error hardly depends on them.
+_MIN_TUNED_ROWS, _MAX_TUNED_ROWS = 60, 6000
+#: Added to the preconditioner's eigenvalues, as a fraction of their mean, to keep it finite.
+_DAMPING = 1e-2
 
 
 @saved("NCA", alpha_=NUMBER, batch_size_=Field(int | None), **REPORT)
@@ -86,8 +92,8 @@ class NCA(MahalanobisLearner):
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
         The start. A named one is rescaled so that each point has a handful of likely neighbours,
         and an array of shape (n_components, n_features) is used as it is. For two components
-        of four classes or more, "auto" first races several starts, unless `max_iter` is under 40.
-        The race's steps are not counted, or shown to `callback`.
+        of four classes or more, "auto" first tries several starts, unless `max_iter` is under 40.
+        Their steps are not counted, or shown to `callback`.
     batch_size : int, None or "auto", default="auto"
         Fit on samples of this many points, each against at least 65,536 others, at a cost that
         does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
@@ -174,7 +180,7 @@ class NCA(MahalanobisLearner):
         y : array-like of shape (n_samples,)
             Class labels.
         """
-        X = check_features(self, X, reset=True, min_rows=2)
+        X = self._check_features(X, reset=True, min_rows=2)
         with running(self.backend, self.n_jobs) as engine:
             self._fit(LocalRows(X, engine), Labels.check(y, X.shape[0]))
         return self
@@ -194,104 +200,148 @@ class NCA(MahalanobisLearner):
         report(self, result)
 
 
-def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> NCAFit:
-    """The penalty is measured on the map as one of the prior's space. An alpha of None is auto."""
+def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> SoftmaxFit:
+    """An alpha of None is "auto"."""
     data = TrainingSet(context, alpha)
-    context, labels = data.context, data.labels
-    chosen, scale = _choose_prior(data, log_floor, weighs_features=alpha is None)
-    prior, scatter = rescaled(chosen), data.pair_scatter(*chosen.near.pairs)
-    start = choose_start(data, context.init, prior, scatter)
-    path = scale_path(_PATH, labels, chosen.near, scarcity(labels), alpha)
+    context, labels = data.context, data.labels  # now without duplicates and outliers' labels
+    is_tuned = alpha is None and _can_tune(context, labels)
+
+    plain = choose_prior(data.neighborhoods, data.plain_priors())
+    candidates = [plain, _half_whitened(data, plain)]
+    # With a weight for each row, a diagonal fit could memorise them.
+    if is_tuned and len(plain.scale) < len(labels):
+        weighted = _weighted(data, plain, log_floor)
+        candidates += [weighted, _half_whitened(data, weighted)]
+    chosen = choose_prior(data.neighborhoods, candidates)
+    prior, scatter = at_start_size(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
+    path = _auto_penalties(_PENALTIES, labels, chosen) if alpha is None else [Ridge(alpha, 0)]
+
+    def loss_on(rows: Rows, sample: Sample, tol: float) -> Any:
+        return rows.loss(NCALoss, sample.anchors, labels.subset(sample.rows).codes, log_floor, tol)
 
     # The loss's Hessian is about the scatter of the neighbours' differences, so that is whitened.
-    P, norm = precondition(prior, scatter, path[0].alpha / len(labels), _RIDGE)
-    if isinstance(context.init, str) and context.init == "auto" and is_worth_racing(data):
-        start = race_starts(data, start, P, norm, path[0], log_floor)
-    start, towards = in_coordinates(start, P), in_coordinates(aligned(prior, start), P)
-    penalties = [
-        Penalty(step.alpha * norm if step.alpha else 0, step.keep * towards) for step in path
-    ]
-    every_row = data.preconditioned(P, ALL_ROWS) if data.pilot is ALL_ROWS else None
-
-    def loss_on(sample: Sample) -> Any:
-        rows, codes = every_row or data.preconditioned(P, sample), labels.subset(sample.rows).codes
-        return rows.loss(NCALoss, sample.anchors, codes, log_floor, context.stopping.tol)
-
-    def coordinates_of(some: Array) -> Coordinates:
-        assert every_row is not None, "sampled fits are not validated"
-        return DenseCoordinates(every_row.take(some), every_row.engine)
-
-    def to_components(theta: Array) -> Array:
-        return data.to_components(theta @ P, scale)
-
-    best = validate_path(context, labels, coordinates_of, log_floor, penalties, towards)
-    result = descend(context, loss_on, penalties[best], start, to_components)
-    if alpha:
-        warn_if_vanished(result.x, towards)
-    learned = data.learned(to_components(result.x))
-    return NCAFit(learned, path[best].alpha, context.sampler.batch_size, result)
+    preconditioner = precondition(prior, scatter, path[0].alpha / len(labels), _DAMPING)
+    start = choose_start(data, prior, scatter)
+    if data.rank == 2 and has_local_minima(data):
+        loss_of = partial(NCALoss, log_floor=log_floor)
+        start = successive_halving(data, start, preconditioner, path[0], loss_of)
+    problem = SoftmaxProblem.of_full_map(data, loss_on, prior, start, preconditioner, chosen.scale)
+    return problem.solve(_purest_penalty(problem, path, labels) if is_tuned else path[0])
 
 
-def _choose_prior(
-    data: TrainingSet, log_floor: float, weighs_features: bool
-) -> tuple[Candidate, Array]:
-    """Return the metric with the purest neighbourhoods, and the features' scale under it."""
-    plain, scale = choose_plain_metric(data)
-    best = whitened_if_purer(plain, data)
-    has_rows = can_validate(data.context, data.labels) and len(scale) < len(data.labels)
-    if weighs_features and has_rows:
-        learned = relevance_scale(data, scale, plain.near, log_floor)
-        weighted = Candidate.tried(data.basis.principal_map(learned), data)
-        if is_clearly_purer(weighted.near, plain.near):
-            # Whitening may give all that the weights do, so the two are compared again after it.
-            weighted = whitened_if_purer(weighted, data)
-            if best is plain or is_clearly_purer(weighted.near, best.near):
-                return weighted, learned
-    return best, scale
+def _can_tune(context: FitContext, labels: Labels) -> bool:
+    sizes = np.bincount(labels.codes)
+    is_affordable = len(labels) <= _MAX_TUNED_ROWS and context.sampler.batch_size is None
+    # Only a class of three can have a row held out and still a pair to learn from.
+    return is_affordable and bool(sizes[sizes >= 3].sum() >= _MIN_TUNED_ROWS)
 
 
-def fit_diagonal_nca(context: FitContext, log_floor: float, alpha: float | None) -> NCAFit:
-    """The prior is the standardised features, or for an alpha of None perhaps the raw ones."""
+def _half_whitened(data: TrainingSet, prior: Prior) -> Prior:
+    """The prior times the inverse fourth root of its covariance within classes.
+
+    The inverse square root would whiten that covariance fully, as RCA does.
+    """
+    variances, directions = descending_eigh(congruent(prior.A, data.within_classes))
+    if variances[0] <= 0:
+        return prior
+    damping = (min(1, 1 / data.rows_per_feature) ** 2 + 1e-4) * variances.mean()
+    A = matmul(directions, prior.A) / (variances.clip(0) + damping)[:, None] ** 0.25
+    return Prior(A / np.linalg.norm(A), prior.scale)
+
+
+def _weighted(data: TrainingSet, plain: Prior, log_floor: float) -> Prior:
+    """The prior with more weight on the features that tell the classes apart."""
+    labels, n_weights = data.labels, int(np.count_nonzero(data.basis.std))
+    (ridge,) = _auto_penalties([_WEIGHTING_PENALTY], labels, plain, n_weights)
+
+    def loss_on(rows: Coordinates, tol: float) -> NCALoss:
+        return NCALoss(rows, None, labels.codes, log_floor, tol)
+
+    return weighted_features(data, plain, np.arange(len(labels)), loss_on, ridge.alpha)
+
+
+def _auto_penalties(
+    path: Sequence[Ridge], labels: Labels, prior: Prior, n_weights: int = 0
+) -> list[Ridge]:
+    """Scale penalties to the gradient's noise: the root of the wrong neighbours in a class."""
+    noise = (max(1.0, (1 - prior.neighborhoods.purity) * len(labels)) / labels.n_classes) ** 0.5
+    return [ridge.scaled(noise, small_sample_factor(labels, n_weights)) for ridge in path]
+
+
+def _purest_penalty(problem: SoftmaxProblem, path: Sequence[Ridge], labels: Labels) -> Ridge:
+    def purity_by_row(Z: Array, held: Array) -> Array:
+        return Neighborhoods(LocalRows(Z, problem.context.rows.engine), labels, held).scores
+
+    # One fold, since each costs about as much as the fit itself.
+    return problem.choose_penalty(path, labels, purity_by_row, enough=1)
+
+
+def fit_diagonal_nca(context: FitContext, log_floor: float, alpha: float | None) -> SoftmaxFit:
+    """The same for a map that only weighs the features. Nothing larger than X is ever made."""
     init, engine, X = context.init, context.rows.engine, context.rows.take(ALL_ROWS.rows)
     centre = sampled_median(X)
     std, outliers = robust_std(X, centre, context.labels.codes)
-    labels, is_varying = context.labels.isolate(outliers), (std > 0) * 1.0
+    labels, ones, n_weights = (
+        context.labels.isolate(outliers),
+        1.0 * (std > 0),
+        int((std > 0).sum()),
+    )
     if alpha == 0:
-        warn_if_underdetermined(labels, int(is_varying.sum()))
-    if distinct := rows_to_keep(context, centre, std, alpha):
-        context, labels = restricted(context, distinct), labels.subset(distinct.kept)
+        warn_if_underdetermined(labels, n_weights)
+    if distinct := rows_to_keep(context, alpha):
+        context, labels = context.subset(distinct.kept), labels.subset(distinct.kept)
     pilot = context.sampler.draw()
 
-    def scaled_rows(some: Any, scale: Array) -> Coordinates:
-        return coordinates(context.rows.take(some), centre, scale, context.dtype, engine)
+    def scaled_rows(sample: Sample, scale: Array) -> Coordinates:
+        return coordinates(context.rows.take(sample.rows), centre, scale, context.dtype, engine)
 
-    def near_under(scale: Array) -> Neighborhoods:
-        Z = scaled_rows(pilot.rows, scale).project(np.ones(len(std)))
-        return neighborhoods(LocalRows(Z, engine), labels.subset(pilot.rows))
+    def measure(scale: Array) -> Neighborhoods:
+        Z = scaled_rows(pilot, scale).project(np.ones(len(std)))
+        return Neighborhoods(LocalRows(Z, engine), labels.subset(pilot.rows))
 
-    scale, raw_scale = reciprocal(std), is_varying / std.max()
-    near = near_under(scale)
-    if alpha is None and not is_clearly_purer(near, raw := near_under(raw_scale)):
-        scale, near = raw_scale, raw
-    prior = scale * start_size(near, len(std))
-    start = is_varying if isinstance(init, str) else init * reciprocal(prior)
+    # A number as alpha is to have no units, so it always goes with the standardised features.
+    raw, standardised = Prior(ones / std.max()), Prior(reciprocal(std))
+    chosen = choose_prior(measure, [raw, standardised] if alpha is None else [standardised])
+    prior = chosen.A * start_size(chosen.neighborhoods, len(std))
+    start = ones if isinstance(init, str) else init * reciprocal(prior)
     if not start.any():
         raise ValueError("init maps every row of X to one point, where no fit can start.")
 
-    path = scale_path(_DIAGONAL_PATH, labels, near, diagonal_scarcity(labels, std), alpha)
-    penalties = [Penalty(step.alpha, step.keep * is_varying) for step in path]
+    def loss_on(sample: Sample, tol: float) -> NCALoss:
+        codes = labels.subset(sample.rows).codes
+        return NCALoss(scaled_rows(sample, prior), sample.anchors, codes, log_floor, tol)
 
-    def loss_on(sample: Sample) -> NCALoss:
-        scaled, codes = scaled_rows(sample.rows, prior), labels.subset(sample.rows).codes
-        return NCALoss(scaled, sample.anchors, codes, log_floor, context.stopping.tol)
+    def embed(weights: Array) -> Array:
+        return scaled_rows(ALL_ROWS, prior).project(weights)
 
-    def to_components(weights: Array) -> Any:
-        return diagonal_map(abs(weights) * prior, std, context.n_components)
+    def to_learned(weights: Array) -> LearnedMap:
+        return LearnedMap(
+            diagonal_map(abs(weights) * prior, std, context.n_components), centre, std
+        )
 
-    under_prior = partial(scaled_rows, scale=prior)
-    best = validate_path(context, labels, under_prior, log_floor, penalties, is_varying)
-    result = descend(context, loss_on, penalties[best], start, to_components)
-    if alpha:
-        warn_if_vanished(result.x, is_varying)
-    learned = LearnedMap(to_components(result.x), centre, std)
-    return NCAFit(learned, path[best].alpha, context.sampler.batch_size, result)
+    problem = SoftmaxProblem(context, loss_on, embed, to_learned, start, ones)
+    if alpha is not None:
+        return problem.solve(Ridge(alpha, 0))
+    path = _auto_penalties(_DIAGONAL_PENALTIES, labels, chosen, n_weights)
+    is_tuned = _can_tune(context, labels)
+    return problem.solve(_purest_penalty(problem, path, labels) if is_tuned else path[0])
+
+
+@dataclass
+class NCALoss:
+    """−Σ p or −Σ log p over the anchors, where p is the chance of picking a row of one's class."""
+
+    coordinates: Coordinates
+    anchors: Indices | None
+    labels: Indices
+    log_floor: float
+    tol: float = 0
+    _scratch: Scratch = field(default_factory=Scratch)
+
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        engine, Z = self.coordinates.engine, self.coordinates.project(theta)
+        cutoff, gradient = softmax_cutoff(Z, self.tol), self._scratch.like(Z)
+        value = engine.core.softmax_sweep(
+            Z, self.labels, self.anchors, self.log_floor, cutoff, gradient, engine.threads
+        )
+        return -value, -self.coordinates.backproject(gradient)

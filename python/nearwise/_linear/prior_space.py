@@ -1,15 +1,14 @@
 """The metric that ITML, LFDA, LSML, SCML and SDML start from, as coordinates to learn in."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
 
 from nearwise._base.arrays import row_blocks
 from nearwise._data.moments import Moments, SufficientStats
 from nearwise._data.rows import LocalRows
+from nearwise._data.screening import share_a_unit
 from nearwise._data.statistics import sufficient_stats
 from nearwise._data.supervision import Pairs, Similar
 from nearwise._engine import Engine
@@ -18,15 +17,15 @@ from nearwise._linalg.algebra import descending_eigh, matmul
 from nearwise._linalg.basis import WhitenedBasis
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linalg.differences import Differences, GraphDifferences
-from nearwise._linalg.points import Product, dense, row_dots
+from nearwise._linalg.points import Product, dense
 from nearwise._linear.discriminant import Discriminant, solve_discriminant
-from nearwise._selection.priors import PuritySample
+from nearwise._selection.priors import Prior, choose_prior, measure_on_groups
 from nearwise._typing import Array, Points
 
 #: The shares of a plain metric that are tried in the estimated prior.
 _PLAIN_SHARES = 0.2, 0.6
-#: The features are taken to be in one unit if their spreads are within this factor.
-_EVEN = 50
+#: Under this purity, similar rows are seldom neighbours, so purity cannot choose among the priors.
+_MIN_PURITY = 0.05
 
 
 def _mixtures(fisher: Array, solution: Discriminant) -> list[Array]:
@@ -37,7 +36,7 @@ def _mixtures(fisher: Array, solution: Discriminant) -> list[Array]:
     """
     std = solution.basis.std
     plains = [solution.basis.orthonormal_map((std > 0) / std.max()), solution.rotation]
-    if std.max() > _EVEN * std[std > 0].min():
+    if not share_a_unit(std):
         plains.reverse()
     fisher, *plains = (A / np.linalg.norm(A) for A in (fisher, *plains))
     stacked = (
@@ -99,9 +98,10 @@ class PriorSpace:
 
         spread = weighted(axes, solution.eigenvalues)
         if stats.degrees_of_freedom > basis.rank:
-            mixtures = _mixtures(spread, solution)
-            sample = PuritySample.of(rows, known, stats.centre, basis.whitening)
-            spread = mixtures[sample.purest(mixtures)]
+            mixtures = list(map(Prior, _mixtures(spread, solution)))
+            measure = measure_on_groups(rows, known, stats.centre, basis.whitening)
+            chosen = choose_prior(measure, mixtures)
+            spread = (chosen if chosen.neighborhoods.purity > _MIN_PURITY else mixtures[0]).A
         root = basis.to_features(spread, solution.scale)
         if solution.n_unseen > 0:
             unseen, eigenvalues = solution.unseen_axes()
@@ -121,38 +121,16 @@ class PriorSpace:
     def embed(self, X: Points) -> Array:
         return apply_map(X, self.stats.centre, self.root, np.float64)
 
-    def differences(self, tables: list[Points], pairs: Array) -> Differences:
-        """Between rows of tables of one length, whose rows are numbered on from one another."""
-        n_rows = tables[0].shape[0]
-
-        def embedded(numbers: Array) -> Array:
-            Z = np.empty((len(numbers), self.width))
-            for place, X in enumerate(tables):
-                own = np.flatnonzero(numbers // n_rows == place)
-                for some in row_blocks(len(own), self.width):
-                    Z[own[some]] = self.embed(X[numbers[own[some]] % n_rows])
-            return Z
-
+    def differences(self, X: Points, pairs: Array) -> Differences:
+        """Between pairs of rows of X, given by number."""
         used, places = np.unique(pairs, return_inverse=True)
         if 2 * len(used) < len(pairs):
-            return GraphDifferences(embedded(used), places.reshape(-1, 2), self.engine)
+            return GraphDifferences(self.embed(X[used]), places.reshape(-1, 2), self.engine)
         Z = np.empty((len(pairs), self.width))
         for some in row_blocks(*Z.shape):
-            Z[some] = embedded(pairs[some, 0]) - embedded(pairs[some, 1])
+            Z[some] = self.embed(X[pairs[some, 0]]) - self.embed(X[pairs[some, 1]])
         Z[pairs[:, 0] == pairs[:, 1]] = 0
         return Differences(Z, self.engine)
-
-    def first_copies(self, tables: list[Points]) -> Array:
-        """Each row's first copy, told by two random projections. Tuples often share their rows."""
-        axes = self.to_features(np.random.default_rng(0).standard_normal((2, self.width)))
-        # Equal rows round alike only if they are stored alike.
-        blocks: Iterable[Points] = map(csr_array, tables)
-        if not any(map(issparse, tables)):
-            cut = (X[some] for X in tables for some in row_blocks(*X.shape))
-            blocks = (np.subtract(X, self.stats.centre, order="C") for X in cut)
-        key, check = np.hstack([[row_dots(X, axis) for axis in axes] for X in blocks])
-        _, firsts, kinds = np.unique(key, return_index=True, return_inverse=True)
-        return np.where(check[firsts[kinds]] == check, firsts[kinds], np.arange(len(key)))
 
     def to_features(self, A: Array) -> Array:
         """A map of z as one of x."""

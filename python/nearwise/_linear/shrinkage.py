@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearwise._data.moments import SufficientStats
-from nearwise._data.screening import is_faint, shared_scale
+from nearwise._data.screening import is_tiny, share_a_unit, shared_scale
 from nearwise._linalg.algebra import generalized_eigh
 from nearwise._linalg.points import reciprocal
 from nearwise._typing import Array
@@ -18,10 +18,10 @@ from nearwise._typing import Array
 _PRIOR_PAIRS = 2
 #: Fewer differences than this do not overrule the features' own units, or drop an axis.
 _FEW_PAIRS = 10
-#: If all the features' spreads are within this factor, their units are worth this many.
-_EVEN, _EVEN_PAIRS = 50, 50
-#: Columns are taken to be in one unit if half of them share a scale, or this many.
-_CROWD = 24
+#: Where the columns `share_a_unit`, equal variances are a prior worth this many pairs.
+_SHARED_UNIT_PAIRS = 50
+#: A scale is the columns' common one if half of them share it, or this many.
+_ENOUGH_SHARING_COLUMNS = 24
 #: Shrunk all the way, the covariance between groups would no longer tell one axis from another.
 _MAX_BETWEEN = 0.9
 #: The prior on the covariance within groups is worth this many pairs for each feature.
@@ -29,7 +29,7 @@ _PAIRS_PER_FEATURE = 0.5
 #: It takes about this many for each feature to show that a map can do with a few axes.
 _LOW_RANK_PAIRS = 5
 #: The fractions of the whitening that are tried.
-_KEPT = np.array([1, 0.3, 0.1, 0])
+_WHITENING_FRACTIONS = np.array([1, 0.3, 0.1, 0])
 #: Whitening is what was asked for, so less of it must do better by this much, where W is known.
 _MIN_SEPARATION_GAIN = 0.1
 
@@ -61,15 +61,15 @@ def plainer_target(stats: SufficientStats, target: Array, std: Array) -> Array:
     Where columns share a scale, a rare pixel or word would otherwise be stretched without bound.
     """
     dof, is_varying = stats.degrees_of_freedom, std > 0
-    if scale := shared_scale(std, min(int(is_varying.sum() + 1) // 2, _CROWD)):
+    if scale := shared_scale(std, min(int(is_varying.sum() + 1) // 2, _ENOUGH_SHARING_COLUMNS)):
         common = (target * reciprocal(std) ** 2)[is_varying].mean() * scale**2
-        has_own_unit, is_quiet = is_faint(std), is_varying & (std < scale / 3)
-        if is_quiet.any():
-            has_own_unit |= stats.grouped.anova(dof).stand_out(is_quiet)
+        has_own_unit, is_small = is_tiny(std), is_varying & (std < scale / 3)
+        if is_small.any():
+            has_own_unit |= stats.grouped.anova(dof).stand_out(is_small)
         share = _prior_share(is_varying.sum(), dof) * (is_varying & ~has_own_unit)
         target = target + share * (common - target)
-    elif std.max() < _EVEN * std[is_varying].min():
-        target = target * reciprocal(std / std.max()) ** (2 * _prior_share(_EVEN_PAIRS, dof))
+    elif share_a_unit(std):
+        target = target * reciprocal(std / std.max()) ** (2 * _prior_share(_SHARED_UNIT_PAIRS, dof))
     middle = np.median(target[is_varying])
     return np.asarray(middle * (target / middle) ** min(1, dof / _FEW_PAIRS))
 
@@ -133,7 +133,7 @@ def for_whitening(W: Array, T: Array, shrinkage: Shrinkage, stats: SufficientSta
     The measure is the d′ of squared distances, between new Gaussian pairs that match and others.
     W is about the groups' own means. Its traces are corrected as in generalised cross-validation.
     """
-    dof, kept = stats.degrees_of_freedom, (1 - shrinkage.within) * _KEPT
+    dof, kept = stats.degrees_of_freedom, (1 - shrinkage.within) * _WHITENING_FRACTIONS
     within, axes = np.linalg.eigh(W)
     total = np.einsum("ij,ij->j", T @ axes, axes)
     weights = 1 / (

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -33,7 +33,7 @@ from nearwise._linalg.algebra import congruent, descending_eigh, in_coordinates,
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linalg.points import dense, evenly_spaced, sampled_median
 from nearwise._optim.stopping import Monitor, Stopping
-from nearwise._selection.priors import Neighborhoods, neighborhoods
+from nearwise._selection.priors import Neighborhoods, Prior
 from nearwise._typing import Array
 
 _STARTS = ("auto", "identity", "pca", "lda", "rca", "random")
@@ -43,12 +43,10 @@ _EMBEDDING_COPIES = 7
 _ROWS_WITHOUT_PENALTY = 2
 #: From this many rows for each feature, the rows alone determine a map.
 ENOUGH_ROWS_PER_FEATURE = 4
-#: With this many rows the pull to the prior is twice as stiff.
-_FEW_ROWS = 40
-#: As NCA starts, the tenth neighbour is typically this much farther than the first, squared.
-_START_GAP = 3.0
-#: Whitening is fitted to the labels, so it must raise the purity by this much to be chosen.
-_WHITENING_HANDICAP = 0.01
+
+
+#: With this many rows the penalty is twice as strong as with very many.
+_DOUBLE_PENALTY_ROWS = 40
 
 
 @dataclass(frozen=True)
@@ -70,6 +68,11 @@ class FitContext:
     def stopping_rule(self, to_components: Callable[[Array], Any], **changes: Any) -> Stopping:
         """The user's `max_iter` and `tol`, with each step shown to the bar and the callback."""
         return replace(self.stopping, on_step=self.monitor.observer(to_components), **changes)
+
+    def subset(self, rows: Array) -> "FitContext":
+        labels = self.labels.subset(rows)
+        sampler = Sampler(labels.codes, self.sampler.batch_size, self.random)
+        return replace(self, rows=self.rows[rows], labels=labels, sampler=sampler)
 
 
 def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[str | Array, str]:
@@ -108,11 +111,9 @@ def fit_context(
         yield FitContext(rows, labels, d, *start, dtype, random, sampler, stopping, monitor)
 
 
-def rows_to_keep(
-    context: FitContext, centre: Array, std: Array, alpha: float | None
-) -> Distinct | None:
+def rows_to_keep(context: FitContext, alpha: float | None) -> Distinct | None:
     """None for all. With an `alpha` of 0 the problem is the paper's, in which copies count."""
-    distinct, n_rows = find_distinct(context.rows, context.labels, centre, std), len(context.labels)
+    distinct, n_rows = find_distinct(context.rows, context.labels), len(context.labels)
     if alpha != 0:
         return distinct
     if distinct and 2 * len(distinct.kept) <= n_rows:
@@ -121,12 +122,6 @@ def rows_to_keep(
             "neighbours are then its copies, and little is learned. Use alpha='auto', or drop them."
         )
     return None
-
-
-def restricted(context: FitContext, distinct: Distinct) -> FitContext:
-    labels = context.labels.subset(distinct.kept)
-    sampler = Sampler(labels.codes, context.sampler.batch_size, context.random)
-    return replace(context, rows=context.rows[distinct.kept], labels=labels, sampler=sampler)
 
 
 def rows_per_feature(labels: Labels, n_features: int) -> float:
@@ -167,10 +162,10 @@ class TrainingSet:
         self,
         context: FitContext,
         alpha: float | None,
-        keeps_copies: bool = False,
+        keeps_duplicates: bool = False,
         distinct: Distinct | None = None,
     ) -> None:
-        """If it `keeps_copies` it looks for none, but still keeps to any `distinct` rows given."""
+        """With `keeps_duplicates` it looks for none, but keeps only the `distinct` rows given."""
         rows, init = context.rows, context.init
         if context.sampler.batch_size is None:
             width = min(context.n_components or rows.shape[1], rows.shape[0])
@@ -181,11 +176,11 @@ class TrainingSet:
         self.labels = context.labels.isolate(outliers)
 
         self.distinct = Distinct()
-        if not keeps_copies:
-            distinct = rows_to_keep(context, self.centre, basis.std, alpha)
+        if not keeps_duplicates:
+            distinct = rows_to_keep(context, alpha)
         if distinct:
             self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
-            context, outliers = restricted(context, distinct), distinct.positions[outliers]
+            context, outliers = context.subset(distinct.kept), distinct.positions[outliers]
         #: The far rows' numbers among those kept.
         self.outliers = outliers
         #: Its rows, labels and sampler are those without the copies.
@@ -230,6 +225,18 @@ class TrainingSet:
         centre, dtype = self.centre, self.context.dtype
         rows = self.rows[sample.rows]
         return rows.map(lambda block: apply_map(block.X, centre, L, dtype), L.shape[0])
+
+    def neighborhoods(self, A: Array) -> Neighborhoods:
+        """The pilot rows' under a map of u. It is the `measure` for `choose_prior`."""
+        return Neighborhoods(project(self.whitened, A), self.pilot_labels)
+
+    def scaled_features(self, scale: Array) -> Prior:
+        """Euclidean distance between the features times `scale`."""
+        return Prior(self.basis.principal_map(scale), scale)
+
+    def plain_priors(self) -> list[Prior]:
+        """Euclidean distance on the raw features, and on the standardised ones."""
+        return [self.scaled_features(self.raw_scale), self.scaled_features(self.basis.inverse_std)]
 
     def pair_scatter(self, first: Array, second: Array) -> Array:
         """The mean of δδᵀ over the differences in u between these pilot rows and those."""
@@ -276,64 +283,12 @@ class TrainingSet:
         return LearnedMap(components, self.centre, self.basis.std)
 
 
-class Candidate(NamedTuple):
-    """A map of the whitened coordinates, and the pilot rows' neighbourhoods under it."""
+def small_sample_factor(labels: Labels, n_weights: int = 0) -> float:
+    """How many times as strong a penalty is for the lack of rows. With many it nears 1.
 
-    A: Array
-    near: Neighborhoods
-
-    @classmethod
-    def tried(cls, A: Array, data: TrainingSet) -> "Candidate":
-        return cls(A, neighborhoods(project(data.whitened, A), data.pilot_labels))
-
-
-def scarcity(labels: Labels) -> float:
-    """How much stiffer the pull to the prior is, for the lack of rows. With many it nears 1."""
-    return 1 + (_FEW_ROWS / len(labels)) ** 2
-
-
-def diagonal_scarcity(labels: Labels, std: Array) -> float:
-    """The same for a diagonal map, which can memorise the rows if it has a weight for each."""
-    return scarcity(labels) + min(1, int(np.count_nonzero(std)) / len(labels)) ** 2
-
-
-def start_size(near: Neighborhoods, variance: float) -> float:
-    """The factor that gives each row a handful of likely neighbours under NCA.
-
-    The rows' total variance serves where their neighbours are all equally far.
+    For a diagonal map give `n_weights`, since with a weight for each row it could memorise them.
     """
-    return float(np.sqrt(_START_GAP / (near.gap or variance)))
-
-
-def plain_metrics(data: TrainingSet) -> tuple[Candidate, Candidate]:
-    """Euclidean distance on the raw features, and on the standardised ones."""
-    scales = (data.raw_scale, data.basis.inverse_std)
-    raw, standardised = (Candidate.tried(data.basis.principal_map(s), data) for s in scales)
-    return raw, standardised
-
-
-def is_clearly_purer(challenger: Neighborhoods, plain: Neighborhoods) -> bool:
-    """The fewer the rows, the more evidence it takes to leave the features as they were given."""
-    return challenger.lead_over(plain) > min(2, 20 / np.sqrt(len(plain)))
-
-
-def choose_plain_metric(data: TrainingSet) -> tuple[Candidate, Array]:
-    """Return the better of `plain_metrics`, and the features' scale under it."""
-    raw, standardised = plain_metrics(data)
-    if is_clearly_purer(standardised.near, raw.near):
-        return standardised, data.basis.inverse_std
-    return raw, data.raw_scale
-
-
-def whitened_if_purer(plain: Candidate, data: TrainingSet) -> Candidate:
-    """A plain metric, or the same with the variation within classes whitened halfway."""
-    variances, directions = descending_eigh(congruent(plain.A, data.within_classes))
-    if variances[0] <= 0:
-        return plain
-    ridge = (min(1, 1 / data.rows_per_feature) ** 2 + 1e-4) * variances.mean()
-    A = matmul(directions, plain.A) / (variances.clip(0) + ridge)[:, None] ** 0.25
-    whitened = Candidate.tried(A / np.linalg.norm(A), data)
-    return whitened if whitened.near.purity > plain.near.purity + _WHITENING_HANDICAP else plain
+    return 1 + (_DOUBLE_PENALTY_ROWS / len(labels)) ** 2 + min(1, n_weights / len(labels)) ** 2
 
 
 def leading_axes(prior: Array, count: int) -> Array:

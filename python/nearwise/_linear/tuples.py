@@ -8,19 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy.linalg
 
-from nearwise._base.arrays import (
-    MAX_ROWS,
-    MAX_SPAN,
-    check_features,
-    check_map,
-    check_same_length,
-    check_values,
-)
+from nearwise._base.arrays import MAX_ROWS, MAX_SPAN, check_map, check_same_length, check_values
 from nearwise._base.estimator import all_or_nothing
 from nearwise._base.labels import check_weights
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_n_components, check_seed
 from nearwise._data.constraints import Constraints
+from nearwise._data.duplicates import first_rows, row_groups
 from nearwise._data.moments import pair_moments, row_moments
 from nearwise._data.rows import LocalRows
 from nearwise._data.supervision import (
@@ -129,6 +123,12 @@ class TupleFit:
         return replace(self.stopping, on_step=shown)
 
 
+def _first_copies(X: Points) -> Array:
+    """For each row, the first that is equal to it. Tuples often share their rows."""
+    ids = row_groups(X, tolerance=0)
+    return np.asarray(first_rows(ids)[ids])
+
+
 class LabelledPairs(NamedTuple):
     space: PriorSpace
     differences: Differences
@@ -149,16 +149,14 @@ class LabelledPairs(NamedTuple):
             others = row_moments(rows.X, np.setdiff1d(known.dissimilar, known.similar), rows.engine)
         space = PriorSpace.of(rows, known, fit.prior, others)
 
-        tables = [rows.X, known.partners] if isinstance(known, Pairs) else [rows.X]
-        pairs = np.column_stack([first, second + (len(tables) - 1) * rows.shape[0]])
-        pairs = space.first_copies(tables)[pairs]
-        differences = space.differences(tables, pairs)
+        X = stack([rows.X, known.partners]) if isinstance(known, Pairs) else rows.X
+        pairs = _first_copies(X)[np.column_stack([first, second + X.shape[0] - rows.shape[0]])]
+        differences = space.differences(X, pairs)
         # No metric can part a point from itself.
         if not (weights := weights * (differences.distances > 0)).any():
             raise ValueError("Every pair is one point twice, so nothing can be learned.")
         used = np.unique(pairs)
-        places, numbers = np.divmod(used[evenly_spaced(len(used))], rows.shape[0])
-        sample = stack([X[numbers[places == place]] for place, X in enumerate(tables)])
+        sample = X[used[evenly_spaced(len(used))]]
         return cls(space, differences, np.arange(len(pairs)) < len(kinds[0][0]), weights, sample)
 
     def balanced_weights(self) -> Array:
@@ -189,7 +187,7 @@ class ComparedPairs(NamedTuple):
         found = neighbor_comparisons(
             Z, labels.codes, n_neighbors, n_impostors, rows.engine, anchors.astype(np.int32)
         )
-        return cls(space, space.differences([rows.X], found.pairs), found, (Z, labels))
+        return cls(space, space.differences(rows.X, found.pairs), found, (Z, labels))
 
     @classmethod
     def of_tables(
@@ -208,8 +206,8 @@ class ComparedPairs(NamedTuple):
             tables[2] if len(tables) == 4 else rows.X, tables[-1], weights, rows.engine
         )
         space = PriorSpace.of(rows, near, fit.prior, far)
-        given = given.renumbered(space.first_copies(tables))
-        return cls(space, space.differences(tables, given.pairs), given)
+        given = given.renumbered(_first_copies(X := stack(tables)))
+        return cls(space, space.differences(X, given.pairs), given)
 
 
 def _check_prior(prior: Any, n_features: int) -> str | Array:
@@ -259,7 +257,7 @@ class ComparisonLearner(MahalanobisLearner):
         X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
         """
-        X = check_features(self, X, reset=True, min_rows=2)
+        X = self._check_features(X, reset=True, min_rows=2)
         labels = Labels.check(y, X.shape[0])
         counts = [check_integer(n, getattr(self, n), 1) for n in ("n_neighbors", "n_impostors")]
         prior = self._checked_prior(has_labels=True)
@@ -304,7 +302,7 @@ class ComparisonLearner(MahalanobisLearner):
 
     def _fit_tables(self, sample_weight: Table, **named: Table) -> None:
         first = next(iter(named))
-        tables = [check_features(self, X, name, reset=name == first) for name, X in named.items()]
+        tables = [self._check_features(X, name, reset=name == first) for name, X in named.items()]
         for name, X in zip(named, tables, strict=True):
             check_same_length(first, tables[0].shape[0], name, X.shape[0])
         dtype = np.result_type(*(X.dtype for X in tables))

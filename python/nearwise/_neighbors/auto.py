@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from sklearn.base import clone
 
 from nearwise._adapter.adapter import EmbeddingAdapter
-from nearwise._base.arrays import check_features, check_span
+from nearwise._base.arrays import check_span
 from nearwise._base.estimator import all_or_nothing
 from nearwise._base.parameters import check_integer, check_n_components, check_real, check_seed
 from nearwise._base.state import Field, saved
@@ -26,13 +26,13 @@ from nearwise._linear.lmnn.learner import LMNN
 from nearwise._linear.nca import NCA
 from nearwise._linear.rca import RCA
 from nearwise._linear.training_set import class_moments
-from nearwise._neighbors.successive_halving import (
-    PLAIN,
+from nearwise._neighbors.cross_validation import (
+    EUCLIDEAN,
     Candidate,
+    CrossValidation,
     Deadline,
-    Race,
     affordable_rows,
-    held_out,
+    useful_folds,
 )
 from nearwise._typing import Array, Indices, Points, Seed, Table
 
@@ -106,7 +106,7 @@ class AutoMetric(MahalanobisLearner):
         """Choose and learn the metric, from rows X and their classes y."""
         budget = self.time_budget
         deadline = Deadline(math.inf if budget is None else check_real("time_budget", budget))
-        X = check_features(self, X, reset=True, min_rows=2)
+        X = self._check_features(X, reset=True, min_rows=2)
         n_rows = X.shape[0]
         labels, random = Labels.check(y, n_rows), check_seed(self.random_state)
         check_span(min(X.shape))
@@ -119,30 +119,29 @@ class AutoMetric(MahalanobisLearner):
         # Any warning about the data has been given once, above.
         with running(self.backend, self.n_jobs) as engine, quietly():
             # A held-out row would find its own copy, under any metric.
-            if distinct := find_distinct(LocalRows(X, engine), labels, centre, std):
+            if distinct := find_distinct(X, labels):
                 X, labels = X[distinct.kept], labels.subset(distinct.kept)
-            entrants = candidates(self, X, std, labels.n_classes, deadline.has_passed, engine)
-            first = next(iter(entrants.values()))
+            metrics = candidates(self, X, std, labels.n_classes, deadline.has_passed, engine)
+            first = next(iter(metrics.values()))
             if (rows := affordable_rows(first, X, labels, deadline, random)) is not None:
                 X, labels = X[rows], labels.subset(rows)
-            race = Race(
-                X, labels, centre, held_out(X, labels, n_folds, random), k, deadline, engine
-            )
-            self.best_name_, self.components_ = race.run(entrants)
-        self._report(race)
+            held_out = useful_folds(X, labels, n_folds, random)
+            validation = CrossValidation(X, labels, centre, held_out, k, deadline, engine)
+            self.best_name_, self.components_ = validation.run(metrics)
+        self._report(validation)
         return self
 
-    def _report(self, race: Race) -> None:
-        self.failures_ = race.failures
+    def _report(self, validation: CrossValidation) -> None:
+        self.failures_ = validation.failures
         self.cv_results_ = {
-            "name": [trial.name for trial in race.trials],
-            "error": [float(np.concatenate(trial.mistakes).mean()) for trial in race.trials],
-            "n_folds": [len(trial.mistakes) for trial in race.trials],
-            "seconds": [trial.seconds for trial in race.trials],
+            "name": [trial.name for trial in validation.trials],
+            "error": [float(np.concatenate(trial.mistakes).mean()) for trial in validation.trials],
+            "n_folds": [len(trial.mistakes) for trial in validation.trials],
+            "seconds": [trial.seconds for trial in validation.trials],
         }
-        for name, message in race.failures.items():
+        for name, message in validation.failures.items():
             warn(f"The candidate {name!r} failed, and was left out: {message}")
-        if self.best_name_ not in [trial.name for trial in race.trials]:
+        if self.best_name_ not in [trial.name for trial in validation.trials]:
             warn(
                 "No candidate could be scored, for lack of time or rows, "
                 f"so {self.best_name_} was used untested."
@@ -203,7 +202,7 @@ def candidates(
     adapter = {"EmbeddingAdapter": plain(EmbeddingAdapter(d, **timed))}
     return {
         "NCA": default_nca,
-        PLAIN: euclidean((std > 0) / std.max(), d, engine),
+        EUCLIDEAN: euclidean((std > 0) / std.max(), d, engine),
         **(adapter if are_embeddings(X) else {}),
         "Euclidean, standardised": euclidean(standardising, d, engine),
         "RCA": plain(RCA(d, **common)),

@@ -4,12 +4,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from sklearn.base import ClassifierMixin, clone
 
 from nearwise._base.arrays import check_same_length, row_blocks
 from nearwise._base.estimator import all_or_nothing
 from nearwise._base.labels import encode_labels
 from nearwise._base.memory import check_memory
-from nearwise._base.state import Field, saved
+from nearwise._base.state import Field, is_numbering, saved
 from nearwise._engine import running
 from nearwise._engine.protocol import EnergyRule
 from nearwise._index.metrics import as_similarity, final_learner, steps_of
@@ -17,7 +18,7 @@ from nearwise._index.neighbors import find_targets
 from nearwise._linalg.coordinates import DenseCoordinates
 from nearwise._linear.lmnn.learner import LMNN
 from nearwise._linear.lmnn.loss import LMNNLoss
-from nearwise._neighbors.wrapper import CLASSES, LABELS, LEARNER, LearnerClassifier, is_frozen
+from nearwise._neighbors.wrapper import CLASSES, LEARNER, LearnerWrapper, is_frozen
 from nearwise._typing import Array, Table
 
 #: Each classifier's points, and the rule built on them. As an attribute it would not pickle.
@@ -29,11 +30,11 @@ _RULES: WeakKeyDictionary[Any, tuple[Array, EnergyRule]] = WeakKeyDictionary()
     classes_=CLASSES,
     learner_=LEARNER,
     _points=Field("f", "nd"),
-    _labels=LABELS,
+    _labels=Field("i", "n", holds=lambda self: is_numbering(self._labels, len(self.classes_))),
     # A missing target has a margin of −inf.
     _margins=Field("f", "nk", is_finite=False, holds=lambda self: (self._margins < np.inf).all()),
 )
-class EnergyClassifier(LearnerClassifier):
+class EnergyClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
     """Gives a query the class in which it would add least to LMNN's loss.
 
     That counts its distance to its targets in the class, the rows of other classes inside its
@@ -62,7 +63,8 @@ class EnergyClassifier(LearnerClassifier):
         if not isinstance(steps_of(learner)[-1], LMNN):
             raise TypeError(f"learner must be an LMNN, whose loss the rule uses, not {learner!r}.")
         self.classes_, labels = encode_labels(y, None)
-        self._fit_learner(learner, X, labels, params)
+        # X goes on unchecked, since a pipeline may take what is not numeric.
+        self._keep_learner(learner, clone(learner).fit(X, labels, **self._learner_params(params)))
 
         similarity, lmnn = as_similarity(self.learner_), final_learner(self.learner_, "learner")
         rows = similarity.check(X, "X")

@@ -1,74 +1,63 @@
-"""Finds, for some training rows, their neighbours under a metric that was not fitted on them."""
+"""Finds, for some of a vote's pools, their neighbours under a metric that was not fitted on them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nearwise._base.warnings import quietly
-from nearwise._data.duplicates import find_duplicates, fingerprints
-from nearwise._data.supervision import stratified_folds
-from nearwise._index.index import Index
-from nearwise._index.neighbors import without_selves
-from nearwise._linalg.points import evenly_spaced, reciprocal, sampled_median
-from nearwise._neighbors.wrapper import take_rows
-from nearwise._selection.votes import HeldOutVoters, spread
-from nearwise._typing import Array, Indices, Table
+from nearwise._data.duplicates import row_groups
+from nearwise._index.index import Index, find_neighbors, own_coordinates, query_coordinates
+from nearwise._index.metrics import is_plain
+from nearwise._linalg.points import evenly_spaced
+from nearwise._neighbors.vote import Vote
+from nearwise._neighbors.wrapper import TrainingRows, is_frozen, silent_clone, take_rows
+from nearwise._selection.folds import folds
+from nearwise._selection.votes import MAX_VOTERS, HeldOut, VoteRule, spread
+from nearwise._typing import Array
 
-_FOLDS = 5
-#: No more folds are fitted once the first number of rows is held out. None gives over the second.
-_ENOUGH, _MAX_ROWS = 1000, 2000
-
-
-def distinct_rows(index: Index, labels: Indices) -> Array:
-    """The index's rows less their copies, since one that was held out would find its own."""
-    points = index._segments[0].items
-    centre = sampled_median(points)
-    size = np.linalg.norm(points[evenly_spaced(len(points))] - centre, axis=1)
-    scale = reciprocal(np.full(len(centre), (np.median(size) or size.max()) / np.sqrt(len(centre))))
-    originals = find_duplicates(fingerprints(points, centre, scale, len(points)), labels)
-    return np.flatnonzero(originals == np.arange(len(points)))
+#: Neighbours are found for at most this many pools of an index, or of a fold.
+_MAX_QUERIES = 2000
+#: At most this many near duplicates of a pool are passed over in the search for its voters.
+_MAX_SKIPPED = 1000
 
 
-def left_out(index: Index, labels: Indices, depth: int) -> HeldOutVoters:
-    """Some of an index's own rows, each among the others. It suits a metric that was not fitted."""
-    rows = evenly_spaced(len(index), _MAX_ROWS)
-    similarities, found = without_selves(*index._search_rows(rows, depth + 1), rows)
-    return HeldOutVoters(similarities, labels[found], labels[rows])
+def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> HeldOut:
+    """`training` has the vote's rows. A pool is held out with its near duplicates.
 
-
-def cross_fitted(
-    refit: Callable[[Array], Any],
-    X: Table,
-    labels: Indices,
-    rows: Array,
-    strata: Array,
-    own: HeldOutVoters,
-    n_jobs: int | None,
-) -> HeldOutVoters | None:
-    """By folds of `rows`, each with their `strata` in proportion. None if none could be fitted.
-
-    `refit` fits a copy of the learner on some of the rows.
-    Each copy's similarities are brought to the scale of `own`, which is `left_out` of the learner
-    that saw every row, by comparing it with the same of the copy.
+    If the learner has nothing to fit, each pool is scored among all the others. Otherwise copies of
+    it are fitted on folds, and their distances brought to the scale of the vote's own.
     """
-    folds, parts = stratified_folds(strata, _FOLDS, np.random.default_rng(0)), []
-    depth = min(own.classes.shape[1], len(rows) - int((folds == 0).sum()) - 1)
-    for fold in range(min(_FOLDS, folds.max() + 1) if depth > 0 else 0):
-        held, rest = rows[folds == fold], rows[folds != fold]
-        held = held[evenly_spaced(len(held), _MAX_ROWS)]
+    pools, rule, groups = vote.pools, vote.rule, row_groups(own_coordinates(vote.index))
+    own, parts = _leave_one_out(vote.index, groups, rule), []
+    rows = np.searchsorted(np.flatnonzero(pools.weights), pools.rows)
+    strata = pools.targets[pools.rows[pools.starts]] if pools.are_classes else 0 * groups
+    for held in [] if is_plain(learner) or is_frozen(learner) else folds(strata, groups):
+        is_seen = ~np.isin(np.arange(len(pools)), held)
+        held, seen = held[evenly_spaced(len(held), _MAX_QUERIES)], np.flatnonzero(is_seen)
+        queries, items = (take_rows(training.X, rows[pools.starts[some]]) for some in (held, seen))
         with quietly():  # the fit on all the rows has given the warnings
             try:
-                index, order = Index._of_voters(
-                    take_rows(X, rest), labels[rest], refit(rest), n_jobs
+                theirs = training.subset(np.sort(rows[is_seen.repeat(pools.sizes)]))
+                index = Index(
+                    items, theirs.fit_weighted(silent_clone(learner)), n_jobs=vote.index.n_jobs
                 )
-                similarities, found = index.search(take_rows(X, held), depth)
+                found = find_neighbors(index, query_coordinates(index, queries), own[1].shape[1])
             except ValueError:  # too few rows are left, or a step has never seen some category
                 continue
-        voters = labels[rest[order]]
-        its = left_out(index, voters, depth)
-        scale = spread(own.similarities[:, :depth]) / spread(its.similarities)
-        parts.append((scale * similarities.astype(float), voters[found], labels[held]))
-        if sum(len(part[0]) for part in parts) >= _ENOUGH:
-            break
-    return HeldOutVoters(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+        scale = spread(own[2]) / spread(_leave_one_out(index, groups[seen], rule)[2])
+        parts.append((held, seen[found.rows], scale * rule.distances(found)))
+    depth = min(part[1].shape[1] for part in parts or [own])
+    parts = [(held, found[:, :depth], far[:, :depth]) for held, found, far in parts or [own]]
+    return HeldOut(pools, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _leave_one_out(index: Index, groups: Array, rule: VoteRule) -> tuple[Array, Array, Array]:
+    """Some of an index's rows, their nearest rows of other groups, and the distances to those."""
+    rows, depth = evenly_spaced(len(index), _MAX_QUERIES), rule.n_neighbors or MAX_VOTERS
+    n_skipped = min(np.bincount(groups).max(), _MAX_SKIPPED)
+    found = find_neighbors(index, own_coordinates(index, rows), depth + n_skipped)
+    is_own = groups[found.rows] == groups[rows, None]
+    order = np.argsort(is_own, axis=1, kind="stable")[:, : min(depth, max(len(index) - 1, 1))]
+    distances, has_voters = np.where(is_own, np.inf, rule.distances(found)), ~is_own.all(axis=1)
+    others, distances = (np.take_along_axis(part, order, 1) for part in (found.rows, distances))
+    return rows[has_voters], others[has_voters], distances[has_voters]

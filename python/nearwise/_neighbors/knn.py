@@ -1,54 +1,60 @@
 """Nearest-neighbour classification and regression under a learned similarity."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, OneToOneFeatureMixin, RegressorMixin, clone
+from sklearn.base import OneToOneFeatureMixin, RegressorMixin, clone
 from sklearn.utils import indexable
 
-from nearwise._adapter.adapter import EmbeddingAdapter
-from nearwise._base.arrays import check_features
+from nearwise._adapter.adapter import EmbeddingAdapter, fit_and_hold_out
 from nearwise._base.estimator import all_or_nothing
-from nearwise._base.labels import check_amounts, check_row_weights, encode_labels
+from nearwise._base.frames import as_frame
+from nearwise._base.labels import (
+    check_numeric_targets,
+    check_row_weights,
+    encode_labels,
+    with_class_weights,
+)
 from nearwise._base.parameters import check_choice, check_integer
-from nearwise._base.state import Field, is_numbering, saved
-from nearwise._data.pools import Pools, group_equal_rows
-from nearwise._index.index import Index
+from nearwise._base.state import Field, saved
+from nearwise._index.index import Index, query_coordinates
 from nearwise._index.metrics import final_learner, is_plain, steps_of
-from nearwise._index.neighbors import without_selves
-from nearwise._neighbors.explain import Explains, Voters
-from nearwise._neighbors.held_out import cross_fitted, distinct_rows, left_out
-from nearwise._neighbors.vote import majority_vote, vote_fractions
+from nearwise._neighbors.held_out import held_out_neighbors
+from nearwise._neighbors.vote import Vote
+from nearwise._neighbors.voting_estimator import VotingClassifier, VotingEstimator
 from nearwise._neighbors.wrapper import (
     CLASSES,
-    LABELS,
     LEARNER,
+    POOLED_CLASSES,
+    POOLED_NUMBERS,
     LearnerWrapper,
-    Lessons,
-    clone_for,
-    is_frozen,
-    params_of_rows,
-    silent_clone,
-    take_rows,
+    TrainingRows,
 )
-from nearwise._selection.votes import MAX_VOTERS, HeldOutVoters, Vote, best_mean, best_vote
-from nearwise._typing import Array, Indices, Points, Table
+from nearwise._selection.votes import MAX_VOTERS, Loss, VoteRule, soft_error, squared_error
+from nearwise._typing import Array, Table
 
-#: A neighbour weighs exp(similarity / temperature). None is to be tuned.
-_TEMPERATURES = {"uniform": np.inf, "softmax": 1.0, "auto": None}
+#: The rule for each value of `weights`. A temperature of None is to be tuned.
+_RULES = {
+    "uniform": VoteRule(temperature=np.inf),
+    "softmax": VoteRule(temperature=1.0),
+    "auto": VoteRule(temperature=None),
+    "distance": VoteRule(temperature=np.inf, kernel="inverse"),
+}
 
 
-class NeighborVote(Explains, LearnerWrapper):
-    """Predicts from the rows of `_index` that are most similar to a query."""
+class _KNN(VotingEstimator, LearnerWrapper):
+    """Fits a learner, indexes the training rows under it, and tunes their vote."""
 
     _state: ClassVar[dict[str, Field]] = LearnerWrapper._state | {
         "learner_": replace(LEARNER, may_be_none=True),
-        "n_neighbors_": Field(
+        "_index": Field(Index, holds=lambda self: len(self._index) == len(self._pools)),
+        "_tuned_k": Field(
             int,
+            saved_as="n_neighbors_",
             may_be_none=True,
-            holds=lambda self: self.n_neighbors_ is None or 0 < self.n_neighbors_ <= self._n_voters,
+            holds=lambda self: self._tuned_k is None or 0 < self._tuned_k <= len(self._pools),
         ),
         "temperature_": Field(
             float,
@@ -59,12 +65,11 @@ class NeighborVote(Explains, LearnerWrapper):
     n_neighbors: int | str
     weights: str
     n_jobs: int | None
-    _index: Index
 
     @property
-    def _n_voters(self) -> int:
-        """The number of training rows that can vote."""
-        raise NotImplementedError
+    def n_neighbors_(self) -> int:
+        self._require_fitted()
+        return int(self._vote().rule.n_neighbors)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -92,105 +97,105 @@ class NeighborVote(Explains, LearnerWrapper):
                 )
         return np.asarray(shares)
 
-    def _fit_plain(self, X: Table, params: dict[str, Any]) -> Points:
-        """In place of `_fit_learner`, where there is nothing to learn. Returns X, checked."""
-        if params:
-            raise TypeError(f"fit got {', '.join(params)}, but has no learner to pass that to.")
-        self.learner_ = self.learner
-        return check_features(self, X, reset=True, sparse=False)
-
-    def _check_vote(self) -> tuple[int | None, float | None]:
-        """The number of voters and the temperature, each None for "auto"."""
-        temperature = _TEMPERATURES[check_choice("weights", self.weights, _TEMPERATURES)]
+    def _rule(self, n_rows: int) -> VoteRule:
+        """As the parameters give it, with None for "auto"."""
+        rule = _RULES[check_choice("weights", self.weights, _RULES)]
         if isinstance(self.n_neighbors, str):
             check_choice("n_neighbors", self.n_neighbors, ("auto",), ", or an integer")
-            return None, temperature
-        n_rows = self._n_voters
+            return rule
         k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
-        return k, temperature
+        return replace(rule, n_neighbors=k)
 
-    def _keep_vote(self, tuned: Vote | None) -> None:
-        k, temperature = self._check_vote()
-        self.n_neighbors_ = tuned.n_neighbors if tuned and k is None else None
-        self.temperature_ = tuned.temperature if tuned and temperature is None else None
+    def _check_rows(self, X: Table, params: dict[str, Any]) -> tuple[Table, int]:
+        """Return X and its length. A learner gets it unchecked: a pipeline may take any table."""
+        if is_plain(self.learner):
+            if params:
+                raise TypeError(f"fit got {', '.join(params)}, but has no learner to pass that to.")
+            X = self._check_features(X, reset=True, sparse=False)
+        as_frame(X := indexable(X)[0])  # refuses a lazy frame, which has no length
+        if X is None or (n_rows := X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
+            raise ValueError("X has 0 samples, but a fit needs at least 1.")
+        return X, int(n_rows)
 
-    def _settled_vote(self) -> tuple[int, float]:
-        """As `_check_vote`, with what `fit` chose for "auto"."""
-        k, temperature = self._check_vote()
-        k, temperature = k or self.n_neighbors_, temperature or self.temperature_
+    def _fit(
+        self, X: Table, y: Array, weights: Array, given: Array, params: dict[str, Any], loss: Loss
+    ) -> None:
+        """`weights` are the `given` sample weights, times any weights of the classes."""
+        params = params if is_plain(self.learner) else self._learner_params(params)
+        training = TrainingRows(X, y, weights, params).subset(np.flatnonzero(weights))
+        rule, held_out = self._rule(len(training.y)), None
+        if is_plain(self.learner):
+            self.learner_ = self.learner
+        elif type(self.learner) is EmbeddingAdapter and loss is soft_error and not params:
+            # Its own validation has held-out neighbours, which spare more fits.
+            held_out = fit_and_hold_out(adapter := clone(self.learner), training.X, training.y)
+            self._keep_learner(self.learner, adapter)
+        else:
+            final_learner(self.learner, "learner")
+            self._keep_learner(self.learner, training.fit_weighted(clone(self.learner)))
+
+        vote = Vote.of(training.X, y, weights, rule, self.learner_, n_jobs=self.n_jobs)
+        if not rule.is_complete:
+            # Whole weights count observations.
+            are_counts = not (given % 1).any() and given.sum() <= 2**53
+            frequencies = given.astype(np.int64) if are_counts else None
+            if held_out and np.ptp(weights) == 0 and (rule.n_neighbors or 0) <= MAX_VOTERS:
+                frequencies = None
+            else:
+                held_out = held_out_neighbors(vote, training, self.learner)
+            vote = vote.tune(held_out, loss, frequencies)
+        self._index, self._pools = vote.index, vote.pools
+        self._tuned_k = None if rule.n_neighbors else min(vote.rule.n_neighbors, len(vote.pools))
+        self.temperature_ = None if rule.temperature else vote.rule.temperature
+
+    def _vote(self) -> Vote:
+        rule = self._rule(len(self._pools.rows))
+        k, temperature = rule.n_neighbors or self._tuned_k, rule.temperature or self.temperature_
         if temperature is None or k is None:
             raise ValueError("'auto' is worked out by fit, and was set after it. Fit again.")
-        return k, temperature
-
-    def _check_count(self, X: Table, k: int | None) -> int:
-        """How many neighbours `kneighbors` is to give."""
-        most, why = self._n_voters - (X is None), f"n_samples={self._n_voters}"
-        if k is None:
-            k = self._settled_vote()[0]
-            # The user did not ask for so many.
-            k = min(k, max(most, 1)) if self.n_neighbors == "auto" else k
-        return check_integer("n_neighbors", k, 1, most, why + ", less the query" * (X is None))
-
-    def _queries(self, X: Table) -> Points:
-        self._require_fitted()
-        rows = check_features(self, X, reset=False) if is_plain(self.learner_) else X
-        return self._index._check(rows, "X")
-
-    def _search(self, queries: Points | None, k: int) -> tuple[Array, Array, Array]:
         self._index.n_jobs = self.n_jobs
-        return self._index._neighbors(queries, min(k, len(self._index)))
+        return Vote(self._index, self._pools, replace(rule, n_neighbors=k, temperature=temperature))
 
-    def _vote(self, X: Table) -> tuple[Array, Array, Array]:
-        """Each query's voters' distances, rows in the index, and weights. The first weighs 1."""
-        queries, (k, temperature) = self._queries(X), self._settled_vote()
-        similarities, distances, found = self._search(queries, k)
-        if self.weights == "uniform":
-            return distances, found, np.ones(found.shape)
-        falls = (similarities[:, :1] - similarities).astype(np.float64)
-        return distances, found, np.exp(-falls / temperature)
+    def _queries(self, X: Table) -> Array:
+        return query_coordinates(
+            self._index, self._check_input(X) if is_plain(self.learner_) else X
+        )
 
 
-@saved(
-    "KNNClassifier",
-    classes_=CLASSES,
-    _labels=LABELS,
-    # Where each row of the index was in X. Files of formats 2 and 3 do not say.
-    _rows=Field(
-        "i",
-        "n",
-        may_be_none=True,
-        holds=lambda self: self._rows is None or is_numbering(self._rows, len(self._rows)),
-    ),
-    _index=Field(Index, holds=lambda self: len(self._index) == len(self._labels)),
-)
-class KNNClassifier(ClassifierMixin, NeighborVote):  # type: ignore[misc]
+@saved("KNNClassifier", classes_=CLASSES, _pools=POOLED_CLASSES, _has_row_numbers=Field(bool))
+class KNNClassifier(VotingClassifier, _KNN):
     """Learns a similarity, then lets the most similar training rows vote.
 
     A tied vote is taken again without the farthest neighbour, until one class leads. Where more
     rows are equally near than can vote, equal rows are chosen with their classes in proportion, and
-    others at random.
+    others at random. With "auto" for `n_neighbors` or `weights`, training rows that the metric puts
+    at one point count as one neighbour, and all of them vote.
 
     Parameters
     ----------
-    learner : learner, Pipeline that ends in one, or "cosine", optional
+    learner : learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         A copy of it is fitted, with the classes numbered from 0. None is Euclidean distance.
         A `FrozenEstimator` is used as it is.
     n_neighbors : int or "auto", default=3
         "auto" chooses up to 50 distinct rows, by how the vote fares on rows that the learner did
         not see. For that, copies of the learner are fitted on up to five folds.
-    weights : {"uniform", "softmax", "auto"}, default="uniform"
-        "softmax" weighs a neighbour by exp(similarity), as NCA does. "auto" weighs it by
-        exp(similarity / temperature), and chooses the temperature on those same rows.
+    weights : {"uniform", "distance", "softmax", "auto"}, default="uniform"
+        "distance" weighs a neighbour by 1 / its distance, as scikit-learn does, and "softmax" by
+        exp(similarity), as NCA does. "auto" weighs it by exp(similarity / temperature), and chooses
+        the temperature on those same rows.
+    class_weight : dict or "balanced", optional
+        A factor for the weights of each class's rows. "balanced" gives the classes equal totals.
     n_jobs : int, optional
         Threads for the search. None uses every core that the process may.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-    learner_ : the fitted copy of `learner`, or None or "cosine"
-    n_neighbors_ : int or None
+    learner_ : the fitted copy of `learner`, or None or the metric's name
+    n_neighbors_ : int
+        The number of neighbours that vote.
     temperature_ : float or None
-        What "auto" chose. Each is None if its parameter was not "auto".
+        What weights="auto" chose, or else None.
     feature_importances_ : ndarray of shape (n_features,)
         The learner's, by the columns of X.
     """
@@ -201,159 +206,81 @@ class KNNClassifier(ClassifierMixin, NeighborVote):  # type: ignore[misc]
         *,
         n_neighbors: int | str = 3,
         weights: str = "uniform",
+        class_weight: Mapping[Any, float] | str | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.learner = learner
         self.n_neighbors = n_neighbors
         self.weights = weights
+        self.class_weight = class_weight
         self.n_jobs = n_jobs
 
-    @property
-    def _n_voters(self) -> int:
-        return len(self._labels)
-
     @all_or_nothing
-    def fit(self, /, X: Table, y: Table, **params: Any) -> "KNNClassifier":
-        """Fit the learner, which is given `params`, index the training rows, and tune the vote."""
-        self.classes_, labels = encode_labels(y, None)
-        self._labels, voters = labels, None
-        if is_plain(self.learner):
-            X = self._fit_plain(X, params)
-        elif type(self.learner) is EmbeddingAdapter and not params:
-            self.learner_ = clone(self.learner)
-            voters = self.learner_._fit_classes(X, labels)
-            self._adopt_features(self.learner_)
-        else:
-            self._fit_learner(self.learner, X, labels, params)
-        k, temperature = self._check_vote()
-        self._index, order = Index._of_voters(X, labels, self.learner_, self.n_jobs)
-        self._labels, self._rows = labels[order], order
-        self._keep_vote(None)
-        if k is None or temperature is None:
-            distinct = np.sort(order[distinct_rows(self._index, self._labels)])
-            self._keep_vote(self._tune(indexable(X)[0], labels, distinct, voters, params))
+    def fit(
+        self, /, X: Table, y: Table, sample_weight: Table = None, **params: Any
+    ) -> "KNNClassifier":
+        """Fit the learner, which is given `params`, index the training rows, and tune the vote.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            Class labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            They multiply the votes, and go on to the learner if its fit takes them. A row of
+            weight 0 is no neighbour, and the learner does not see it.
+        """
+        X, n_rows = self._check_rows(X, params)
+        self.classes_, labels = encode_labels(y, n_rows)
+        given = check_row_weights(sample_weight, n_rows)
+        weights = with_class_weights(given, self.class_weight, self.classes_, labels)
+        self._fit(X, labels, weights, given, params, soft_error)
+        self._has_row_numbers = True
         return self
 
-    def _tune(
-        self,
-        X: Table,
-        labels: Indices,
-        rows: Array,
-        voters: HeldOutVoters | None,
-        params: dict[str, Any],
-    ) -> Vote:
-        """On the distinct `rows`. `voters` are their held-out neighbours, if they are known."""
-        if len(rows) == 1:
-            return Vote(1, 1.0, 0)
-        # Each of those rows stands for so many in the index.
-        (k, temperature), copies = self._check_vote(), len(labels) / len(rows)
-        size = None if k is None else math.ceil(k / copies)
-        if voters is None or (size or 0) > MAX_VOTERS:
-            voters = self._held_out(X, labels, rows, min(size or MAX_VOTERS, len(rows) - 1), params)
-        vote = best_vote(voters, size, temperature)
-        return vote._replace(n_neighbors=min(round(vote.n_neighbors * copies), len(labels)))
-
-    def _held_out(
-        self, X: Table, labels: Indices, rows: Array, depth: int, params: dict[str, Any]
-    ) -> HeldOutVoters:
-        index, voters = self._index, self._labels
-        if len(rows) < len(labels):
-            index, order = Index._of_voters(
-                take_rows(X, rows), labels[rows], self.learner_, self.n_jobs
-            )
-            voters = labels[rows[order]]
-        own = left_out(index, voters, depth)
-        if is_plain(self.learner) or is_frozen(self.learner):
-            return own
-        params = self._learner_params(params)
-
-        def refit(some: Array) -> Any:
-            theirs = params_of_rows(params, some, len(labels))
-            copy = silent_clone(clone_for(self._task, self.learner))
-            return copy.fit(take_rows(X, some), labels[some], **theirs)
-
-        found = cross_fitted(refit, X, labels, rows, labels[rows], own, self.n_jobs)
-        return own if found is None else found
-
-    def predict_proba(self, X: Table) -> Array:
-        """Return each class's share of the vote, of shape (n_queries, n_classes)."""
-        return vote_fractions(*self._votes(X), len(self.classes_))
-
-    def predict(self, X: Table) -> Array:
-        """Return each row's class."""
-        winners = majority_vote(*self._votes(X), len(self.classes_))
-        return np.asarray(self.classes_[winners])
-
-    def _votes(self, X: Table) -> tuple[Array, Array]:
-        """Each row's neighbours' labels, nearest first, and their weights."""
-        _, found, weights = self._vote(X)
-        return self._labels[found], weights
-
-    def _training_rows(self) -> Array:
-        if self._rows is None:
+    def _check_row_numbers(self) -> None:
+        self._require_fitted()
+        if not self._has_row_numbers:
             raise ValueError(
                 "This KNNClassifier came from a file that does not hold its training rows' "
                 "numbers, which kneighbors and explain give. Fit it again. It can still predict."
             )
-        return self._rows
-
-    def _nearest(self, X: Table, k: int | None) -> tuple[Array, Array]:
-        rows, k = self._training_rows(), self._check_count(X, k)
-        if X is not None:
-            _, distances, found = self._search(self._queries(X), k)
-            return distances, rows[found]
-        _, distances, found = self._search(None, k + 1)
-        distances, others = without_selves(distances, rows[found], rows)
-        places = np.argsort(rows)
-        return distances[places], others[places]
-
-    def _voters(self, X: Table) -> Voters:
-        rows, (distances, found, weights) = self._training_rows(), self._vote(X)
-        return Voters(distances, rows[found], weights / weights.sum(axis=1, keepdims=True))
-
-    def _targets_of(self, rows: Array) -> Array:
-        labels = np.empty_like(self._labels)
-        labels[self._training_rows()] = self._labels
-        return np.asarray(self.classes_[labels[rows]])
 
 
-@saved(
-    "KNNRegressor",
-    _pools=Field(Pools),
-    _index=Field(Index, holds=lambda self: len(self._index) == len(self._pools)),
-)
-class KNNRegressor(RegressorMixin, NeighborVote):  # type: ignore[misc]
+@saved("KNNRegressor", _pools=POOLED_NUMBERS)
+class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
     """Learns a similarity, then predicts a weighted mean of the most similar rows' targets.
 
-    Training rows that the metric puts at the same point count as one neighbour, and all of them
-    vote. So a row of weight 2 and two copies of it give the same model.
+    With "auto" for `n_neighbors` or `weights`, training rows that the metric puts at one point count
+    as one neighbour, and all of them vote. A row of weight 2 and two copies of it then give the same
+    model. Otherwise each row is a neighbour, as in scikit-learn.
 
     Parameters
     ----------
-    learner : learner, Pipeline that ends in one, or "cosine", optional
+    learner : learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         A copy of it is fitted. `MLKR` and `NonlinearNCA` learn from the targets themselves. One
         that needs classes is given up to eight, cut at the targets' quantiles. None is Euclidean
         distance. A `FrozenEstimator` is used as it is.
     n_neighbors : int or "auto", default="auto"
         "auto" chooses up to 50, by the squared error on rows that the learner did not see. For
         that, copies of the learner are fitted on up to five folds.
-    weights : {"uniform", "softmax", "auto"}, default="auto"
-        "softmax" weighs a neighbour by exp(similarity), as MLKR does. "auto" weighs it by
-        exp(similarity / temperature), and chooses the temperature on those same rows.
+    weights : {"uniform", "distance", "softmax", "auto"}, default="auto"
+        "distance" weighs a neighbour by 1 / its distance, as scikit-learn does, and "softmax" by
+        exp(similarity), as MLKR does. "auto" weighs it by exp(similarity / temperature), and
+        chooses the temperature on those same rows.
     n_jobs : int, optional
         Threads for the search. None uses every core that the process may.
 
     Attributes
     ----------
-    learner_ : the fitted copy of `learner`, or None or "cosine"
-    n_neighbors_ : int or None
+    learner_ : the fitted copy of `learner`, or None or the metric's name
+    n_neighbors_ : int
+        The number of neighbours that vote.
     temperature_ : float or None
-        What "auto" chose. Each is None if its parameter was not "auto".
+        What weights="auto" chose, or else None.
     feature_importances_ : ndarray of shape (n_features,)
         The learner's, by the columns of X.
     """
-
-    _task = "regression"
 
     def __init__(
         self,
@@ -368,10 +295,6 @@ class KNNRegressor(RegressorMixin, NeighborVote):  # type: ignore[misc]
         self.weights = weights
         self.n_jobs = n_jobs
 
-    @property
-    def _n_voters(self) -> int:
-        return len(self._pools.rows)
-
     @all_or_nothing
     def fit(
         self, /, X: Table, y: Table, sample_weight: Table = None, **params: Any
@@ -382,80 +305,15 @@ class KNNRegressor(RegressorMixin, NeighborVote):  # type: ignore[misc]
         ----------
         X : table of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
-            Amounts, also if they are whole numbers.
+            Numbers to regress on, also if they are whole.
         sample_weight : array-like of shape (n_samples,), optional
             They multiply the votes, and go on to the learner if its fit takes them. A row of
             weight 0 is no neighbour, and the learner does not see it.
         """
-        X = self._fit_plain(X, params) if is_plain(self.learner) else indexable(X)[0]
-        targets = check_amounts(y, _count_rows(X))
-        weights = check_row_weights(sample_weight, len(targets))
-        params = params if is_plain(self.learner) else self._learner_params(params)
-        kept = np.flatnonzero(weights)
-        lessons = Lessons(X, targets, weights, params).subset(kept)
-        if not is_plain(self.learner):
-            final_learner(self.learner, "learner")
-            self._keep_learner(self.learner, lessons.teach(clone_for(self._task, self.learner)))
-
-        def one_of_each_pool(coordinates: Array) -> Array:
-            order, sizes = group_equal_rows(coordinates, lessons.y)
-            self._pools = Pools(kept[order], sizes, targets, weights)
-            return np.asarray(order[self._pools.starts])
-
-        self._index, _ = Index._of_chosen(lessons.X, one_of_each_pool, self.learner_, self.n_jobs)
-        self._keep_vote(self._tune(lessons, kept) if None in self._check_vote() else None)
+        X, n_rows = self._check_rows(X, params)
+        targets, weights = (
+            check_numeric_targets(y, n_rows),
+            check_row_weights(sample_weight, n_rows),
+        )
+        self._fit(X, targets, weights, weights, params, squared_error)
         return self
-
-    def _tune(self, lessons: Lessons, kept: Array) -> Vote:
-        if len(self._pools) == 1:
-            return Vote(1, 1.0, 0)
-        k, temperature = self._check_vote()
-        voters = self._held_out(lessons, kept, min(k or MAX_VOTERS, len(self._pools) - 1))
-        amounts = self._pools.held_out(voters, self._index._similarity.top, lessons.weights)
-        return best_mean(amounts, k, temperature)
-
-    def _held_out(self, lessons: Lessons, kept: Array, depth: int) -> HeldOutVoters:
-        """The numbers of the pools stand for classes. `kept` are the rows that `lessons` holds."""
-        numbers = np.arange(len(self._pools), dtype=np.int32)
-        own = left_out(self._index, numbers, depth)
-        if is_plain(self.learner) or is_frozen(self.learner):
-            return own
-        rows, pools = np.searchsorted(kept, self._pools.rows), np.empty(len(kept), np.int32)
-        pools[rows] = numbers.repeat(self._pools.sizes)
-
-        def refit(some: Array) -> Any:
-            theirs = lessons.subset(np.flatnonzero(np.isin(pools, pools[some])))
-            return theirs.teach(silent_clone(clone_for(self._task, self.learner)))
-
-        firsts, strata = rows[self._pools.starts], np.zeros_like(numbers)
-        found = cross_fitted(refit, lessons.X, pools, firsts, strata, own, self.n_jobs)
-        return own if found is None else found
-
-    def predict(self, X: Table) -> Array:
-        """Return the weighted mean of each row's neighbours' targets."""
-        _, found, shares = self._pools_vote(X)
-        return np.asarray((shares * self._pools.means[found]).sum(axis=1))
-
-    def _pools_vote(self, X: Table) -> tuple[Array, Array, Array]:
-        distances, found, closeness = self._vote(X)
-        shares = closeness * self._pools.totals[found]
-        return distances, found, shares / shares.sum(axis=1, keepdims=True)
-
-    def _voters(self, X: Table) -> Voters:
-        return Voters(*self._pools.split(*self._pools_vote(X)))
-
-    def _nearest(self, X: Table, k: int | None) -> tuple[Array, Array]:
-        k = self._check_count(X, k)
-        if X is None:
-            return self._pools.nearest_others(*self._search(None, k + 1)[1:], k)
-        return self._pools.nearest_rows(*self._search(self._queries(X), k)[1:], k)
-
-    def _targets_of(self, rows: Array) -> Array:
-        return np.asarray(self._pools.targets[rows])
-
-
-def _count_rows(X: Table) -> int:
-    """Of a table that only the learner can check."""
-    if X is None or (n_rows := X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
-        raise ValueError("X has 0 samples, but a fit needs at least 1.")
-    return int(n_rows)

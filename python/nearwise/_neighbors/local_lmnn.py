@@ -1,6 +1,7 @@
 """LMNN with a metric for each class or region."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -8,17 +9,17 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 
-from nearwise._base.arrays import check_features
 from nearwise._base.estimator import Estimator, all_or_nothing
-from nearwise._base.labels import encode_labels
+from nearwise._base.labels import encode_labels, factorize
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_push_weight, check_real, check_seed
 from nearwise._base.state import Field, is_numbering, saved
+from nearwise._data.pools import Pools
 from nearwise._data.rows import LocalRows
 from nearwise._data.supervision import Labels
 from nearwise._engine import running
 from nearwise._index.index import Index
-from nearwise._index.neighbors import Neighbors, merge_top_k
+from nearwise._index.neighbors import Found, Neighbors, merge_top_k
 from nearwise._index.similarity import linear_map, map_in_tiles
 from nearwise._learner import REPORT, LearnedMap, previous_components, report
 from nearwise._linalg.algebra import in_coordinates
@@ -26,12 +27,23 @@ from nearwise._linalg.coordinates import apply_map
 from nearwise._linear.lmnn.learner import LMNNSettings, fit_lmnn, stopping_rule
 from nearwise._linear.lmnn.loss import LMNNLoss
 from nearwise._linear.training_set import FitContext, TrainingSet, fit_context
-from nearwise._neighbors.vote import majority_vote, vote_fractions, voting_order
-from nearwise._neighbors.wrapper import CLASSES, LABELS
+from nearwise._neighbors.vote import Vote, voting_order
+from nearwise._neighbors.wrapper import CLASSES, POOLED_CLASSES
 from nearwise._optim.descent import PenalizedMean, Penalty, minimize_on_working_sets
 from nearwise._optim.quasi_newton import QuasiNewton
 from nearwise._optim.stopping import Callback, Monitor, Result
+from nearwise._selection.votes import VoteRule
 from nearwise._typing import Array, Indices, Points, Seed, Table
+
+
+@dataclass(frozen=True)
+class _LocalVote(Vote):
+    """A vote among the rows of several indexes. It takes the queries as they are, unmapped."""
+
+    search_regions: Callable[[Points, int], Found]
+
+    def search(self, queries: Points, k: int) -> Found:
+        return self.search_regions(queries, k)
 
 
 def _has_an_index_of_each_region(model: "LocalLMNN") -> bool:
@@ -45,9 +57,9 @@ def _has_an_index_of_each_region(model: "LocalLMNN") -> bool:
     regions_=Field("i", "n", holds=lambda self: is_numbering(self.regions_, len(self.components_))),
     components_=Field("f", "rdD"),
     targets_=Field("i", "nk"),
-    _labels=LABELS,
+    _pools=POOLED_CLASSES,
     # Each row's place in the voting order, region after region.
-    _ranks=Field("i", "n", holds=lambda self: is_numbering(self._ranks, len(self._labels))),
+    _ranks=Field("i", "n", holds=lambda self: is_numbering(self._ranks, len(self._pools))),
     _centre=Field("f", "D"),
     _indexes=Field(list, holds=_has_an_index_of_each_region),
     **REPORT,
@@ -133,9 +145,9 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
             Rows with one value share a metric. A region may hold several classes.
         """
         previous, alpha = previous_components(self), check_real("alpha", self.alpha, 0, 1e12)
-        X = check_features(self, X, reset=True, min_rows=2)
+        X = self._check_features(X, reset=True, min_rows=2)
         n_rows = X.shape[0]
-        self.classes_, self._labels = encode_labels(y, n_rows)
+        self.classes_, codes = encode_labels(y, n_rows)
         k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
         settings = LMNNSettings(k, check_push_weight(self.push_weight))
         if regions is None:
@@ -150,13 +162,13 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
                     context, settings, regions, alpha, previous, self.random_state
                 )
         self.components_, self._centre = learned.components, learned.centre
-        self._index_regions(X)
+        self._index_regions(X, codes)
         report(self, result)
         return self
 
-    def _index_regions(self, X: Points) -> None:
-        order = voting_order(X, self._labels)
-        self._labels, regions = self._labels[order], self.regions_[order]
+    def _index_regions(self, X: Points, codes: Indices) -> None:
+        order = voting_order(X, codes)
+        self._pools, regions = Pools.of_rows(codes[order]), self.regions_[order]
         self._ranks = np.argsort(regions, kind="stable")
         self._indexes = [
             Index(
@@ -168,25 +180,28 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Table) -> Array:
         """Return each class's share of the vote, of shape (n_queries, n_classes)."""
-        return vote_fractions(*self._votes(X), len(self.classes_))
+        return self._vote().probabilities(self._check_input(X))
 
     def predict(self, X: Table) -> Array:
         """Return each row's class."""
-        winners = majority_vote(*self._votes(X), len(self.classes_))
+        winners = self._vote().predict(self._check_input(X))
         return np.asarray(self.classes_[winners])
 
-    def _votes(self, X: Table) -> tuple[Array, Array]:
-        """Each row's neighbours' labels, nearest first, and their weights."""
-        X = self._check_input(X)
-        k = check_integer("n_neighbors", self.n_neighbors, 1, len(self._labels))
+    def _vote(self) -> Vote:
+        self._require_fitted()
+        k = check_integer("n_neighbors", self.n_neighbors, 1, len(self._pools))
+        return _LocalVote(self._indexes[0], self._pools, VoteRule(k, np.inf), self._search)
+
+    def _search(self, X: Points, k: int) -> Found:
+        """Each region's rows are searched under that region's map, and the results merged."""
         ranks = self._ranks
         best: list[Neighbors] = []
         for index, L in zip(self._indexes, self.components_, strict=True):
             index.n_jobs = self.n_jobs
             scores, rows = index.search(apply_map(X, self._centre, L, X.dtype), min(k, len(index)))
             best, ranks = [merge_top_k([*best, (-scores, ranks[rows])], k)], ranks[len(index) :]
-        voters = best[0][1]
-        return self._labels[voters], np.ones(voters.shape)
+        squares, rows = best[0]
+        return Found(squares, np.sqrt(squares), rows)
 
 
 def fit_local_lmnn(
@@ -244,4 +259,4 @@ def _split_classes(context: FitContext, data: TrainingSet, count: int, seed: See
         distinct = len(np.unique(points, axis=0))
         means = KMeans(min(count, distinct), n_init=3, random_state=means_seed)
         regions[members] += means.fit_predict(points)
-    return encode_labels(regions, None)[1]
+    return factorize(regions)[1]

@@ -1,30 +1,32 @@
 """Deciding whether the two rows of a pair are the same thing."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
-from nearwise._base.arrays import check_features, split_pairs
+from nearwise._base.arrays import split_pairs
 from nearwise._base.estimator import Estimator, all_or_nothing
 from nearwise._base.labels import check_pair_labels, check_weights, encode_labels
 from nearwise._base.parameters import check_choice, check_real
 from nearwise._base.state import NUMBER, saved
 from nearwise._base.warnings import quietly, warn
-from nearwise._data.duplicates import fingerprints
-from nearwise._data.screening import RobustScale
+from nearwise._data.duplicates import row_groups
 from nearwise._data.supervision import Pairs
 from nearwise._index.metrics import as_similarity, is_plain, snapshot, steps_of
 from nearwise._learner import Learner
-from nearwise._linalg.points import reciprocal, sampled_median
+from nearwise._linalg.points import reciprocal
 from nearwise._linear.optimism import is_past_overfitting
 from nearwise._neighbors.wrapper import CLASSES, LEARNER, is_frozen, silent_clone
+from nearwise._selection.folds import folds
 from nearwise._typing import Array, Table
 
-_FOLDS = 5
-#: No more folds are fitted once this many pairs of each kind have been scored.
-_ENOUGH = 2000
+#: Folds are fitted until this many pairs of each kind have been scored.
+_ENOUGH_PAIRS = 2000
+#: A copy of the learner is fitted only on at least this many pairs of each kind.
+_MIN_PAIRS = 4
 
 
 def _best_threshold(
@@ -65,8 +67,8 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    learner : a learner that has `fit_pairs`, or "cosine"
-        A copy of it is fitted. "cosine", or any fitted learner in a `FrozenEstimator`, is used as
+    learner : a learner that has `fit_pairs`, "cosine" or "euclidean"
+        A copy of it is fitted. A name, or any fitted learner in a `FrozenEstimator`, is used as
         it is, and only the threshold is learned.
     criterion : {"accuracy", "f1"}, default="accuracy"
         What the threshold maximises. F1 suits pairs of which few are similar.
@@ -80,7 +82,7 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     ----------
     classes_ : ndarray of shape (2,)
         The labels for "different" and "same".
-    learner_ : the fitted copy of `learner`, or "cosine"
+    learner_ : the fitted copy of `learner`, or the metric's name
     threshold_ : float
         A similarity.
     """
@@ -119,22 +121,22 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         sample_weight : array-like of shape (n_pairs,), optional
         """
         self._check_goal()
-        is_cosine = self.learner is not None and is_plain(self.learner)
+        is_named = self.learner is not None and is_plain(self.learner)
         stays_frozen = _is_frozen_learner(self.learner)
         learns = isinstance(self.learner, Learner) and hasattr(self.learner, "fit_pairs")
-        if not (is_cosine or stays_frozen or learns):
+        if not (is_named or stays_frozen or learns):
             raise TypeError(
                 "learner must learn from pairs, as RCA, CodingSimilarity, ITML and any other with "
-                "fit_pairs do, or be 'cosine' or a fitted learner in a FrozenEstimator, not "
-                f"{self.learner!r}."
+                "fit_pairs do, or be 'cosine', 'euclidean' or a fitted learner in a "
+                f"FrozenEstimator, not {self.learner!r}."
             )
         A, B = split_pairs(X, "X")
         self.classes_, same = self._check_labels(y, len(A))
-        if is_cosine or stays_frozen:
+        if is_named or stays_frozen:
             self.learner_ = snapshot(steps_of(self.learner)[0])
             self._adopt_features(self.learner_)
-            if is_cosine:
-                check_features(self, A, reset=True)
+            if is_named:
+                self._check_features(A, reset=True)
             self._set_threshold(self._scores(A, B), same, check_weights(sample_weight, len(A)))
             return self
         self.learner_ = clone(self.learner).fit_pairs(A, B, y, sample_weight=sample_weight)
@@ -183,7 +185,7 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _scores(self, A: Array, B: Array) -> Array:
         if not is_plain(self.learner_):
             return np.asarray(self.learner_.paired_similarity(A, B), np.float64)
-        sides = (check_features(self, side, reset=False) for side in (A, B))
+        sides = (self._check_features(side, reset=False) for side in (A, B))
         return as_similarity(self.learner_).paired(*sides).astype(np.float64)
 
     def decision_function(self, X: Table) -> Array:
@@ -196,34 +198,30 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return np.asarray(self.classes_[accepted.astype(np.intp)])
 
 
-def _row_numbers(A: Array, B: Array) -> Array:
-    """For each pair, numbers for its two rows, which every copy of a row shares."""
-    centre = sampled_median(A)
-    scale = RobustScale(A, centre).scale
-    keys = np.stack([fingerprints(X, centre, scale, len(A)) for X in (A, B)], axis=1)
-    return np.asarray(np.unique(keys, return_inverse=True)[1].reshape(-1, 2))
-
-
-def _split(rows: Array, pairs: Pairs) -> list[tuple[Array, Array]]:
-    """For each fold, which pairs are trained on and which are scored.
+def _splits(A: Array, pairs: Pairs) -> Iterator[tuple[Array, Array]]:
+    """For each fold, which pairs are trained on, and the numbers of those that are scored.
 
     A row is seen in any pair, so the pairs that share one with a scored pair are not trained on,
     unless rows recur so often that few would be left.
     """
-    is_used = pairs.weights > 0
-    folds = pairs.folds(_FOLDS, np.random.default_rng(0))
-    # Pairs with one first row go together, as do a pair's copies and an anchor's negatives.
-    by_row = np.full(rows.max() + 1, -1)
-    for of_kind in ~pairs.is_similar, pairs.is_similar:
-        by_row[rows[of_kind, 0]] = folds[of_kind]
-    splits = []
-    for fold in range(_FOLDS):
-        is_scored = is_used & (by_row[rows[:, 0]] == fold)
-        is_other = is_used & ~is_scored
-        is_apart = is_other & ~np.isin(rows, rows[is_scored]).any(axis=1)
-        is_enough = 2 * (is_apart & pairs.is_similar).sum() > (is_other & pairs.is_similar).sum()
-        splits.append((is_apart if is_enough else is_other, is_scored))
-    return splits
+    ids, is_similar = row_groups(np.vstack([A, pairs.partners])).reshape(2, -1).T, pairs.is_similar
+    used = np.flatnonzero(pairs.weights > 0)
+    enough = _ENOUGH_PAIRS * len(used) / max(_count_rarer(is_similar[used]), 1)
+    # Pairs with one first row go together, as do a pair's duplicates and an anchor's negatives.
+    for held in folds(is_similar[used].astype(np.intp), ids[used, 0], enough):
+        is_other = np.isin(np.arange(len(A)), np.delete(used, held))
+        is_apart = is_other & ~np.isin(ids, ids[used[held]]).any(axis=1)
+        is_enough = 2 * (is_apart & is_similar).sum() > (is_other & is_similar).sum()
+        yield is_apart if is_enough else is_other, used[held]
+
+
+def _count_rarer(is_similar: Array) -> int:
+    return int(np.bincount(is_similar, minlength=2).min())
+
+
+def _median_and_iqr(scores: Array) -> tuple[float, float]:
+    low, middle, high = np.percentile(scores, [25, 50, 75])
+    return middle, (high - low) or 1
 
 
 def _refitted(learner: Any, A: Array, pairs: Pairs) -> Any:
@@ -236,11 +234,6 @@ def _refitted(learner: Any, A: Array, pairs: Pairs) -> Any:
             return None
 
 
-def _quartiles(scores: Array) -> tuple[float, float]:
-    low, middle, high = np.percentile(scores, [25, 50, 75])
-    return middle, (high - low) or 1
-
-
 def held_out_scores(learner: Any, A: Array, pairs: Pairs) -> tuple[Array, Array]:
     """Return the numbers of some of the pairs that `learner` was fitted on, and their scores.
 
@@ -251,16 +244,15 @@ def held_out_scores(learner: Any, A: Array, pairs: Pairs) -> tuple[Array, Array]
     if is_past_overfitting((pairs.weights[is_similar] > 0).sum(), A.shape[1]):
         return np.arange(len(A)), own
 
-    def fewest(chosen: Array) -> int:
-        return int(np.bincount(is_similar[chosen], minlength=2).min())
-
     scores = np.full(len(A), np.nan)
-    for is_trained, is_scored in _split(_row_numbers(A, B), pairs):
-        if fewest(is_trained) < _FOLDS - 1 or fewest(~np.isnan(scores)) >= _ENOUGH:
+    for is_trained, scored in _splits(A, pairs):
+        if _count_rarer(is_similar[is_trained]) < _MIN_PAIRS:
             continue
         if (copy := _refitted(learner, A[is_trained], pairs.subset(is_trained))) is not None:
             found, is_common = copy.paired_similarity(A, B), is_trained & ~is_similar
-            (middle, spread), (its, its_spread) = (_quartiles(s[is_common]) for s in (own, found))
-            scores[is_scored] = middle + (found[is_scored] - its) * (spread / its_spread)
+            (middle, spread), (its, its_spread) = (
+                _median_and_iqr(s[is_common]) for s in (own, found)
+            )
+            scores[scored] = middle + (found[scored] - its) * (spread / its_spread)
     rows = np.flatnonzero(~np.isnan(scores))
-    return (rows, scores[rows]) if fewest(rows) > 0 else (np.arange(len(A)), own)
+    return (rows, scores[rows]) if _count_rarer(is_similar[rows]) > 0 else (np.arange(len(A)), own)

@@ -1,6 +1,6 @@
 """NonlinearNCA: train a network on each of several splits, until their held-out loss stalls."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,18 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise._base.memory import check_memory
-from nearwise._data.duplicates import fingerprints
-from nearwise._data.supervision import quantile_bins, standardised, stratified_folds, winsorized
+from nearwise._data.duplicates import first_rows
+from nearwise._data.supervision import quantile_bins, standardised, winsorized
 from nearwise._engine import Engine
 from nearwise._linalg.points import evenly_spaced
 from nearwise._network.networks import Networks, Shape, product
 from nearwise._optim.stochastic import AveragedAdam
-from nearwise._optim.stopping import Result, Stop, Stopping
+from nearwise._optim.stopping import EarlyStopping, Result, Stop, Stopping
+from nearwise._selection.folds import folds
 from nearwise._typing import Array, Indices
 
-N_FOLDS = 6
 #: Added to p before its logarithm, so that a wrong label stops pulling once it looks hopeless.
 _LOG_FLOOR = 1e-3
+#: Each network holds out another of this many folds.
+N_FOLDS = 6
+#: Training ends when so many rounds together gain too little, relative to the loss or to the floor.
+_PATIENCE, _LOSS_FLOOR = 3, 0.01
 #: Fewer distinct rows than this cannot be split for training and for validation.
 MIN_ROWS = 20
 #: A network's held-out loss is that of at most so many rows, each among so many training rows.
@@ -31,45 +35,38 @@ _WEIGHT_DECAY, _DROPOUT = 0.02, 0.2
 _DROPOUT_ROWS = 1024
 #: A batch should hold at least this many rows of a class.
 _CLASSMATES = 6
-#: Training ends when so many rounds together gain less than this share of the held-out loss.
-_PATIENCE, _TOL = 3, 2e-3
 #: Each network scores at most so many held-out rows, among so many training rows.
 _SHUFFLED_ROWS, _SHUFFLED_CANDIDATES = 256, 512
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Either `labels` or `amounts` is None."""
+    """What is known about the training rows."""
 
-    labels: Indices | None
-    amounts: Array | None
+    #: Integers are the numbers of classes, and floats are to be regressed on.
+    targets: Array
     #: Each is positive.
     weights: Array
     #: Rows with equal features share a number. Each would give the other's target away.
     groups: Indices
 
     @property
-    def task(self) -> str:
-        return "regression" if self.labels is None else "classification"
+    def labels(self) -> Indices | None:
+        return self.targets if self.targets.dtype.kind == "i" else None
 
     @property
-    def targets(self) -> Array:
-        return np.asarray(self.amounts if self.labels is None else self.labels)
+    def task(self) -> str:
+        return "regression" if self.labels is None else "classification"
 
     @cached_property
     def distinct(self) -> Array:
         """A row of each group."""
-        return np.unique(self.groups, return_index=True)[1]
-
-    def folds(self, random: np.random.Generator) -> Array:
-        """Each row's, which its copies share. A row that is alone in its class has −1."""
-        codes = strata(self.labels, self.amounts)[self.distinct]
-        return np.asarray(stratified_folds(codes, N_FOLDS, random)[self.groups])
+        return first_rows(self.groups)
 
 
-def strata(labels: Indices | None, amounts: Array | None) -> Array:
-    """The classes, or else bins of the amounts."""
-    return np.asarray(labels if amounts is None else quantile_bins(amounts).codes)
+def strata(targets: Array) -> Array:
+    """The classes, or else bins of the numeric targets."""
+    return targets if targets.dtype.kind == "i" else quantile_bins(targets).codes
 
 
 def resample(rows: Array, weights: Array, size: int, random: np.random.Generator) -> Array:
@@ -104,8 +101,9 @@ class NetworkLoss:
 
     @classmethod
     def of(cls, networks: Networks, X: Array, examples: Examples, engine: Engine) -> "NetworkLoss":
-        amounts = examples.amounts
-        targets = None if amounts is None else standardised(winsorized(amounts)).astype(X.dtype)
+        targets = None
+        if examples.labels is None:
+            targets = standardised(winsorized(examples.targets)).astype(X.dtype)
         return cls(networks, X, examples.groups, examples.labels, targets, engine)
 
     def within(self, parameters: Array, rows: Indices, dropout: Array, gradient: Array) -> Array:
@@ -134,21 +132,11 @@ class NetworkLoss:
 
 class NetworkFit(NamedTuple):
     networks: Networks
-    #: Each row's. Network k did not see fold k % N_FOLDS. None if nothing could be learned.
-    folds: Array | None
+    #: The rows that each network did not see. Empty if nothing could be learned.
+    held_out: list[Array]
     #: One for each gate.
     importances: Array
     result: Result
-
-
-def equal_row_groups(X: Array) -> Indices:
-    """Number the rows so that copies share a number, whatever their count and their order."""
-    keys = fingerprints(X, np.zeros(X.shape[1]), np.ones(X.shape[1]), 10**6)
-    return np.unique(keys, return_inverse=True)[1].astype(np.int32)
-
-
-def stopping_rule(max_iter: int, on_step: Callable[[Array, float], bool]) -> Stopping:
-    return Stopping(max_iter, _TOL, loss_floor=0.01, patience=_PATIENCE, on_step=on_step)
 
 
 def fit_networks(
@@ -167,15 +155,17 @@ def fit_networks(
     sample = X[distinct[evenly_spaced(len(distinct))]].astype(np.float64)
     radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0
     networks = Networks.random(columns, sample.mean(axis=0), radius, shape, random)
-    folds = examples.folds(random)
-    if (folds[distinct] >= 0).sum() < MIN_ROWS or np.ptp(examples.targets) == 0:
+    found = folds(strata(examples.targets), examples.groups, np.inf, n_folds=N_FOLDS, random=random)
+    n_testable = sum(len(np.unique(examples.groups[held])) for held in found)
+    if n_testable < MIN_ROWS or np.ptp(examples.targets) == 0:
         importances = _untrained_importances(networks, X, examples, random, engine)
         result = Result(networks.parameters, [0.0], Stop.CONVERGED)
-        return NetworkFit(networks, None, importances, result)
+        return NetworkFit(networks, [], importances, result)
 
     batch_size, n_steps = _round_size(examples, len(distinct))
     weights = _with_rare_classes_raised(examples, batch_size)
-    is_held_out = [folds == at % N_FOLDS for at in range(len(networks))]
+    held_out = [found[at % N_FOLDS] for at in range(len(networks))]
+    is_held_out = [np.isin(np.arange(len(X)), held) for held in held_out]
     streams = [batches(np.flatnonzero(~held), weights, batch_size, random) for held in is_held_out]
     checked, n_anchors = _validation_rows(is_held_out, weights, random)
 
@@ -183,8 +173,9 @@ def fit_networks(
     optimiser = _optimiser(networks, radius, examples.task, memory=2 * n_steps)
     is_kept = random.random((batch_size + _DROPOUT_ROWS, networks.n_hidden)) >= _DROPOUT
     dropout = (is_kept / (1 - _DROPOUT)).astype(X.dtype)
-    gradient, best = np.empty_like(networks.parameters), networks.parameters
-    curve, stop = [float(loss.held_out(best, checked, n_anchors).mean())], Stop.NOT_YET
+    gradient, stop = np.empty_like(networks.parameters), Stop.NOT_YET
+    curve = [float(loss.held_out(networks.parameters, checked, n_anchors).mean())]
+    early = EarlyStopping(curve[0], networks.parameters, _LOSS_FLOOR)
     while not stop:
         for start in random.integers(_DROPOUT_ROWS, size=n_steps):
             rows = np.array([next(stream) for stream in streams])
@@ -192,13 +183,15 @@ def fit_networks(
             optimiser.step(gradient, engine)
         # The networks stop together, since one fold's loss alone is too noisy to stop by.
         curve.append(float(loss.held_out(optimiser.average, checked, n_anchors).mean()))
-        if curve[-1] == min(curve):
-            best = optimiser.average.copy()
-        stop = _why_stop(curve, stopping, optimiser.average)
+        stop = Stop.CALLBACK if stopping.on_step(optimiser.average, curve[-1]) else stop
+        if early.has_stalled(curve[-1], optimiser.average.copy(), _PATIENCE):
+            stop |= Stop.CONVERGED
+        elif not stop and len(curve) > stopping.max_iter:
+            stop = Stop.MAX_BATCHES
 
-    networks = replace(networks, parameters=best)
+    networks = replace(networks, parameters=early.best)
     importances = permutation_importances(replace(loss, networks=networks), checked, n_anchors)
-    return NetworkFit(networks, folds, importances, Result(best, curve, stop))
+    return NetworkFit(networks, held_out, importances, Result(early.best, curve, stop))
 
 
 def _untrained_importances(
@@ -256,13 +249,6 @@ def _optimiser(networks: Networks, radius: float, task: str, memory: int) -> Ave
     rates = rate * np.array([1 / radius, 1 / radius, 1, networks.n_hidden**-0.5, of_gates])
     decays = rate * _WEIGHT_DECAY * np.array([1, 1, 1, 1, 0])
     return AveragedAdam(networks.parameters, networks.ends, rates, decays, memory)
-
-
-def _why_stop(curve: list[float], stopping: Stopping, parameters: Array) -> Stop:
-    stop = Stop.CALLBACK if stopping.on_step(parameters, curve[-1]) else Stop.NOT_YET
-    if stopping.has_converged(np.minimum.accumulate(curve).tolist()):
-        return stop | Stop.CONVERGED
-    return stop or (Stop.MAX_BATCHES if len(curve) > stopping.max_iter else stop)
 
 
 def permutation_importances(loss: NetworkLoss, checked: Indices, n_held_out: int) -> Array:

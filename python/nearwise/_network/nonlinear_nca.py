@@ -6,31 +6,25 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nearwise._base.arrays import check_features, check_span, row_blocks
+from nearwise._base.arrays import check_span, row_blocks
 from nearwise._base.estimator import all_or_nothing
-from nearwise._base.labels import check_amounts, check_row_weights, guess_task
+from nearwise._base.labels import check_numeric_targets, check_row_weights, guess_task
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_seed
 from nearwise._base.state import Field, saved
 from nearwise._base.warnings import warn
+from nearwise._data.duplicates import first_rows, row_groups
 from nearwise._data.screening import Anova, without_dead_columns
 from nearwise._data.supervision import Labels
-from nearwise._engine import Engine, running
+from nearwise._engine import running
 from nearwise._index.similarity import Similarity
 from nearwise._learner import REPORT, Learner, progress, report
 from nearwise._linalg.algebra import descending_eigh
 from nearwise._linalg.points import dense, evenly_spaced, reciprocal
-from nearwise._network.fit import (
-    MIN_ROWS,
-    Examples,
-    equal_row_groups,
-    fit_networks,
-    stopping_rule,
-    strata,
-)
+from nearwise._network.fit import MIN_ROWS, Examples, fit_networks, strata
 from nearwise._network.networks import OUTPUTS, Networks, Shape, product
-from nearwise._optim.stopping import Callback
-from nearwise._typing import Array, Indices, Points, Seed, Table
+from nearwise._optim.stopping import Callback, Stopping
+from nearwise._typing import Array, Points, Seed, Table
 
 #: The central 95% of a normal variable spans about four standard deviations.
 _LEVELS, _SPAN = (0.025, 0.975), 4
@@ -54,9 +48,7 @@ class Standardiser:
         """
         rows = evenly_spaced(X.shape[0], 4096)
         sample = dense(X[rows]).astype(np.float64)
-        # Copies count once. Rows are quicker to sort as bytes.
-        as_bytes = np.ascontiguousarray(sample).view(f"V{8 * X.shape[1]}").ravel()
-        firsts = np.unique(as_bytes, return_index=True)[1]
+        firsts = first_rows(row_groups(sample, tolerance=0))  # duplicates count once
         sample, codes = sample[firsts], codes[rows][firsts]
         low, high = np.quantile(sample, _LEVELS, axis=0, method="inverted_cdf")
         ranges = dense(X.max(axis=0)).astype(np.float64).ravel() - dense(X.min(axis=0)).ravel()
@@ -108,7 +100,7 @@ class NonlinearNCA(Learner):
         The output's dimension. None joins 16 for each map. With a number, the joined maps are cut
         to their principal axes.
     task : {"auto", "classification", "regression"}, default="auto"
-        "auto" takes y as amounts if it has fractions. It does so too, with a warning, for over 20
+        "auto" takes y as numeric targets if it has fractions. It does so too, with a warning, for over 20
         whole numbers that do not look like the numbers of classes.
     n_maps : int or "auto", default="auto"
         More are slower and a little more accurate. "auto" is 6, or 1 for under 16 components.
@@ -174,35 +166,31 @@ class NonlinearNCA(Learner):
         X : array-like or sparse matrix of shape (n_samples, n_features)
             Sparse rows are made dense.
         y : array-like of shape (n_samples,)
-            Class labels, or amounts.
+            Class labels, or numeric targets.
         sample_weight : array-like of shape (n_samples,), optional
             Rows are drawn into batches in proportion to these.
         """
-        X = check_features(self, X, reset=True, min_rows=2)
+        X = self._check_features(X, reset=True, min_rows=2)
         check_span(min(X.shape))
         n_rows, task = X.shape[0], check_choice("task", self.task, ("auto", *_TASKS))
         is_regression = (guess_task(y, n_rows) if task == "auto" else task) == "regression"
-        labels = None if is_regression else Labels.check(y, n_rows).codes
-        amounts = check_amounts(y, n_rows) if is_regression else None
+        targets = (
+            check_numeric_targets(y, n_rows) if is_regression else Labels.check(y, n_rows).codes
+        )
         weights = check_row_weights(sample_weight, n_rows)
         kept = slice(None) if weights.all() else np.flatnonzero(weights)
-        X, weights = X[kept], weights[kept]
-        labels, amounts = (None if each is None else each[kept] for each in (labels, amounts))
-        if np.ptp(np.asarray(amounts if is_regression else labels)) == 0:
+        X, targets, weights = X[kept], targets[kept], weights[kept]
+        if np.ptp(targets) == 0:
             raise ValueError(
                 "y is the same in every row that counts, so there is nothing to learn."
             )
 
-        standardiser = Standardiser.fit(X, strata(labels, amounts))
+        standardiser = Standardiser.fit(X, strata(targets))
         if not standardiser.scale.any():
             raise ValueError("Every row of X is the same point, so there is nothing to learn.")
         features = standardiser(X, np.float32)
-        with running(self.backend, self.n_jobs) as engine:
-            examples = Examples(
-                labels, amounts, weights / weights.max(), equal_row_groups(features)
-            )
-            folds = self._fit(features, np.arange(X.shape[1], dtype=np.int32), examples, engine)
-        if folds is None:
+        examples = Examples(targets, weights / weights.max(), row_groups(features))
+        if not fit_scaled(self, features, np.arange(X.shape[1]), examples):
             warn(
                 f"X has under {MIN_ROWS} distinct rows, which are too few to train a network, "
                 "so the maps stay at their random start. NCA and MLKR can do with fewer."
@@ -221,26 +209,6 @@ class NonlinearNCA(Learner):
             n_maps = check_integer("n_maps", self.n_maps, 1, 256)
         n_outputs = d if d and n_maps == 1 else max(OUTPUTS, math.ceil((d or 0) / n_maps))
         return d, Shape(n_maps, check_integer("n_hidden", self.n_hidden, 1, 4096), n_outputs)
-
-    def _fit(self, X: Array, columns: Indices, examples: Examples, engine: Engine) -> Array | None:
-        """On features of about unit size, which share gates by `columns`. Returns the folds."""
-        (d, shape), random = self._check_shape(), check_seed(self.random_state)
-        max_iter = check_integer("max_iter", self.max_iter, 1)
-        with progress(self, max_iter) as monitor:
-            stopping = stopping_rule(max_iter, monitor.observer(_no_components))
-            fit = fit_networks(X, columns, examples, shape, stopping, random, engine)
-        self._networks, self._standardiser, self._axes = fit.networks, None, None
-        if d is not None:
-            Z = fit.networks.joined(
-                X[examples.distinct[evenly_spaced(len(examples.distinct))]], engine
-            )
-            Z = Z - Z.mean(axis=0, dtype=np.float64)
-            self._axes = np.ascontiguousarray(descending_eigh(Z.T @ Z)[1][:d].T)
-        self.n_features_in_ = X.shape[1]
-        self.task_ = examples.task
-        self.feature_importances_ = fit.importances[columns] / np.bincount(columns)[columns]
-        report(self, fit.result)
-        return fit.folds
 
     def __nearwise_similarity__(self) -> Similarity:
         self._require_fitted()
@@ -280,6 +248,29 @@ class NonlinearNCA(Learner):
                     joined = product(joined, self._axes.astype(precision), engine)
                 Z[rows] = joined
         return Z
+
+
+def fit_scaled(model: NonlinearNCA, X: Array, columns: Array, examples: Examples) -> list[Array]:
+    """Fit the model on float32 features of about unit size, which it then takes as they are.
+
+    Features with the same number in `columns` share a gate. Returns the rows that each map held
+    out, or nothing if the rows were too few to train on.
+    """
+    (d, shape), random = model._check_shape(), check_seed(model.random_state)
+    max_iter, gates = check_integer("max_iter", model.max_iter, 1), columns.astype(np.int32)
+    with running(model.backend, model.n_jobs) as engine, progress(model, max_iter) as monitor:
+        stopping = Stopping(max_iter, tol=0, on_step=monitor.observer(_no_components))
+        fit = fit_networks(X, gates, examples, shape, stopping, random, engine)
+        model._networks, model._standardiser, model._axes = fit.networks, None, None
+        if d is not None:
+            sample = X[examples.distinct[evenly_spaced(len(examples.distinct))]]
+            Z = fit.networks.joined(sample, engine)
+            Z = Z - Z.mean(axis=0, dtype=np.float64)
+            model._axes = np.ascontiguousarray(descending_eigh(Z.T @ Z)[1][:d].T)
+    model.n_features_in_, model.task_ = X.shape[1], examples.task
+    model.feature_importances_ = fit.importances[columns] / np.bincount(columns)[columns]
+    report(model, fit.result)
+    return fit.held_out
 
 
 def _no_components(parameters: Array) -> NoReturn:

@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
 from nearwise._typing import Array
+
+_State = TypeVar("_State")
+#: A smaller relative gain in a held-out loss is within its noise.
+_HELD_OUT_TOL = 2e-3
 
 
 class Stop(Flag):
@@ -59,6 +63,19 @@ class Stopping:
 def patience_for(n_rows: int, longest: int) -> int:
     """A loss over few rows is rough, and a descent on it can stall for longer before it goes on."""
     return min(max(3, 1500 // n_rows), longest)
+
+
+class EarlyStopping(Generic[_State]):
+    """Keeps the state with the least held-out loss, and tells when that loss has ceased to fall."""
+
+    def __init__(self, loss: float, state: _State, loss_floor: float) -> None:
+        self.best, self._least, self._loss_floor = state, [loss], loss_floor
+
+    def has_stalled(self, loss: float, state: _State, patience: int) -> bool:
+        """Record a check, and return whether the last `patience` checks gained too little in all."""
+        self.best = state if loss < self._least[-1] else self.best
+        self._least.append(min(loss, self._least[-1]))
+        return Stopping(0, _HELD_OUT_TOL, self._loss_floor, patience).has_converged(self._least)
 
 
 class Progress:

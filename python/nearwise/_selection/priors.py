@@ -1,118 +1,114 @@
-"""Choosing the metric that a fit starts from, by the purity of its neighbourhoods."""
+"""Choosing a prior: the simple metric that a fit starts from, and stays near if rows are few.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+Metrics are compared by purity, which is the share of a row's nearest neighbours in its class.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from nearwise._base.labels import encode_labels
+from nearwise._base.labels import factorize
 from nearwise._data.constraints import Constraints
 from nearwise._data.rows import LocalRows, Rows, project
+from nearwise._data.sampling import ClassRuns
 from nearwise._data.supervision import Labels, Pairs, Similar
-from nearwise._index.neighbors import Neighbors, merge_top_k, nearest, without_selves
+from nearwise._index.neighbors import merge_top_k, nearest, without_selves
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linalg.points import evenly_spaced, stack
+from nearwise._selection.folds import choose
 from nearwise._typing import Array, Indices, Points
 
-#: An embedding is judged by about this many rows, and by at least that many of each class.
-_QUERIES, _QUERIES_A_CLASS = 2000, 16
+#: Purity is measured on about this many rows, and on at least that many of each class.
+_N_QUERIES, _MIN_QUERIES_PER_CLASS = 2000, 16
+#: The neighbours found for each, itself included.
+_N_NEIGHBORS = 11
 #: In a row's score each neighbour counts this much less than the one before.
 _DISCOUNT = 0.8
-#: A sample is drawn in runs of this many rows from one group, so that small groups still meet.
-_RUN = 8
-#: More rows than this change little in which map is the purest.
-_PURITY_ROWS = 10_000
-#: Under this purity, similar rows are seldom neighbours, and tell nothing of the maps.
-_TELLING = 0.05
+#: Groups are sampled in runs of this many rows.
+_RUN_LENGTH = 8
+#: They are compared on at most this many rows. More seldom change which map is the purest.
+_MAX_GROUPED_ROWS = 10_000
 
 
 class Neighborhoods:
-    """What the ten nearest neighbours of some of the rows say of an embedding."""
+    """The ten nearest neighbours of some of the rows in the embedding Z, and how pure they are."""
 
-    #: How many neighbours to find for a row, itself among them.
-    SIZE = 11
-
-    @staticmethod
-    def choose(labels: Indices) -> Array:
-        """The rows to query. One that is alone in its class could find no match."""
-        sizes = np.bincount(labels)
-        paired = np.flatnonzero(sizes[labels] >= min(2, sizes.max()))
-        rows = paired[evenly_spaced(len(paired), _QUERIES)]
-        if len(rows) < len(paired) and len(sizes) * _QUERIES_A_CLASS <= _QUERIES:
-            # A rare class would otherwise have no say.
-            is_rare = (sizes > 1) & (sizes * _QUERIES < _QUERIES_A_CLASS * len(paired))
-            for code in np.flatnonzero(is_rare):
-                members = np.flatnonzero(labels == code)
-                rows = np.union1d(rows, members[evenly_spaced(len(members), _QUERIES_A_CLASS)])
-        return rows
-
-    def __init__(self, rows: Array, found: Neighbors, labels: Indices) -> None:
-        distances, neighbors = without_selves(*found, rows)
+    def __init__(self, Z: Rows, labels: Labels, rows: Array | None = None) -> None:
+        codes, k = labels.codes, min(_N_NEIGHBORS, len(labels))
+        queries = Z.take(rows := _query_rows(codes) if rows is None else rows)
+        found = Z.sum(lambda block: [nearest(block.X, queries, k, block.engine, block.start)])
+        distances, neighbors = without_selves(*merge_top_k(found, k), rows)
         #: Each row with each of its nearest three, and the fraction of those pairs in one class.
         self.pairs = rows.repeat(neighbors[:, :3].shape[1]), neighbors[:, :3].ravel()
-        is_match = labels[rows, None] == labels[neighbors]
+        is_match = codes[rows, None] == codes[neighbors]
         self.purity = float(is_match[:, :3].mean())
-        self._scores = is_match @ _DISCOUNT ** np.arange(neighbors.shape[1])
+        #: For each row, the number of classmates among its neighbours, the nearer counting more.
+        self.scores: Array = is_match @ _DISCOUNT ** np.arange(neighbors.shape[1])
         gaps = distances[:, -1] - distances[:, 0]
         # Rows whose neighbours are all equally far, as on a grid, give no scale.
         gaps = np.sort(gaps[gaps > 1e-3 * distances[:, -1]])
         #: The median rise in squared distance from the first neighbour to the last, or 0.
         self.gap = float(gaps[len(gaps) // 2]) if len(gaps) > 0 else 0.0
 
-    def __len__(self) -> int:
-        return len(self._scores)
 
-    @property
-    def score(self) -> float:
-        """The mean number of matches among a row's neighbours, with the nearer counting more."""
-        return float(self._scores.mean())
-
-    def lead_over(self, other: "Neighborhoods") -> float:
-        """By how many standard errors these are purer, in a paired test over the same rows."""
-        gains = self._scores - other._scores
-        return float(gains.sum() / (np.linalg.norm(gains) or 1))
-
-
-def neighborhoods(Z: Rows, labels: Labels) -> Neighborhoods:
-    chosen, k = Neighborhoods.choose(labels.codes), min(Neighborhoods.SIZE, len(labels))
-    queries = Z.take(chosen)
-    found = Z.sum(lambda block: [nearest(block.X, queries, k, block.engine, block.start)])
-    return Neighborhoods(chosen, merge_top_k(found, k), labels.codes)
+def _query_rows(codes: Indices) -> Array:
+    """A sample of the rows that have a classmate, with enough of each rare class to count."""
+    sizes = np.bincount(codes)
+    paired = np.flatnonzero(sizes[codes] >= min(2, sizes.max()))
+    rows = paired[evenly_spaced(len(paired), _N_QUERIES)]
+    if len(rows) < len(paired) and len(sizes) * _MIN_QUERIES_PER_CLASS <= _N_QUERIES:
+        is_rare = (sizes > 1) & (sizes * _N_QUERIES < _MIN_QUERIES_PER_CLASS * len(paired))
+        for code in np.flatnonzero(is_rare):
+            members = np.flatnonzero(codes == code)
+            rows = np.union1d(rows, members[evenly_spaced(len(members), _MIN_QUERIES_PER_CLASS)])
+    return rows
 
 
-def grouped_sample(X: Points, known: Similar, size: int) -> tuple[Points, Array]:
+@dataclass(eq=False)
+class Prior:
+    """A candidate for `choose_prior`."""
+
+    #: A map, in whatever coordinates the learner measures neighbourhoods.
+    A: Array
+    #: If the map was built on the features times some factors, those.
+    scale: Any = None
+    #: The rows' neighbours under the map. `choose_prior` finds them, once.
+    neighborhoods: Neighborhoods = field(init=False)
+
+
+def choose_prior(measure: Callable[[Array], Neighborhoods], candidates: Sequence[Prior]) -> Prior:
+    """The first candidate, unless a later one is clearly purer. List the simplest first.
+
+    `measure` gives the neighbourhoods under a map. The lead that it takes falls from two standard
+    errors as the rows grow, since a candidate that was fitted to few rows looks purer than it is.
+    """
+    for prior in candidates:
+        if not hasattr(prior, "neighborhoods"):
+            prior.neighborhoods = measure(prior.A)
+    margin = min(2, 20 / np.sqrt(len(candidates[0].neighborhoods.scores)))
+    return choose(candidates, lambda prior: prior.neighborhoods.scores, margin)
+
+
+def grouped_sample(X: Points, supervision: Similar, size: int) -> tuple[Points, Array]:
     """About so many rows and their groups, with most groups' rows drawn together."""
-    if isinstance(known, Pairs):
-        pairs = np.flatnonzero(known.is_similar & (known.weights > 0))
+    if isinstance(supervision, Pairs):
+        pairs = np.flatnonzero(supervision.is_similar & (supervision.weights > 0))
         pairs = pairs[evenly_spaced(len(pairs), size // 2)]
-        return stack([X[pairs], known.partners[pairs]]), np.tile(pairs, 2)
-    codes = known.chunklets() if isinstance(known, Constraints) else known.codes
+        return stack([X[pairs], supervision.partners[pairs]]), np.tile(pairs, 2)
+    codes = supervision.chunklets() if isinstance(supervision, Constraints) else supervision.codes
     rows = np.flatnonzero(codes >= 0)
-    rows = rows[np.argsort(codes[rows], kind="stable")]
-    runs = evenly_spaced(-(-len(rows) // _RUN), size // _RUN)
-    places = (_RUN * runs[:, None] + np.arange(_RUN)).ravel()
-    rows = rows[places[places < len(rows)]]
+    drawn = ClassRuns(codes[rows], _RUN_LENGTH, np.random.default_rng(0)).draw(size)[0]
+    rows = rows[np.sort(drawn)]
     return X[rows], codes[rows]
 
 
-@dataclass(frozen=True)
-class PuritySample:
-    rows: LocalRows
-    labels: Labels
-
-    @classmethod
-    def of(cls, rows: LocalRows, known: Similar, centre: Array, whitening: Any) -> "PuritySample":
-        """The maps to be compared act on whitening @ (x − centre)."""
-        X, groups = grouped_sample(rows.X, known, _PURITY_ROWS)
-        whitened = LocalRows(apply_map(X, centre, whitening, np.float32), rows.engine)
-        return cls(whitened, Labels(encode_labels(groups, None)[1]))
-
-    def purest(self, maps: Sequence[Array]) -> int:
-        """Which of the maps is, or 0 if the groups cannot tell."""
-        found = [
-            neighborhoods(project(self.rows, A / (np.linalg.norm(A) or 1)), self.labels)
-            for A in maps
-        ]
-        best = int(np.argmax([near.score for near in found]))
-        return best if found[best].purity > _TELLING else 0
+def measure_on_groups(
+    rows: LocalRows, supervision: Similar, centre: Array, whitening: Any
+) -> Callable[[Array], Neighborhoods]:
+    """A `measure` for `choose_prior`, of maps that act on whitening @ (x − centre)."""
+    X, groups = grouped_sample(rows.X, supervision, _MAX_GROUPED_ROWS)
+    whitened = LocalRows(apply_map(X, centre, whitening, np.float32), rows.engine)
+    labels = Labels(factorize(groups)[1])
+    return lambda A: Neighborhoods(project(whitened, A / (np.linalg.norm(A) or 1)), labels)

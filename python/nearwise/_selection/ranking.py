@@ -15,8 +15,3 @@ def ranking_scores(is_hit: Array, n_relevant: Array) -> dict[str, Array]:
         "recall": is_hit.sum(axis=1) / n_relevant,
         "mrr": (is_hit / ranks).max(axis=1),
     }
-
-
-def standard_error(scores: Array) -> float:
-    """That of their mean. One score says nothing of it, so it is then their whole range, 1."""
-    return float(scores.std(ddof=1) / np.sqrt(len(scores))) if len(scores) > 1 else 1.0

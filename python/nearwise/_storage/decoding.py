@@ -11,6 +11,7 @@ from nearwise._base.state import SAVED_CLASSES, require
 from nearwise._index.index import Index
 from nearwise._storage.archive import Archive, Refusal
 from nearwise._storage.migrations import Record, migrated
+from nearwise._storage.ticks import MARKER, read_ticks
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _MALFORMED = (TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -94,6 +95,8 @@ def _rebuild(record: Record) -> Any:
         return model
 
     stored, state, sizes = dict(record.state), {}, dict[str, int]()
+    if stored.pop(MARKER, False) is True:
+        read_ticks(model)
     for name, field in kind._state.items():
         if (saved_name := field.saved_as or name) in stored:
             state[name] = stored.pop(saved_name)
@@ -103,7 +106,7 @@ def _rebuild(record: Record) -> Any:
     require(not stored, "it has attributes that do not belong")
     # A pipeline that begins with "passthrough" does not know its number of features.
     inner = state.get("learner_")
-    if is_estimator and (inner in (None, "cosine") or hasattr(inner, "n_features_in_")):
+    if is_estimator and (isinstance(inner, str | None) or hasattr(inner, "n_features_in_")):
         require("n_features_in_" in state, f"the {record.type} lacks n_features_in_")
 
     (model._restore if kind is Index else vars(model).update)(state)

@@ -11,6 +11,7 @@ from nearwise._base.estimator import Estimator
 from nearwise._base.state import SAVED_CLASSES
 from nearwise._base.warnings import warn
 from nearwise._index.index import Index
+from nearwise._storage.ticks import MARKER, reads_ticks
 from nearwise._typing import Array
 
 
@@ -98,4 +99,5 @@ def _state(value: Any) -> dict[str, Any]:
     if is_unfitted or isinstance(value, Pipeline):
         return {}
     values = value._saved_state() if isinstance(value, Index) else vars(value)
-    return {f.saved_as or name: values[name] for name, f in value._state.items() if name in values}
+    state = {f.saved_as or name: values[name] for name, f in value._state.items() if name in values}
+    return state | {MARKER: True} if reads_ticks(value) else state

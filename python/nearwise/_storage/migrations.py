@@ -1,9 +1,13 @@
 """The steps that bring a file of an earlier format up to date."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from nearwise._data.pools import Pools
+from nearwise._storage.ticks import MARKER
 
 
 class Record(NamedTuple):
@@ -23,7 +27,7 @@ def _to_format_2(record: Record) -> Record:
     """Add the state that format 1 lacks, with the values that leave every result as it was."""
     if not record.state or record.type in ("Evidence", "Moments"):
         return record
-    added: dict[str, Any] = {"_raw_times": True}
+    added: dict[str, Any] = {MARKER: True}
     match record.type:
         case "LMNN":
             added["alpha_"] = float(record.parameters["alpha"])
@@ -57,8 +61,37 @@ def _to_format_4(record: Record) -> Record:
     return record._replace(state={"_rows": None} | record.state) if is_voting else record
 
 
+def _to_format_5(record: Record) -> Record:
+    """Every vote has `Pools`, whose classes are integers, and a table's has a `VoteRule`."""
+    kind, state = record.type, dict(record.state)
+    match kind if state else None:
+        case "Pools":
+            state = {name: state[name] for name in ("targets", "weights", "rows", "sizes")}
+        case "CalibratedVote":
+            names = {"copy_factor": "duplicate_factor", "reserve": "smoothing"}
+            kind, state = "VoteRule", {names.get(old, old): value for old, value in state.items()}
+        case "TableClassifier" | "TableRegressor":
+            state["_rule"], pools = state.pop("_vote"), state["_pools"]
+            if kind == "TableClassifier":
+                state["_pools"] = replace(pools, targets=pools.targets.astype(np.int32))
+        case "LocalLMNN":
+            state["_pools"] = Pools.of_rows(state.pop("_labels"))
+        case "KNNClassifier":
+            # The labels are in the index's order, and the rows say where each was in X.
+            pools, rows = Pools.of_rows(state.pop("_labels")), state.pop("_rows")
+            if rows is not None:
+                pools = replace(pools, targets=pools.targets[np.argsort(rows)], rows=rows)
+            state |= {"_pools": pools, "_has_row_numbers": rows is not None}
+    return Record(kind, record.parameters, state)
+
+
 #: The first takes a record from format 1 to 2, and so on. Adding one is what starts a new format.
-MIGRATIONS: list[Callable[[Record], Record]] = [_to_format_2, _to_format_3, _to_format_4]
+MIGRATIONS: list[Callable[[Record], Record]] = [
+    _to_format_2,
+    _to_format_3,
+    _to_format_4,
+    _to_format_5,
+]
 
 
 def current_format() -> int:

@@ -14,6 +14,7 @@ from nearwise._data.supervision import Labels
 from nearwise._engine import running
 from nearwise._learner import Learner
 from nearwise._linear.from_pairs import PairLearner
+from nearwise._storage.ticks import reader_for_fit
 from nearwise.dask._groups import check_groups, check_spanning
 from nearwise.dask._rows import check_rows
 from nearwise.dask._tasks import task_engine
@@ -50,7 +51,7 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
 def _fit_blocks(learner: Any, X: Any, y: Any) -> Any:
     with running(learner.backend, learner.n_jobs):
         engine = task_engine(learner.backend, learner.n_jobs)
-        rows = check_rows(X, engine, min_rows=2, raw_times=getattr(learner, "_raw_times", False))
+        rows = check_rows(X, engine, min_rows=2, read=reader_for_fit(learner))
         check_n_components(learner.n_components, rows.n_columns)
         vars(learner).pop("feature_names_in_", None)
         learner.n_features_in_ = rows.n_columns

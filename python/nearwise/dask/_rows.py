@@ -11,7 +11,7 @@ import numpy as np
 from dask.system import CPU_COUNT
 from scipy.sparse import issparse
 
-from nearwise._base.arrays import check_points, check_row_count
+from nearwise._base.arrays import check_row_count
 from nearwise._data.rows import Block
 from nearwise._engine import Engine
 from nearwise._typing import Array, Indices
@@ -167,10 +167,10 @@ def check_table(X: Any, name: str) -> None:
         raise TypeError(f"{name} has sparse chunks, and nearwise.dask takes only dense ones.")
 
 
-def check_rows(X: Any, engine: Engine, min_rows: int = 1, raw_times: bool = False) -> DaskRows:
-    """Return X in floating point. Its values are left for `check_values`."""
+def check_rows(X: Any, engine: Engine, min_rows: int, read: Callable[..., Array]) -> DaskRows:
+    """Return X as `read` gives its blocks. Its values are left for `check_values`."""
     check_table(X, "X")
     rows = DaskRows.of(X, engine)
     check_row_count(rows.shape[0], "X", min_rows)
-    blocks = [task(check_points, block, scan=False, raw_times=raw_times) for block in rows.blocks]
+    blocks = [task(read, block, scan=False) for block in rows.blocks]
     return replace(rows, blocks=blocks)

@@ -40,7 +40,8 @@ def _transform_block(block: Array, first_row: Array, model: Any, width: int, kin
         name = "X" if first_row[0] >= 0 else "A chunk of X"
         check_values(check_points(block, name, scan=False), name, max(0, int(first_row[0])))
     if is_plain(model):
-        return unit_rows(check_points(block, scan=False), None, kind)
+        rows = check_points(block, scan=False)
+        return unit_rows(rows, None, kind) if model == "cosine" else np.asarray(rows, kind)
     return np.asarray(model.transform(block), kind)
 
 
@@ -49,12 +50,14 @@ def transform(learner: Any, X: Any) -> Any:
 
     Parameters
     ----------
-    learner : fitted learner, Pipeline that ends in one, or "cosine"
-        "cosine" scales the rows to unit length.
+    learner : fitted learner, Pipeline that ends in one, "cosine" or "euclidean"
+        "cosine" scales the rows to unit length, and "euclidean" leaves them as they are.
     X : Dask array of shape (n_samples, n_features)
     """
     if learner is None:
-        raise TypeError("learner must be a fitted nearwise learner or 'cosine', not None.")
+        raise TypeError(
+            "learner must be a fitted nearwise learner, 'cosine' or 'euclidean', not None."
+        )
     similarity = as_similarity(learner)
     check_table(X, "X")
     width = similarity.n_components or X.shape[1]
@@ -74,7 +77,6 @@ def transform(learner: Any, X: Any) -> Any:
 def _embed(block: Array, similarity: Similarity, name: str, start: int | None, dtype: Any) -> Array:
     """X is on the items' side, and Q on the queries'. A `start` has bad values refused by row."""
     if start is not None:
-        # The metric gets the block as it came, since one of format 1 has its own unit of time.
         check_values(check_points(block, name, scan=False), name, start)
     rows = similarity.check(block, name)
     if name == "X":
@@ -104,7 +106,7 @@ def search(
     Q : Dask array or array-like of shape (n_queries, n_features), optional
         With None, each row of X is a query, and is left out of its own result.
     k : int, default=10
-    metric : fitted learner, Pipeline that ends in one, or "cosine", optional
+    metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         With None, similarity is minus the squared Euclidean distance.
     n_jobs : int, optional
         The threads of each task. None is 1.

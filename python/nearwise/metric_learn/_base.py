@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearwise._base.warnings import warn
-from nearwise._learner import _Distance
+from nearwise._learner import Distance
 from nearwise._typing import Array, Points, Table
 from nearwise.metric_learn._arguments import DEPRECATED, is_given
 from nearwise.metric_learn._inputs import check_preprocessor, read_points, read_tuples
@@ -91,7 +91,7 @@ class Metric(BaseEstimator):  # type: ignore[misc]
     def get_metric(self) -> Callable[..., float]:
         """Return a picklable function `(u, v, squared=False)` that later fits leave unchanged."""
         check_is_fitted(self)
-        return _Distance(self.components_, raw_times=False)
+        return Distance(self.components_)
 
 
 class Transformer(TransformerMixin, Metric):  # type: ignore[misc]

@@ -68,10 +68,10 @@ def network_losses(
         Z = U @ L + hidden @ V
 
         dZ = np.empty_like(Z)
-        codes, amounts = (None if y is None else y[rows] for y in (labels, targets))
+        codes, targets = (None if y is None else y[rows] for y in (labels, targets))
         losses.append(
             batch_softmax(
-                Z, groups[rows], codes, amounts, n_anchors, first_candidate, log_floor, dZ
+                Z, groups[rows], codes, targets, n_anchors, first_candidate, log_floor, dZ
             )
         )
         if gradient is not None:

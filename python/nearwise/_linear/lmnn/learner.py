@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearwise._base.arrays import check_features, check_targets
+from nearwise._base.arrays import check_targets
 from nearwise._base.estimator import all_or_nothing
 from nearwise._base.parameters import check_integer, check_push_weight, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
@@ -19,9 +19,9 @@ from nearwise._linear.lmnn.loss import LMNNLoss
 from nearwise._linear.lmnn.rank_reduction import MIN_RANK, LiveRows, RankReduction
 from nearwise._linear.lmnn.start import (
     Setup,
+    auto_penalty,
     choose_scale,
     near_prior,
-    pull_for,
     target_space,
     with_weight_decay,
 )
@@ -182,7 +182,7 @@ class LMNN(MahalanobisLearner):
         targets : array-like of shape (n_samples, k), optional
             Row numbers to use as the targets, with −1 for none.
         """
-        X = check_features(self, X, reset=True, min_rows=2)
+        X = self._check_features(X, reset=True, min_rows=2)
         with running(self.backend, self.n_jobs) as engine:
             self._fit(LocalRows(X, engine), Labels.check(y, X.shape[0]), targets)
         return self
@@ -214,7 +214,7 @@ class LMNN(MahalanobisLearner):
 def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
     # Centre and whiten the rows. Unless the fit is sampled, `data.pilot` is all of them.
     alpha, given, k = settings.alpha, settings.targets, settings.n_neighbors
-    data = TrainingSet(context, alpha, keeps_copies=given is not None)
+    data = TrainingSet(context, alpha, keeps_duplicates=given is not None)
     context, n_rows = data.context, len(data.labels)
     given = None if given is None else _without_outliers(given, data.labels)
 
@@ -227,7 +227,7 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
         targets = target_neighbors(space, data.pilot_labels, None, k)
         del space
 
-    if alpha is None and pull_for(data) > 0:
+    if alpha is None and auto_penalty(data) > 0:
         setup = near_prior(data, targets, scale)
     else:
         setup = with_weight_decay(data, targets, alpha or 0.0)

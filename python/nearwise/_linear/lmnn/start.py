@@ -6,6 +6,7 @@ import numpy as np
 
 from nearwise._data.rows import Rows
 from nearwise._data.sampling import Sample
+from nearwise._data.screening import share_a_unit
 from nearwise._linalg.algebra import in_coordinates, whiten
 from nearwise._linalg.points import evenly_spaced, scaled
 from nearwise._linear.lmnn.loss import LMNNLoss
@@ -13,13 +14,12 @@ from nearwise._linear.training_set import (
     ENOUGH_ROWS_PER_FEATURE,
     TrainingSet,
     aligned,
-    is_clearly_purer,
     leading_axes,
-    plain_metrics,
     precondition,
-    scarcity,
+    small_sample_factor,
 )
 from nearwise._optim.descent import Penalty
+from nearwise._selection.priors import choose_prior
 from nearwise._typing import Array
 
 #: The mean squared distance to a target at the start: about where fits end up.
@@ -28,12 +28,13 @@ _START_DISTANCE = 3.0
 _TRIAL_ANCHORS = 256
 #: Keeps the preconditioner finite where the targets' differences are singular.
 _WHITENING_RIDGE = 1e-3
-#: With hardly any rows, the pull to the prior is this many times as stiff as that on the targets.
-_STRONGEST_PULL = 5
-#: A feature with this many times the median one's deviation can drown the others.
-_LOUD = 30
-#: Raw neighbours are noise if they keep under this share of standardised ones' lead over chance.
-_DROWNED = 0.25
+#: With hardly any rows, the penalty is this many times as strong as the pull on the targets.
+_MAX_AUTO_PENALTY = 5
+
+
+#: Raw features are replaced if their purity's lead over chance is under this share of the
+#: standardised ones'.
+_MIN_RAW_LEAD = 0.25
 
 
 class Setup(NamedTuple):
@@ -45,22 +46,23 @@ class Setup(NamedTuple):
     alpha: float
 
 
-def pull_for(data: TrainingSet) -> float:
-    """How stiff the pull of `alpha="auto"` is. It is 0 where the paper's problem is determined."""
+def auto_penalty(data: TrainingSet) -> float:
+    """The strength of `alpha="auto"`. It is 0 where the rows determine the paper's problem."""
     lack = max(0, 1 - data.rows_per_feature / ENOUGH_ROWS_PER_FEATURE)
-    return _STRONGEST_PULL * lack * scarcity(data.labels)
+    return _MAX_AUTO_PENALTY * lack * small_sample_factor(data.labels)
 
 
 def choose_scale(data: TrainingSet) -> Array:
     """The features' scale under `alpha="auto"`: raw as in the paper, unless that would ruin it."""
-    std, has_pull = data.basis.std, pull_for(data) > 0
-    if not has_pull and std.max() < _LOUD * np.median(std[std > 0]):
+    has_penalty = auto_penalty(data) > 0
+    if not has_penalty and share_a_unit(data.basis.std):
         return data.raw_scale
-    raw, standardised = (candidate.near for candidate in plain_metrics(data))
+    candidates = data.plain_priors()
+    chosen = choose_prior(data.neighborhoods, candidates)
     chance = np.square(np.bincount(data.pilot_labels.codes) / len(data.pilot_labels)).sum()
-    is_drowned = raw.purity - chance < _DROWNED * (standardised.purity - chance)
-    is_needed = (has_pull or is_drowned) and is_clearly_purer(standardised, raw)
-    return data.basis.inverse_std if is_needed else data.raw_scale
+    raw_lead, standardised_lead = (each.neighborhoods.purity - chance for each in candidates)
+    is_needed = has_penalty or raw_lead < _MIN_RAW_LEAD * standardised_lead
+    return np.asarray(chosen.scale) if is_needed else data.raw_scale
 
 
 def target_space(data: TrainingSet, sample: Sample, scale: Array) -> Rows:
@@ -79,7 +81,7 @@ def near_prior(data: TrainingSet, targets: Array, scale: Array) -> Setup:
     # Where every target is a copy of its row, the rows' own spread gives the size.
     size = max(np.vdot(prior @ scatter, prior), 1e-6 * np.vdot(prior, prior))
     prior *= np.sqrt(_START_DISTANCE / size)
-    weight = pull_for(data) * _START_DISTANCE / len(prior)
+    weight = auto_penalty(data) * _START_DISTANCE / len(prior)
     P, norm = precondition(prior, scatter, weight, _WHITENING_RIDGE)
     if not isinstance(init, str):
         start = data.basis.from_features(init)

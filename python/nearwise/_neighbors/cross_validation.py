@@ -9,25 +9,27 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from nearwise._data.sampling import ClassRuns
 from nearwise._data.supervision import Labels
 from nearwise._engine import Engine
-from nearwise._index.neighbors import nearest
 from nearwise._linalg.coordinates import apply_map, coordinates
-from nearwise._neighbors.vote import majority_vote, voting_order
-from nearwise._typing import Array, Indices, Points
+from nearwise._neighbors.vote import Vote
+from nearwise._selection.folds import choose, folds, paired_test
+from nearwise._selection.votes import VoteRule
+from nearwise._typing import Array, Indices, Points, Seed
 
 #: Takes training rows and labels, and returns components.
 Candidate = Callable[[Points, Indices], Any]
-PLAIN = "Euclidean"
+EUCLIDEAN = "Euclidean"
 #: Folds stop once this many rows have been scored: the error is then known to about half a point.
 _ENOUGH_ROWS = 4000
 #: A challenger this many standard errors behind is dropped: after its first fold, and after more.
-_HOPELESS, _WORSE = 2.0, 1.0
+_MAX_FIRST_LAG, _MAX_LAG = 2.0, 1.0
 #: How much longer the final fit takes than a fold's.
 _REFIT_COST = 1.6
 #: Under a deadline, the first fit has this many rows, and there must be time for so many fits.
-_FIRST_ROWS, _FITS = 1000, 4
-#: Rows are sampled in runs of one class, so that those of small classes still meet.
+_FIRST_ROWS, _MIN_FITS = 1000, 4
+#: Rows are sampled in runs of this many of one class.
 _RUN_LENGTH = 4
 #: What a learner raises when the data are beyond it. Anything else is a bug, and is not caught.
 _FAILURES = (ValueError, MemoryError)
@@ -51,33 +53,15 @@ class Trial:
     mistakes: list[Array] = field(default_factory=list)
     seconds: float = 0
 
-    def lead_over(self, other: "Trial") -> float:
-        """How many standard errors fewer its mistakes are, on the folds that both have done."""
-        shared = min(len(self.mistakes), len(other.mistakes))
-        mine, theirs = (np.concatenate(trial.mistakes[:shared]) for trial in (self, other))
-        return float((theirs.sum() - mine.sum()) / math.sqrt(max(1, (mine != theirs).sum())))
-
-    def beats(self, leader: "Trial") -> bool:
-        """The fewer the rows, the larger a lead it takes, since chance gives one more easily."""
-        n_scored = sum(map(len, leader.mistakes))
-        if n_scored == 0:
-            return True
-        is_complete = len(self.mistakes) >= len(leader.mistakes)
-        return is_complete and self.lead_over(leader) > min(2, 10 / math.sqrt(n_scored))
+    def scores(self) -> Array:
+        """Minus 1 for each row that it got wrong, and 0 for the others."""
+        return np.asarray(-1.0 * np.concatenate(self.mistakes))
 
     def trails(self, leader: "Trial") -> bool:
-        margin = _WORSE if len(self.mistakes) > 1 else _HOPELESS
-        return bool(leader.mistakes) and self.lead_over(leader) < -margin
-
-
-def _sampling_order(labels: Labels, random: np.random.Generator) -> Array:
-    """An order of the rows, any first part of which has the classes about in proportion."""
-    codes, sizes = labels.codes, np.bincount(labels.codes)
-    shuffled = random.permutation(len(codes))
-    by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
-    runs = (np.arange(len(codes)) - (sizes.cumsum() - sizes).repeat(sizes)) // _RUN_LENGTH
-    keys = (runs + random.random(len(sizes)).repeat(sizes)) / sizes.repeat(sizes)
-    return np.asarray(by_class[np.argsort(keys, kind="stable")])
+        """Whether it is so far behind, on the folds that both have done, as to be dropped."""
+        mine, theirs = self.scores(), leader.scores()
+        lag = paired_test(theirs[: len(mine)] - mine[: len(theirs)])
+        return lag > (_MAX_LAG if len(self.mistakes) > 1 else _MAX_FIRST_LAG)
 
 
 def affordable_rows(
@@ -90,15 +74,19 @@ def affordable_rows(
     size, n_rows = _FIRST_ROWS, len(labels)
     if 2 * size > n_rows or deadline.seconds_left() == math.inf:
         return None
-    order = _sampling_order(labels, random)
+    order = ClassRuns(labels.codes, _RUN_LENGTH, random).draw(n_rows)[0]
     while 2 * size <= n_rows:
         began = monotonic()
         try:
             fit(X[order[:size]], labels.codes[order[:size]])
-        except _FAILURES:  # so few rows may be degenerate, and the race reports any real failure
+        except (
+            _FAILURES
+        ):  # so few rows may be degenerate, and cross-validation reports any real failure
             size *= 2
             continue
-        growth = math.sqrt(max(0, deadline.seconds_left()) / _FITS / (monotonic() - began + 1e-9))
+        growth = math.sqrt(
+            max(0, deadline.seconds_left()) / _MIN_FITS / (monotonic() - began + 1e-9)
+        )
         if growth * size >= n_rows:
             return None
         if growth < 4:
@@ -107,22 +95,19 @@ def affordable_rows(
     return None
 
 
-def held_out(X: Points, labels: Labels, n_folds: int, random: np.random.Generator) -> list[Array]:
-    """Masks of the rows to score, for the folds that are needed and leave something to learn."""
-    folds = labels.folds(n_folds, random)
-    n_scored = max(1, int((folds >= 0).sum()))
-    count = min(n_folds, math.ceil(_ENOUGH_ROWS * n_folds / n_scored))
+def useful_folds(X: Points, labels: Labels, n_folds: int, random: Seed) -> list[Array]:
+    """Masks of the rows to score, for the folds that leave something to learn."""
 
     def is_useful(is_scored: Array) -> bool:
-        rest = X[~is_scored]
-        has_pair = is_scored.any() and np.bincount(labels.codes[~is_scored]).max() > 1
+        rest, has_pair = X[~is_scored], np.bincount(labels.codes[~is_scored]).max() > 1
         return bool(has_pair and (rest.max(axis=0) != rest.min(axis=0)).sum() > 0)
 
-    return [mask for fold in range(min(count, n_scored)) if is_useful(mask := folds == fold)]
+    held = folds(labels.codes, enough=_ENOUGH_ROWS, n_folds=n_folds, random=random)
+    return list(filter(is_useful, (np.isin(np.arange(len(labels)), rows) for rows in held)))
 
 
 @dataclass
-class Race:
+class CrossValidation:
     X: Points
     labels: Labels
     centre: Array
@@ -136,17 +121,17 @@ class Race:
 
     def run(self, candidates: dict[str, Candidate]) -> tuple[str, Any]:
         """Return the winner's name, and its components on all the rows."""
-        entrants = [Trial(*each) for each in candidates.items()]
-        for trial in entrants:
+        trials = [Trial(*each) for each in candidates.items()]
+        for trial in trials:
             try:
-                self._cross_validate(trial, self._leader(entrants[0]))
+                self._cross_validate(trial, self._leader())
             except _FAILURES as error:
                 self.failures[trial.name] = str(error)
             else:
                 self.trials += [trial] if trial.mistakes else []
 
-        while entrants := [trial for trial in entrants if trial.name not in self.failures]:
-            winner = self._leader(entrants[0])
+        while trials := [trial for trial in trials if trial.name not in self.failures]:
+            winner = self._leader() or trials[0]
             try:
                 return winner.name, winner.candidate(self.X, self.labels.codes)
             except _FAILURES as error:
@@ -154,26 +139,25 @@ class Race:
         name, message = next(iter(self.failures.items()))
         raise ValueError(f"Every candidate failed. {name} said: {message}")
 
-    def _leader(self, default: Trial) -> Trial:
-        leader = Trial(default.name, default.candidate)
-        for trial in self.trials:
-            if trial.name not in self.failures and trial.beats(leader):
-                leader = trial
-        return leader
+    def _leader(self) -> Trial | None:
+        """The fewer the rows, the larger a lead it takes to replace an earlier candidate."""
+        if not (scored := [trial for trial in self.trials if trial.name not in self.failures]):
+            return None
+        return choose(scored, Trial.scores, min(2, 10 / math.sqrt(len(scored[0].scores()))))
 
-    def _cross_validate(self, trial: Trial, leader: Trial) -> None:
+    def _cross_validate(self, trial: Trial, leader: Trial | None) -> None:
         for fold, is_scored in enumerate(self.folds):
-            paces = [t.seconds / len(t.mistakes) for t in (trial, leader) if t.mistakes]
+            paces = [t.seconds / len(t.mistakes) for t in (trial, leader) if t and t.mistakes]
             # However short the time, no learned metric wins without being compared with none.
-            is_owed = trial.name == PLAIN and fold < len(leader.mistakes)
+            is_required = trial.name == EUCLIDEAN and leader and fold < len(leader.mistakes)
             needed = (1 + _REFIT_COST) * max(paces, default=0)
-            if not is_owed and needed >= self.deadline.seconds_left():
+            if not is_required and needed >= self.deadline.seconds_left():
                 return
             began = monotonic()
             L = trial.candidate(self.X[~is_scored], self.labels.codes[~is_scored])
             trial.mistakes.append(self._mistakes(L, is_scored))
             trial.seconds += monotonic() - began
-            if trial.trails(leader):
+            if leader and trial.trails(leader):
                 return
 
     def _mistakes(self, L: Any, is_scored: Array) -> Array:
@@ -183,8 +167,7 @@ class Race:
             Z = weighted.project(np.ones(X.shape[1]))
         else:
             Z = apply_map(X, self.centre, L, float)
-        voters = np.flatnonzero(~is_scored)
-        voters = voters[voting_order(Z[voters], codes[voters])]
-        rows = voters[nearest(Z[voters], Z[is_scored], self.n_neighbors, self.engine)[1]]
-        winners = majority_vote(codes[rows], np.ones(rows.shape), self.labels.n_classes)
-        return np.asarray(winners != codes[is_scored])
+        voters, rule = codes[~is_scored], VoteRule(self.n_neighbors, temperature=np.inf)
+        options = {"n_jobs": self.engine.threads, "backend": self.engine.backend}
+        vote = Vote.of(Z[~is_scored], voters, np.ones(len(voters)), rule, None, **options)
+        return np.asarray(vote.predict(Z[is_scored]) != codes[is_scored])

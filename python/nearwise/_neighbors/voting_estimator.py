@@ -1,15 +1,18 @@
-"""`kneighbors` and `explain`: the training rows behind a neighbour estimator's predictions."""
+"""What the estimators that predict by a `Vote` share: `predict`, `kneighbors` and `explain`."""
 
 from datetime import date, time, timedelta
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from sklearn.base import ClassifierMixin, is_classifier
 
+from nearwise._base.estimator import Estimator
 from nearwise._base.frames import as_frame
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer
+from nearwise._neighbors.vote import Vote, Voters
 from nearwise._typing import Array, Table
 
 #: The bytes that a value of an explanation takes, here and in the frame that is made of it.
@@ -18,28 +21,29 @@ _VALUE_BYTES = 16
 _PLAIN = str | bytes | Number | date | time | timedelta
 
 
-class Voters(NamedTuple):
-    """Each is of shape (n_queries, m), nearest first. An entry of weight 0 is padding."""
+class VotingEstimator(Estimator):
+    """Predicts by a weighted vote of its training rows."""
 
-    distances: Array
-    #: Positions in the rows that `fit` was given.
-    rows: Array
-    #: Each query's sum to 1.
-    weights: Array
-
-
-class Explains:
-    """For an `Estimator` that predicts by a weighted vote of its training rows."""
-
-    def _nearest(self, X: Table, k: int | None) -> tuple[Array, Array]:
-        """As `kneighbors`, so X and k may each be None. It checks that there are k rows to give."""
+    def _vote(self) -> Vote:
+        """The fitted vote, under the parameters as they are now."""
         raise NotImplementedError
 
-    def _voters(self, X: Table) -> Voters:
+    def _queries(self, X: Table) -> Array:
+        """X's coordinates for the vote."""
         raise NotImplementedError
 
-    def _targets_of(self, rows: Array) -> Array:
-        raise NotImplementedError
+    def _targets(self, targets: Array) -> Array:
+        """The vote's targets as the user gave them."""
+        return np.asarray(self.classes_[targets]) if is_classifier(self) else targets
+
+    def _check_row_numbers(self) -> None:
+        """Refuse to name training rows unless their positions are known."""
+        self._require_fitted()
+
+    def predict(self, X: Table) -> Array:
+        """Return each row's class, or for a regressor the weighted mean of its neighbours' targets."""
+        self._require_fitted()
+        return self._targets(self._vote().predict(self._queries(X)))
 
     def _cells_of(self, rows: Array, backend: Any) -> dict[str, Any]:
         """Those rows' own columns: series of a narwhals `Implementation`, or for None arrays."""
@@ -65,9 +69,13 @@ class Explains:
         rows : ndarray of shape (n_queries, n_neighbors)
             Positions in the rows that `fit` was given. A row of weight 0 is never among them.
         """
-        self._require_fitted()  # type: ignore[attr-defined]
-        k = None if n_neighbors is None else check_integer("n_neighbors", n_neighbors, 1)
-        distances, rows = self._nearest(X, k)
+        self._check_row_numbers()
+        vote = self._vote()
+        n_rows = len(vote.pools.rows)
+        most, why = n_rows - (X is None), f"n_samples={n_rows}" + ", less the query" * (X is None)
+        k = min(vote.rule.n_neighbors, max(most, 1)) if n_neighbors is None else n_neighbors
+        k = check_integer("n_neighbors", k, 1, most, why)
+        distances, rows = vote.kneighbors(None if X is None else self._queries(X), k)
         return (distances, rows) if return_distance else rows
 
     def explain(self, X: Table) -> Any:
@@ -87,18 +95,25 @@ class Explains:
             position in the training rows), `weight`, `distance` and `target`. The training row's
             cells follow if the estimator keeps them, with a trailing underscore on a taken name.
         """
-        self._require_fitted()  # type: ignore[attr-defined]
+        self._check_row_numbers()
         frame = as_frame(X)
         backend = None if frame is None else frame.implementation
-        voters = self._voters(X)
+        voters = (vote := self._vote()).explain(self._queries(X))
         n_cells = len(self._cells_of(voters.rows[voters.weights > 0][:1], backend))
         shape = int(np.count_nonzero(voters.weights)), 5 + n_cells
         check_memory("The explanation", shape, _VALUE_BYTES, "Explain fewer rows at a time.")
 
         columns = _lines(voters)
-        columns["target"] = self._targets_of(columns["row"])
+        columns["target"] = self._targets(vote.pools.targets[columns["row"]])
         columns = _with_cells(columns, self._cells_of(columns["row"], backend))
         return _as_records(columns) if backend is None else _as_native(columns, backend)
+
+
+class VotingClassifier(ClassifierMixin, VotingEstimator):  # type: ignore[misc]
+    def predict_proba(self, X: Table) -> Array:
+        """Return each class's share of the vote, of shape (n_queries, n_classes)."""
+        self._require_fitted()
+        return self._vote().probabilities(self._queries(X))
 
 
 def _lines(voters: Voters) -> dict[str, Any]:
