@@ -1,4 +1,7 @@
-"""The dense sweep agrees with its twin on wide rows, for every score."""
+"""The dense sweep agrees with the twins on wide rows, by squared distance and by dot product.
+
+A loss by distance takes the dense route from 24 columns, with under 512 items or 96 anchors.
+"""
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from nearwise.reference import _core as twin
 
 TOLERANCE = {np.float32: 2e-4, np.float64: 1e-11}
 both_precisions = pytest.mark.parametrize("dtype", TOLERANCE)
-every_score = pytest.mark.parametrize("score", ["squared", "distance", "dot"])
+both_softmaxes = pytest.mark.parametrize("kernel", ["softmax_sweep", "regression_sweep"])
 
 
 def rows(n_rows, dim, dtype):
@@ -21,53 +24,80 @@ def rows(n_rows, dim, dtype):
     return Z.astype(dtype), random.integers(3, size=n_rows, dtype=np.int32)
 
 
-def check(anchors, labels, candidates, their_labels, selves, score, log_floor=1e-10):
-    tolerance, cutoff = TOLERANCE[anchors.dtype.type], softmax_cutoff(anchors)
-    settings = selves.astype(np.int32), score, log_floor, cutoff
-    expected = twin.candidate_softmax(
-        anchors.astype(float), labels, candidates.astype(float), their_labels, *settings
-    )
+def softmax(core, kernel, Z, y, anchors, log_floor, threads=1):
+    gradient, cutoff = np.full_like(Z, np.nan), softmax_cutoff(Z)
+    if kernel == "softmax_sweep":
+        return core.softmax_sweep(Z, y, anchors, log_floor, cutoff, gradient, threads), gradient
+    targets = np.cos(np.arange(len(Z)), dtype=np.float32).astype(Z.dtype)
+    return core.regression_sweep(Z, targets, anchors, cutoff, gradient, threads), gradient
+
+
+def check_softmax(kernel, Z, y, anchors, log_floor):
+    tolerance = TOLERANCE[Z.dtype.type]
+    wanted, expected = softmax(twin, kernel, Z.astype(float), y, anchors, log_floor)
     for threads in (1, 3):
-        found = native.candidate_softmax(
-            anchors, labels, candidates, their_labels, *settings, threads
-        )
+        value, gradient = softmax(native, kernel, Z, y, anchors, log_floor, threads)
+        assert value == pytest.approx(wanted, rel=tolerance)
+        # The anchors' gradients are the larger, and would hide an error in the others'.
+        is_anchor = np.isin(np.arange(len(Z)), anchors)
+        for side in (is_anchor, ~is_anchor):
+            assert_close(gradient[side], expected[side], tolerance)
+
+
+def one_relevant_each(n_anchors, n_candidates):
+    relevant = np.arange(n_anchors, dtype=np.int32) % n_candidates
+    return np.arange(n_anchors + 1, dtype=np.int64), relevant, np.ones(n_anchors)
+
+
+@both_precisions
+@both_softmaxes
+@pytest.mark.parametrize(
+    "shape", [(1, 5, 24), (7, 17, 25), (389, 401, 65), (13, 803, 385), (25, 97, 1031)], ids=str
+)
+def test_some_anchors_pick_among_all_rows(shape, kernel, dtype):
+    n_anchors, n_rows, dim = shape
+    anchors = np.arange(n_anchors, dtype=np.int32) * n_rows // n_anchors
+    check_softmax(kernel, *rows(n_rows, dim, dtype), anchors, 1e-10)
+
+
+@both_precisions
+@pytest.mark.parametrize(
+    "shape", [(1, 5, 1), (7, 17, 3), (389, 49, 65), (13, 803, 385), (25, 97, 1031)], ids=str
+)
+def test_anchors_pick_among_other_rows_by_dot_product(shape, dtype):
+    n_anchors, n_candidates, dim = shape
+    A, C = rows(n_anchors, dim, dtype)[0], rows(n_candidates, dim, dtype)[0]
+    lists, tolerance = one_relevant_each(n_anchors, n_candidates), TOLERANCE[dtype]
+    expected = twin.contrastive_softmax(A.astype(float), C.astype(float), *lists)
+    for threads in (1, 3):
+        found = native.contrastive_softmax(A, C, *lists, threads)
         assert found[0] == pytest.approx(expected[0], rel=tolerance)
         assert_close(found[1], expected[1], tolerance)
         assert_close(found[2], expected[2], tolerance)
 
 
 @both_precisions
-@every_score
-@pytest.mark.parametrize(
-    "shape", [(1, 5, 1), (7, 17, 3), (389, 49, 65), (13, 803, 385), (25, 97, 1031)], ids=str
-)
-def test_anchors_pick_among_other_rows(shape, score, dtype):
-    n_anchors, n_candidates, dim = shape
-    selves = np.arange(n_anchors) % (n_candidates + 1) - 1
-    check(*rows(n_anchors, dim, dtype), *rows(n_candidates, dim, dtype), selves, score)
-
-
-@both_precisions
-@pytest.mark.parametrize("score", ["squared", "distance"])
-def test_near_pairs_far_from_the_centre_keep_their_digits(score, dtype):
+@both_softmaxes
+def test_near_pairs_far_from_the_centre_keep_their_digits(kernel, dtype):
     Z, y = rows(90, 129, dtype)
     Z[60:] += 300
     Z[1] = Z[0]
-    check(Z, y, Z, y, np.arange(90), score, log_floor=0)
+    check_softmax(kernel, Z, y, np.arange(90, dtype=np.int32), log_floor=0)
 
 
-@every_score
-def test_the_twins_gradients_are_those_of_its_value(score):
-    (A, a), (C, c) = rows(4, 3, float), rows(9, 3, float)
-    selves, step = np.array([-1, 2, 2, 8]), 1e-6
+@pytest.mark.parametrize("kernel", ["softmax_sweep", "regression_sweep", "contrastive_softmax"])
+def test_the_twins_gradients_are_those_of_their_values(kernel):
+    Z, y = rows(13, 3, float)
 
-    def value(A, C):
-        return twin.candidate_softmax(A, a, C, c, selves, score, 1e-10, np.inf)
+    def loss(Z):
+        if kernel != "contrastive_softmax":
+            return softmax(twin, kernel, Z, y, np.int32([0, 2, 3, 8]), 1e-10)
+        value, *gradients = twin.contrastive_softmax(Z[:4], Z[4:], *one_relevant_each(4, 9))
+        return value, np.vstack(gradients)
 
-    _, in_anchors, in_candidates = value(A, C)
-    dA, dC = np.cos(A), np.sin(3 * C)
-    rise = value(A + step * dA, C + step * dC)[0] - value(A - step * dA, C - step * dC)[0]
-    assert rise / (2 * step) == pytest.approx(np.vdot(in_anchors, dA) + np.vdot(in_candidates, dC))
+    direction, step = np.cos(3 * Z), 1e-6
+    rise = loss(Z + step * direction)[0] - loss(Z - step * direction)[0]
+    assert rise / (2 * step) == pytest.approx(np.vdot(loss(Z)[1], direction))
 
 
 @both_precisions
