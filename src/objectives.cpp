@@ -72,44 +72,11 @@ void check_softmax(double log_floor, double cutoff) {
   require(cutoff >= 0 && cutoff <= 40, "cutoff", "must be between 0 and 40");
 }
 
-Score score_named(const std::string& name) {
-  if (name == "squared") return Score::kSquaredDistance;
-  if (name == "distance") return Score::kDistance;
-  require(name == "dot", "score", "must be 'squared', 'distance' or 'dot'");
-  return Score::kNegatedDot;
-}
-
 template <class T>
 Side<T> whole_side(Matrix<const T> points, Array<T>& gradient) {
   const auto g = output(gradient, "gradient");
   std::fill_n(g.data, g.rows * g.cols, T{0});
   return {points, {nullptr, points.rows}, g};
-}
-
-template <class T>
-py::tuple softmax_among(const Array<T>& anchors, const Array<Row>& anchor_labels,
-                        const Array<T>& candidates, const Array<Row>& candidate_labels,
-                        const Array<Row>& selves, const std::string& score_name, double log_floor,
-                        double cutoff, int threads) {
-  constexpr Index kMaxLabel = std::numeric_limits<Row>::max();
-  const auto a = matrix(anchors, "anchors");
-  const auto c = matrix(candidates, "candidates", kAny, a.cols);
-  require(c.rows > 0, "candidates", "must have rows");
-  const Row* own = numbers_below(kMaxLabel, anchor_labels, "anchor_labels", a.rows);
-  const Row* others = numbers_below(kMaxLabel, candidate_labels, "candidate_labels", c.rows);
-  const Row* barred = values(selves, "selves", a.rows);
-  require(std::all_of(barred, barred + a.rows, [&](Row at) { return at < c.rows; }), "selves",
-          "is out of range");
-  check_softmax(log_floor, cutoff);
-  const Score score = score_named(score_name);
-  Array<T> anchor_gradient({a.rows, a.cols});
-  Array<T> candidate_gradient({c.rows, c.cols});
-  const Side<T> first = whole_side(a, anchor_gradient);
-  const Side<T> second = whole_side(c, candidate_gradient);
-  const double value = without_gil(threads, [&](const Team& team) {
-    return candidate_softmax(first, own, second, others, barred, score, log_floor, cutoff, team);
-  });
-  return py::make_tuple(value, anchor_gradient, candidate_gradient);
 }
 
 template <class T>
@@ -166,10 +133,6 @@ void bind_sweeps(py::module_& module) {
       },
       exact("points"), exact("targets"), exact("anchors"), py::arg("cutoff"), exact("gradient"),
       py::arg("threads"));
-
-  module.def("candidate_softmax", softmax_among<T>, exact("anchors"), exact("anchor_labels"),
-             exact("candidates"), exact("candidate_labels"), exact("selves"), py::arg("score"),
-             py::arg("log_floor"), py::arg("cutoff"), py::arg("threads"));
 
   module.def("contrastive_softmax", contrast<T>, exact("anchors"), exact("candidates"),
              exact("starts"), exact("relevant"), exact("weights"), py::arg("threads"));

@@ -1,7 +1,7 @@
 // NCA's objective.
 #pragma once
 
-#include "nearwise/sweep/dense_sweep.hpp"
+#include "nearwise/support/team.hpp"
 #include "nearwise/sweep/pairing.hpp"
 
 namespace nearwise {
@@ -13,13 +13,5 @@ namespace nearwise {
 template <class T>
 double softmax_sweep(const Pairing<T>& pairing, double log_floor, double cutoff, Matrix<T> gradient,
                      const Team& team);
-
-// The same for anchors that pick among other rows, with chances in proportion to exp(-score). Each
-// side has a label for every row of its points. `selves` gives each anchor the position of a
-// candidate that it may not pick, or -1. Adds to both gradients.
-template <class T>
-double candidate_softmax(const Side<T>& anchors, const Row* anchor_labels,
-                         const Side<T>& candidates, const Row* candidate_labels, const Row* selves,
-                         Score score, double log_floor, double cutoff, const Team& team);
 
 }  // namespace nearwise

@@ -118,12 +118,10 @@ class DenseSweep {
     });
   }
 
-  // From dot products to scores, to the loss, and back to its derivatives in the squared distances
-  // or the negated dot products, all while the row is in cache.
+  // From dot products to scores, to the loss, and back to its derivatives in the scores, all while
+  // the row is in cache.
   double weigh_row(Index anchor, Row row, const PairWeights<T>& weigh, Worker& worker) {
     T* values = &scores_[anchor * stride_];
-    worker.distances.reserve(padded_);
-    T* distances = worker.distances.data();
     if (score_ == Score::kNegatedDot) {
       std::transform(values, values + size_, values, std::negate<>());
       std::fill(values + size_, values + padded_, kInfinity<T>);
@@ -131,15 +129,7 @@ class DenseSweep {
       std::fill(values + size_, values + padded_, T{0});
       to_squared_distances(anchor, row, values, worker);
     }
-    if (score_ == Score::kDistance) {
-      for (Index at = 0; at < padded_; ++at) distances[at] = values[at] = std::sqrt(values[at]);
-    }
     const double value = weigh(row, values, padded_);
-    if (score_ == Score::kDistance) {
-      for (Index at = 0; at < padded_; ++at) {
-        values[at] /= distances[at] > 0 ? 2 * distances[at] : kInfinity<T>;
-      }
-    }
     anchors_.weights[anchor] = kernels_.total(values, padded_);
     return value;
   }
@@ -147,6 +137,7 @@ class DenseSweep {
   // Pairs that are near, compared with their norms, are measured again from differences.
   void to_squared_distances(Index anchor, Row row, T* values, Worker& worker) const {
     worker.inexact.reserve(2 * size_);
+    worker.distances.reserve(padded_);
     Row* inexact = worker.inexact.data();
     const Index count = kernels_.expand_squares(values, anchors_.norms[anchor],
                                                 candidates_.norms.data(), padded_, inexact);

@@ -9,7 +9,7 @@
 namespace nearwise {
 
 // How a pair is scored. Lower is nearer, so the dot product is negated.
-enum class Score : std::uint8_t { kSquaredDistance, kDistance, kNegatedDot };
+enum class Score : std::uint8_t { kSquaredDistance, kNegatedDot };
 
 // The anchors or the candidates. The two may be rows of one matrix, and share its gradient.
 template <class T>
@@ -25,7 +25,7 @@ struct Side {
 template <class T>
 using PairWeights = std::function<double(Row anchor, T* scores, Index count)>;
 
-// Returns the loss, and adds to both gradients. A plain distance of 0 has a gradient of 0.
+// Returns the loss, and adds to both gradients.
 template <class T>
 double dense_sweep(const Side<T>& anchors, const Side<T>& candidates, Score score,
                    const PairWeights<T>& weigh, const Team& team);

@@ -32,16 +32,19 @@ inline std::vector<Row> positions_in(Selection rows, Index n_rows) {
   return positions;
 }
 
-// The dense sweep of a Loss. `selves` has the position of each anchor among the candidates, or -1.
+// Returns the loss of `anchors` among the pairing's items, and adds their gradient.
 template <class T, class Loss>
-double dense_loss(const Side<T>& anchors, const Side<T>& candidates, const Row* candidate_labels,
-                  const Row* selves, Score score, const Loss& loss, const Team& team) {
-  const auto labels = padded_labels<T>(candidate_labels, candidates.rows, simd::kMaxLanes);
-  const auto weigh = [&](Row anchor, T* scores, Index count) {
-    if (selves[anchor] >= 0) scores[selves[anchor]] = kInfinity<T>;
-    return loss.evaluate(anchor, scores, labels.data(), count).value;
+double dense_loss(const Pairing<T>& pairing, Selection anchors, const Loss& loss,
+                  Matrix<T> gradient, const Team& team) {
+  const auto labels = padded_labels<T>(pairing.labels, pairing.items, simd::kMaxLanes);
+  const std::vector<Row> positions = positions_in(pairing.items, gradient.rows);
+  const auto weigh = [&](Row anchor, T* distances, Index count) {
+    if (positions[anchor] >= 0) distances[positions[anchor]] = kInfinity<T>;
+    return loss.evaluate(anchor, distances, labels.data(), count).value;
   };
-  return dense_sweep<T>(anchors, candidates, score, weigh, team);
+  return dense_sweep<T>({pairing.points, anchors, gradient},
+                        {pairing.points, pairing.items, gradient}, Score::kSquaredDistance, weigh,
+                        team);
 }
 
 // The fraction of pairs that are inside their anchor's radius, measured on a few anchors.
@@ -142,10 +145,7 @@ double gradient_sweep(const Pairing<T>& pairing, const Loss& loss, Matrix<T> gra
   if (n_items == 0 || n_anchors == 0) return 0;
 
   const auto dense = [&](Selection anchors) {
-    return dense_loss<T>({pairing.points, anchors, gradient},
-                         {pairing.points, pairing.items, gradient}, pairing.labels,
-                         positions_in(pairing.items, gradient.rows).data(), Score::kSquaredDistance,
-                         loss, team);
+    return dense_loss(pairing, anchors, loss, gradient, team);
   };
   double density = 0;
   if (dim >= kMinDenseAxes) {

@@ -111,24 +111,6 @@ class Core(Protocol):
     ) -> float:
         """MLKR's Σ (target − soft vote of the other rows)², with `cutoff` and `gradient` alike."""
 
-    def candidate_softmax(
-        self,
-        anchors: Array,
-        anchor_labels: Indices,
-        candidates: Array,
-        candidate_labels: Indices,
-        selves: Indices,
-        score: str,
-        log_floor: float,
-        cutoff: float,
-        threads: int,
-    ) -> tuple[float, Array, Array]:
-        """The same for anchors that pick among other rows. Also returns both sides' gradients.
-
-        `score` is "squared" or "distance", of which less is likelier, or "dot". `selves` has a
-        candidate that each anchor may not pick, or −1.
-        """
-
     def contrastive_softmax(
         self,
         anchors: Array,

@@ -21,7 +21,7 @@ from nearwise.reference._linkage import average_linkage
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors
 from nearwise.reference._mlkr import regression_sweep
-from nearwise.reference._nca import candidate_softmax, softmax_sweep
+from nearwise.reference._nca import softmax_sweep
 from nearwise.reference._neighbors import Searcher as searcher
 from nearwise.reference._neighbors import find_targets
 from nearwise.reference._network import adam_step, batch_softmax, network_losses
@@ -35,7 +35,6 @@ __all__ = [
     "average_linkage",
     "backproject",
     "batch_softmax",
-    "candidate_softmax",
     "comparison_hinge",
     "contrastive_softmax",
     "descending_eigh",

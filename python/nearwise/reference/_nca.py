@@ -41,43 +41,6 @@ def softmax_sweep(
     return value
 
 
-def _scores(point: Array, others: Array, score: str) -> tuple[Array, Array, Array]:
-    """Each pair's score, and its gradients in the point and in the other."""
-    if score == "dot":
-        return -others @ point, -others, -point[None]
-    differences, d = point - others, distances_from(point, others)
-    if score == "squared":
-        return d, 2 * differences, -2 * differences
-    directions = differences / np.sqrt(np.where(d > 0, d, 1))[:, None]
-    return np.sqrt(d), directions, -directions
-
-
-def candidate_softmax(
-    anchors: Array,
-    anchor_labels: Array,
-    candidates: Array,
-    candidate_labels: Array,
-    selves: Array,
-    score: str,
-    log_floor: float,
-    cutoff: float,
-    threads: int = 1,
-) -> tuple[float, Array, Array]:
-    value, anchor_gradient, candidate_gradient = (
-        0.0,
-        np.zeros_like(anchors),
-        np.zeros_like(candidates),
-    )
-    for i, point in enumerate(anchors):
-        others = np.flatnonzero(np.arange(len(candidates)) != selves[i])
-        d, in_point, in_others = _scores(point, candidates[others], score)
-        term, slopes = softmax_term(d, candidate_labels[others] == anchor_labels[i], log_floor)
-        value += term
-        anchor_gradient[i] = slopes @ in_point
-        candidate_gradient[others] += slopes[:, None] * in_others
-    return value, anchor_gradient, candidate_gradient
-
-
 def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple[float, Array]:
     """Return NCA's f, which is Σ p_i or Σ log(p_i + 1e-10), and ∂f/∂L."""
     X = centred(X)
