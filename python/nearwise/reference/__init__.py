@@ -5,9 +5,9 @@ The functions take the same arguments as their native twins, and compute in the 
 """
 
 from nearwise.reference._lmnn import find_impostors, lmnn_objective
-from nearwise.reference._nca import nca_objective
 from nearwise.reference._neighbors import nearest, target_neighbors
 from nearwise.reference._scatter import chunklet_covariance
+from nearwise.reference._softmax import nca_objective
 
 __all__ = [
     "chunklet_covariance",

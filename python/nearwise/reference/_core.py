@@ -8,7 +8,6 @@ from nearwise.reference._algebra import (
     project,
     solve_triangular,
 )
-from nearwise.reference._contrastive import contrastive_softmax
 from nearwise.reference._differences import (
     affinity_sums,
     comparison_hinge,
@@ -20,12 +19,11 @@ from nearwise.reference._graphical_lasso import graphical_lasso_pass
 from nearwise.reference._linkage import average_linkage
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors
-from nearwise.reference._mlkr import regression_sweep
-from nearwise.reference._nca import softmax_sweep
 from nearwise.reference._neighbors import Searcher as searcher
 from nearwise.reference._neighbors import find_targets
 from nearwise.reference._network import adam_step, batch_softmax, network_losses
 from nearwise.reference._scatter import group_sums, pair_sums
+from nearwise.reference._softmax import contrastive_softmax, regression_sweep, softmax_sweep
 
 __all__ = [
     "PairGraph",

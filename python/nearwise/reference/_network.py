@@ -3,9 +3,8 @@
 import numpy as np
 
 from nearwise._typing import Array, Indices
-from nearwise.reference._mlkr import regression_term
-from nearwise.reference._nca import softmax_term
 from nearwise.reference._points import distances_from
+from nearwise.reference._softmax import regression_term, softmax_term
 
 _SMOOTHING = 1e-2
 
