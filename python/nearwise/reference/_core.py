@@ -14,9 +14,9 @@ from nearwise.reference._differences import (
     quadratic_forms,
     weighted_scatter,
 )
-from nearwise.reference._energy import EnergyRule as energy_rule
 from nearwise.reference._graphical_lasso import graphical_lasso_pass
 from nearwise.reference._linkage import average_linkage
+from nearwise.reference._lmnn import EnergyRule as energy_rule
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors
 from nearwise.reference._neighbors import Searcher as searcher
