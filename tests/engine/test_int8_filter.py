@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import nearwise as nw
 from nearwise import _core as native
 from nearwise.reference import _core as twin
-from nearwise.reference._codes import bound_distances
+from nearwise.reference._neighbors import bound_distances
 
 pytestmark = pytest.mark.skipif(not native.query_levels(), reason="no int8 products")
 both_precisions = pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -15,12 +15,11 @@ from nearwise.reference._differences import (
     weighted_scatter,
 )
 from nearwise.reference._graphical_lasso import graphical_lasso_pass
-from nearwise.reference._linkage import average_linkage
 from nearwise.reference._lmnn import EnergyRule as energy_rule
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors
 from nearwise.reference._neighbors import Searcher as searcher
-from nearwise.reference._neighbors import find_targets
+from nearwise.reference._neighbors import average_linkage, find_targets
 from nearwise.reference._network import adam_step, batch_softmax, network_losses
 from nearwise.reference._scatter import group_sums, pair_sums
 from nearwise.reference._softmax import contrastive_softmax, regression_sweep, softmax_sweep
