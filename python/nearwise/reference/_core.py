@@ -11,10 +11,10 @@ from nearwise.reference._algebra import (
 from nearwise.reference._differences import (
     affinity_sums,
     comparison_hinge,
+    graphical_lasso_pass,
     quadratic_forms,
     weighted_scatter,
 )
-from nearwise.reference._graphical_lasso import graphical_lasso_pass
 from nearwise.reference._lmnn import EnergyRule as energy_rule
 from nearwise.reference._lmnn import PairGraph, hinge_sweep
 from nearwise.reference._lmnn import search_impostors as find_impostors

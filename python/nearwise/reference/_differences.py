@@ -1,4 +1,7 @@
-"""The sums over differences of rows that ITML, LFDA, LSML, SCML and SDML are made of."""
+"""The inner loops of ITML, LFDA, LSML, SCML and SDML.
+
+They are sums over differences of rows, and SDML's graphical lasso.
+"""
 
 from itertools import pairwise
 
@@ -6,6 +9,8 @@ import numpy as np
 
 from nearwise._typing import Array, Indices
 from nearwise.reference._points import distances_from
+
+_MAX_CYCLES, _TOLERANCE = 200, 1e-10
 
 
 def quadratic_forms(rows: Array, matrix: Array, threads: int = 1) -> Array:
@@ -39,3 +44,26 @@ def comparison_hinge(
     pulls = weights * ((excess + smoothing) / (2 * smoothing)).clip(0, 1)
     slopes = np.bincount(near, pulls, len(distances)) - np.bincount(far, pulls, len(distances))
     return float(weights @ smoothed), float(weights @ exact), slopes
+
+
+def _solve_box(M: Array, s: Array, u: Array, bounds: Array) -> Array:
+    """From `u`, minimise (s + u)ᵀ M (s + u) within ±bounds, a coordinate at a time."""
+    for _ in range(_MAX_CYCLES):
+        before = u.copy()
+        for k in range(len(u)):
+            u[k] = min(max(u[k] - M[k] @ (s + u) / M[k, k], -bounds[k]), bounds[k])
+        if abs(u - before).max(initial=0) < _TOLERANCE:
+            break
+    return u
+
+
+def graphical_lasso_pass(
+    covariance: Array, penalties: Array, precision: Array, dual: Array
+) -> None:
+    """One pass by blocks of the precision matrix (DP-GLASSO; Mazumder and Hastie, 2012)."""
+    for j, variance in enumerate(covariance.diagonal()):
+        rest = np.arange(len(covariance)) != j
+        M, s = precision[np.ix_(rest, rest)], covariance[j, rest]
+        u = dual[j, rest] = dual[rest, j] = _solve_box(M, s, dual[j, rest], penalties[j, rest])
+        column = precision[j, rest] = precision[rest, j] = -M @ (s + u) / variance
+        precision[j, j] = (1 - (s + u) @ column) / variance
