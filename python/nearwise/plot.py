@@ -41,7 +41,7 @@ def _axes(ax: Axes | None, *, counts: bool = False, **labels: Any) -> Axes:
 
 def _name(metric: Any) -> str:
     if is_plain(metric):
-        return metric or "Euclidean"
+        return "cosine" if metric == "cosine" else "Euclidean"
     return type(final_learner(metric, "metric")).__name__
 
 

@@ -29,11 +29,18 @@ OTHERS = [
 ]
 
 
+def not_copies(estimator):
+    """In the textbook's vote a row of weight 2 is one neighbour, and two copies of it are two."""
+    is_textbook = isinstance(estimator, nw.KNNClassifier) and estimator.n_neighbors != "auto"
+    checks = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
+    return dict.fromkeys(checks if is_textbook else [], "weights multiply the votes")
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
 @pytest.mark.filterwarnings("ignore:The rows all point nearly")
 @pytest.mark.filterwarnings("ignore:X has under 20 distinct rows")
-@parametrize_with_checks([*map(brisk, LEARNERS), *OTHERS])
+@parametrize_with_checks([*map(brisk, LEARNERS), *OTHERS], expected_failed_checks=not_copies)
 def test_check_estimator(estimator, check):
     check(estimator)
 

@@ -125,7 +125,7 @@ def test_validation_leaves_a_penalty_that_is_too_strong(monkeypatch):
     y = X.sum(axis=1) > 0
 
     def fitted(*alphas):
-        monkeypatch.setattr(nca, "_PATH", [nca.Step(alpha, 1) for alpha in alphas])
+        monkeypatch.setattr(nca, "_PENALTIES", [nca.Ridge(alpha, 1) for alpha in alphas])
         return nw.NCA().fit(X, y).alpha_
 
     assert fitted(1e4, 1) == fitted(1, 1e4) == fitted(1) < fitted(1e4)
@@ -136,7 +136,7 @@ def test_features_are_not_weighed_down_for_noise_that_whitening_removes(monkeypa
     X = random.normal(size=(20, 20))[y] + random.normal(size=(600, 20))
     X[:, :14] += 6 * random.normal(size=(600, 3)) @ random.normal(size=(3, 14))
     found = nw.NCA().fit(X, y).components_
-    monkeypatch.setattr(nca, "relevance_scale", lambda data, scale, *_: scale)
+    monkeypatch.setattr(nca, "_weighted", lambda data, plain, _: plain)
     np.testing.assert_array_equal(found, nw.NCA().fit(X, y).components_)
 
 

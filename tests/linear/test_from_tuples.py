@@ -7,11 +7,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 import nearwise as nw
 from helpers import assert_close, blobs, knn_error, peak_bytes, vote_error
-from nearwise._data.rows import LocalRows
-from nearwise._data.supervision import Groups
 from nearwise._engine import running
-from nearwise._linear.prior_space import PriorSpace
-from nearwise._linear.tuples import neighbor_triplets
+from nearwise._linalg.points import stack
+from nearwise._linear.tuples import _first_copies, neighbor_triplets
 
 from_pairs = pytest.mark.parametrize("Learner", [nw.ITML, nw.SDML])
 from_comparisons = pytest.mark.parametrize("Learner", [nw.LSML, nw.SCML])
@@ -97,11 +95,9 @@ def test_tables_that_do_not_match_are_named(Learner):
 @pytest.mark.parametrize("width", [3, 8, 37, 300])
 @pytest.mark.parametrize("form", [np.asfortranarray, sp.csr_array])
 def test_a_row_is_known_again_wherever_and_however_it_is_stored(width, form):
-    X, y = noisy(1001, width)
+    X = noisy(1001, width)[0]
     order = np.random.default_rng(1).permutation(len(X))
-    with running() as engine:
-        space = PriorSpace.of(LocalRows(X, engine), Groups(y), "auto")
-        found = space.first_copies([X, X[order], form(X[::-1])])
+    found = _first_copies(stack([X, X[order], form(X[::-1])]))
     rows = np.arange(len(X))
     np.testing.assert_array_equal(found, np.r_[rows, order, rows[::-1]])
 

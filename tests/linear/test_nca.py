@@ -75,19 +75,19 @@ def test_a_diagonal_fit_needs_memory_linear_in_the_features():
     assert peak_bytes(lambda: nw.NCA(diagonal=True).fit(X, np.arange(60) % 2)) < 5 * X.nbytes
 
 
-def test_in_two_dimensions_a_race_of_starts_ends_lower_than_the_usual_one(digits, monkeypatch):
+def test_in_two_dimensions_several_starts_end_lower_than_the_usual_one(digits, monkeypatch):
     def losses():
         fits = (nw.NCA(2, alpha=3).fit(digits[0][at::3], digits[1][at::3]) for at in range(3))
         return np.array([model.loss_curve_[-1] for model in fits])
 
-    raced = losses()
-    monkeypatch.setattr("nearwise._linear.nca.is_worth_racing", lambda data: False)
+    several = losses()
+    monkeypatch.setattr("nearwise._linear.nca.has_local_minima", lambda data: False)
     usual = losses()
-    assert (raced < usual + 2e-3).all()
-    assert (raced < 0.97 * usual).any()
+    assert (several < usual + 2e-3).all()
+    assert (several < 0.97 * usual).any()
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_fit_of_few_steps_races_no_starts(digits, monkeypatch):
-    monkeypatch.delattr("nearwise._linear.nca.race_starts")
+def test_a_fit_of_few_steps_tries_no_other_starts(digits, monkeypatch):
+    monkeypatch.delattr("nearwise._linear.nca.successive_halving")
     assert nw.NCA(2, max_iter=3).fit(*digits).n_iter_ == 3

@@ -8,9 +8,7 @@ import pytest
 
 import nearwise as nw
 from helpers import blobs, dense
-from nearwise._data.supervision import Labels
-from nearwise._neighbors import auto
-from nearwise._neighbors import successive_halving as race
+from nearwise._neighbors import auto, cross_validation
 
 
 def raw(X, y):
@@ -27,14 +25,14 @@ def broken(X, y):
 
 @pytest.fixture
 def among(monkeypatch):
-    return lambda **entrants: monkeypatch.setattr(auto, "candidates", lambda *_: entrants)
+    return lambda **metrics: monkeypatch.setattr(auto, "candidates", lambda *_: metrics)
 
 
 @pytest.fixture
 def clock(monkeypatch):
     """A clock that only the test moves."""
     now = [0.0]
-    monkeypatch.setattr(race, "monotonic", lambda: now[0])
+    monkeypatch.setattr(cross_validation, "monotonic", lambda: now[0])
     return now
 
 
@@ -103,7 +101,7 @@ def test_a_time_budget_cuts_the_search_short(monkeypatch):
     X, y = blobs(300, 5)
     everything = nw.AutoMetric().fit(X, y).cv_results_["name"]
     clock = itertools.count()
-    monkeypatch.setattr(race, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(cross_validation, "monotonic", lambda: next(clock))
     model = nw.AutoMetric(time_budget=60).fit(X, y)
     assert 0 < len(model.cv_results_["name"]) < len(everything)
     assert next(clock) < 75
@@ -135,13 +133,6 @@ def test_under_a_budget_it_fits_only_as_many_rows_as_it_has_time_for(
     nw.AutoMetric(time_budget=budget).fit(*blobs(20_000, 2))
     assert clock[0] <= budget
     assert (max(sizes) < 20_000) == is_sampled
-
-
-def test_a_sample_keeps_the_classes_in_proportion_and_small_ones_together():
-    y = np.concatenate([np.zeros(6000), np.ones(200), np.arange(2, 1002).repeat(2)]).astype("i")
-    sizes = np.bincount(y[race._sampling_order(Labels(y), np.random.default_rng(0))[:1000]])
-    assert sizes[1] == pytest.approx(200 / 8.2, rel=0.25)
-    assert (sizes[2:] == 1).sum() <= 1 < 50 < (sizes[2:] == 2).sum()
 
 
 def test_with_no_time_it_says_so_and_still_gives_a_metric(iris):

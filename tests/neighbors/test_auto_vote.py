@@ -24,13 +24,16 @@ def test_it_beats_three_neighbours_where_the_classes_overlap(learner):
     plain, model = nw.KNNClassifier(learner), nw.KNNClassifier(learner, **AUTO)
     assert accuracy(model) > accuracy(plain) + 0.03
     assert model.n_neighbors_ > 3
-    assert (plain.n_neighbors_, plain.temperature_) == (None, None)
+    assert (plain.n_neighbors_, plain.temperature_) == (3, None)
 
 
 @pytest.mark.parametrize("learner", LEARNERS, ids=repr)
-def test_copies_of_the_rows_do_not_mislead_it(learner):
+@pytest.mark.parametrize("rounding", [0, 1e-12])
+def test_copies_of_the_rows_do_not_mislead_it(learner, rounding):
     once = accuracy(nw.KNNClassifier(learner, **AUTO))
-    twice = nw.KNNClassifier(learner, **AUTO).fit(np.tile(X[:300], (2, 1)), np.tile(Y[:300], 2))
+    twice = nw.KNNClassifier(learner, **AUTO).fit(
+        np.vstack([X[:300], X[:300] + rounding]), np.tile(Y[:300], 2)
+    )
     assert twice.score(X[300:], Y[300:]) == pytest.approx(once, abs=0.015)
 
 
@@ -65,12 +68,6 @@ def test_the_size_alone_can_be_chosen():
     model = nw.KNNClassifier(n_neighbors="auto")
     assert accuracy(model) == accuracy(nw.KNNClassifier(n_neighbors=model.n_neighbors_))
     assert model.n_neighbors_ > 3
-
-
-def test_the_best_size_is_where_the_right_votes_end():
-    classes = np.tile(np.r_[1, 0, 0, 0, 0, np.full(45, 1)], (4, 1))
-    voters = HeldOutVoters(-np.ones((4, 1)) * np.arange(50), classes, np.zeros(4, int))
-    assert best_vote(voters, None, np.inf).n_neighbors == 5
 
 
 def test_folds_get_frames_and_their_share_of_the_arguments():

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import nearwise as nw
-from helpers import blobs
+from helpers import assert_close, blobs
 
 
 def test_it_agrees_with_scikit_learn_where_no_vote_is_tied():
@@ -44,6 +44,67 @@ def test_bad_parameters(iris):
     with pytest.raises(ValueError, match="from 1 to 150"):
         nw.KNNClassifier(n_neighbors=151).fit(*iris)
     with pytest.raises(ValueError, match="'uniform', 'softmax'"):
-        nw.KNNClassifier(weights="distance").fit(*iris)
+        nw.KNNClassifier(weights="nearest").fit(*iris)
     with pytest.raises(TypeError, match="nearwise learner"):
         nw.KNNClassifier(StandardScaler()).fit(*iris)
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_with_a_number_of_neighbours_both_are_the_textbooks_even_on_repeated_rows(weights, metric):
+    X, y = blobs(150, 4, separation=0.5)
+    Q, counts = X[100:] if metric == "cosine" else X[90:], np.arange(100) % 3 + 1
+    X, y, numbers = (each[:100].repeat(counts, axis=0) for each in (X, y, X[:, 0] ** 2))
+    ours, theirs = {"n_neighbors": 5, "weights": weights}, {"metric": metric, "weights": weights}
+    wanted = KNeighborsClassifier(**theirs).fit(X, y).predict_proba(Q)
+    assert_close(nw.KNNClassifier(metric, **ours).fit(X, y).predict_proba(Q), wanted, 1e-9)
+    wanted = KNeighborsRegressor(**theirs).fit(X, numbers).predict(Q)
+    assert_close(nw.KNNRegressor(metric, **ours).fit(X, numbers).predict(Q), wanted, 1e-9)
+
+
+@pytest.mark.parametrize("class_weight", [None, {"b": 3}, "balanced"])
+def test_weights_multiply_the_votes_and_a_row_of_weight_0_is_no_neighbour(class_weight):
+    X, y = blobs(130, 3, separation=0.5)
+    X, Q, y, weights = X[:100], X[100:], y[:100], np.arange(100) % 4 / 2
+    model = nw.KNNClassifier(n_neighbors=7, class_weight=class_weight)
+    model.fit(X, np.array(list("abc"))[y], weights)
+    kept, factors = np.flatnonzero(weights), [1, 3, 1] if class_weight else [1, 1, 1]
+    factors = 1 / np.bincount(y, weights) if class_weight == "balanced" else np.array(factors)
+    rows = kept[nw.Index(X[kept]).search(Q, 7)[1]]
+    totals = np.einsum("qk,qkc->qc", weights[rows], np.eye(3)[y[rows]]) * factors
+    assert_close(model.predict_proba(Q), totals / totals.sum(axis=1, keepdims=True), 1e-14)
+    np.testing.assert_array_equal(model.kneighbors(Q)[1], rows)
+    lines = model.explain(Q)
+    assert_close(
+        np.bincount(lines["query"], lines["weight"] * (lines["target"] == "a")),
+        model.predict_proba(Q)[:, 0],
+        1e-14,
+    )
+
+
+@pytest.mark.parametrize("weights", ["auto", "uniform", "distance"])
+def test_under_the_automatic_vote_a_weight_is_so_many_copies(weights):
+    X, y = blobs(200, 3, separation=0.5)
+    grid, counts, model = (
+        X.round(),
+        np.arange(200) % 4,
+        nw.KNNClassifier(n_neighbors="auto", weights=weights),
+    )
+    wanted = model.fit(grid.repeat(counts, axis=0), y.repeat(counts)).predict_proba(X)
+    np.testing.assert_array_equal(
+        model.fit(grid[::-1], y[::-1], counts[::-1]).predict_proba(X), wanted
+    )
+
+
+def test_a_class_of_weight_0_is_never_predicted_and_the_learner_does_not_see_it(wine):
+    X, y = wine
+    model = nw.KNNClassifier(nw.RCA(), class_weight={2: 0}).fit(X, y)
+    assert not model.predict_proba(X)[:, 2].any()
+    wanted = nw.RCA().fit(X[y < 2], y[y < 2]).components_
+    np.testing.assert_array_equal(model.learner_.components_, wanted)
+
+
+def test_n_neighbors_is_always_the_number_that_vote(iris):
+    model = nw.KNNClassifier().fit(*iris)
+    assert (model.n_neighbors_, model.set_params(n_neighbors=9).n_neighbors_) == (3, 9)
+    assert not hasattr(nw.KNNClassifier(), "n_neighbors_")

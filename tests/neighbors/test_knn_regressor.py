@@ -5,7 +5,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn import config_context
@@ -64,7 +63,7 @@ def test_check_estimator(estimator, check):
 def test_the_votes_are_scikit_learns_and_the_softmax():
     plain = nw.KNNRegressor(n_neighbors=5, weights="uniform").fit(X, Y)
     assert_close(plain.predict(Q), KNeighborsRegressor(5).fit(X, Y).predict(Q), 1e-14)
-    assert (plain.n_neighbors_, plain.temperature_) == (None, None)
+    assert (plain.n_neighbors_, plain.temperature_) == (5, None)
     soft = nw.KNNRegressor(n_neighbors=200, weights="softmax").fit(X, Y, 1 + COUNTS)
     chances = softmax(np.log(1 + COUNTS) - cdist(Q, X, "sqeuclidean"), axis=1)
     assert_close(soft.predict(Q), chances @ Y, 1e-12)
@@ -75,17 +74,6 @@ def test_the_vote_widens_with_the_noise():
     assert loud.temperature_ > 2 * quiet.temperature_
     assert error(quiet) < error(KNeighborsRegressor().fit(X, truth(X)))
     assert error(loud) < 0.7 * error(KNeighborsRegressor().fit(X, truth(X) + 3 * NOISE))
-
-
-def test_the_loss_is_the_weighted_squared_error():
-    random = np.random.default_rng(1)
-    similarities, targets, weights = random.random((3, 9, 5))
-    voters = HeldOutAmounts(-np.sort(similarities), targets, weights, *random.random((2, 9)))
-    shares = weights * np.exp(voters.similarities / 0.3)
-    misses = np.average(targets, 1, shares) - voters.own_targets
-    scale = abs(targets - voters.own_targets[:, None]).max()
-    wanted = np.average(misses**2, weights=voters.own_weights) / scale**2
-    assert best_mean(voters, 5, 0.3).loss == pytest.approx(wanted, rel=1e-12)
 
 
 @pytest.mark.parametrize("learner", [None, "cosine", nw.RCA()], ids=repr)
@@ -113,13 +101,6 @@ def test_on_a_coarse_grid_it_predicts_each_points_mean():
     y = np.random.default_rng(0).random(2000) < chances[codes]
     model = nw.KNNRegressor().fit(codes[:, None], y)
     assert_close(model.predict(np.arange(4)[:, None]), np.bincount(codes, y) / 500, 0.01)
-
-
-@pytest.mark.parametrize("form", [np.asarray, csr_array])
-def test_rows_that_differ_beside_a_huge_column_are_not_pooled(form):
-    order, sizes = group_equal_rows(form([[1e30, 1], [1e30, 2], [1e30, 1]]), np.array([0, 1, 0]))
-    groups = sorted(group.tolist() for group in np.split(order, sizes.cumsum()[:-1]))
-    assert groups == [[0, 2], [1]]
 
 
 def test_a_row_of_weight_0_is_as_if_dropped(fits):

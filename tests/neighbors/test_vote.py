@@ -3,6 +3,22 @@ import pytest
 
 import nearwise as nw
 from helpers import peak_bytes
+from nearwise._data.pools import Pools
+from nearwise._index.neighbors import Found
+from nearwise._neighbors.vote import Vote
+from nearwise._selection.votes import VoteRule
+
+
+def vote_of(labels, weights):
+    """One in which query i is the number i, and finds the voters in row i."""
+
+    class Listed(Vote):
+        def search(self, queries, k):
+            rows = np.arange(labels.size).reshape(labels.shape)[queries]
+            return Found(0.0 * rows, 0.0 * rows, rows)
+
+    pools = Pools.of_groups(np.arange(labels.size), labels.ravel(), weights.ravel())
+    return Listed(None, pools, VoteRule(labels.shape[1], np.inf)), np.arange(len(labels))
 
 
 def drop_the_farthest_until_one_leads(labels, weights):
@@ -16,15 +32,16 @@ def test_the_vote_is_the_stated_rule_and_the_fractions_count_every_neighbour(k):
     random = np.random.default_rng(k)
     labels, weights = random.integers(4, size=(200, k)), random.choice([0.5, 1], (200, k))
     wanted = list(map(drop_the_farthest_until_one_leads, labels, weights))
-    fractions = vote_fractions(labels, weights, 5)
-    assert majority_vote(labels, weights, 5).tolist() == fractions.argmax(axis=1).tolist() == wanted
-    totals = np.einsum("qk,qkc->qc", weights, np.eye(5)[labels])
+    vote, queries = vote_of(labels, weights)
+    fractions = vote.probabilities(queries)
+    assert vote.predict(queries).tolist() == fractions.argmax(axis=1).tolist() == wanted
+    totals = np.einsum("qk,qkc->qc", weights, np.eye(4)[labels])
     np.testing.assert_allclose(fractions, totals / totals.sum(axis=1, keepdims=True), rtol=1e-15)
 
 
 def test_classes_that_get_no_vote_cost_nothing():
-    labels = np.arange(30).reshape(10, 3)
-    assert peak_bytes(lambda: majority_vote(labels, np.ones((10, 3)), 10**5)) < 10**5
+    vote, queries = vote_of(3000 * np.arange(30).reshape(10, 3), np.ones((10, 3)))
+    assert peak_bytes(lambda: vote.predict(queries)) < 10**5
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ class Vote:
     def explain(self, queries: Array) -> Voters:
         """The rows of the pools that vote, with weights that reproduce the prediction."""
         pools, smoothing = self.pools, self.rule.smoothing
-        classes = pools.distinct_targets if smoothing else []
+        classes = pools.distinct_targets[: None if smoothing else 0]
         shape = len(queries), min(self.rule.n_neighbors, len(pools)) + len(classes)
         check_memory("The explanation", shape, 24, "Explain fewer rows at a time.")
         found, weights = self._cast(queries)

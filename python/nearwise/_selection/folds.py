@@ -33,7 +33,7 @@ def folds(
     1 / `n_folds` of the groups, each of them whole. A group counts for the rarest of its strata.
     One that is alone in its stratum is never held out, since nothing like it would be left.
     """
-    ids = np.arange(len(strata))
+    ids: Array = np.arange(len(strata))
     if groups is not None:
         ids, by_rarity = (
             factorize(groups)[1],
@@ -45,7 +45,7 @@ def folds(
     numbers = np.full(len(strata), -1)
     numbers[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(order)) % n_folds
     n_rows, n_groups = (np.bincount(each + 1)[1:].cumsum() for each in (numbers[ids], numbers))
-    count = 1 + np.count_nonzero((n_rows < enough) | (n_groups < ENOUGH_GROUPS))
+    count = 1 + int(np.sum((n_rows < enough) | (n_groups < ENOUGH_GROUPS)))
     return [np.flatnonzero(numbers[ids] == fold) for fold in range(min(count, len(n_rows)))]
 
 

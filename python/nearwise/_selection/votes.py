@@ -138,7 +138,8 @@ class _Trial:
         self._distances, self._withheld = distances, withheld[held] * votes
         self._pool_weights, self._tally = pools.totals[found], Tally(pools, found, counts)
         # A class is a target of 1 in its own column. A number is in column 0.
-        columns, self._targets = (targets, 1) if pools.are_classes else (0 * own, targets)
+        columns = targets if pools.are_classes else 0 * own
+        self._targets: Any = 1 if pools.are_classes else targets
         self._is_own = self._tally.columns == columns[self._tally.queries]
         self._n_classes = len(pools.distinct_targets) if pools.are_classes else 0
 
