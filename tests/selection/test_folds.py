@@ -31,6 +31,12 @@ def test_only_as_many_folds_as_hold_enough_rows_and_groups():
     assert folds(strata, strata) == []
 
 
+def test_the_names_of_the_groups_play_no_part():
+    y = np.arange(50) % 3
+    for plain, named in zip(folds(y), folds(y, 99 - np.arange(50)), strict=True):
+        np.testing.assert_array_equal(plain, named)
+
+
 def test_a_fold_may_be_any_fraction():
     sizes = [len(held) for held in folds(np.zeros(1000, int), n_folds=1 / 0.3)]
     assert sizes == pytest.approx([300, 300, 300, 100], abs=100 / 3 + 1)

@@ -241,7 +241,7 @@ def _weighted(data: TrainingSet, targets: Array, plain: Prior) -> Prior:
     def loss_on(coordinates: Coordinates, tol: float) -> MLKRLoss:
         return MLKRLoss(coordinates, None, targets[rows], tol)
 
-    return weighted_features(data, plain, rows, loss_on, ridge.alpha, _LOSS_FLOOR)
+    return weighted_features(data, plain, rows, loss_on, ridge, _LOSS_FLOOR)
 
 
 def _auto_penalty(data: TrainingSet, targets: Array, prior: Prior) -> Ridge:

@@ -257,7 +257,7 @@ def _weighted(data: TrainingSet, plain: Prior, log_floor: float) -> Prior:
     def loss_on(rows: Coordinates, tol: float) -> NCALoss:
         return NCALoss(rows, None, labels.codes, log_floor, tol)
 
-    return weighted_features(data, plain, np.arange(len(labels)), loss_on, ridge.alpha)
+    return weighted_features(data, plain, np.arange(len(labels)), loss_on, ridge)
 
 
 def _auto_penalties(

@@ -108,7 +108,7 @@ def weighted_features(
     plain: Prior,
     rows: Array,
     loss_on: Callable[[Coordinates, float], Objective],
-    alpha: float,
+    ridge: Ridge,
     loss_floor: float = 1,
 ) -> Prior:
     """A prior that weighs the features by a rough diagonal fit from `plain`, on some of the rows.
@@ -119,7 +119,8 @@ def weighted_features(
     basis, scale = data.basis, plain.scale * start_size(plain.neighborhoods, len(plain.scale))
     X, start = data.rows.take(rows), (scale > 0) * 1.0
     scaled_rows = coordinates(X, data.centre, scale, data.context.dtype, data.rows.engine)
-    objective = PenalizedMean(loss_on(scaled_rows, _ROUGH_FIT.tol), len(rows), Penalty(alpha))
+    penalty = Penalty(ridge.alpha, ridge.prior_share * start)
+    objective = PenalizedMean(loss_on(scaled_rows, _ROUGH_FIT.tol), len(rows), penalty)
     stopping = replace(_ROUGH_FIT, loss_floor=loss_floor)
     found = minimize(objective, start, stopping, QuasiNewton(len(start), nonsmooth=False))
     weights = abs(found.x) * scale * basis.std

@@ -35,8 +35,10 @@ def folds(
     """
     ids: Array = np.arange(len(strata))
     if groups is not None:
+        # Numbered by their first rows, so that the folds do not depend on the groups' names.
+        _, firsts, ids = np.unique(groups, return_index=True, return_inverse=True)
         ids, by_rarity = (
-            factorize(groups)[1],
+            factorize(firsts[ids])[1],
             np.argsort(np.bincount(strata)[strata], kind="stable"),
         )
         strata = strata[by_rarity[first_rows(ids[by_rarity])]]
