@@ -124,6 +124,9 @@ bench-compare: $(VENV)/.built $(VENV)/.has-bench
 study-%: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
 	$(FAIR_BLAS) $(RUN) bench/$*.py $(BENCH)
 
+study-panel: $(VENV)/.built $(VENV)/.has-bench
+	PYTHONPATH=bench $(RUN) -m studies.panel $(BENCH)
+
 clean:
 	rm -rf build dist .venv*
 
