@@ -15,9 +15,9 @@ BUILD := build/$(notdir $(VENV))-editable
 export CCACHE_BASEDIR := $(CURDIR)
 FROM_A_COPY := SKBUILD_BUILD_DIR=build/copy CCACHE_BASEDIR=$(realpath $(or $(TMPDIR),/tmp))
 
-.PHONY: demo test lint format tidy test-core test-sanitized test-emulated fuzz wheel test-wheel \
-  test-git-install build-oldest test-oldest test-serial test-slow test-clang bench bench-full \
-  bench-save bench-compare clean
+.PHONY: demo test lint format tidy test-core test-sanitized test-emulated fuzz wheel \
+  test-wheel test-git-install build-oldest test-oldest test-serial test-slow test-clang \
+  bench bench-full bench-save bench-compare clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.built
@@ -107,25 +107,29 @@ test-clang: .venv-clang/.built
 	  tests/engine/test_libraries.py tests/engine/test_processes.py \
 	  -k "not (memory or its_cap or ctrl_c)" $(TEST)
 
-FAIR_BLAS = kernels=$$($(RUN) bench/blas_kernels.py) && env $${kernels:+OPENBLAS_CORETYPE=$$kernels}
+FAIR_BLAS = kernels=$$($(RUN) bench/common/blas_kernels.py) && \
+  env $${kernels:+OPENBLAS_CORETYPE=$$kernels}
 bench: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
-	$(FAIR_BLAS) $(RUN) -m pytest bench -q --benchmark-quiet $(BENCH)
+	$(FAIR_BLAS) $(RUN) -m pytest bench/timing -q --benchmark-quiet $(BENCH)
 
 bench-full:
 	$(MAKE) bench BENCH="--full $(BENCH)"
 
 bench-save: $(VENV)/.built $(VENV)/.has-bench
-	$(RUN) -m pytest -q bench/regression.py --benchmark-save=base
+	$(RUN) -m pytest -q bench/timing/regression.py --benchmark-save=base
 
 bench-compare: $(VENV)/.built $(VENV)/.has-bench
-	$(RUN) -m pytest -q bench/regression.py --benchmark-compare --benchmark-compare-fail=min:15%
+	$(RUN) -m pytest -q bench/timing/regression.py \
+	  --benchmark-compare --benchmark-compare-fail=min:15%
 
-# The longer studies: make study-accuracy runs bench/accuracy.py.
+# The longer studies: make study-accuracy runs bench/studies/accuracy.py.
+STUDY := PYTHONPATH=$(abspath bench) $(RUN) -m studies
 study-%: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
-	$(FAIR_BLAS) $(RUN) bench/$*.py $(BENCH)
+	$(FAIR_BLAS) $(STUDY).$* $(BENCH)
 
+# It has no peers, and its digests are taken with the BLAS kernels that a user gets.
 study-panel: $(VENV)/.built $(VENV)/.has-bench
-	PYTHONPATH=bench $(RUN) -m studies.panel $(BENCH)
+	$(STUDY).panel $(BENCH)
 
 clean:
 	rm -rf build dist .venv*
@@ -153,8 +157,8 @@ SITE := -c 'import site; print(site.getsitepackages()[0])'
 	.venv-clang/bin/python -c 'from nearwise import _core; assert "Clang" in _core.compiler()'
 	touch $@
 
-.venv-peers/.ready: bench/peers.txt
+.venv-peers/.ready: bench/common/peers.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet -r bench/peers.txt
+	.venv-peers/bin/python -m pip install --quiet -r bench/common/peers.txt
 	.venv-peers/bin/python -m pip install --quiet --no-deps pylmnn==1.6.4
 	touch $@

@@ -1,14 +1,13 @@
 """Every estimator's test error at its defaults on the real sets, compared with a saved run.
 
 The run fails if a cell raises, if an estimator's geometric mean of new ÷ saved error is over 1.01,
-or if a cell is worse by over two of its saved standard errors. An error rate may be 0, so one test
-row's worth is added to both rates before dividing, and is also their least standard error.
+or if a cell is worse by over two of its saved standard errors. Every measure but RMSE can reach 0,
+so 1 ÷ the number of test rows is added to both before dividing, and is the least standard error.
 
 Only the public API is used, so the panel runs on any revision. Digests are comparable only on the
 same machine with the same libraries.
 """
 
-import argparse
 import hashlib
 import json
 import os
@@ -26,19 +25,20 @@ import numpy as np
 import pandas as pd
 from scipy.stats import gmean
 from sklearn.base import BaseEstimator, is_regressor
-from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.frozen import FrozenEstimator
-from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import nearwise as nw
-from report import print_table
-from sets import Split, data_file, load
+from common.arguments import Parser
+from common.measure import timed
+from common.report import print_table
+from common.results import results_file
+from common.sets import Split, load, load_retrieval
+from common.suite import DENSE
+from common.tables import CLASSIFICATION, REGRESSION, encoded, read_table
 
 SAVED = Path(__file__).with_suffix(".json")
-RESULTS = Path(__file__).parents[1] / "results"
 MOST_RATIO, MOST_STANDARD_ERRORS = 1.01, 2
 TRAINING_ROWS, TEST_ROWS, MOST_COLUMNS = 1000, 2000, 40
 #: A set of up to `SMALL` rows is cut into folds, so that each of its rows is tested once.
@@ -46,32 +46,23 @@ SMALL, FOLDS = 1100, 3
 AUTO = {"n_neighbors": "auto", "weights": "auto"}
 
 
-def within(folder: str, names: str) -> list[str]:
-    return [f"{folder}/{name}" for name in names.split()]
+def within(folder: str, *names: str) -> list[str]:
+    return [f"{folder}/{name}" for name in names]
 
 
-DENSE = [
-    *("balance", "ionosphere", "iris", "isolet", "letter", "mnist", "news20_lsa200", "orl"),
-    *("pima", "segment", "soybean_small", "usps", "vehicle", "wdbc", "wine", "yaleb"),
-]
-CLASS_TABLES = [
-    *within("tables", "adult car churn credit_g electricity eucalyptus page_blocks pendigits"),
-    *within("tables", "penguins phoneme spambase splice wine_white"),
-    *within("messy", "lending_club open_payments pbc_visits pd_speech"),
-]
-NUMBER_TABLES = [
-    *within("tables", "abalone bike california communities concrete cpu_act"),
-    *within("messy", "hotel_rates meats videogame_sales"),
-]
-INTENTS = within("embeddings", "banking77 hwu64_e5 hwu64_mpnet")
-RETRIEVAL = within("embeddings", "abt_buy cosqa_e5 medquad squad")
+CLASS_TABLES = within("tables", *CLASSIFICATION)
+CLASS_TABLES += within("messy", "lending_club", "open_payments", "pbc_visits", "pd_speech")
+NUMBER_TABLES = within("tables", *REGRESSION)
+NUMBER_TABLES += within("messy", "hotel_rates", "meats", "videogame_sales")
+INTENTS = within("embeddings", "banking77", "hwu64_e5", "hwu64_mpnet")
+RETRIEVAL = within("embeddings", "abt_buy", "cosqa_e5", "medquad", "squad")
 CLASSES = DENSE + CLASS_TABLES
 
 
 class Score(NamedTuple):
     error: float
     standard_error: float
-    #: One test row's share of an error rate, and 0 for the other measures.
+    #: 1 ÷ the number of test rows, or 0 for an RMSE, which has the target's units.
     one_row: float
     digest: str
 
@@ -85,8 +76,8 @@ Trial = tuple[dict[str, np.ndarray], list[np.ndarray]]
 @cache
 def raw_splits(name: str) -> list[Split]:
     if name in CLASS_TABLES + NUMBER_TABLES:
-        X = pd.read_csv(data_file(f"{name}.csv.gz"), keep_default_na=False, na_values=[""])
-        target = X.pop("target")
+        folder, table = name.split("/")
+        X, target = read_table(table, folder)
         y = target.to_numpy(float) if name in NUMBER_TABLES else pd.factorize(target, sort=True)[0]
         is_test = X.pop("is_test").to_numpy(bool) if "is_test" in X else None
         X = X.drop(columns="group", errors="ignore")
@@ -109,12 +100,7 @@ def matrix_splits(name: str) -> list[Split]:
     """With tables encoded, and wide sets reduced by PCA."""
     splits = raw_splits(name)
     if isinstance(splits[0].X, pd.DataFrame):
-        numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
-        encoder = make_column_transformer(
-            (numbers, make_column_selector(dtype_include="number")),
-            remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-        )
-        splits = [split.mapped(encoder) for split in splits]
+        splits = [encoded(split) for split in splits]
     return [s.reduced(MOST_COLUMNS) if s.X.shape[1] > MOST_COLUMNS else s for s in splits]
 
 
@@ -173,15 +159,12 @@ def pooled(
         mean, error = losses.mean(), losses.std(ddof=1) / len(losses) ** 0.5
         if measure == "RMSE":
             mean, error = mean**0.5, error / (2 * mean**0.5)
-        scores[measure] = Score(mean, error, (measure == "error") / len(losses), outputs)
+        scores[measure] = Score(mean, error, (measure != "RMSE") / len(losses), outputs)
     return scores
 
 
 def retrieve(name: str) -> dict[str, Score]:
-    with np.load(data_file(f"{name}.npz")) as arrays:
-        queries, items = (arrays[side].astype(np.float32) for side in ("queries", "items"))
-        pairs, is_test = arrays["pairs"], arrays["is_test"].astype(bool)
-    train, test = pairs[~is_test[pairs[:, 0]]], pairs[is_test[pairs[:, 0]]]
+    queries, items, train, test = load_retrieval(name)
     train = np.random.default_rng(0).permutation(train)[:TRAINING_ROWS]
     adapter = nw.EmbeddingAdapter().fit_retrieval(queries, items, train)
     found = nw.evaluation.retrieval_scores(queries, items, test, metric=adapter)
@@ -233,6 +216,19 @@ def entries() -> dict[str, Entry]:
     return dict(sorted(found.items()))
 
 
+def cells_of(title: str, entry: Entry, name: str) -> dict[str, Score | str]:
+    """A measure after the first gets a title of its own."""
+    try:
+        scores = entry.measure(name)
+    except Exception as error:
+        return {title: f"{type(error).__name__}: {error}"}
+    cells: dict[str, Score | str] = {}
+    for measure, score in scores.items():
+        rounded = (float(f"{number:.6g}") for number in score[:3])
+        cells[f"{title}, {measure}" if cells else title] = Score(*rounded, score.digest)
+    return cells
+
+
 def run_set(name: str, titles: list[str]) -> tuple[dict[str, Score | str], dict[str, float]]:
     """The cells of one set, and each estimator's CPU seconds."""
     warnings.simplefilter("ignore")
@@ -240,15 +236,10 @@ def run_set(name: str, titles: list[str]) -> tuple[dict[str, Score | str], dict[
     seconds = {}
     for title, entry in entries().items():
         if title in titles and name in entry.sets:
-            start = time.process_time()
-            try:
-                for at, (measure, score) in enumerate(entry.measure(name).items()):
-                    rounded = (float(f"{number:.6g}") for number in score[:3])
-                    cells[f"{title}, {measure}" if at else title] = Score(*rounded, score.digest)
-            except Exception as error:
-                cells[title] = f"{type(error).__name__}: {error}"
-            seconds[title] = time.process_time() - start
-    load.cache_clear()
+            found, seconds[title] = timed(cells_of, title, entry, name, clock=time.process_time)
+            cells |= found
+    for cached in load, raw_splits, matrix_splits:
+        cached.cache_clear()
     return cells, seconds
 
 
@@ -279,7 +270,6 @@ def write(found: Run, file: Path) -> None:
     """With a line for each estimator."""
     dump = partial(json.dumps, separators=(",", ":"), sort_keys=True)
     lines = [f"{dump(title)}:{dump(cells)}" for title, cells in sorted(found.items())]
-    file.parent.mkdir(exist_ok=True)
     file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
@@ -329,9 +319,9 @@ def main() -> None:
     known = entries()
     every_set = list(dict.fromkeys(name for entry in known.values() for name in entry.sets))
     short = {name.split("/")[-1]: name for name in every_set}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--estimators", nargs="+", choices=known, default=list(known))
-    parser.add_argument("--sets", nargs="+", choices=short, default=list(short))
+    parser = Parser(__doc__)
+    parser.add_names("--estimators", known)
+    parser.add_names("--sets", short)
     parser.add_argument("--against", type=Path, default=SAVED, metavar="FILE")
     parser.add_argument("--save", action="store_true", help="put these cells in the saved run")
     options = parser.parse_args()
@@ -342,7 +332,7 @@ def main() -> None:
     saved = {} if options.save and not options.against.exists() else read(options.against)
 
     found, seconds = run(options.estimators, names)
-    kept = RESULTS / f"panel-{time.strftime('%Y%m%d-%H%M%S')}.json"
+    kept = results_file(time.strftime("panel-%Y%m%d-%H%M%S.json"))
     write(found, kept)
     print_comparison(found, saved, seconds)
     failed = list(failures(found, saved))

@@ -1,0 +1,1 @@
+"""The data sets, the report tables and the harness, for the timing suites and the studies."""

@@ -1,0 +1,1 @@
+"""`make study-NAME` runs the module NAME."""

@@ -1,0 +1,1 @@
+"""The pytest-benchmark suites. As a package, it makes pytest put bench/ on the import path."""
