@@ -15,7 +15,7 @@ BUILD := build/$(notdir $(VENV))-editable
 export CCACHE_BASEDIR := $(CURDIR)
 FROM_A_COPY := SKBUILD_BUILD_DIR=build/copy CCACHE_BASEDIR=$(realpath $(or $(TMPDIR),/tmp))
 
-.PHONY: demo test lint format tidy test-core test-sanitized test-emulated fuzz wheel \
+.PHONY: demo test coverage lint format tidy test-core test-sanitized test-emulated fuzz wheel \
   test-wheel test-git-install build-oldest test-oldest test-serial test-slow test-clang \
   bench bench-full bench-save bench-compare clean
 .PRECIOUS: $(VENV)/.has-%
@@ -34,6 +34,10 @@ test-slow: $(VENV)/.built $(VENV)/.has-test
 
 fuzz: $(VENV)/.built $(VENV)/.has-test
 	$(RUN) -m pytest -q tests/fuzz --cases 10000 $(TEST)
+
+# Lists the functions that no test enters, and those that only tests call.
+coverage: $(VENV)/.built $(VENV)/.has-test $(VENV)/.has-coverage
+	$(NO_SPIN) $(RUN) .ci/unused.py --dist loadfile $(TEST)
 
 lint: $(VENV)/.built $(VENV)/.has-lint
 	$(RUN) -m ruff check
