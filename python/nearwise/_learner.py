@@ -119,8 +119,10 @@ class LinearLearner(Learner):
         "_std": Field("f", "D", saved_as="_spread"),
     }
 
-    def _keep(self, learned: LearnedMap) -> None:
+    def _keep(self, learned: LearnedMap, descent: Result | None = None) -> None:
         self.components_, self._centre, self._std = learned
+        if descent is not None:
+            report(self, descent)
 
     def __nearwise_similarity__(self) -> Similarity:
         self._require_fitted()

@@ -10,7 +10,7 @@ from helpers import assert_close
 from nearwise import _core as native
 from nearwise._engine import running
 from nearwise._linalg.algebra import generalized_eigh, matmul
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core as twin
 
 TOLERANCE = {np.float32: 2e-6, np.float64: 1e-14}
 both_precisions = pytest.mark.parametrize("dtype", TOLERANCE)

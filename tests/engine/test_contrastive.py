@@ -9,7 +9,7 @@ from helpers import assert_close
 from nearwise import _core
 from nearwise._adapter.descent import cosine_contrast
 from nearwise._engine import NUMPY
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core as twin
 
 
 def problem(n_anchors, n_candidates, width, dtype=np.float64, scale=1):

@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_close
 from nearwise import _core as native
 from nearwise._linear.softmax import softmax_cutoff
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core as twin
 
 TOLERANCE = {np.float32: 2e-4, np.float64: 1e-11}
 both_precisions = pytest.mark.parametrize("dtype", TOLERANCE)

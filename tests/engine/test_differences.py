@@ -8,7 +8,7 @@ from helpers import assert_close
 from nearwise import _core
 from nearwise._engine import Engine
 from nearwise._linalg.differences import Differences, GraphDifferences
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core as twin
 
 shapes = pytest.mark.parametrize("shape", [(1, 1), (7, 3), (1000, 17), (900, 101), (40, 350)])
 

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import nearwise as nw
 from nearwise import _core as native
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core as twin
 from nearwise.reference._neighbors import bound_distances
 
 pytestmark = pytest.mark.skipif(not native.query_levels(), reason="no int8 products")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nearwise import _core
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core as twin
 
 
 def assert_same(found, wanted):

@@ -10,7 +10,7 @@ from helpers import assert_close
 from nearwise import _core
 from nearwise._engine import NUMPY, Engine
 from nearwise._network.networks import Networks, tensor_sizes
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core as twin
 
 precisions = pytest.mark.parametrize(
     ("dtype", "tolerance"), [(np.float32, 2e-4), (np.float64, 1e-10)]

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 import nearwise as nw
 from helpers import assert_close
 from nearwise import _core as native
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core as twin
 
 TOLERANCE = {np.float32: 2e-4, np.float64: 1e-11}
 #: The cut-off at which a dropped neighbour is below the precision's epsilon.

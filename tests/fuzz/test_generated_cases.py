@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:With beta=",
     "ignore:.*LFDA's scatter cannot be inverted",
     "ignore:No candidate could be scored",
-    "ignore:The candidate .RCA.* no similar pairs",
+    "ignore:The candidate .RCA.* (no similar pairs|similar pair is one point twice)",
     "ignore:The rows all point nearly",
 )
 

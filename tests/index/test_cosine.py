@@ -71,7 +71,7 @@ def test_what_is_not_a_metric_is_named():
         lambda: nw.KNNClassifier("cosin").fit(X, Y),
         lambda: nw.cluster(X, 2, metric="cosin"),
     ):
-        with pytest.raises(ValueError, match="'cosine', not 'cosin'"):
+        with pytest.raises(ValueError, match="'euclidean', not 'cosin'"):
             call()
     with pytest.raises(ValueError, match="8 features, but the index has 9"):
         nw.Index(X, "cosine").search(X[:, 1:])

@@ -1,4 +1,4 @@
-"""A small part of bench/collapse.py: on little data, no default is far worse than no learning."""
+"""Part of `make study-collapse`: on little data, no default is far worse than no learning."""
 
 import warnings
 

@@ -1,5 +1,6 @@
 """The estimators keep scikit-learn's conventions."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearwise as nw
-from helpers import LEARNERS, assert_close, brisk, learners_with
+from helpers import ESTIMATORS, LEARNERS, assert_close, brisk, learners_with
 
 MAHALANOBIS = [Learner for Learner in LEARNERS if hasattr(Learner, "get_metric")]
 OTHERS = [
@@ -29,18 +30,23 @@ OTHERS = [
 ]
 
 
-def not_copies(estimator):
-    """In the textbook's vote a row of weight 2 is one neighbour, and two copies of it are two."""
-    is_textbook = isinstance(estimator, nw.KNNClassifier) and estimator.n_neighbors != "auto"
-    checks = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
-    return dict.fromkeys(checks if is_textbook else [], "weights multiply the votes")
+def unsuited_checks(estimator):
+    if not isinstance(estimator, nw.KNNClassifier):
+        return {}
+    copies = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
+    if estimator.n_neighbors == "auto":
+        return {} if estimator.learner == "cosine" else dict.fromkeys(copies, "RCA has no weights")
+    return {
+        **dict.fromkeys(copies, "a row of weight 2 is one neighbour, and two copies are two"),
+        "check_class_weight_classifiers": "no weight helps a class that has no neighbour of three",
+    }
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
 @pytest.mark.filterwarnings("ignore:The rows all point nearly")
 @pytest.mark.filterwarnings("ignore:X has under 20 distinct rows")
-@parametrize_with_checks([*map(brisk, LEARNERS), *OTHERS], expected_failed_checks=not_copies)
+@parametrize_with_checks([*map(brisk, LEARNERS), *OTHERS], expected_failed_checks=unsuited_checks)
 def test_check_estimator(estimator, check):
     check(estimator)
 
@@ -86,3 +92,8 @@ def test_sparse_output_suits_estimators_that_need_32_bit_indices(Learner, iris):
     assert Z.indices.dtype == Z.indptr.dtype == np.int32
     assert_close(Z.toarray(), model.transform(X), 1e-14)
     assert DecisionTreeClassifier(random_state=0).fit(Z, y).score(Z, y) > 0.9
+
+
+def test_no_estimator_is_a_dataclass_which_dask_would_hash_by_its_parameters_alone():
+    drop_ins = [getattr(nw.metric_learn, name) for name in nw.metric_learn.__all__]
+    assert list(filter(dataclasses.is_dataclass, ESTIMATORS + drop_ins)) == []

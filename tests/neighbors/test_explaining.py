@@ -119,7 +119,7 @@ def test_what_cannot_be_given_is_refused(Model, monkeypatch):
         with pytest.raises(NotFittedError):
             method(Q)
     model = Model().fit(X, Y)
-    for queries, k, words in [(Q, 61, "1 to 60"), (None, 60, "1 to 59"), (Q, 0, "at least 1")]:
+    for queries, k, words in [(Q, 61, "1 to 60"), (None, 60, "1 to 59"), (Q, 0, "1 to 60")]:
         with pytest.raises(ValueError, match=words):
             model.kneighbors(queries, k)
     with pytest.raises(ValueError, match="2 features"):

@@ -80,5 +80,5 @@ def test_metadata_reaches_the_learner(Classifier):
 def test_metadata_with_no_learner_is_refused(routes):
     with config_context(enable_metadata_routing=routes):
         nw.EnergyClassifier().fit(X, Y)
-        with pytest.raises(TypeError, match="sample_weight"):
-            nw.KNNClassifier().fit(X, Y, sample_weight=Y)
+        with pytest.raises(TypeError, match="targets"):
+            nw.KNNClassifier().fit(X, Y, targets=Y)

@@ -50,7 +50,7 @@ CASES = {
     "missing": (rewritten(components_=None), "lacks the array 'components_'"),
     "shape": (rewritten(components_=np.ones((2, 5))), "components_ has the wrong shape"),
     "nan": (rewritten(components_=np.full((2, 4), np.nan)), "components_ is not finite"),
-    "labels": (rewritten("knn", _labels=np.arange(24, dtype=np.int32)), "_labels is out of range"),
+    "labels": (rewritten("knn", _labels=np.arange(24, dtype=np.int32)), "_pools is out of range"),
     "columns": (rewritten("nca_diagonal", **{"components_/indices": [0, 1, 2, 9]}), "damaged"),
     "base class": (rewritten(edit=lambda h: h["model"].update(type="Learner")), "not a class"),
     "no parameters": (rewritten(edit=lambda h: h["model"].pop("parameters")), "damaged"),

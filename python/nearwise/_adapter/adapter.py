@@ -1,12 +1,14 @@
 """A linear adapter for embeddings that are searched by cosine."""
 
+from dataclasses import KW_ONLY
+
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from nearwise._adapter.fit import Settings, fit_adapter
 from nearwise._adapter.relevance import Relevance, incidence
 from nearwise._base.arrays import MAX_SPAN, check_same_length, widened
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.labels import as_column, encode_scored
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import (
@@ -42,6 +44,7 @@ from nearwise._typing import Array, Points, Seed, Table
         bool, holds=lambda self: self._maps_items or len(self.components_) == len(self._std)
     ),
 )
+@with_parameters
 class EmbeddingAdapter(LinearLearner):
     """Learns a linear map L under which cos(L query, L item) ranks better than plain cosine.
 
@@ -88,30 +91,17 @@ class EmbeddingAdapter(LinearLearner):
         Each step's loss on its batch.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        adapt: str = "both",
-        temperature: float = 0.05,
-        validation_fraction: float = 0.2,
-        max_iter: int = 2000,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.adapt = adapt
-        self.temperature = temperature
-        self.validation_fraction = validation_fraction
-        self.max_iter = max_iter
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    adapt: str = "both"
+    temperature: float = 0.05
+    validation_fraction: float = 0.2
+    max_iter: int = 2000
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table) -> "EmbeddingAdapter":

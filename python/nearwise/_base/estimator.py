@@ -1,8 +1,9 @@
 """What every estimator shares: its declared state, and its rollback when a fit fails."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import wraps
-from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,8 +15,24 @@ from nearwise._base.frames import as_frame
 from nearwise._base.state import Field
 from nearwise._typing import Points, Table
 
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:  # `typing` has it only from Python 3.11
+    dataclass_transform = lambda **_: lambda decorator: decorator  # noqa: E731
+
 _Self = TypeVar("_Self")
 _Arguments = ParamSpec("_Arguments")
+
+
+@dataclass_transform(eq_default=False)
+def with_parameters(kind: type[_Self]) -> type[_Self]:
+    """Give a class the `__init__` that scikit-learn expects, from its annotated attributes.
+
+    It does not stay a dataclass, since Dask would copy and hash one without its fitted state.
+    """
+    dataclass(eq=False, repr=False, match_args=False)(kind)
+    delattr(kind, "__dataclass_fields__")
+    return kind
 
 
 def all_or_nothing(

@@ -67,7 +67,8 @@ def _read_numbers(frame: "nw.DataFrame[Any]", at: int, name: str) -> Array:
         numbers = times_to_numbers(column.values).astype(np.float64)
     except (UnreadableColumn, ValueError) as error:
         raise ValueError(
-            f"{name}'s column {frame.columns[at]!r} is not numeric ({error}). Encode it, or drop it."
+            f"{name}'s column {frame.columns[at]!r} is not numeric ({error}). Encode it, or drop "
+            "it."
         ) from None
     # A time of day is in nanoseconds, as `times_to_numbers` gives it in an array.
     return column.by_row(numbers * (1000 if column.kind == "time" else 1), np.nan)

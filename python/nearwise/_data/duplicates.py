@@ -55,7 +55,8 @@ def row_groups(X: Points | Rows, tolerance: float = _TOLERANCE) -> Indices:
         return _equal_rows(X)
     rows = LocalRows(X, NUMPY) if isinstance(X, np.ndarray) or issparse(X) else X
     n_rows, n_axes = rows.shape[0], len(_HASH_FACTORS)
-    centre = sampled_median(sample := rows.take(evenly_spaced(n_rows)))
+    sample = rows.X if isinstance(rows, LocalRows) else rows.take(evenly_spaced(n_rows))
+    centre = sampled_median(sample)
     robust = RobustScale(sample, centre)
     if robust.typical > 0:
         scale = robust.scale / np.sqrt(robust.typical)

@@ -117,7 +117,7 @@ class Anova(NamedTuple):
 
 
 def without_dead_columns(std: Array, anova: Callable[[], Anova]) -> Array:
-    """`std`, with 0 for the columns that are both tiny and uninformative. `anova` is seldom needed."""
+    """`std`, with 0 for the tiny columns that are uninformative. `anova` is seldom needed."""
     tiny = is_tiny(std)
     return std * ~anova().are_uninformative(tiny) if tiny.any() else std
 

@@ -30,20 +30,20 @@ from nearwise._typing import Array, Indices, Points
 
 
 def sufficient_stats(
-    rows: Rows, known: Similar, seen: SufficientStats | None, *, count_once: bool
+    rows: Rows, supervision: Similar, seen: SufficientStats | None, *, count_once: bool
 ) -> SufficientStats:
     """Those of a batch, added to any `seen` before. X's values need not have been checked.
 
     With `count_once`, neither copies nor weights add to the evidence. A cluster finds no copies.
     """
     if count_once and isinstance(rows, LocalRows):
-        known = without_duplicates(rows.X, known)
-    if isinstance(known, Groups):
-        stats = _of_groups(rows, known)
-    elif isinstance(known, Pairs):
-        stats = rows.sum(partial(_of_pairs, known, count_once))
+        supervision = without_duplicates(rows.X, supervision)
+    if isinstance(supervision, Groups):
+        stats = _of_groups(rows, supervision)
+    elif isinstance(supervision, Pairs):
+        stats = rows.sum(partial(_of_pairs, supervision, count_once))
     else:
-        stats = rows.sum(partial(_of_listed, known))
+        stats = rows.sum(partial(_of_listed, supervision))
     if seen is not None and rows.shape[0] < MIN_ROWS <= seen.n_rows:
         X, before = rows.take(slice(None)), seen.grouped
         warn_of_outliers(outliers_beside(X, before.mean, before.variances, int(before.count)))

@@ -152,41 +152,53 @@ def check_groups_or_constraints(y: Table, constraints: object, n_rows: int) -> G
     return constraints
 
 
-def transitive_closure(known: Similar) -> Groups | Pairs:
-    return Groups(known.chunklets().astype(np.int32)) if isinstance(known, Constraints) else known
+def transitive_closure(supervision: Similar) -> Groups | Pairs:
+    return (
+        Groups(supervision.chunklets().astype(np.int32))
+        if isinstance(supervision, Constraints)
+        else supervision
+    )
 
 
-def similar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
+def similar_pairs(supervision: Similar, seed: Seed) -> tuple[Array, Array, Array]:
     """Return the first rows, second rows and weights of those given, or of some from the groups."""
-    if isinstance(known, Pairs):
-        rows = np.flatnonzero(known.is_similar & (known.weights > 0))
-        return rows, rows, known.weights[rows]
-    pairs = _draw(known.codes, True, seed) if isinstance(known, Groups) else known.similar
+    if isinstance(supervision, Pairs):
+        rows = np.flatnonzero(supervision.is_similar & (supervision.weights > 0))
+        return rows, rows, supervision.weights[rows]
+    pairs = (
+        _draw(supervision.codes, True, seed)
+        if isinstance(supervision, Groups)
+        else supervision.similar
+    )
     return pairs[:, 0], pairs[:, 1], np.ones(len(pairs))
 
 
-def lists_dissimilar(known: Constraints | Pairs) -> bool:
-    if isinstance(known, Constraints):
-        return len(known.dissimilar) > 0
-    return bool(known.weights[~known.is_similar].any())
+def lists_dissimilar(supervision: Constraints | Pairs) -> bool:
+    if isinstance(supervision, Constraints):
+        return len(supervision.dissimilar) > 0
+    return bool(supervision.weights[~supervision.is_similar].any())
 
 
-def dissimilar_pairs(known: Similar, seed: Seed) -> tuple[Array, Array, Array]:
+def dissimilar_pairs(supervision: Similar, seed: Seed) -> tuple[Array, Array, Array]:
     """Return the first rows, second rows and weights of those given, or else of some drawn.
 
     For `Pairs`, the second rows are rows of the partners.
     """
-    if isinstance(known, Pairs):
-        rows = np.flatnonzero(~known.is_similar & (known.weights > 0))
+    if isinstance(supervision, Pairs):
+        rows = np.flatnonzero(~supervision.is_similar & (supervision.weights > 0))
         if len(rows) > 0:
-            return rows, rows, known.weights[rows]
-        rows = np.flatnonzero(known.weights > 0)
+            return rows, rows, supervision.weights[rows]
+        rows = np.flatnonzero(supervision.weights > 0)
         first, second = rows[_draw_across(np.arange(len(rows)), seed)].T
-        return first, second, known.weights[first] * known.weights[second]
-    if isinstance(known, Groups):
-        pairs = _draw_across(known.codes, seed)
+        return first, second, supervision.weights[first] * supervision.weights[second]
+    if isinstance(supervision, Groups):
+        pairs = _draw_across(supervision.codes, seed)
     else:
-        pairs = known.dissimilar if len(known.dissimilar) else _draw_across(known.chunklets(), seed)
+        pairs = (
+            supervision.dissimilar
+            if len(supervision.dissimilar)
+            else _draw_across(supervision.chunklets(), seed)
+        )
     return pairs[:, 0], pairs[:, 1], np.ones(len(pairs))
 
 

@@ -6,9 +6,11 @@ from contextvars import ContextVar
 from typing import NamedTuple, cast
 
 from nearwise._engine.extension import native
-from nearwise._engine.protocol import Core
 from nearwise._engine.threads import check_n_jobs, count_threads, single_threaded_blas
-from nearwise.reference import _core as twin
+from nearwise.reference._core import Core
+from nearwise.reference._lmnn import EnergyRule as EnergyRule
+from nearwise.reference._lmnn import PairGraph as PairGraph
+from nearwise.reference._neighbors import Searcher as Searcher
 
 
 class Engine(NamedTuple):
@@ -17,7 +19,7 @@ class Engine(NamedTuple):
 
     @property
     def core(self) -> Core:
-        return cast(Core, twin if self.backend == "numpy" else native())
+        return Core() if self.backend == "numpy" else cast(Core, native())
 
 
 NUMPY = Engine("numpy", 1)

@@ -9,8 +9,7 @@ import numpy as np
 from nearwise._base.arrays import MAX_ROWS, check_points
 from nearwise._base.state import require
 from nearwise._base.warnings import warn
-from nearwise._engine import Engine
-from nearwise._engine.protocol import Searcher
+from nearwise._engine import Engine, Searcher
 from nearwise._index.extent import bounding_box, check_extent
 from nearwise._index.similarity import Map, Similarity
 from nearwise._linalg.points import evenly_spaced

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from nearwise._engine import NUMPY, current_engine
+from nearwise._engine import current_engine
 from nearwise._typing import Array
 
 #: A product with fewer rows, or a right factor with fewer entries, is left to numpy.
@@ -40,8 +40,11 @@ def congruent(A: Array, matrix: Array) -> Array:
 
 def descending_eigh(matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues, largest first, and the eigenvectors as rows."""
-    engine = current_engine() if len(matrix) >= _MIN_SIZE else NUMPY
-    return engine.core.descending_eigh(np.ascontiguousarray(matrix, np.float64), engine.threads)
+    matrix, engine = np.ascontiguousarray(matrix, np.float64), current_engine()
+    if len(matrix) < _MIN_SIZE:
+        values, vectors = np.linalg.eigh(matrix)
+        return values[::-1], vectors.T[::-1]
+    return engine.core.descending_eigh(matrix, engine.threads)
 
 
 def generalized_eigh(matrix: Array, metric: Array) -> tuple[Array, Array]:

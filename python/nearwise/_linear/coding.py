@@ -1,36 +1,23 @@
 """Gaussian coding similarity."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nearwise._base.state import Field, saved
 from nearwise._data.moments import SufficientStats
 from nearwise._index.similarity import Map, Similarity, SymmetricForm
-from nearwise._learner import LearnedMap
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linear.discriminant import Discriminant, pair_discriminant
-from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormFit, ClosedFormLearner
+from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormLearner
 from nearwise._linear.optimism import variance_inflation
 from nearwise._typing import Array, Points, Table
 
-#: The reward for agreeing on something rare rests on the tails, and can make an outlier everyone's
-#: neighbour. It is at most half the distance's weight at this many pairs, times their largest ρ.
-_TAIL_PAIRS = 150
-#: The tails are those of the groups' means, so a group counts as no more pairs than this.
-_GROUP_PAIRS = 4
-
-
-def _shifted(similarity: Similarity, bias: float) -> Similarity:
-    def to_symmetric(queries: Array) -> SymmetricForm:
-        assert similarity.to_symmetric is not None
-        points, signs, offsets = similarity.to_symmetric(queries)
-        return points, signs, offsets - bias / 2
-
-    return replace(
-        similarity, offset=lambda q: similarity.offset(q) + bias, to_symmetric=to_symmetric
-    )
+#: The quadratic term is estimated from few extreme rows, and can make an outlier every row's
+#: neighbour, so it is capped. The cap is half the distance's weight at this many pairs / max ρ.
+_HALF_CAP_PAIRS = 150
+#: Those extreme rows are groups' means, so a group counts as at most this many pairs.
+_MAX_PAIRS_PER_GROUP = 4
 
 
 @saved(
@@ -78,16 +65,21 @@ class CodingSimilarity(ClosedFormLearner):
     """
 
     def _solve(self, d: int | None, shrinkage: float | None) -> None:
-        fit, self.correlations_, odds = fit_coding(self._stats, d, shrinkage)
-        self._directions, self._odds_correlations, self._bias = odds
-        self._keep_fit(fit)
-        self.mean_ = self._centre
+        solution = pair_discriminant(self._stats, d, shrinkage)
+        axes, rho = solution.fisher_axes()
+        self._keep_solution(solution.by_signal_to_noise(axes, rho), solution.basis.mean, solution)
+        # A negative correlation is sampling noise, which only the paper's own formula keeps.
+        self.mean_, self.correlations_ = self._centre, rho if shrinkage == 0 else rho.clip(0)
+        # An axis with ρ = 0 adds two terms that cancel, and only their rounding would remain.
+        terms = axes * (self.correlations_ != 0)[:, None], self.correlations_, 0.0
+        if shrinkage is None:
+            terms = _shrunk_odds(solution, self._stats, axes, rho)
+        self._directions, self._odds_correlations, self._bias = terms
 
     def __nearwise_similarity__(self) -> Similarity:
         self._require_fitted()
         rho = self._odds_correlations
-        similarity = coding_similarity(self._centre, self._directions, rho, self._check_input)
-        return _shifted(similarity, self._bias)
+        return coding_similarity(self._centre, self._directions, rho, self._bias, self._check_input)
 
     def transform(self, X: Table) -> Array:
         """Return `(X - mean_) @ components_.T`, for steps that can only use Euclidean distance.
@@ -98,43 +90,20 @@ class CodingSimilarity(ClosedFormLearner):
         return self._mapped(self._check_input(X), self.mean_, self._stats.centre)
 
 
-class Odds(NamedTuple):
-    """What `coding_similarity` takes, and a constant to add to it."""
+def _shrunk_odds(
+    solution: Discriminant, stats: SufficientStats, axes: Array, rho: Array
+) -> tuple[Array, Array, float]:
+    """The directions, correlations and bias for `coding_similarity` under shrinkage="auto".
 
-    directions: Array
-    correlations: Array
-    bias: float
-
-
-def fit_coding(
-    stats: SufficientStats, d: int | None, shrinkage: float | None
-) -> tuple[ClosedFormFit, Array, Odds]:
-    """Also return each axis's correlation, and the terms of the similarity."""
-    solution = pair_discriminant(stats, d, shrinkage)
-    axes, rho = solution.fisher_axes()
-    L = solution.by_signal_to_noise(axes, rho)
-    fit = ClosedFormFit(
-        LearnedMap(L, solution.basis.mean, solution.basis.std), solution.shrinkage.within
-    )
-    # A negative correlation is sampling noise, which only the paper's own formula keeps.
-    kept = rho if shrinkage == 0 else rho.clip(0)
-    if shrinkage is None:
-        return fit, kept, _cautious_odds(solution, stats, axes, rho)
-    # An axis with ρ = 0 adds two terms that cancel, and only their rounding would remain.
-    return fit, kept, Odds(axes * (kept != 0)[:, None], kept, 0.0)
-
-
-def _cautious_odds(solution: Discriminant, stats: SufficientStats, axes: Array, rho: Array) -> Odds:
-    """Odds that tend to FLD's distance as the pairs get fewer, and are even at 0 on new pairs.
-
+    The similarity tends to FLD's distance as the pairs get fewer, and 0 is even odds on new pairs.
     An axis adds b (u² + w²) − a (u − w)². The paper has a = ρ / (2 (1 − ρ²)) and b = a (1 − ρ).
     """
     of_within, of_total = variance_inflation(solution, stats, 1 - rho)
     floored = solution.floored(rho)
     a = floored * axes.any(axis=1) / (2 * (1 + floored) * (1 - rho) * max(1, of_within.max()))
-    n_pairs = min(stats.degrees_of_freedom, _GROUP_PAIRS * stats.n_groups)
-    evidence = (n_pairs * max(rho[0], 0) / _TAIL_PAIRS) ** 3
-    # What the floor adds to an axis is plain distance, and earns no reward.
+    n_pairs = min(stats.degrees_of_freedom, _MAX_PAIRS_PER_GROUP * stats.n_groups)
+    evidence = (n_pairs * max(rho[0], 0) / _HALF_CAP_PAIRS) ** 3
+    # What the floor adds to an axis is plain distance, and has no quadratic term.
     ratio = (1 - floored) * rho.clip(0) / floored
     effective = 1 - ratio.clip(max=evidence / (1 + evidence)).clip(1e-15)
     b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
@@ -145,18 +114,21 @@ def _cautious_odds(solution: Discriminant, stats: SufficientStats, axes: Array, 
     logs = np.log1p((2 * a - b) * total) + np.log1p(-(b * total).clip(max=0.5))
     logs -= np.log1p(-(2 * a - b) * within) + np.log1p(b * (2 * total - within))
     bias = float((logs + np.log(residual)).sum() / 2)
-    return Odds(axes * np.sqrt(2 * a * residual / effective)[:, None], effective, bias)
+    return axes * np.sqrt(2 * a * residual / effective)[:, None], effective, bias
 
 
-def coding_similarity(mean: Array, directions: Array, rho: Array, check: Any) -> Similarity:
+def coding_similarity(
+    mean: Array, directions: Array, rho: Array, bias: float, check: Any
+) -> Similarity:
     """The log-likelihood ratio of Gaussian pairs that correlate by ρ along whitened directions.
 
     Where two rows are at u and w, an axis adds −log(1 − ρ²)/2 + u²/2 − (u − ρw)² / (2(1 − ρ²)).
     """
     residual = (1 - rho) * (1 + rho)
+    constant = bias - np.log(residual).sum() / 2
 
     def offset(q: Array) -> Array:
-        return np.asarray(np.square(q, dtype=np.float64) @ residual - np.log(residual).sum() / 2)
+        return np.asarray(np.square(q, dtype=np.float64) @ residual + constant)
 
     def to_symmetric(q: Array) -> SymmetricForm:
         # With q and r both rows' query coordinates, ‖q − ρr‖² = ρ(q − r)² + (1 − ρ)(q² − ρr²).

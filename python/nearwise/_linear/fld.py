@@ -1,17 +1,18 @@
 """Fisher's discriminant from pairs."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_flag
 from nearwise._base.state import saved
-from nearwise._data.moments import SufficientStats
-from nearwise._learner import LearnedMap, MahalanobisLearner
+from nearwise._learner import MahalanobisLearner
 from nearwise._linear.discriminant import pair_discriminant
-from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormFit, ClosedFormLearner
-from nearwise._typing import Array
+from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormLearner
 
 
 @saved("ConstraintFLD", correlations_=CORRELATIONS)
+@with_parameters
 class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
     """Fisher's linear discriminant from similar pairs (De Bie, Momma and Cristianini, 2003).
 
@@ -42,32 +43,18 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
         The shrinkage used.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        weighted: bool = True,
-        shrinkage: float | str = "auto",
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        super().__init__(n_components, shrinkage=shrinkage, n_jobs=n_jobs, backend=backend)
-        self.weighted = weighted
+    n_components: int | None = None
+    _: KW_ONLY
+    weighted: bool = True
+    shrinkage: float | str = "auto"
+    n_jobs: int | None = None
+    backend: str = "native"
 
     def _settings(self) -> tuple[Any, ...]:
         return *self._check_parameters(), check_flag("weighted", self.weighted)
 
     def _solve(self, d: int | None, shrinkage: float | None, weighted: bool) -> None:
-        fit, self.correlations_ = fit_fld(self._stats, d, shrinkage, weighted)
-        self._keep_fit(fit)
-
-
-def fit_fld(
-    stats: SufficientStats, d: int | None, shrinkage: float | None, weighted: bool
-) -> tuple[ClosedFormFit, Array]:
-    """Also return each axis's correlation."""
-    solution = pair_discriminant(stats, d, shrinkage)
-    axes, rho = solution.fisher_axes()
-    L = solution.by_signal_to_noise(axes, rho) if weighted else axes
-    learned = LearnedMap(L, stats.centre, solution.basis.std)
-    return ClosedFormFit(learned, solution.shrinkage.within), rho
+        solution = pair_discriminant(self._stats, d, shrinkage)
+        axes, self.correlations_ = solution.fisher_axes()
+        L = solution.by_signal_to_noise(axes, self.correlations_) if weighted else axes
+        self._keep_solution(L, self._stats.centre, solution)

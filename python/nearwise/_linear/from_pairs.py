@@ -1,11 +1,12 @@
 """The ways of fitting that the learners from pairs and groups share."""
 
+from dataclasses import KW_ONLY
 from threading import RLock
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
 from nearwise._base.arrays import check_same_length
-from nearwise._base.estimator import Estimator, all_or_nothing
+from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
 from nearwise._base.parameters import check_n_components, check_real_or_auto
 from nearwise._base.state import NUMBER, Field
 from nearwise._data.constraints import Constraints
@@ -15,17 +16,13 @@ from nearwise._data.statistics import sufficient_stats
 from nearwise._data.supervision import Pairs, Similar, check_groups_or_constraints
 from nearwise._engine import running
 from nearwise._learner import LearnedMap, LinearLearner
-from nearwise._typing import Table
+from nearwise._linear.discriminant import Discriminant
+from nearwise._typing import Array, Table
 
 _Self = TypeVar("_Self", bound="PairLearner")
 #: Kept outside the learners, since a lock can be neither pickled nor copied.
 _LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 CORRELATIONS = Field("f", "d", holds=lambda self: (abs(self.correlations_) < 1).all())
-
-
-class ClosedFormFit(NamedTuple):
-    learned: LearnedMap
-    shrinkage: float
 
 
 class PairLearner(LinearLearner):
@@ -83,6 +80,7 @@ class ShrinkageLearner(PairLearner):
         return check_n_components(self.n_components, self.n_features_in_), shrinkage
 
 
+@with_parameters
 class ClosedFormLearner(ShrinkageLearner):
     """One that needs only sufficient statistics, from which its `_solve` sets the rest.
 
@@ -93,35 +91,32 @@ class ClosedFormLearner(ShrinkageLearner):
     _state = ShrinkageLearner._state | {"_stats": Field(SufficientStats, saved_as="_evidence")}
     _runs_on_dask = True
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        shrinkage: float | str = "auto",
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.shrinkage = shrinkage
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    shrinkage: float | str = "auto"
+    n_jobs: int | None = None
+    backend: str = "native"
 
     def _settings(self) -> tuple[Any, ...]:
         """The checked parameters that `_solve` takes."""
         return self._check_parameters()
 
-    def _sum(self, rows: Rows, known: Similar, seen: SufficientStats | None) -> SufficientStats:
-        return sufficient_stats(rows, known, seen, count_once=self._check_parameters()[1] is None)
+    def _sum(
+        self, rows: Rows, supervision: Similar, seen: SufficientStats | None
+    ) -> SufficientStats:
+        return sufficient_stats(
+            rows, supervision, seen, count_once=self._check_parameters()[1] is None
+        )
 
-    def _fit(self, rows: Rows, known: Similar) -> None:
+    def _fit(self, rows: Rows, supervision: Similar) -> None:
         settings = self._settings()
-        self._stats = self._sum(rows, known, None)
+        self._stats = self._sum(rows, supervision, None)
         self._solve(*settings)
         self.__dict__.pop("_unsolved", None)
 
-    def _keep_fit(self, fit: ClosedFormFit) -> None:
-        self._keep(fit.learned)
-        self.shrinkage_ = fit.shrinkage
+    def _keep_solution(self, L: Array, centre: Array, solution: Discriminant) -> None:
+        self._keep(LearnedMap(L, centre, solution.basis.std))
+        self.shrinkage_ = solution.shrinkage.within
 
     def __getattr__(self, name: str) -> Any:
         if self._is_solved_for(name):
@@ -152,10 +147,10 @@ class ClosedFormLearner(ShrinkageLearner):
                 # Not self.fit, which a subclass may have built on this method.
                 return PairLearner.fit(self, X, y, constraints=constraints)
             X = self._check_features(X, reset=False, scan=False)
-            known = check_groups_or_constraints(y, constraints, X.shape[0])
+            supervision = check_groups_or_constraints(y, constraints, X.shape[0])
             settings = self._settings()
             with running(self.backend, self.n_jobs) as engine:
-                stats = self._sum(LocalRows(X, engine), known, self._stats)
+                stats = self._sum(LocalRows(X, engine), supervision, self._stats)
             self._stats, self._unsolved = stats, settings
             for name in filter(self._is_solved_for, list(vars(self))):
                 delattr(self, name)

@@ -1,32 +1,33 @@
 """Information-theoretic metric learning."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from math import inf
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import pdist
 
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_real, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows
 from nearwise._data.supervision import Similar
-from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner, report
+from nearwise._learner import REPORT, MahalanobisLearner
 from nearwise._linalg.points import reciprocal
 from nearwise._linear.from_pairs import PairLearner
 from nearwise._linear.logdet import Derivatives, minimize_logdet
 from nearwise._linear.prior_space import PriorSpace
-from nearwise._linear.tuples import LabelledPairs, TupleFit, tuple_fit
-from nearwise._optim.stopping import Callback, Result
+from nearwise._linear.tuples import LabelledPairs, tuple_fit
+from nearwise._optim.stopping import Callback
 from nearwise._typing import Array, Points, Seed
 
 #: An infinite gamma, which allows no slack, is taken as this.
-_HARD = 1e6
+_HARD_GAMMA = 1e6
 #: With gamma="auto", the loss's weight for each independent difference between similar rows. It
 #: lies in a broad minimum of the error on held-out training rows of the development sets.
-_ITML_WEIGHT = 0.05
+_WEIGHT_PER_PAIR = 0.05
 #: ITML counts at most so many for each dimension. Its own optimum whitens too much for neighbours.
-_ITML_ENOUGH = 10
+_MAX_PAIRS_PER_DIMENSION = 10
 
 
 def _check_bounds(bounds: Any) -> Array | None:
@@ -38,6 +39,7 @@ def _check_bounds(bounds: Any) -> Array | None:
 
 
 @saved("ITML", gamma_=NUMBER, bounds_=Field("f", "2"), **REPORT)
+@with_parameters
 class ITML(PairLearner, MahalanobisLearner):
     """Information-theoretic metric learning (Davis, Kulis, Jain, Sra and Dhillon, 2007).
 
@@ -89,41 +91,35 @@ class ITML(PairLearner, MahalanobisLearner):
         False if `max_iter` or the callback ended the fit.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        gamma: float | str = "auto",
-        bounds: Any = "auto",
-        prior: Any = "auto",
-        max_iter: int = 200,
-        tol: float = 1e-6,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.gamma = gamma
-        self.bounds = bounds
-        self.prior = prior
-        self.max_iter = max_iter
-        self.tol = tol
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    gamma: float | str = "auto"
+    bounds: Any = "auto"
+    prior: Any = "auto"
+    max_iter: int = 200
+    tol: float = 1e-6
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
-    def _fit(self, rows: LocalRows, known: Similar) -> None:
+    def _fit(self, rows: LocalRows, supervision: Similar) -> None:
         is_hard = isinstance(self.gamma, float) and self.gamma == inf
-        gamma = check_real_or_auto("gamma", _HARD if is_hard else self.gamma, 1e12)
+        gamma = check_real_or_auto("gamma", _HARD_GAMMA if is_hard else self.gamma, 1e12)
         bounds = _check_bounds(self.bounds)
         with tuple_fit(self, self.prior) as fit:
-            learned, self.gamma_, self.bounds_, result = fit_itml(rows, known, fit, gamma, bounds)
-        self._keep(learned)
-        report(self, result)
+            pairs = LabelledPairs.of(rows, supervision, fit, is_exact=gamma is not None)
+            space, differences, is_similar, weights, sample = pairs
+            self.bounds_ = _percentile_bounds(space, sample) if bounds is None else bounds
+            if gamma is None:
+                evidence = min(space.degrees_of_freedom, _MAX_PAIRS_PER_DIMENSION * space.width)
+                weights = _WEIGHT_PER_PAIR * evidence * pairs.balanced_weights()
+                self.gamma_ = float(weights.mean())
+            else:
+                self.gamma_, weights = gamma, gamma * weights
+            loss = ITMLLoss(is_similar, self.bounds_[1 - is_similar], weights)
+            self._keep(*minimize_logdet(space, differences, loss, fit))
 
 
 def _percentile_bounds(space: PriorSpace, sample: Points) -> Array:
@@ -132,24 +128,6 @@ def _percentile_bounds(space: PriorSpace, sample: Points) -> Array:
     typical = np.vdot(space.spread, space.spread)
     distances = distances[distances > 1e-20 * typical]
     return np.asarray(np.percentile(distances if len(distances) > 0 else typical, (5, 95)))
-
-
-def fit_itml(
-    rows: LocalRows, known: Similar, fit: TupleFit, gamma: float | None, bounds: Array | None
-) -> tuple[LearnedMap, float, Array, Result]:
-    """Also return the gamma and the bounds, each chosen here if None."""
-    pairs = LabelledPairs.of(rows, known, fit, is_exact=gamma is not None)
-    space, differences, is_similar, weights, sample = pairs
-    bounds = _percentile_bounds(space, sample) if bounds is None else bounds
-    if gamma is None:
-        evidence = min(space.degrees_of_freedom, _ITML_ENOUGH * space.width)
-        weights = _ITML_WEIGHT * evidence * pairs.balanced_weights()
-        gamma = float(weights.mean())
-    else:
-        weights = gamma * weights
-    loss = ITMLLoss(is_similar, np.where(is_similar, bounds[0], bounds[1]), weights)
-    learned, result = minimize_logdet(space, differences, loss, fit)
-    return learned, gamma, bounds, result
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Local Fisher discriminant analysis."""
 
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import numpy as np
 
 from nearwise._base.arrays import row_blocks
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import (
     check_choice,
     check_integer,
@@ -34,6 +35,7 @@ _MORE_SHRINKAGE = 0.3, 0.7, 0.95
 
 
 @saved("LFDA", eigenvalues_=Field("f", "d"), shrinkage_=NUMBER)
+@with_parameters
 class LFDA(MahalanobisLearner):
     """Local Fisher discriminant analysis (Sugiyama, 2007).
 
@@ -68,22 +70,13 @@ class LFDA(MahalanobisLearner):
         The shrinkage used.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        n_neighbors: int = 7,
-        scaling: str = "weighted",
-        shrinkage: float | str = "auto",
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.scaling = scaling
-        self.shrinkage = shrinkage
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    n_neighbors: int = 7
+    scaling: str = "weighted"
+    shrinkage: float | str = "auto"
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table) -> "LFDA":

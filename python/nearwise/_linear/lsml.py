@@ -1,13 +1,14 @@
 """Least squared-residual metric learning."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_real_or_auto
 from nearwise._base.state import NUMBER, saved
-from nearwise._learner import REPORT, LearnedMap, report
+from nearwise._learner import REPORT
 from nearwise._linear.logdet import Derivatives, minimize_logdet
 from nearwise._linear.tuples import (
     ComparedPairs,
@@ -15,15 +16,16 @@ from nearwise._linear.tuples import (
     Comparisons,
     TupleFit,
 )
-from nearwise._optim.stopping import Callback, Result
+from nearwise._optim.stopping import Callback
 from nearwise._typing import Array, Seed
 
 #: With gamma="auto", the loss's weight for each independent difference between similar rows. It
 #: lies in a broad minimum of the error on held-out training rows of the development sets.
-_LSML_WEIGHT = 10
+_WEIGHT_PER_PAIR = 10
 
 
 @saved("LSML", gamma_=NUMBER, **REPORT)
+@with_parameters
 class LSML(ComparisonLearner):
     """Metric learning from relative comparisons (Liu, Guo, Zhang, Jojic and Wang, 2012).
 
@@ -69,56 +71,34 @@ class LSML(ComparisonLearner):
         False if `max_iter` or the callback ended the fit.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        gamma: float | str = "auto",
-        prior: Any = "auto",
-        n_neighbors: int = 3,
-        n_impostors: int = 10,
-        max_iter: int = 200,
-        tol: float = 1e-6,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.gamma = gamma
-        self.prior = prior
-        self.n_neighbors = n_neighbors
-        self.n_impostors = n_impostors
-        self.max_iter = max_iter
-        self.tol = tol
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    gamma: float | str = "auto"
+    prior: Any = "auto"
+    n_neighbors: int = 3
+    n_impostors: int = 10
+    max_iter: int = 200
+    tol: float = 1e-6
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
     def _checked_prior(self, has_labels: bool) -> Any:
         check_real_or_auto("gamma", self.gamma)
         return self.prior
 
     def _fit(self, given: ComparedPairs, fit: TupleFit) -> None:
-        learned, self.gamma_, result = fit_lsml(given, fit, check_real_or_auto("gamma", self.gamma))
-        self._keep(learned)
-        report(self, result)
-
-
-def fit_lsml(
-    given: ComparedPairs, fit: TupleFit, gamma: float | None
-) -> tuple[LearnedMap, float, Result]:
-    """Also return the gamma, which is chosen here if None."""
-    space, differences, comparisons, _ = given
-    if gamma is None:
-        typical = comparisons.weights @ differences.distances[comparisons.far]
-        gamma = float(_LSML_WEIGHT * space.degrees_of_freedom / (typical or 1))
-    loss = LSMLLoss(comparisons._replace(weights=gamma * comparisons.weights))
-    learned, result = minimize_logdet(space, differences, loss, fit)
-    return learned, gamma, result
+        space, differences, comparisons, _ = given
+        if (gamma := check_real_or_auto("gamma", self.gamma)) is None:
+            typical = comparisons.weights @ differences.distances[comparisons.far]
+            gamma = float(_WEIGHT_PER_PAIR * space.degrees_of_freedom / (typical or 1))
+        self.gamma_, loss = (
+            gamma,
+            LSMLLoss(comparisons._replace(weights=gamma * comparisons.weights)),
+        )
+        self._keep(*minimize_logdet(space, differences, loss, fit))
 
 
 @dataclass(frozen=True)

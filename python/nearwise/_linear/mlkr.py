@@ -3,13 +3,13 @@
 The fit is NCA's, in `softmax.py`, with the squared error in place of the purity.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.labels import check_numeric_targets
 from nearwise._base.parameters import check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
@@ -20,7 +20,7 @@ from nearwise._data.sampling import ALL_ROWS, Sample
 from nearwise._data.supervision import quantile_bins, standardised, winsorized
 from nearwise._engine import Engine, running
 from nearwise._index.neighbors import nearest
-from nearwise._learner import REPORT, MahalanobisLearner, report
+from nearwise._learner import REPORT, MahalanobisLearner
 from nearwise._linalg.coordinates import Coordinates, Scratch
 from nearwise._linalg.points import evenly_spaced
 from nearwise._linear.softmax import (
@@ -68,6 +68,7 @@ _MIN_TUNED_ROWS, _ENOUGH_HELD_OUT, _N_VOTERS = 30, 200, 20
 
 
 @saved("MLKR", alpha_=NUMBER, batch_size_=Field(int | None), **REPORT)
+@with_parameters
 class MLKR(MahalanobisLearner):
     """Metric learning for kernel regression (Weinberger and Tesauro, 2007).
 
@@ -129,36 +130,20 @@ class MLKR(MahalanobisLearner):
         improving at its last batch.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        alpha: float | str = "auto",
-        init: Any = "auto",
-        batch_size: int | str | None = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-5,
-        warm_start: bool = False,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        dtype: Any = "float32",
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.alpha = alpha
-        self.init = init
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.dtype = dtype
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    alpha: float | str = "auto"
+    init: Any = "auto"
+    batch_size: int | str | None = "auto"
+    max_iter: int = 1000
+    tol: float = 1e-5
+    warm_start: bool = False
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    dtype: Any = "float32"
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table) -> "MLKR":
@@ -181,8 +166,7 @@ class MLKR(MahalanobisLearner):
             fit_context(self, LocalRows(X, engine), quantile_bins(targets), start) as context,
         ):
             learned, self.alpha_, self.batch_size_, result = fit_mlkr(context, targets, alpha)
-        self._keep(learned)
-        report(self, result)
+        self._keep(learned, result)
         return self
 
 

@@ -5,12 +5,13 @@ divides by the norm, and the descent needs no projections.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
 
 from nearwise._base.arrays import check_values, row_blocks
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_flag
 from nearwise._base.state import saved
 from nearwise._base.warnings import warn
@@ -24,7 +25,6 @@ from nearwise._learner import (
     MahalanobisLearner,
     monitored,
     previous_components,
-    report,
 )
 from nearwise._linalg.algebra import descending_eigh, in_coordinates
 from nearwise._linalg.coordinates import DenseCoordinates, diagonal_map
@@ -57,6 +57,7 @@ _TIGHT = 0.2
 
 
 @saved("MMC", **REPORT)
+@with_parameters
 class MMC(ShrinkageLearner, MahalanobisLearner):
     """The Mahalanobis metric for clustering of Xing, Ng, Jordan and Russell (2002).
 
@@ -104,34 +105,20 @@ class MMC(ShrinkageLearner, MahalanobisLearner):
         False if `max_iter`, the callback or a stall ended the fit.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        diagonal: bool = False,
-        shrinkage: float | str = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-6,
-        warm_start: bool = False,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.diagonal = diagonal
-        self.shrinkage = shrinkage
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    diagonal: bool = False
+    shrinkage: float | str = "auto"
+    max_iter: int = 1000
+    tol: float = 1e-6
+    warm_start: bool = False
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
-    def _fit(self, rows: LocalRows, known: Similar) -> None:
+    def _fit(self, rows: LocalRows, supervision: Similar) -> None:
         check_values(rows.X)
         previous, diagonal = previous_components(self), check_flag("diagonal", self.diagonal)
         if previous is not None and previous.shape[1] != self.n_features_in_:
@@ -139,15 +126,22 @@ class MMC(ShrinkageLearner, MahalanobisLearner):
         d, shrinkage = self._check_parameters()
         with monitored(self) as (stopping, monitor):
             learned, self.shrinkage_, result = fit_mmc(
-                rows, known, d, shrinkage, diagonal, previous, self.random_state, stopping, monitor
+                rows,
+                supervision,
+                d,
+                shrinkage,
+                diagonal,
+                previous,
+                self.random_state,
+                stopping,
+                monitor,
             )
-        self._keep(learned)
-        report(self, result)
+        self._keep(learned, result)
 
 
 def fit_mmc(
     rows: LocalRows,
-    known: Similar,
+    supervision: Similar,
     d: int | None,
     shrinkage: float | None,
     diagonal: bool,
@@ -157,9 +151,9 @@ def fit_mmc(
     monitor: Monitor,
 ) -> tuple[LearnedMap, float, Result]:
     """Also return the shrinkage. `previous` is the components to start from, or None."""
-    first, second, weights = dissimilar_pairs(known, seed)
-    stats = sufficient_stats(rows, known, None, count_once=shrinkage is None)
-    take_second = known.partners.__getitem__ if isinstance(known, Pairs) else rows.take
+    first, second, weights = dissimilar_pairs(supervision, seed)
+    stats = sufficient_stats(rows, supervision, None, count_once=shrinkage is None)
+    take_second = supervision.partners.__getitem__ if isinstance(supervision, Pairs) else rows.take
 
     def differences(whiten: Callable[[Points], Points]) -> Points:
         blocks = row_blocks(len(first), rows.shape[1])
@@ -211,7 +205,7 @@ def fit_mmc(
     result = minimize(loss, start / np.linalg.norm(start), stopping, optimiser)
     L = to_components(result.x)
     is_asked_for = d is not None and d <= FEW_AXES and d < rows.shape[1]
-    if not is_asked_for and has_collapsed(L, rows.X, known, stats, solution):
+    if not is_asked_for and has_collapsed(L, rows.X, supervision, stats, solution):
         warn(
             "MMC's map has collapsed onto a few axes, as its objective tends to, and its "
             "neighbours are likely to be worse than Euclidean distance's. To find neighbours, "
@@ -307,10 +301,10 @@ def _effective_rank(variances: Array) -> float:
 
 
 def has_collapsed(
-    L: Array, X: Points, known: Similar, stats: SufficientStats, solution: Discriminant | None
+    L: Array, X: Points, supervision: Similar, stats: SufficientStats, solution: Discriminant | None
 ) -> bool:
     """`solution` is what a full map started from."""
-    rows, codes = grouped_sample(X, known, _SAMPLE_ROWS)
+    rows, codes = grouped_sample(X, supervision, _SAMPLE_ROWS)
     rows = centred(rows.astype(np.float64), sampled_median(rows))
     plain, learned = (_mistakes(Z, codes) for Z in (rows, times_transposed(rows, L)))
     if _is_worse(learned, plain):

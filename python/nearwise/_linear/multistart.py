@@ -84,7 +84,7 @@ def successive_halving(
     ridge: Ridge,
     loss_of: Callable[..., Objective],
 ) -> Array:
-    """Return the best of `start` and random ones, partly fitted. Both are maps of the whitened rows.
+    """Return the best of `start` and random ones, partly fitted, as a map of the whitened rows.
 
     `preconditioner` is from `precondition`, and `ridge` is the penalty on all the rows.
     """

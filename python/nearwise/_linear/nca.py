@@ -5,13 +5,13 @@ that it shares with MLKR are in `softmax.py`, and the names A, L and theta in `t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import check_choice, check_flag, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows, Rows
@@ -19,7 +19,7 @@ from nearwise._data.sampling import ALL_ROWS, Sample
 from nearwise._data.screening import robust_std
 from nearwise._data.supervision import Labels
 from nearwise._engine import running
-from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner, report
+from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
 from nearwise._linalg.algebra import congruent, descending_eigh, matmul
 from nearwise._linalg.coordinates import (
     Coordinates,
@@ -55,7 +55,7 @@ from nearwise._typing import Array, Indices, Seed, Table
 
 #: What each loss adds to p before taking its logarithm; 0 where it takes none.
 LOG_FLOORS = {"accuracy": 0.0, "log": 1e-10}
-#: The penalties that alpha="auto" tries, the default first. They were tuned on the development sets.
+#: The penalties that alpha="auto" tries, the default first. They come from the development sets.
 _PENALTIES = Ridge(4.0, 0.35), Ridge(2.8, 0.05), Ridge(0.7, 0.1)
 #: A diagonal map has few parameters to overfit with, and useless features should reach 0.
 _DIAGONAL_PENALTIES = Ridge(0.4, 0.0), Ridge(2.0, 0.2)
@@ -69,6 +69,7 @@ _DAMPING = 1e-2
 
 
 @saved("NCA", alpha_=NUMBER, batch_size_=Field(int | None), **REPORT)
+@with_parameters
 class NCA(MahalanobisLearner):
     """Neighbourhood components analysis (Goldberger, Roweis, Hinton and Salakhutdinov, 2004).
 
@@ -135,40 +136,22 @@ class NCA(MahalanobisLearner):
         improving at its last batch.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        loss: str = "log",
-        alpha: float | str = "auto",
-        diagonal: bool = False,
-        init: Any = "auto",
-        batch_size: int | str | None = "auto",
-        max_iter: int = 300,
-        tol: float = 5e-4,
-        warm_start: bool = False,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        dtype: Any = "float32",
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.loss = loss
-        self.alpha = alpha
-        self.diagonal = diagonal
-        self.init = init
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.dtype = dtype
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    loss: str = "log"
+    alpha: float | str = "auto"
+    diagonal: bool = False
+    init: Any = "auto"
+    batch_size: int | str | None = "auto"
+    max_iter: int = 300
+    tol: float = 5e-4
+    warm_start: bool = False
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    dtype: Any = "float32"
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table) -> "NCA":
@@ -196,8 +179,7 @@ class NCA(MahalanobisLearner):
         fit = fit_diagonal_nca if diagonal else fit_nca
         with fit_context(self, rows, labels, check_start(self, rows.shape[1], diagonal)) as context:
             learned, self.alpha_, self.batch_size_, result = fit(context, LOG_FLOORS[loss], alpha)
-        self._keep(learned)
-        report(self, result)
+        self._keep(learned, result)
 
 
 def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> SoftmaxFit:

@@ -63,20 +63,24 @@ class PriorSpace:
 
     @classmethod
     def of(
-        cls, rows: LocalRows, known: Similar, prior: str | Array, others: Moments | None = None
+        cls,
+        rows: LocalRows,
+        supervision: Similar,
+        prior: str | Array,
+        others: Moments | None = None,
     ) -> "PriorSpace":
         """`prior` is "auto", "covariance", a root, or "span": the identity, in the rows' span.
 
-        `others` are of rows that `known` leaves out. A feature may vary among those alone.
+        `others` are of rows that `supervision` leaves out. A feature may vary among those alone.
         """
         is_auto = isinstance(prior, str) and prior == "auto"
-        if isinstance(known, Pairs) and not is_auto:
-            known = replace(known, is_similar=np.ones_like(known.is_similar))
-        stats = sufficient_stats(rows, known, None, count_once=is_auto)
+        if isinstance(supervision, Pairs) and not is_auto:
+            supervision = replace(supervision, is_similar=np.ones_like(supervision.is_similar))
+        stats = sufficient_stats(rows, supervision, None, count_once=is_auto)
         total = stats.grouped + stats.ungrouped
         total = total if others is None else total + others
         if is_auto:
-            return cls._estimated(rows, known, stats, total)
+            return cls._estimated(rows, supervision, stats, total)
         basis = total.whitened_basis()
         if not isinstance(prior, str):
             return cls(prior, basis.from_features(prior), basis, stats, len(prior), rows.engine)
@@ -87,7 +91,7 @@ class PriorSpace:
 
     @classmethod
     def _estimated(
-        cls, rows: LocalRows, known: Similar, stats: SufficientStats, total: Moments
+        cls, rows: LocalRows, supervision: Similar, stats: SufficientStats, total: Moments
     ) -> "PriorSpace":
         """Fisher's axes with shrinkage, which stay near the plain metric if the pairs are few."""
         solution = solve_discriminant(stats, total, stats.grouped.half_differences, None, None)
@@ -99,7 +103,7 @@ class PriorSpace:
         spread = weighted(axes, solution.eigenvalues)
         if stats.degrees_of_freedom > basis.rank:
             mixtures = list(map(Prior, _mixtures(spread, solution)))
-            measure = measure_on_groups(rows, known, stats.centre, basis.whitening)
+            measure = measure_on_groups(rows, supervision, stats.centre, basis.whitening)
             chosen = choose_prior(measure, mixtures)
             spread = (chosen if chosen.neighborhoods.purity > _MIN_PURITY else mixtures[0]).A
         root = basis.to_features(spread, solution.scale)

@@ -6,9 +6,9 @@ from nearwise._base.state import saved
 from nearwise._data.moments import SufficientStats
 from nearwise._data.rows import Rows
 from nearwise._data.supervision import Similar, transitive_closure
-from nearwise._learner import LearnedMap, MahalanobisLearner
+from nearwise._learner import MahalanobisLearner
 from nearwise._linear.discriminant import solve_discriminant
-from nearwise._linear.from_pairs import ClosedFormFit, ClosedFormLearner
+from nearwise._linear.from_pairs import ClosedFormLearner
 
 
 @saved("RCA")
@@ -43,24 +43,21 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
         The shrinkage used.
     """
 
-    def _sum(self, rows: Rows, known: Similar, seen: SufficientStats | None) -> SufficientStats:
-        return super()._sum(rows, transitive_closure(known), seen)
+    def _sum(
+        self, rows: Rows, supervision: Similar, seen: SufficientStats | None
+    ) -> SufficientStats:
+        return super()._sum(rows, transitive_closure(supervision), seen)
 
     def _solve(self, d: int | None, shrinkage: float | None) -> None:
-        self._keep_fit(fit_rca(self._stats, d, shrinkage))
-
-
-def fit_rca(stats: SufficientStats, d: int | None, shrinkage: float | None) -> ClosedFormFit:
-    total = stats.grouped + stats.ungrouped
-    solution = solve_discriminant(stats, total, stats.grouped.within, d, shrinkage, whitens=True)
-    basis, n_axes = solution.basis, solution.n_components
-
-    axes, eigenvalues = solution.axes()
-    L = axes / np.sqrt(eigenvalues[:, None])
-    if (d or basis.default_components(stats.n_rows)) < L.shape[1]:
-        L = basis.fix_signs(L, n_axes)
-    else:
-        # The symmetric root. Rotating L keeps its metric even if the SVD loses small values.
-        left, _, right = np.linalg.svd(L, full_matrices=False)
-        L = (right * (basis.std > 0)).T @ (left.T @ L)
-    return ClosedFormFit(LearnedMap(L, stats.centre, basis.std), solution.shrinkage.within)
+        stats = self._stats
+        total, within = stats.grouped + stats.ungrouped, stats.grouped.within
+        solution = solve_discriminant(stats, total, within, d, shrinkage, whitens=True)
+        basis, (axes, eigenvalues) = solution.basis, solution.axes()
+        L = axes / np.sqrt(eigenvalues[:, None])
+        if (d or basis.default_components(stats.n_rows)) < L.shape[1]:
+            L = basis.fix_signs(L, solution.n_components)
+        else:
+            # The symmetric root. Rotating L keeps its metric even if the SVD loses small values.
+            left, _, right = np.linalg.svd(L, full_matrices=False)
+            L = (right * (basis.std > 0)).T @ (left.T @ L)
+        self._keep_solution(L, stats.centre, solution)

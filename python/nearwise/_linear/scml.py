@@ -4,20 +4,21 @@ Its linear programme is solved by quasi-Newton steps on a smoothed hinge, which 
 stages until it differs little from the true one.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nearwise._base.arrays import check_map
+from nearwise._base.estimator import with_parameters
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_real_or_auto
 from nearwise._base.state import saved
 from nearwise._base.warnings import warn
 from nearwise._engine import Engine
 from nearwise._index.neighbors import nearest
-from nearwise._learner import REPORT, LearnedMap, report
+from nearwise._learner import REPORT, LearnedMap
 from nearwise._linalg.algebra import descending_eigh
 from nearwise._linalg.differences import Differences
 from nearwise._linalg.points import dense, reciprocal
@@ -47,6 +48,7 @@ _BLOCK = 2**16
 
 
 @saved("SCML", **REPORT)
+@with_parameters
 class SCML(ComparisonLearner):
     """Sparse compositional metric learning (Shi, Bellet and Sha, 2014).
 
@@ -95,36 +97,20 @@ class SCML(ComparisonLearner):
         False if `max_iter` or the callback ended the fit.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        beta: float | str = "auto",
-        basis: Any = "auto",
-        n_basis: int | None = None,
-        n_neighbors: int = 3,
-        n_impostors: int = 10,
-        max_iter: int = 5000,
-        tol: float = 1e-2,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.beta = beta
-        self.basis = basis
-        self.n_basis = n_basis
-        self.n_neighbors = n_neighbors
-        self.n_impostors = n_impostors
-        self.max_iter = max_iter
-        self.tol = tol
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    beta: float | str = "auto"
+    basis: Any = "auto"
+    n_basis: int | None = None
+    n_neighbors: int = 3
+    n_impostors: int = 10
+    max_iter: int = 5000
+    tol: float = 1e-2
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
     def _settings(self) -> tuple[float | None, str | Array, int | None]:
         count = None if self.n_basis is None else check_integer("n_basis", self.n_basis, 1)
@@ -144,8 +130,7 @@ class SCML(ComparisonLearner):
 
     def _fit(self, given: ComparedPairs, fit: TupleFit) -> None:
         learned, result = fit_scml(given, fit, *self._settings())
-        self._keep(learned)
-        report(self, result)
+        self._keep(learned, result)
 
 
 @dataclass(frozen=True)

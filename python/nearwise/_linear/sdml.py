@@ -1,20 +1,21 @@
 """Sparse high-dimensional metric learning."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 from sklearn.exceptions import ConvergenceWarning
 
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_real_or_auto
 from nearwise._base.state import NUMBER, saved
 from nearwise._base.warnings import warn
 from nearwise._data.rows import LocalRows
 from nearwise._data.supervision import Similar
 from nearwise._engine import Engine
-from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner, report
+from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
 from nearwise._linalg.algebra import congruent, descending_eigh, matmul
 from nearwise._linalg.points import dense
 from nearwise._linear.from_pairs import PairLearner
@@ -32,6 +33,7 @@ _SHARE, _PENALTY = 0.5, 0.05
 
 
 @saved("SDML", balance_=NUMBER, sparsity_=NUMBER, **REPORT)
+@with_parameters
 class SDML(PairLearner, MahalanobisLearner):
     """Sparse metric learning (Qi, Tang, Zha, Chua and Zhang, 2009).
 
@@ -79,41 +81,28 @@ class SDML(PairLearner, MahalanobisLearner):
         False if `max_iter` or the callback ended the fit.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        balance: float | str = "auto",
-        sparsity: float | str = "auto",
-        prior: Any = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-8,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.balance = balance
-        self.sparsity = sparsity
-        self.prior = prior
-        self.max_iter = max_iter
-        self.tol = tol
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    balance: float | str = "auto"
+    sparsity: float | str = "auto"
+    prior: Any = "auto"
+    max_iter: int = 1000
+    tol: float = 1e-8
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
-    def _fit(self, rows: LocalRows, known: Similar) -> None:
+    def _fit(self, rows: LocalRows, supervision: Similar) -> None:
         settings = [
             check_real_or_auto(name, getattr(self, name)) for name in ("balance", "sparsity")
         ]
         with tuple_fit(self, self.prior) as fit:
-            learned, self.balance_, self.sparsity_, result = fit_sdml(rows, known, fit, *settings)
-        self._keep(learned)
-        report(self, result)
+            learned, self.balance_, self.sparsity_, result = fit_sdml(
+                rows, supervision, fit, *settings
+            )
+        self._keep(learned, result)
 
 
 def _safe_balance(balance: float | None, lowest: float, dissimilar: Array) -> float:
@@ -153,10 +142,14 @@ def _sparse_steps(
 
 
 def fit_sdml(
-    rows: LocalRows, known: Similar, fit: TupleFit, balance: float | None, sparsity: float | None
+    rows: LocalRows,
+    supervision: Similar,
+    fit: TupleFit,
+    balance: float | None,
+    sparsity: float | None,
 ) -> tuple[LearnedMap, float, float, Result]:
     """Also return the balance and the sparsity, each chosen here if None."""
-    pairs = LabelledPairs.of(rows, known, fit, is_exact=balance is not None)
+    pairs = LabelledPairs.of(rows, supervision, fit, is_exact=balance is not None)
     space, differences, is_similar, weights, _ = pairs
     weights = pairs.balanced_weights() if balance is None else weights
     dissimilar = differences.scatter(weights * ~is_similar)

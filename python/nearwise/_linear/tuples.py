@@ -138,18 +138,22 @@ class LabelledPairs(NamedTuple):
     sample: Points
 
     @classmethod
-    def of(cls, rows: LocalRows, known: Similar, fit: TupleFit, is_exact: bool) -> "LabelledPairs":
+    def of(
+        cls, rows: LocalRows, supervision: Similar, fit: TupleFit, is_exact: bool
+    ) -> "LabelledPairs":
         """If the problem `is_exact` and its pairs are listed, no dissimilar ones are drawn."""
         check_values(rows.X)
-        kinds, others = [similar_pairs(known, fit.random)], None
-        if not is_exact or isinstance(known, Groups) or lists_dissimilar(known):
-            kinds.append(dissimilar_pairs(known, fit.random))
+        kinds, others = [similar_pairs(supervision, fit.random)], None
+        if not is_exact or isinstance(supervision, Groups) or lists_dissimilar(supervision):
+            kinds.append(dissimilar_pairs(supervision, fit.random))
         first, second, weights = map(np.concatenate, zip(*kinds, strict=True))
-        if isinstance(known, Constraints):
-            others = row_moments(rows.X, np.setdiff1d(known.dissimilar, known.similar), rows.engine)
-        space = PriorSpace.of(rows, known, fit.prior, others)
+        if isinstance(supervision, Constraints):
+            others = row_moments(
+                rows.X, np.setdiff1d(supervision.dissimilar, supervision.similar), rows.engine
+            )
+        space = PriorSpace.of(rows, supervision, fit.prior, others)
 
-        X = stack([rows.X, known.partners]) if isinstance(known, Pairs) else rows.X
+        X = stack([rows.X, supervision.partners]) if isinstance(supervision, Pairs) else rows.X
         pairs = _first_copies(X)[np.column_stack([first, second + X.shape[0] - rows.shape[0]])]
         differences = space.differences(X, pairs)
         # No metric can part a point from itself.

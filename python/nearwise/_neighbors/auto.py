@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.base import clone
 
 from nearwise._adapter.adapter import EmbeddingAdapter
 from nearwise._base.arrays import check_span
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import check_integer, check_n_components, check_real, check_seed
 from nearwise._base.state import Field, saved
 from nearwise._base.warnings import quietly, warn
@@ -41,6 +42,7 @@ _WIDTHS, _MAX_VARIATION = range(32, 4097), 0.05
 
 
 @saved("AutoMetric", best_name_=Field(str), cv_results_=Field(dict), failures_=Field(dict))
+@with_parameters
 class AutoMetric(MahalanobisLearner):
     """Tries several metrics, scores each by cross-validated kNN error, and refits the best.
 
@@ -82,24 +84,14 @@ class AutoMetric(MahalanobisLearner):
         For each candidate that raised an error, its message. Each also gives a warning.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        n_neighbors: int = 3,
-        cv: int = 5,
-        time_budget: float | None = None,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.cv = cv
-        self.time_budget = time_budget
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    n_neighbors: int = 3
+    cv: int = 5
+    time_budget: float | None = None
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table) -> "AutoMetric":

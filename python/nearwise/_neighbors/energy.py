@@ -7,12 +7,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
 from nearwise._base.arrays import check_same_length, row_blocks
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.labels import encode_labels
 from nearwise._base.memory import check_memory
 from nearwise._base.state import Field, is_numbering, saved
-from nearwise._engine import running
-from nearwise._engine.protocol import EnergyRule
+from nearwise._engine import EnergyRule, running
 from nearwise._index.metrics import as_similarity, final_learner, steps_of
 from nearwise._index.neighbors import find_targets
 from nearwise._linalg.coordinates import DenseCoordinates
@@ -34,6 +33,7 @@ _RULES: WeakKeyDictionary[Any, tuple[Array, EnergyRule]] = WeakKeyDictionary()
     # A missing target has a margin of −inf.
     _margins=Field("f", "nk", is_finite=False, holds=lambda self: (self._margins < np.inf).all()),
 )
+@with_parameters
 class EnergyClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
     """Gives a query the class in which it would add least to LMNN's loss.
 
@@ -53,8 +53,7 @@ class EnergyClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
     learner_ : the fitted copy of `learner`
     """
 
-    def __init__(self, learner: Any = None) -> None:
-        self.learner = learner
+    learner: Any = None
 
     @all_or_nothing
     def fit(self, /, X: Table, y: Table, **params: Any) -> "EnergyClassifier":

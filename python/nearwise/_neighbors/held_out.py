@@ -1,4 +1,4 @@
-"""Finds, for some of a vote's pools, their neighbours under a metric that was not fitted on them."""
+"""Finds some of a vote's pools' neighbours, under a metric that was not fitted on those pools."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
 """Nearest-neighbour classification and regression under a learned similarity."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from sklearn.base import OneToOneFeatureMixin, RegressorMixin, clone
 from sklearn.utils import indexable
 
 from nearwise._adapter.adapter import EmbeddingAdapter, fit_and_hold_out
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.frames import as_frame
 from nearwise._base.labels import (
     check_numeric_targets,
@@ -62,9 +62,6 @@ class _KNN(VotingEstimator, LearnerWrapper):
             holds=lambda self: self.temperature_ is None or self.temperature_ > 0,
         ),
     }
-    n_neighbors: int | str
-    weights: str
-    n_jobs: int | None
 
     @property
     def n_neighbors_(self) -> int:
@@ -163,6 +160,7 @@ class _KNN(VotingEstimator, LearnerWrapper):
 
 
 @saved("KNNClassifier", classes_=CLASSES, _pools=POOLED_CLASSES, _has_row_numbers=Field(bool))
+@with_parameters
 class KNNClassifier(VotingClassifier, _KNN):
     """Learns a similarity, then lets the most similar training rows vote.
 
@@ -200,20 +198,12 @@ class KNNClassifier(VotingClassifier, _KNN):
         The learner's, by the columns of X.
     """
 
-    def __init__(
-        self,
-        learner: Any = None,
-        *,
-        n_neighbors: int | str = 3,
-        weights: str = "uniform",
-        class_weight: Mapping[Any, float] | str | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.learner = learner
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
+    learner: Any = None
+    _: KW_ONLY
+    n_neighbors: int | str = 3
+    weights: str = "uniform"
+    class_weight: Mapping[Any, float] | str | None = None
+    n_jobs: int | None = None
 
     @all_or_nothing
     def fit(
@@ -248,12 +238,13 @@ class KNNClassifier(VotingClassifier, _KNN):
 
 
 @saved("KNNRegressor", _pools=POOLED_NUMBERS)
+@with_parameters
 class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
     """Learns a similarity, then predicts a weighted mean of the most similar rows' targets.
 
-    With "auto" for `n_neighbors` or `weights`, training rows that the metric puts at one point count
-    as one neighbour, and all of them vote. A row of weight 2 and two copies of it then give the same
-    model. Otherwise each row is a neighbour, as in scikit-learn.
+    With "auto" for `n_neighbors` or `weights`, training rows that the metric puts at one point
+    count as one neighbour, and all of them vote. A row of weight 2 and two copies of it then give
+    the same model. Otherwise each row is a neighbour, as in scikit-learn.
 
     Parameters
     ----------
@@ -282,18 +273,11 @@ class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
         The learner's, by the columns of X.
     """
 
-    def __init__(
-        self,
-        learner: Any = None,
-        *,
-        n_neighbors: int | str = "auto",
-        weights: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.learner = learner
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.n_jobs = n_jobs
+    learner: Any = None
+    _: KW_ONLY
+    n_neighbors: int | str = "auto"
+    weights: str = "auto"
+    n_jobs: int | None = None
 
     @all_or_nothing
     def fit(

@@ -1,7 +1,7 @@
 """LMNN with a metric for each class or region."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 
-from nearwise._base.estimator import Estimator, all_or_nothing
+from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
 from nearwise._base.labels import encode_labels, factorize
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_push_weight, check_real, check_seed
@@ -64,6 +64,7 @@ def _has_an_index_of_each_region(model: "LocalLMNN") -> bool:
     _indexes=Field(list, holds=_has_an_index_of_each_region),
     **REPORT,
 )
+@with_parameters
 class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
     """A kNN classifier with one metric for each class, or each region (Weinberger and Saul, 2009).
 
@@ -100,38 +101,21 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
         As in `LMNN`. The curve starts at the global solution's loss.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        n_neighbors: int = 3,
-        push_weight: float = 1.0,
-        regions_per_class: int = 1,
-        alpha: float = 300.0,
-        max_iter: int = 1000,
-        tol: float = 1e-3,
-        warm_start: bool = False,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        dtype: Any = "float32",
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.push_weight = push_weight
-        self.regions_per_class = regions_per_class
-        self.alpha = alpha
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.dtype = dtype
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    n_neighbors: int = 3
+    push_weight: float = 1.0
+    regions_per_class: int = 1
+    alpha: float = 300.0
+    max_iter: int = 1000
+    tol: float = 1e-3
+    warm_start: bool = False
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    dtype: Any = "float32"
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table, *, regions: Table = None) -> "LocalLMNN":

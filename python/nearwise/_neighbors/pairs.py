@@ -1,14 +1,14 @@
 """Deciding whether the two rows of a pair are the same thing."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
 from nearwise._base.arrays import split_pairs
-from nearwise._base.estimator import Estimator, all_or_nothing
+from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
 from nearwise._base.labels import check_pair_labels, check_weights, encode_labels
 from nearwise._base.parameters import check_choice, check_real
 from nearwise._base.state import NUMBER, saved
@@ -60,6 +60,7 @@ def _is_frozen_learner(learner: Any) -> bool:
 
 
 @saved("PairClassifier", classes_=replace(CLASSES, axes="2"), learner_=LEARNER, threshold_=NUMBER)
+@with_parameters
 class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Learns a similarity from labelled pairs, and a threshold above which a pair is "same".
 
@@ -87,18 +88,11 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         A similarity.
     """
 
-    def __init__(
-        self,
-        learner: Any,
-        *,
-        criterion: str = "accuracy",
-        false_accept_rate: float | None = None,
-        min_precision: float | None = None,
-    ) -> None:
-        self.learner = learner
-        self.criterion = criterion
-        self.false_accept_rate = false_accept_rate
-        self.min_precision = min_precision
+    learner: Any
+    _: KW_ONLY
+    criterion: str = "accuracy"
+    false_accept_rate: float | None = None
+    min_precision: float | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

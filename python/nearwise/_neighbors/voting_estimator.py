@@ -41,7 +41,7 @@ class VotingEstimator(Estimator):
         self._require_fitted()
 
     def predict(self, X: Table) -> Array:
-        """Return each row's class, or for a regressor the weighted mean of its neighbours' targets."""
+        """Return each row's class, or for a regressor its neighbours' weighted mean target."""
         self._require_fitted()
         return self._targets(self._vote().predict(self._queries(X)))
 

@@ -1,13 +1,13 @@
 """NCA and MLKR under a small network."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
 from nearwise._base.arrays import check_span, row_blocks
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.labels import check_numeric_targets, check_row_weights, guess_task
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_seed
@@ -87,6 +87,7 @@ def _fits_its_parts(self: "NonlinearNCA") -> bool:
     _networks=Field(Networks, holds=_fits_its_parts),
     **REPORT,
 )
+@with_parameters
 class NonlinearNCA(Learner):
     """NCA, or for a numeric target MLKR, under a small network (after Ye et al., 2024).
 
@@ -100,8 +101,8 @@ class NonlinearNCA(Learner):
         The output's dimension. None joins 16 for each map. With a number, the joined maps are cut
         to their principal axes.
     task : {"auto", "classification", "regression"}, default="auto"
-        "auto" takes y as numeric targets if it has fractions. It does so too, with a warning, for over 20
-        whole numbers that do not look like the numbers of classes.
+        "auto" takes y as numeric targets if it has fractions. It does so too, with a warning, for
+        over 20 whole numbers that do not look like the numbers of classes.
     n_maps : int or "auto", default="auto"
         More are slower and a little more accurate. "auto" is 6, or 1 for under 16 components.
     n_hidden : int, default=128
@@ -132,30 +133,17 @@ class NonlinearNCA(Learner):
         False if the held-out loss was still falling when the fit ended.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        task: str = "auto",
-        n_maps: int | str = "auto",
-        n_hidden: int = 128,
-        max_iter: int = 30,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.task = task
-        self.n_maps = n_maps
-        self.n_hidden = n_hidden
-        self.max_iter = max_iter
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    task: str = "auto"
+    n_maps: int | str = "auto"
+    n_hidden: int = 128
+    max_iter: int = 30
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "NonlinearNCA":

@@ -72,7 +72,7 @@ class EarlyStopping(Generic[_State]):
         self.best, self._least, self._loss_floor = state, [loss], loss_floor
 
     def has_stalled(self, loss: float, state: _State, patience: int) -> bool:
-        """Record a check, and return whether the last `patience` checks gained too little in all."""
+        """Record a check. Return whether the last `patience` checks gained too little in all."""
         self.best = state if loss < self._least[-1] else self.best
         self._least.append(min(loss, self._least[-1]))
         return Stopping(0, _HELD_OUT_TOL, self._loss_floor, patience).has_converged(self._least)

@@ -99,7 +99,8 @@ def _rebuild(record: Record) -> Any:
         read_ticks(model)
     for name, field in kind._state.items():
         if (saved_name := field.saved_as or name) in stored:
-            state[name] = stored.pop(saved_name)
+            value = stored.pop(saved_name)
+            state[name] = _rebuild(value) if isinstance(value, Record) else value
             field.check(saved_name, state[name], sizes)
         else:
             require(not field.required, f"the {record.type} lacks {saved_name}")

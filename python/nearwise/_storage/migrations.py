@@ -1,19 +1,18 @@
 """The steps that bring a file of an earlier format up to date."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearwise._data.pools import Pools
 from nearwise._storage.ticks import MARKER
 
 
 class Record(NamedTuple):
     """A saved object before it is rebuilt, under the names that the file gives.
 
-    Its arrays have been read, and the objects inside it are already rebuilt.
+    Its arrays have been read, and the objects inside it are already rebuilt. A migration may add
+    another object to its state as a record, in the current format.
     """
 
     type: str
@@ -63,25 +62,25 @@ def _to_format_4(record: Record) -> Record:
 
 def _to_format_5(record: Record) -> Record:
     """Every vote has `Pools`, whose classes are integers, and a table's has a `VoteRule`."""
-    kind, state = record.type, dict(record.state)
+    kind, state, names = record.type, dict(record.state), ("targets", "weights", "rows", "sizes")
     match kind if state else None:
         case "Pools":
-            state = {name: state[name] for name in ("targets", "weights", "rows", "sizes")}
+            state = {name: state[name] for name in names}
         case "CalibratedVote":
-            names = {"copy_factor": "duplicate_factor", "reserve": "smoothing"}
-            kind, state = "VoteRule", {names.get(old, old): value for old, value in state.items()}
+            renamed = {"copy_factor": "duplicate_factor", "reserve": "smoothing"}
+            kind, state = "VoteRule", {renamed.get(old, old): value for old, value in state.items()}
         case "TableClassifier" | "TableRegressor":
-            state["_rule"], pools = state.pop("_vote"), state["_pools"]
+            state["_rule"] = state.pop("_vote")
             if kind == "TableClassifier":
-                state["_pools"] = replace(pools, targets=pools.targets.astype(np.int32))
-        case "LocalLMNN":
-            state["_pools"] = Pools.of_rows(state.pop("_labels"))
-        case "KNNClassifier":
+                pools = vars(state["_pools"]) | {"targets": state["_pools"].targets.astype(int)}
+                state["_pools"] = Record("Pools", None, {name: pools[name] for name in names})
+        case "KNNClassifier" | "LocalLMNN":
             # The labels are in the index's order, and the rows say where each was in X.
-            pools, rows = Pools.of_rows(state.pop("_labels")), state.pop("_rows")
-            if rows is not None:
-                pools = replace(pools, targets=pools.targets[np.argsort(rows)], rows=rows)
-            state |= {"_pools": pools, "_has_row_numbers": rows is not None}
+            labels, rows = state.pop("_labels"), state.pop("_rows", None)
+            state |= {"_has_row_numbers": rows is not None} if kind == "KNNClassifier" else {}
+            rows, ones = np.arange(len(labels)) if rows is None else rows, np.ones(len(labels))
+            parts = labels[np.argsort(rows)], ones, rows, ones.astype(int)
+            state["_pools"] = Record("Pools", None, dict(zip(names, parts, strict=True)))
     return Record(kind, record.parameters, state)
 
 

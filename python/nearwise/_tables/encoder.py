@@ -1,6 +1,7 @@
 """A table of mixed columns, turned into numbers."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from nearwise._base.column import Column
-from nearwise._base.estimator import Estimator, all_or_nothing
+from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
 from nearwise._base.labels import check_row_weights
 from nearwise._base.parameters import check_integer
 from nearwise._base.state import Field, saved
@@ -35,6 +36,7 @@ def _has_sound_names(encoder: "TableEncoder") -> bool:
     _encodings=Field(list, holds=_has_sound_encodings),
     _names=Field(list, holds=_has_sound_names),
 )
+@with_parameters
 class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     """Turn a table of numbers, categories, text, dates and missing cells into numbers.
 
@@ -70,16 +72,10 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     Gorishniy, Rubachev and Babenko (2022), for the piecewise-linear bins.
     """
 
-    def __init__(
-        self,
-        *,
-        n_bins: int = 8,
-        max_categories: int = 128,
-        categorical: Sequence[str | int] | None = None,
-    ) -> None:
-        self.n_bins = n_bins
-        self.max_categories = max_categories
-        self.categorical = categorical
+    _: KW_ONLY
+    n_bins: int = 8
+    max_categories: int = 128
+    categorical: Sequence[str | int] | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

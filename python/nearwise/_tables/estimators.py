@@ -1,13 +1,13 @@
 """Classification and regression of a table as it comes: an encoder, a learner and a vote."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from nearwise._base.estimator import Estimator, all_or_nothing
+from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
 from nearwise._base.labels import (
     check_numeric_targets,
     check_row_weights,
@@ -81,11 +81,6 @@ class _TableEstimator(VotingEstimator):
         "_rule": Field(VoteRule),
         "_index": Field(Index, holds=_has_matching_parts),
     }
-    n_neighbors: int
-    n_bins: int
-    categorical: Any
-    n_jobs: int | None
-    backend: str
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -170,6 +165,7 @@ def _calibrated_rule(
 
 
 @saved("TableClassifier", classes_=CLASSES, _pools=POOLED_CLASSES)
+@with_parameters
 class TableClassifier(VotingClassifier, _TableEstimator):
     """Classifies a table's rows by a soft vote of the nearest training rows, in a learned space.
 
@@ -202,32 +198,18 @@ class TableClassifier(VotingClassifier, _TableEstimator):
     n_iter_ : int
     """
 
-    def __init__(
-        self,
-        *,
-        class_weight: Mapping[Any, float] | str | None = None,
-        n_neighbors: int = 128,
-        n_bins: int = 6,
-        categorical: Sequence[str | int] | None = None,
-        n_maps: int = 6,
-        max_iter: int = 30,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.class_weight = class_weight
-        self.n_neighbors = n_neighbors
-        self.n_bins = n_bins
-        self.categorical = categorical
-        self.n_maps = n_maps
-        self.max_iter = max_iter
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    _: KW_ONLY
+    class_weight: Mapping[Any, float] | str | None = None
+    n_neighbors: int = 128
+    n_bins: int = 6
+    categorical: Sequence[str | int] | None = None
+    n_maps: int = 6
+    max_iter: int = 30
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "TableClassifier":
@@ -251,6 +233,7 @@ class TableClassifier(VotingClassifier, _TableEstimator):
 
 
 @saved("TableRegressor", _pools=POOLED_NUMBERS)
+@with_parameters
 class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
     """Predicts a weighted mean of the nearest training rows' targets, in a learned space.
 
@@ -280,30 +263,17 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
     n_iter_ : int
     """
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 128,
-        n_bins: int = 16,
-        categorical: Sequence[str | int] | None = None,
-        n_maps: int = 6,
-        max_iter: int = 30,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.n_bins = n_bins
-        self.categorical = categorical
-        self.n_maps = n_maps
-        self.max_iter = max_iter
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
+    _: KW_ONLY
+    n_neighbors: int = 128
+    n_bins: int = 16
+    categorical: Sequence[str | int] | None = None
+    n_maps: int = 6
+    max_iter: int = 30
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "TableRegressor":

@@ -17,7 +17,7 @@ _Self = TypeVar("_Self", bound="Metric")
 
 
 class Metric(BaseEstimator):  # type: ignore[misc]
-    """Each subclass is a dataclass, whose fields are its parameters in metric-learn's order."""
+    """Each subclass lists its parameters in metric-learn's order."""
 
     #: Old names of parameters, and their new ones.
     _renamed: ClassVar[dict[str, str]] = {}

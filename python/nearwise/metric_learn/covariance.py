@@ -1,15 +1,14 @@
 """The classical Mahalanobis distance."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._typing import Table
 from nearwise.metric_learn._arguments import whitening_of
 from nearwise.metric_learn._base import Transformer
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class Covariance(Transformer):
     """The metric whose matrix is the pseudo-inverse of the rows' covariance. It needs no labels.
 

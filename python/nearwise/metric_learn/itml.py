@@ -1,12 +1,11 @@
 """Information-theoretic metric learning, from pairs or from labels."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._linear import itml as learner
 from nearwise._typing import Array, Seed, Table
 from nearwise.metric_learn._arguments import DEPRECATED, prior_of
@@ -51,7 +50,7 @@ class _ITML(Metric):
         self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class ITML(_ITML, OnPairs):
     """The metric nearest a prior under which similar pairs are close, and dissimilar ones far.
 
@@ -103,7 +102,7 @@ class ITML(_ITML, OnPairs):
         return self
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class ITML_Supervised(_ITML, OnDrawnPairs):
     """`ITML` on pairs that are drawn from the classes. It has no threshold.
 

@@ -1,9 +1,8 @@
 """Local Fisher discriminant analysis."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._linear import lfda as learner
 from nearwise._typing import Table
@@ -12,7 +11,7 @@ from nearwise.metric_learn._base import Transformer
 _SCALINGS = {"weighted": "weighted", "orthonormalized": "orthonormal", "plain": "plain"}
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class LFDA(Transformer):
     """Fisher's analysis in which only nearby classmates are drawn together.
 

@@ -1,11 +1,10 @@
 """Large-margin nearest neighbours."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import check_integer, check_real
 from nearwise._data.supervision import Labels
 from nearwise._linear.lmnn import learner
@@ -14,7 +13,7 @@ from nearwise.metric_learn._arguments import DEPRECATED, descent_of
 from nearwise.metric_learn._base import Transformer
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class LMNN(Transformer):
     """Draws each point's nearest classmates in, and pushes other classes a margin beyond them.
 

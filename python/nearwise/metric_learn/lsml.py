@@ -1,9 +1,8 @@
 """Least squared-residual metric learning, from quadruplets or from labels."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.labels import check_weights
 from nearwise._linear import lsml as learner
 from nearwise._typing import Array, Seed, Table
@@ -23,7 +22,7 @@ class _LSML(Metric):
         self.w_ = weights / weights.sum()
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class LSML(_LSML, OnQuadruplets):
     """A metric near a prior, under which each quadruplet's first pair is the closer one.
 
@@ -60,7 +59,7 @@ class LSML(_LSML, OnQuadruplets):
         return self
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class LSML_Supervised(_LSML, OnDrawnPairs):
     """`LSML` on quadruplets of a pair that is drawn within a class, and one across classes.
 

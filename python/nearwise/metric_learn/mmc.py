@@ -1,12 +1,11 @@
 """Xing's metric for clustering, from pairs or from labels."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import check_real
 from nearwise._linalg.points import dense
 from nearwise._linear import mmc as learner
@@ -56,7 +55,7 @@ class _MMC(Metric):
         self.n_iter_, self.converged_ = fitted.n_iter_, fitted.converged_
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class MMC(_MMC, OnPairs):
     """Spreads the dissimilar pairs, while the similar pairs' squared distances have a fixed sum.
 
@@ -103,7 +102,7 @@ class MMC(_MMC, OnPairs):
         return self
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class MMC_Supervised(_MMC, OnDrawnPairs):
     """`MMC` on pairs that are drawn from the classes. It has no threshold.
 

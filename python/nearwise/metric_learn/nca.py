@@ -1,16 +1,15 @@
 """Neighbourhood components analysis."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._linear import nca as learner
 from nearwise._typing import Seed, Table
 from nearwise.metric_learn._arguments import descent_of
 from nearwise.metric_learn._base import Transformer
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class NCA(Transformer):
     """Maximises the expected accuracy of a vote by one random neighbour.
 

@@ -1,9 +1,8 @@
 """Relevant component analysis, from chunks or from labels."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.warnings import warn
 from nearwise._linear import rca as learner
 from nearwise._typing import Array, Seed, Table
@@ -25,7 +24,7 @@ class _RCA(Transformer):
         self.components_ = fitted.components_
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class RCA(_RCA):
     """Whitens the variation within chunks, the groups of rows known to be alike.
 
@@ -50,7 +49,7 @@ class RCA(_RCA):
         return self
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class RCA_Supervised(_RCA):
     """`RCA` on chunks that are drawn from the classes.
 

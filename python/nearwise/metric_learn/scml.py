@@ -1,10 +1,9 @@
 """Sparse compositional metric learning, from triplets or from labels."""
 
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._linear import scml as learner
 from nearwise._typing import Seed, Table
@@ -33,7 +32,7 @@ def _learner_for(model: Any, bases: list[str], **options: Any) -> learner.SCML:
     )
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class SCML(OnTriplets):
     """A metric that is a sparse sum over fixed directions, weighed to agree with the triplets.
 
@@ -79,7 +78,7 @@ class SCML(OnTriplets):
         return self
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class SCML_Supervised(Transformer):
     """`SCML` on triplets of each row, a near classmate and a near row of another class.
 

@@ -1,9 +1,8 @@
 """Sparse distance metric learning, from pairs or from labels."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import check_real
 from nearwise._linear import sdml as learner
 from nearwise._typing import Array, Seed, Table
@@ -25,7 +24,7 @@ class _SDML(Metric):
         self.components_ = fitted.components_
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class SDML(_SDML, OnPairs):
     """A metric near a prior that suits the pairs, and whose matrix has few entries.
 
@@ -63,7 +62,7 @@ class SDML(_SDML, OnPairs):
         return self
 
 
-@dataclass(eq=False, repr=False)
+@with_parameters
 class SDML_Supervised(_SDML, OnDrawnPairs):
     """`SDML` on pairs that are drawn from the classes. It has no threshold.
 

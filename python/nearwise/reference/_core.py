@@ -1,54 +1,47 @@
-"""The numpy back end, under the compiled core's names. Its `threads` arguments do nothing."""
+"""The numpy back end, under the compiled core's names. The twins' docstrings specify both.
 
-from nearwise.reference._algebra import (
-    affine_map,
-    backproject,
-    descending_eigh,
-    matmul,
-    project,
-    solve_triangular,
-)
-from nearwise.reference._differences import (
-    affinity_sums,
-    comparison_hinge,
-    graphical_lasso_pass,
-    quadratic_forms,
-    weighted_scatter,
-)
-from nearwise.reference._lmnn import EnergyRule as energy_rule
-from nearwise.reference._lmnn import PairGraph, hinge_sweep
-from nearwise.reference._lmnn import search_impostors as find_impostors
-from nearwise.reference._neighbors import Searcher as searcher
-from nearwise.reference._neighbors import average_linkage, find_targets
-from nearwise.reference._network import adam_step, batch_softmax, network_losses
-from nearwise.reference._scatter import group_sums, pair_sums
-from nearwise.reference._softmax import contrastive_softmax, regression_sweep, softmax_sweep
+Matrices are C-contiguous and share one floating type. Distances are squared. `anchors` and `items`
+are ascending row numbers, or None for every row, and results add up over disjoint anchors. The
+`threads` arguments do nothing here.
+"""
 
-__all__ = [
-    "PairGraph",
-    "adam_step",
-    "affine_map",
-    "affinity_sums",
-    "average_linkage",
-    "backproject",
-    "batch_softmax",
-    "comparison_hinge",
-    "contrastive_softmax",
-    "descending_eigh",
-    "energy_rule",
-    "find_impostors",
-    "find_targets",
-    "graphical_lasso_pass",
-    "group_sums",
-    "hinge_sweep",
-    "matmul",
-    "network_losses",
-    "pair_sums",
-    "project",
-    "quadratic_forms",
-    "regression_sweep",
-    "searcher",
-    "softmax_sweep",
-    "solve_triangular",
-    "weighted_scatter",
-]
+from nearwise.reference import (
+    _algebra,
+    _differences,
+    _lmnn,
+    _neighbors,
+    _network,
+    _scatter,
+    _softmax,
+)
+
+
+class Core:
+    """It is also the type of the compiled core, which has no annotations."""
+
+    affine_map = staticmethod(_algebra.affine_map)
+    backproject = staticmethod(_algebra.backproject)
+    descending_eigh = staticmethod(_algebra.descending_eigh)
+    matmul = staticmethod(_algebra.matmul)
+    project = staticmethod(_algebra.project)
+    solve_triangular = staticmethod(_algebra.solve_triangular)
+    affinity_sums = staticmethod(_differences.affinity_sums)
+    comparison_hinge = staticmethod(_differences.comparison_hinge)
+    graphical_lasso_pass = staticmethod(_differences.graphical_lasso_pass)
+    quadratic_forms = staticmethod(_differences.quadratic_forms)
+    weighted_scatter = staticmethod(_differences.weighted_scatter)
+    energy_rule = _lmnn.EnergyRule
+    PairGraph = _lmnn.PairGraph
+    hinge_sweep = staticmethod(_lmnn.hinge_sweep)
+    find_impostors = staticmethod(_lmnn.search_impostors)
+    searcher = _neighbors.Searcher
+    average_linkage = staticmethod(_neighbors.average_linkage)
+    find_targets = staticmethod(_neighbors.find_targets)
+    adam_step = staticmethod(_network.adam_step)
+    batch_softmax = staticmethod(_network.batch_softmax)
+    network_losses = staticmethod(_network.network_losses)
+    group_sums = staticmethod(_scatter.group_sums)
+    pair_sums = staticmethod(_scatter.pair_sums)
+    contrastive_softmax = staticmethod(_softmax.contrastive_softmax)
+    regression_sweep = staticmethod(_softmax.regression_sweep)
+    softmax_sweep = staticmethod(_softmax.softmax_sweep)

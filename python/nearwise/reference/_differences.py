@@ -14,16 +14,22 @@ _MAX_CYCLES, _TOLERANCE = 200, 1e-10
 
 
 def quadratic_forms(rows: Array, matrix: Array, threads: int = 1) -> Array:
+    """xᵀ matrix x for each row x, in float64."""
     return np.asarray(((rows @ matrix) * rows).sum(axis=1))
 
 
 def weighted_scatter(rows: Array, weights: Array, threads: int = 1) -> Array:
+    """Σ weight x xᵀ over the rows, in float64."""
     return np.asarray((rows.T * weights) @ rows)
 
 
 def affinity_sums(
     points: Array, bounds: Array, scales: Array, threads: int = 1
 ) -> tuple[Array, Array]:
+    """Each row's total affinity in its class, and Σ affinity × row over the rows after it.
+
+    Class c is points[bounds[c]:bounds[c + 1]]. An affinity is exp(−distance × both scales).
+    """
     degrees, later = np.zeros(len(points)), np.zeros_like(points)
     for start, end in pairwise(bounds):
         for i in range(start, end):
@@ -38,6 +44,11 @@ def affinity_sums(
 def comparison_hinge(
     distances: Array, near: Indices, far: Indices, weights: Array, smoothing: float
 ) -> tuple[float, float, Array]:
+    """Σ weight × [1 + distances[near] − distances[far]]₊, smoothed and exact.
+
+    Within ±smoothing of the corner, the hinge is replaced by the parabola that joins its sides.
+    Also returns the smoothed sum's slopes in the distances.
+    """
     excess = 1 + distances[near] - distances[far]
     exact = excess.clip(0)
     smoothed = np.where(abs(excess) < smoothing, (excess + smoothing) ** 2 / (4 * smoothing), exact)
@@ -60,7 +71,11 @@ def _solve_box(M: Array, s: Array, u: Array, bounds: Array) -> Array:
 def graphical_lasso_pass(
     covariance: Array, penalties: Array, precision: Array, dual: Array
 ) -> None:
-    """One pass by blocks of the precision matrix (DP-GLASSO; Mazumder and Hastie, 2012)."""
+    """Update each column of M, the precision, and of its dual, in place and in float64.
+
+    Passes converge to the minimum of tr(covariance M) − log det M + Σ penalties |M|.
+    This is DP-GLASSO (Mazumder and Hastie, 2012).
+    """
     for j, variance in enumerate(covariance.diagonal()):
         rest = np.arange(len(covariance)) != j
         M, s = precision[np.ix_(rest, rest)], covariance[j, rest]

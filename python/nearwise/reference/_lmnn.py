@@ -53,6 +53,8 @@ def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
 
 
 class PairGraph:
+    """A fixed list of (anchor, item) rows, ordered by anchor."""
+
     def __init__(self, n_rows: int, anchors: Array, items: Array) -> None:
         self._n_rows, self._anchors, self._items = n_rows, anchors, items
 
@@ -72,6 +74,7 @@ class PairGraph:
     def add_gradient(
         self, points: Array, weights: Array, gradient: Array, threads: int = 1
     ) -> None:
+        """Add the gradient of the weighted sum of the distances."""
         pulls = 2 * weights[:, None] * (points[self._anchors] - points[self._items])
         np.add.at(gradient, self._anchors, pulls)
         np.subtract.at(gradient, self._items, pulls)
@@ -85,6 +88,7 @@ class PairGraph:
         gradient: Array,
         threads: int = 1,
     ) -> tuple[float, Array]:
+        """Like `hinge_sweep` on each anchor's nearest pairs only, and adding to `gradient`."""
         value, slopes = 0.0, np.zeros_like(margins)
         anchors, starts = np.unique(self._anchors, return_index=True)
         for i, others in zip(anchors, np.split(self._items, starts)[1:], strict=True):
@@ -104,6 +108,7 @@ def hinge_sweep(
     gradient: Array,
     threads: int = 1,
 ) -> tuple[float, Array]:
+    """Weight × Σ [margin − distance]₊, and its slopes in the margins. Fills `gradient`."""
     gradient[:] = 0
     value, slopes = 0.0, np.zeros_like(margins)
     for i in every(anchors, points):
@@ -123,6 +128,7 @@ def search_impostors(
     max_pairs: int,
     threads: int = 1,
 ) -> PairGraph | None:
+    """Each anchor's nearest of other classes within its radius; None if over `max_pairs`."""
     pairs: list[tuple[int, int]] = []
     for i in every(anchors, points):
         others = _of_other_classes(labels, i, every(items, points))
@@ -141,6 +147,7 @@ class EnergyRule:
         self._points, self._labels, self._margins = points, labels, margins
 
     def energies(self, queries: Array, push_weight: float, threads: int = 1) -> Array:
+        """What LMNN's loss would gain if each query joined each class."""
         k = self._margins.shape[1]
         energies = np.full((len(queries), self._labels.max() + 1), np.inf)
         for t, query in enumerate(queries):

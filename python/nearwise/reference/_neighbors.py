@@ -20,6 +20,8 @@ def _closest(point: Array, points: Array, candidates: Array, k: int) -> tuple[Ar
 
 
 class Searcher:
+    """Float16 points take float32 queries. Only rows whose `mask` is True can be found."""
+
     def __init__(self, points: Array, expected_queries: int = 0, threads: int = 1) -> None:
         self._points = points
 
@@ -29,6 +31,11 @@ class Searcher:
     def search(
         self, queries: Array | None, k: int, threads: int = 1, mask: Array | None = None
     ) -> tuple[Array, Array]:
+        """Distances and rows, nearest first. Without queries, each item's other items.
+
+        The distances are float64, as they were ranked, so that results merge in the same order.
+        Where the rows run out, they are inf and the rows −1.
+        """
         allowed = self._allowed(mask)
         asked = self._points if queries is None else queries
         distances = np.full((len(asked), k), np.inf)
@@ -42,6 +49,7 @@ class Searcher:
     def search_within(
         self, queries: Array, radii_sq: Array, threads: int = 1, mask: Array | None = None
     ) -> tuple[Array, Array, Array]:
+        """How many rows are strictly inside each query's radius, then their distances and rows."""
         distances, rows = self.search(queries, len(self._points), mask=mask)
         is_inside = distances < radii_sq[:, None]
         return is_inside.sum(axis=1), distances[is_inside], rows[is_inside]
@@ -99,7 +107,7 @@ def bound_distances(points: Array, queries: Array, query_levels: int) -> Array:
 
 
 def average_linkage(points: Array, signs: Array, offsets: Array, threads: int = 1) -> Array:
-    """Average linkage on the dense matrix."""
+    """SciPy's linkage matrix for Σ signs (a − b)² + offset(a) + offset(b), in float64."""
     n = len(points)
     D = np.array([(point - points) ** 2 @ signs for point in points]) + offsets + offsets[:, None]
     np.fill_diagonal(D, np.inf)

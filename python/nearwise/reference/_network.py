@@ -19,6 +19,11 @@ def batch_softmax(
     log_floor: float,
     gradient: Array | None,
 ) -> float:
+    """Given labels, −Σ log(p + log_floor), and given targets, MLKR's loss. Fills `gradient`.
+
+    The first `n_anchors` rows pick among those from `first_candidate` on that are of another
+    group, by √(squared distance + 0.01).
+    """
     loss, total = 0.0, np.zeros_like(points)
     for i in range(n_anchors):
         others = first_candidate + np.flatnonzero(groups[first_candidate:] != groups[i])
@@ -55,6 +60,11 @@ def network_losses(
     gradient: Array | None,
     threads: int = 1,
 ) -> Array:
+    """`batch_softmax` of each network's outputs on its batch. Fills `gradient`.
+
+    `parameters`, `batches` and `gradient` have a row for each network, laid out as `Networks`
+    says. `dropout` has a factor for each row of a batch and hidden unit.
+    """
     n_features, losses = features.shape[1], []
     sizes = n_features * n_hidden, n_features * n_outputs, n_hidden, n_hidden * n_outputs
     for at, rows in enumerate(batches):
@@ -91,6 +101,11 @@ def adam_step(
     rates: Array,
     threads: int = 1,
 ) -> None:
+    """Update the first four, which have a row for each network, in place.
+
+    The tensors in a row stop at `ends`. Each has one second moment, and a row of `rates`: the
+    step, the decay, and the new value's share in each moment and in the average.
+    """
     for tensor, (step, decay, fresh, square, averaging) in enumerate(rates):
         own = np.s_[:, ends[tensor - 1] if tensor else 0 : ends[tensor]]
         second = second_moments[:, tensor, None]

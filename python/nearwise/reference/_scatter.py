@@ -25,6 +25,7 @@ def _sum_groups(groups: Iterable[tuple[Array, float]], dim: int) -> GroupSums:
 def group_sums(
     points: Array, members: Indices, bounds: Array, origin: Array, threads: int = 1
 ) -> GroupSums:
+    """Sums about `origin` over the groups members[bounds[g]:bounds[g + 1]]."""
     groups = np.split(members, bounds)[1:-1]
     return _sum_groups(((points[rows] - origin, 1.0) for rows in groups), len(origin))
 
@@ -32,6 +33,7 @@ def group_sums(
 def pair_sums(
     first: Array, second: Array, weights: Array, origin: Array, threads: int = 1
 ) -> GroupSums:
+    """The same, with each pair a group of two that counts `weights` times."""
     pairs = np.stack([first, second], axis=1) - origin
     return _sum_groups(zip(pairs, weights, strict=True), len(origin))
 

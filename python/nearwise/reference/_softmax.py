@@ -32,7 +32,11 @@ def softmax_sweep(
     gradient: Array,
     threads: int = 1,
 ) -> float:
-    """No neighbour is left out, whatever the `cutoff`."""
+    """NCA's Σ p, or Σ log(p + log_floor) if the floor is positive. Fills `gradient`.
+
+    The core may leave out neighbours whose probability is below exp(−cutoff) times the nearest
+    one's. This twin leaves out none.
+    """
     gradient[:] = 0
     value = 0.0
     for i in every(anchors, points):
@@ -71,7 +75,7 @@ def regression_sweep(
     gradient: Array,
     threads: int = 1,
 ) -> float:
-    """No neighbour is left out, whatever the `cutoff`."""
+    """MLKR's Σ (target − soft vote of the other rows)², with `cutoff` and `gradient` alike."""
     gradient[:] = 0
     value = 0.0
     for i in every(anchors, points):
@@ -91,7 +95,11 @@ def contrastive_softmax(
     weights: Array,
     threads: int = 1,
 ) -> tuple[float, Array, Array]:
-    """InfoNCE (van den Oord et al., 2018), where an anchor may have many relevant rows."""
+    """InfoNCE (van den Oord et al., 2018) on dot products, and both sides' gradients.
+
+    Anchor i's relevant candidates are relevant[starts[i]:starts[i + 1]]. Each adds its weight ×
+    −log of its share, in a softmax over it and the candidates that are not relevant.
+    """
     scores = (anchors @ candidates.T).astype(np.float64)
     loss, slopes = 0.0, np.zeros_like(scores)
     for i, s in enumerate(scores):

@@ -1,20 +1,20 @@
 """Large-margin nearest neighbours: choose the targets, and descend on working sets of impostors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearwise._base.arrays import check_targets
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.estimator import all_or_nothing, with_parameters
 from nearwise._base.parameters import check_integer, check_push_weight, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows, Rows, project, target_neighbors
 from nearwise._data.sampling import ALL_ROWS, Sample
 from nearwise._data.supervision import Labels
 from nearwise._engine import running
-from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner, report
+from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
 from nearwise._linear.lmnn.loss import LMNNLoss
 from nearwise._linear.lmnn.rank_reduction import MIN_RANK, LiveRows, RankReduction
 from nearwise._linear.lmnn.start import (
@@ -56,6 +56,7 @@ class LMNNFit(NamedTuple):
 
 
 @saved("LMNN", alpha_=NUMBER, targets_=Field("i", "nk"), batch_size_=Field(int | None), **REPORT)
+@with_parameters
 class LMNN(MahalanobisLearner):
     """Large-margin nearest neighbours (Weinberger, Blitzer and Saul, 2005).
 
@@ -131,44 +132,24 @@ class LMNN(MahalanobisLearner):
 
     _runs_on_dask = True
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        n_neighbors: int = 3,
-        push_weight: float = 1.0,
-        n_passes: int = 1,
-        n_impostors: int | None = None,
-        alpha: float | str = "auto",
-        init: Any = "auto",
-        batch_size: int | str | None = "auto",
-        max_iter: int = 1000,
-        tol: float = 2e-4,
-        warm_start: bool = False,
-        callback: Callback | None = None,
-        verbose: bool = False,
-        random_state: Seed = None,
-        dtype: Any = "float32",
-        n_jobs: int | None = None,
-        backend: str = "native",
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.push_weight = push_weight
-        self.n_passes = n_passes
-        self.n_impostors = n_impostors
-        self.alpha = alpha
-        self.init = init
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
-        self.dtype = dtype
-        self.n_jobs = n_jobs
-        self.backend = backend
+    n_components: int | None = None
+    _: KW_ONLY
+    n_neighbors: int = 3
+    push_weight: float = 1.0
+    n_passes: int = 1
+    n_impostors: int | None = None
+    alpha: float | str = "auto"
+    init: Any = "auto"
+    batch_size: int | str | None = "auto"
+    max_iter: int = 1000
+    tol: float = 2e-4
+    warm_start: bool = False
+    callback: Callback | None = None
+    verbose: bool = False
+    random_state: Seed = None
+    dtype: Any = "float32"
+    n_jobs: int | None = None
+    backend: str = "native"
 
     @all_or_nothing
     def fit(self, X: Table, y: Table, *, targets: Table = None) -> "LMNN":
@@ -191,10 +172,9 @@ class LMNN(MahalanobisLearner):
         settings = self._check_settings(labels, targets)
         with fit_context(self, rows, labels, check_start(self, rows.shape[1])) as context:
             fit = fit_lmnn(context, settings)
-        self._keep(fit.learned)
         self.targets_, self.alpha_ = fit.data.distinct.targets_in_X(fit.targets), fit.setup.alpha
         self.batch_size_ = fit.data.context.sampler.batch_size
-        report(self, fit.result)
+        self._keep(fit.learned, fit.result)
 
     def _check_settings(self, labels: Labels, targets: Table) -> LMNNSettings:
         if targets is None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._engine.protocol import PairList
+from nearwise._engine import PairGraph
 from nearwise._linalg.coordinates import Coordinates, Scratch
 from nearwise._optim.descent import Overshoot
 from nearwise._typing import Array, Indices
@@ -40,7 +40,7 @@ class _Region:
     coordinates: Coordinates
     items: Indices | None
     #: The pairs whose target is one of the items, and their positions in the flat table of targets.
-    target_pairs: PairList
+    target_pairs: PairGraph
     positions: Any
     scratch: Scratch = field(default_factory=Scratch)
 
@@ -99,7 +99,7 @@ class LMNNLoss:
         return embedded, float(distances.sum(dtype=np.float64)), distances + self._unit_margins
 
     def __call__(
-        self, theta: Array, working_set: list[PairList] | None = None
+        self, theta: Array, working_set: list[PairGraph] | None = None
     ) -> tuple[float, Array]:
         """The value and gradient, over a working set or else by a sweep over all pairs."""
         weight, threads = self._push_weight, self._threads
@@ -132,7 +132,7 @@ class LMNNLoss:
 
     def _search(
         self, embedded: list[tuple[_Region, Array]], radii_sq: Array, k: int, limit: int
-    ) -> list[PairList] | None:
+    ) -> list[PairGraph] | None:
         found = []
         for region, Z in embedded:
             pairs = self._core.find_impostors(
@@ -144,13 +144,13 @@ class LMNNLoss:
             limit -= len(pairs)
         return found
 
-    def impostors(self, theta: Array, padding: float, limit: int) -> list[PairList] | None:
+    def impostors(self, theta: Array, padding: float, limit: int) -> list[PairGraph] | None:
         """Return each region's impostors, or None if there are more than `limit`."""
         embedded, _, margins = self.pull(theta)
         radii_sq = margins.max(axis=1) * margins.dtype.type(padding)
         return self._search(embedded, radii_sq, self._n_listed, limit)
 
-    def working_set(self, theta: Array, previous: Any = None) -> list[PairList] | None:
+    def working_set(self, theta: Array, previous: Any = None) -> list[PairGraph] | None:
         """The impostors and near misses under a map, or None if they are too many to list."""
         limit = int(_MAX_GROWTH * (sum(map(len, previous or ())) + self._n_anchors))
         if previous is not None and limit < self._cap:
@@ -162,7 +162,7 @@ class LMNNLoss:
                 return pairs
         return None
 
-    def union(self, first: Any, second: Any) -> list[PairList] | None:
+    def union(self, first: Any, second: Any) -> list[PairGraph] | None:
         """Two working sets as one, or None likewise."""
         if first is None or second is None:
             return None
