@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from nearwise._adapter.fit import Settings, fit_adapter
 from nearwise._adapter.relevance import Relevance, incidence
 from nearwise._base.arrays import MAX_SPAN, check_same_length, widened
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.labels import as_column, encode_scored
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import (
@@ -103,7 +103,6 @@ class EmbeddingAdapter(LinearLearner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "EmbeddingAdapter":
         """Learn from classes: each row is a query, and the others of its class are relevant.
 
@@ -115,7 +114,6 @@ class EmbeddingAdapter(LinearLearner):
         fit_and_hold_out(self, X, y)
         return self
 
-    @all_or_nothing
     def fit_pairs(
         self, A: Table, B: Table, y: Table = None, *, sample_weight: Table = None
     ) -> "EmbeddingAdapter":
@@ -129,8 +127,7 @@ class EmbeddingAdapter(LinearLearner):
         sample_weight : array-like of shape (n_pairs,), optional
             How much each matching pair counts in the loss. A pair of weight 0 is left out.
         """
-        A, B = self._check_tables(A=A, B=B)
-        check_same_length("A", A.shape[0], "B", B.shape[0])
+        A, B = self._check_tables({"A": A, "B": B}, keep_half=True)
         pairs, shape = Pairs.check(B, y, sample_weight), (A.shape[0], A.shape[0])
         same, other = (
             np.flatnonzero(kind & (pairs.weights > 0))
@@ -142,7 +139,6 @@ class EmbeddingAdapter(LinearLearner):
         self._fit(A, B, Relevance.of_pairs(wants, incidence(other, other, shape)))
         return self
 
-    @all_or_nothing
     def fit_triplets(
         self, anchors: Table, positives: Table, negatives: Table
     ) -> "EmbeddingAdapter":
@@ -152,16 +148,13 @@ class EmbeddingAdapter(LinearLearner):
         ----------
         anchors, positives, negatives : array-like of shape (n_triplets, n_features)
         """
-        A, P, N = self._check_tables(anchors=anchors, positives=positives, negatives=negatives)
-        check_same_length("anchors", n := A.shape[0], "positives", P.shape[0])
-        check_same_length("anchors", n, "negatives", N.shape[0])
-        wants, given = (
-            incidence(np.arange(n), first + np.arange(n), (n, 2 * n)) for first in (0, n)
-        )
+        tables = {"anchors": anchors, "positives": positives, "negatives": negatives}
+        A, P, N = self._check_tables(tables, keep_half=True)
+        rows = np.arange(n := A.shape[0])
+        wants, given = (incidence(rows, first + rows, (n, 2 * n)) for first in (0, n))
         self._fit(A, stack([widened(P), widened(N)]), Relevance.of_pairs(wants, given))
         return self
 
-    @all_or_nothing
     def fit_retrieval(
         self, queries: Table, items: Table, relevant: Table, *, groups: Table = None
     ) -> "EmbeddingAdapter":
@@ -178,7 +171,8 @@ class EmbeddingAdapter(LinearLearner):
             Queries of one group, such as a user's or a document's, are held out together. Give it
             if the queries to come will be of new groups. −1, None and NaN mean no group.
         """
-        Q, X = self._check_tables(queries=queries, items=items)
+        tables = {"queries": queries, "items": items}
+        Q, X = self._check_tables(tables, row_for_row=False, keep_half=True)
         shape = Q.shape[0], X.shape[0]
         wants = incidence(*check_relevant(relevant, *shape), shape)
         if groups is not None:
@@ -187,19 +181,6 @@ class EmbeddingAdapter(LinearLearner):
             groups = encode_scored(groups, None, "groups")[1]
         self._fit(Q, X, Relevance.of_pairs(wants, groups=groups))
         return self
-
-    def _check_tables(self, **tables: Table) -> list[Points]:
-        (first, X), *others = tables.items()
-        checked = [self._check_features(X, first, reset=True, keep_half=True)]
-        for name, X in others:
-            shape: tuple[int, ...] = getattr(X, "shape", ())
-            if len(shape) == 2 and shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"{name} has {shape[1]} features, but {first} has {self.n_features_in_}. Both "
-                    "must come from one model."
-                )
-            checked.append(self._check_features(X, name, reset=False, keep_half=True))
-        return checked
 
     def _check_shape(self) -> tuple[int | None, bool]:
         """The output's dimension if it is less than the input's, and whether items are mapped."""
@@ -225,15 +206,10 @@ class EmbeddingAdapter(LinearLearner):
         d, maps_items = self._check_shape()
         temperature = check_real("temperature", self.temperature, 1e-3, 100)
         fraction = check_real("validation_fraction", self.validation_fraction, 0, 0.5)
-        max_iter, random = (
-            check_integer("max_iter", self.max_iter, 1),
-            check_seed(self.random_state),
-        )
+        max_iter = check_integer("max_iter", self.max_iter, 1)
+        options = d, maps_items, temperature, fraction, max_iter, check_seed(self.random_state)
         with running(self.backend, self.n_jobs) as engine, progress(self, max_iter) as monitor:
-            settings = Settings(
-                d, maps_items, temperature, fraction, max_iter, random, monitor, engine
-            )
-            fit = fit_adapter(queries, items, relevance, settings)
+            fit = fit_adapter(queries, items, relevance, Settings(*options, monitor, engine))
         self._keep(fit.learned)
         self._maps_items, self.validation_ = maps_items, fit.validation
         self.n_iter_, self.loss_curve_ = len(fit.curve), np.array(fit.curve)

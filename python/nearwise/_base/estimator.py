@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from nearwise._base.arrays import check_points
+from nearwise._base.arrays import check_points, check_same_length
 from nearwise._base.frames import as_frame
 from nearwise._base.state import Field
 from nearwise._typing import Points, Table
@@ -53,7 +54,17 @@ def all_or_nothing(
     return guarded
 
 
-class Estimator(BaseEstimator):  # type: ignore[misc]
+class RestoredOnFailure(BaseEstimator):  # type: ignore[misc]
+    """Every method of a subclass whose name starts with "fit" is made `all_or_nothing`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        for name, method in list(vars(cls).items()):
+            if name.startswith("fit") and isinstance(method, FunctionType):
+                setattr(cls, name, all_or_nothing(method))
+        super().__init_subclass__(**options)
+
+
+class Estimator(RestoredOnFailure):
     #: The attributes that a fit sets and `save` writes. `@saved` adds a class's own to its base's.
     _state: ClassVar[dict[str, Field]] = {
         "n_features_in_": Field(int, "D", required=False),
@@ -95,6 +106,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         elif not (is_unnamed and self.n_features_in_ == points.shape[1]):
             validate_data(self, points, reset=reset, skip_check_array=True)
         return points
+
+    def _check_tables(
+        self, tables: dict[str, Table], *, row_for_row: bool = True, **options: Any
+    ) -> list[Points]:
+        """Those of one fit, by name. The first sets the features, and perhaps the rows."""
+        (first, X), *others = tables.items()
+        checked = [self._check_features(X, first, reset=True, **options)]
+        for name, X in others:
+            shape: tuple[int, ...] = getattr(X, "shape", ())
+            if len(shape) == 2 and shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"{name} has {shape[1]} features, but {first} has {self.n_features_in_}. Both "
+                    "must have the same columns, and embeddings must come from one model."
+                )
+            checked.append(self._check_features(X, name, reset=False, **options))
+            if row_for_row:
+                check_same_length(first, checked[0].shape[0], name, checked[-1].shape[0])
+        return checked
 
     def _check_input(self, X: Table, name: str = "X") -> Points:
         self._require_fitted()

@@ -22,7 +22,7 @@ class Field:
     axes: str = ""
     #: Its name in files, which is format and stays when the attribute is renamed.
     saved_as: str | None = None
-    #: A further condition, on the restored object.
+    #: A further condition, on the restored object. It is not asked of a value of None.
     holds: Callable[[Any], Any] | None = None
     required: bool = True
     may_be_none: bool = False

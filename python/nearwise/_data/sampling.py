@@ -99,14 +99,17 @@ class Sampler:
         return Sample(rows[order], np.sort(anchors).astype(np.int32), fraction)
 
 
+def _by_group(groups: Array) -> tuple[Array, ...]:
+    """The rows that have a group, in order of group, and where each one's group starts and ends."""
+    rows = np.argsort(groups, kind="stable")[np.count_nonzero(groups < 0) :]
+    return rows, *(np.searchsorted(groups[rows], groups[rows], side) for side in ("left", "right"))
+
+
 def draw_pairs(groups: Array, alike: bool, n_pairs: int, random: np.random.Generator) -> Array:
     """Draw distinct pairs, uniformly, from within the groups or from across them. −1 is skipped."""
-    rows = np.flatnonzero(groups >= 0)
-    rows = rows[np.argsort(groups[rows], kind="stable")]
-    positions = np.arange(len(rows))
-    group_ends = np.searchsorted(groups[rows], groups[rows], side="right")
+    rows, _, group_ends = _by_group(groups)
     # Numbering each row's later partners numbers all the pairs, without listing them.
-    first_partners = positions + 1 if alike else group_ends
+    first_partners = np.arange(len(rows)) + 1 if alike else group_ends
     counts = (group_ends if alike else len(rows)) - first_partners
     ends = np.cumsum(counts)
     total = int(counts.sum())
@@ -119,9 +122,7 @@ def draw_pairs(groups: Array, alike: bool, n_pairs: int, random: np.random.Gener
 
 def draw_partners(groups: Array, alike: bool, n_pairs: int, random: np.random.Generator) -> Array:
     """Draw rows, and a partner for each, so that a group's share is that of its rows."""
-    rows = np.flatnonzero(groups >= 0)
-    rows = rows[np.argsort(groups[rows], kind="stable")]
-    starts, ends = (np.searchsorted(groups[rows], groups[rows], side) for side in ("left", "right"))
+    rows, starts, ends = _by_group(groups)
     counts = ends - starts - 1 if alike else len(rows) - (ends - starts)
     first = random.choice(np.flatnonzero(counts), n_pairs if counts.any() else 0)
     second = random.integers(counts[first])

@@ -251,12 +251,12 @@ class RobustScale:
 
     @np.errstate(over="ignore")
     def __init__(self, X: Points, centre: Array) -> None:
-        self._centre = centre
+        self._X, self._centre = X, centre
         rows = X[evenly_spaced(X.shape[0])].astype(np.float64, copy=False)
         self._n_sampled, units = rows.shape[0], np.zeros(X.shape[1])
         filled = np.flatnonzero(10 * (centred(rows, centre) != 0).sum(axis=0) >= self._n_sampled)
-        self._sample = np.ascontiguousarray(dense(rows[:, filled]).T), filled
-        units[filled] = _upper_decile(abs(self._sample[0] - centre[filled, None]))
+        units[filled] = _upper_decile(abs(dense(rows[:, filled]) - centre[filled]).T)
+        self._filled = filled
         length = float(_upper_decile(_squared_norms(rows, centre, np.ones_like(units)))) ** 0.5
         self.scale = reciprocal(_own_or_whole(units, length))
         #: The 90th percentile of the scaled rows' squared norms.
@@ -264,8 +264,9 @@ class RobustScale:
 
     @cached_property
     def _usual(self) -> UsualValues:
-        # The sample is let go, since on wide rows it is as large as X.
-        return UsualValues(*vars(self).pop("_sample"))
+        columns = dense(self._X[evenly_spaced(self._X.shape[0])][:, self._filled]).T
+        columns = np.ascontiguousarray(columns, np.float64)
+        return UsualValues(columns, self._filled)
 
     @np.errstate(over="ignore")
     def _allows_far_rows(self, variances: Array | None) -> bool:

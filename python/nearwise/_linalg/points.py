@@ -67,6 +67,10 @@ def stack(parts: list[Points]) -> Points:
     return np.vstack(parts)
 
 
+def in_one_precision(tables: list[Points]) -> list[Points]:
+    return [X.astype(np.result_type(*(X.dtype for X in tables)), copy=False) for X in tables]
+
+
 def scaled(X: Points, scale: Array) -> Points:
     """Each column times its scale."""
     if issparse(X):

@@ -5,8 +5,7 @@ from threading import RLock
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
-from nearwise._base.arrays import check_same_length
-from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
+from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.parameters import check_n_components, check_real_or_auto
 from nearwise._base.state import NUMBER, Field
 from nearwise._data.constraints import Constraints
@@ -16,6 +15,7 @@ from nearwise._data.statistics import sufficient_stats
 from nearwise._data.supervision import Pairs, Similar, check_groups_or_constraints
 from nearwise._engine import running
 from nearwise._learner import LearnedMap, LinearLearner
+from nearwise._linalg.points import in_one_precision
 from nearwise._linear.discriminant import Discriminant
 from nearwise._typing import Array, Table
 
@@ -26,7 +26,6 @@ CORRELATIONS = Field("f", "d", holds=lambda self: (abs(self.correlations_) < 1).
 
 
 class PairLearner(LinearLearner):
-    @all_or_nothing
     def fit(
         self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
     ) -> _Self:
@@ -46,7 +45,6 @@ class PairLearner(LinearLearner):
             self._fit(LocalRows(X, engine), check_groups_or_constraints(y, constraints, X.shape[0]))
         return self
 
-    @all_or_nothing
     def fit_pairs(
         self: _Self, A: Table, B: Table, y: Table = None, *, sample_weight: Table = None
     ) -> _Self:
@@ -60,10 +58,7 @@ class PairLearner(LinearLearner):
         sample_weight : array-like of shape (n_pairs,), optional
             How many times each pair counts. Settings of "auto" heed only their ratios.
         """
-        A, B = self._check_features(A, "A", reset=True), self._check_features(B, "B", reset=False)
-        check_same_length("A", A.shape[0], "B", B.shape[0])
-        if A.dtype != B.dtype:
-            A, B = A.astype(float, copy=False), B.astype(float, copy=False)
+        A, B = in_one_precision(self._check_tables({"A": A, "B": B}))
         with running(self.backend, self.n_jobs) as engine:
             self._fit(LocalRows(A, engine), Pairs.check(B, y, sample_weight))
         return self

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise._base.arrays import row_blocks
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import (
     check_choice,
     check_integer,
@@ -78,7 +78,6 @@ class LFDA(MahalanobisLearner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "LFDA":
         """Learn the metric.
 

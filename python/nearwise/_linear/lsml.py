@@ -10,12 +10,7 @@ from nearwise._base.parameters import check_real_or_auto
 from nearwise._base.state import NUMBER, saved
 from nearwise._learner import REPORT
 from nearwise._linear.logdet import Derivatives, minimize_logdet
-from nearwise._linear.tuples import (
-    ComparedPairs,
-    ComparisonLearner,
-    Comparisons,
-    TupleFit,
-)
+from nearwise._linear.tuples import ComparedPairs, ComparisonLearner, Comparisons, TupleFit
 from nearwise._optim.stopping import Callback
 from nearwise._typing import Array, Seed
 

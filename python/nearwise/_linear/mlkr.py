@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.labels import check_numeric_targets
 from nearwise._base.parameters import check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
@@ -145,7 +145,6 @@ class MLKR(MahalanobisLearner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "MLKR":
         """Learn the metric.
 

@@ -19,13 +19,7 @@ from nearwise._data.moments import Moments, SufficientStats
 from nearwise._data.rows import LocalRows
 from nearwise._data.statistics import sufficient_stats
 from nearwise._data.supervision import Pairs, Similar, dissimilar_pairs
-from nearwise._learner import (
-    REPORT,
-    LearnedMap,
-    MahalanobisLearner,
-    monitored,
-    previous_components,
-)
+from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner, monitored, previous_components
 from nearwise._linalg.algebra import descending_eigh, in_coordinates
 from nearwise._linalg.coordinates import DenseCoordinates, diagonal_map
 from nearwise._linalg.points import (

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_choice, check_flag, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows, Rows
@@ -21,12 +21,7 @@ from nearwise._data.supervision import Labels
 from nearwise._engine import running
 from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
 from nearwise._linalg.algebra import congruent, descending_eigh, matmul
-from nearwise._linalg.coordinates import (
-    Coordinates,
-    Scratch,
-    coordinates,
-    diagonal_map,
-)
+from nearwise._linalg.coordinates import Coordinates, Scratch, coordinates, diagonal_map
 from nearwise._linalg.points import reciprocal, sampled_median
 from nearwise._linear.multistart import has_local_minima, successive_halving
 from nearwise._linear.softmax import (
@@ -153,7 +148,6 @@ class NCA(MahalanobisLearner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "NCA":
         """Learn the metric.
 

@@ -15,12 +15,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from nearwise._base.arrays import check_map
-from nearwise._base.parameters import (
-    check_choice,
-    check_n_components,
-    check_precision,
-    check_seed,
-)
+from nearwise._base.parameters import check_choice, check_n_components, check_precision, check_seed
 from nearwise._base.warnings import warn
 from nearwise._data.duplicates import Distinct, find_distinct
 from nearwise._data.moments import Moments, block_moments
@@ -248,7 +243,7 @@ class TrainingSet:
         is_far = ~(lengths <= 1e4 * self.basis.rank)
         differences[is_far] = 0
         scatter = engine.core.backproject(differences, differences, engine.threads)
-        return scatter / max(len(differences) - int(is_far.sum()), 1)
+        return np.asarray(scatter / max(len(differences) - int(is_far.sum()), 1))
 
     def named_start(self, name: str) -> Array:
         """The A of an `init` other than "auto", at no particular scale."""

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy.linalg
 
-from nearwise._base.arrays import MAX_ROWS, MAX_SPAN, check_map, check_same_length, check_values
-from nearwise._base.estimator import all_or_nothing
+from nearwise._base.arrays import MAX_ROWS, MAX_SPAN, check_map, check_values
 from nearwise._base.labels import check_weights
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_n_components, check_seed
@@ -29,7 +28,7 @@ from nearwise._data.supervision import (
 from nearwise._engine import Engine, running
 from nearwise._learner import MahalanobisLearner, monitored
 from nearwise._linalg.differences import Differences
-from nearwise._linalg.points import dense, evenly_spaced, stack
+from nearwise._linalg.points import dense, evenly_spaced, in_one_precision, stack
 from nearwise._linear.prior_space import PriorSpace
 from nearwise._optim.stopping import Monitor, Stopping
 from nearwise._typing import Array, Indices, Points, Table
@@ -182,10 +181,8 @@ class ComparedPairs(NamedTuple):
         cls, rows: LocalRows, labels: Labels, fit: TupleFit, n_neighbors: int, n_impostors: int
     ) -> "ComparedPairs":
         space = PriorSpace.of(rows, Groups(labels.codes), fit.prior)
-        Z, anchors = (
-            space.embed(rows.X),
-            np.flatnonzero(np.bincount(labels.codes)[labels.codes] > 1),
-        )
+        Z = space.embed(rows.X)
+        anchors = np.flatnonzero(np.bincount(labels.codes)[labels.codes] > 1)
         if isinstance(fit.prior, str) and fit.prior == "auto":
             anchors = anchors[evenly_spaced(len(anchors), _MAX_ANCHORS)]
         found = neighbor_comparisons(
@@ -252,7 +249,6 @@ class ComparisonLearner(MahalanobisLearner):
         """Check the learner's own parameters, before any work, and return the prior to use."""
         raise NotImplementedError
 
-    @all_or_nothing
     def fit(self: _Self, X: Table, y: Table) -> _Self:
         """Learn that each row's nearest classmates are nearer than its nearest of other classes.
 
@@ -269,7 +265,6 @@ class ComparisonLearner(MahalanobisLearner):
             self._fit(ComparedPairs.of_labels(LocalRows(X, engine), labels, fit, *counts), fit)
         return self
 
-    @all_or_nothing
     def fit_triplets(
         self: _Self,
         anchors: Table,
@@ -289,7 +284,6 @@ class ComparisonLearner(MahalanobisLearner):
         self._fit_tables(sample_weight, anchors=anchors, positives=positives, negatives=negatives)
         return self
 
-    @all_or_nothing
     def fit_quadruplets(
         self: _Self, A: Table, B: Table, C: Table, D: Table, *, sample_weight: Table = None
     ) -> _Self:
@@ -305,12 +299,7 @@ class ComparisonLearner(MahalanobisLearner):
         return self
 
     def _fit_tables(self, sample_weight: Table, **named: Table) -> None:
-        first = next(iter(named))
-        tables = [self._check_features(X, name, reset=name == first) for name, X in named.items()]
-        for name, X in zip(named, tables, strict=True):
-            check_same_length(first, tables[0].shape[0], name, X.shape[0])
-        dtype = np.result_type(*(X.dtype for X in tables))
-        X, *others = (X.astype(dtype, copy=False) for X in tables)
+        X, *others = in_one_precision(self._check_tables(named))
         weights, prior = check_weights(sample_weight, X.shape[0]), self._checked_prior(False)
         with running(self.backend, self.n_jobs) as engine, tuple_fit(self, prior) as fit:
             self._fit(ComparedPairs.of_tables(LocalRows(X, engine), others, weights, fit), fit)

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from nearwise._adapter.adapter import EmbeddingAdapter
 from nearwise._base.arrays import check_span
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_integer, check_n_components, check_real, check_seed
 from nearwise._base.state import Field, saved
 from nearwise._base.warnings import quietly, warn
@@ -93,7 +93,6 @@ class AutoMetric(MahalanobisLearner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "AutoMetric":
         """Choose and learn the metric, from rows X and their classes y."""
         budget = self.time_budget

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
 from nearwise._base.arrays import check_same_length, row_blocks
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.labels import encode_labels
 from nearwise._base.memory import check_memory
 from nearwise._base.state import Field, is_numbering, saved
@@ -55,7 +55,6 @@ class EnergyClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
 
     learner: Any = None
 
-    @all_or_nothing
     def fit(self, /, X: Table, y: Table, **params: Any) -> "EnergyClassifier":
         """Fit the learner, which is given `params`, and record each training row's margins."""
         learner = LMNN() if self.learner is None else self.learner

@@ -9,7 +9,7 @@ from sklearn.base import OneToOneFeatureMixin, RegressorMixin, clone
 from sklearn.utils import indexable
 
 from nearwise._adapter.adapter import EmbeddingAdapter, fit_and_hold_out
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.frames import as_frame
 from nearwise._base.labels import (
     check_numeric_targets,
@@ -50,17 +50,8 @@ class _KNN(VotingEstimator, LearnerWrapper):
     _state: ClassVar[dict[str, Field]] = LearnerWrapper._state | {
         "learner_": replace(LEARNER, may_be_none=True),
         "_index": Field(Index, holds=lambda self: len(self._index) == len(self._pools)),
-        "_tuned_k": Field(
-            int,
-            saved_as="n_neighbors_",
-            may_be_none=True,
-            holds=lambda self: self._tuned_k is None or 0 < self._tuned_k <= len(self._pools),
-        ),
-        "temperature_": Field(
-            float,
-            may_be_none=True,
-            holds=lambda self: self.temperature_ is None or self.temperature_ > 0,
-        ),
+        "_tuned_k": Field(int | None, saved_as="n_neighbors_", holds=lambda it: it._tuned_k > 0),
+        "temperature_": Field(float | None, holds=lambda self: self.temperature_ > 0),
     }
 
     @property
@@ -142,7 +133,7 @@ class _KNN(VotingEstimator, LearnerWrapper):
                 held_out = held_out_neighbors(vote, training, self.learner)
             vote = vote.tune(held_out, loss, frequencies)
         self._index, self._pools = vote.index, vote.pools
-        self._tuned_k = None if rule.n_neighbors else min(vote.rule.n_neighbors, len(vote.pools))
+        self._tuned_k = None if rule.n_neighbors else vote.rule.n_neighbors
         self.temperature_ = None if rule.temperature else vote.rule.temperature
 
     def _vote(self) -> Vote:
@@ -205,7 +196,6 @@ class KNNClassifier(VotingClassifier, _KNN):
     class_weight: Mapping[Any, float] | str | None = None
     n_jobs: int | None = None
 
-    @all_or_nothing
     def fit(
         self, /, X: Table, y: Table, sample_weight: Table = None, **params: Any
     ) -> "KNNClassifier":
@@ -279,7 +269,6 @@ class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
     weights: str = "auto"
     n_jobs: int | None = None
 
-    @all_or_nothing
     def fit(
         self, /, X: Table, y: Table, sample_weight: Table = None, **params: Any
     ) -> "KNNRegressor":

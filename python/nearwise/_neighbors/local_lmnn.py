@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 
-from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
+from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import encode_labels, factorize
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_push_weight, check_real, check_seed
@@ -117,7 +117,6 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table, *, regions: Table = None) -> "LocalLMNN":
         """Learn the metrics.
 

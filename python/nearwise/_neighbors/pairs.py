@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
 from nearwise._base.arrays import split_pairs
-from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
+from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import check_pair_labels, check_weights, encode_labels
 from nearwise._base.parameters import check_choice, check_real
 from nearwise._base.state import NUMBER, saved
@@ -100,7 +100,6 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         tags.input_tags.sparse = tags.classifier_tags.multi_class = False
         return tags
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "PairClassifier":
         """Fit the learner, and set the threshold by cross-validation.
 

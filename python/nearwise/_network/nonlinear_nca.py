@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from nearwise._base.arrays import check_span, row_blocks
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.labels import check_numeric_targets, check_row_weights, guess_task
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_seed
@@ -145,7 +145,6 @@ class NonlinearNCA(Learner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "NonlinearNCA":
         """Learn the maps.
 

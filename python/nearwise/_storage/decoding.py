@@ -112,5 +112,6 @@ def _rebuild(record: Record) -> Any:
 
     (model._restore if kind is Index else vars(model).update)(state)
     for name, field in kind._state.items():
-        require(field.holds is None or field.holds(model), f"{name} is out of range")
+        if field.holds is not None and state.get(name) is not None:
+            require(field.holds(model), f"{name} is out of range")
     return model

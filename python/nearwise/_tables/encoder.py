@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from nearwise._base.column import Column
-from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
+from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import check_row_weights
 from nearwise._base.parameters import check_integer
 from nearwise._base.state import Field, saved
@@ -160,7 +160,6 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     def _used(self) -> list[tuple[int, Encoding]]:
         return [(at, each) for at, each in enumerate(self._encodings) if each is not None]
 
-    @all_or_nothing
     def _fit(
         self, table: Columns, sample_weight: Table, columns: list[Column] | None = None
     ) -> "TableEncoder":

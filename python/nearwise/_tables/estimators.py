@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from nearwise._base.estimator import Estimator, all_or_nothing, with_parameters
+from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import (
     check_numeric_targets,
     check_row_weights,
@@ -211,7 +211,6 @@ class TableClassifier(VotingClassifier, _TableEstimator):
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "TableClassifier":
         """Encode the table, learn the maps, and calibrate the vote on held-out rows.
 
@@ -275,7 +274,6 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "TableRegressor":
         """Encode the table, learn the maps, and calibrate the vote on held-out rows.
 

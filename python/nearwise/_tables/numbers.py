@@ -67,7 +67,7 @@ def _bin_edges(values: Array, weights: Array, n_bins: int) -> Array:
     "NumberEncoding",
     measure=Field(str, holds=lambda self: self.measure in MEASURES),
     centre=Field(float, holds=lambda self: abs(self.centre) <= _LARGEST),
-    scale=Field(float, may_be_none=True, holds=lambda self: self.scale is None or self.scale > 0),
+    scale=Field(float | None, holds=lambda self: self.scale > 0),
     edges=Field(
         "f",
         "e",

@@ -3,7 +3,7 @@
 import datetime as dt
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -25,16 +25,6 @@ from nearwise._tables.dates import find_zone
 from nearwise._typing import Array, Table
 
 
-class Columns(Protocol):
-    n_rows: int
-    #: A frame's labels as text, or "x0", "x1" and so on.
-    names: list[str]
-    #: Whether the names are a frame's, and were text there.
-    is_named: bool
-
-    def column(self, at: int) -> Column: ...
-
-
 def _as_grid(X: Table) -> Array:
     if issparse(X):
         raise TypeError("X is sparse, but a table of mixed columns must be dense. Use X.toarray().")
@@ -52,7 +42,7 @@ def _as_grid(X: Table) -> Array:
 
 
 class InputTable:
-    """The `Columns` of a frame, an array or a list of rows. They may share its memory."""
+    """The columns of a frame, an array or a list of rows. They may share its memory."""
 
     def __init__(self, X: Table) -> None:
         self._frame = as_frame(X)
@@ -62,7 +52,9 @@ class InputTable:
         if n_columns == 0:
             raise ValueError("X has no columns.")
         labels = column_names(X) if self._frame is not None else None
+        #: Whether the names are a frame's, and were text there.
         self.is_named = labels is not None and all(isinstance(label, str) for label in labels)
+        #: A frame's labels as text, or "x0", "x1" and so on.
         self.names = list(map(str, labels)) if labels else default_names(n_columns)
 
     def column(self, at: int) -> Column:
@@ -86,23 +78,6 @@ def without_repeats(names: list[str]) -> list[str]:
             name += "_"
         taken[name] = None
     return list(taken)
-
-
-def find_columns(table: Columns, names: list[str]) -> list[int]:
-    """Return the position of the column of each name."""
-    if table.names == names:
-        return list(range(len(names)))
-    ours, theirs = Counter(names), Counter(table.names)
-    if absent := [name for name in ours if name not in theirs]:
-        listed = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
-        raise ValueError(f"X lacks {len(absent)} of the columns seen in fit: {listed}.")
-    if repeated := [name for name in ours if ours[name] + theirs[name] > 2]:
-        raise ValueError(
-            f"Several columns are named {repeated[0]!r}, so X's cannot be matched by name. Give "
-            "them in the order of the fit."
-        )
-    places = {name: at for at, name in enumerate(table.names)}
-    return [places[name] for name in names]
 
 
 def _values(column: Column) -> Array:
@@ -184,7 +159,7 @@ def _is_sound(table: "StoredTable") -> bool:
 )
 @dataclass(eq=False)
 class StoredTable:
-    """`Columns` that have been read, so an encoder takes them at no further cost."""
+    """Columns that have been read, so an encoder takes them at no further cost."""
 
     n_rows: int
     names: list[str]
@@ -219,5 +194,25 @@ class StoredTable:
         }
 
 
+Columns: TypeAlias = InputTable | StoredTable
+
+
 def open_table(X: Table) -> Columns:
     return X if isinstance(X, StoredTable) else InputTable(X)
+
+
+def find_columns(table: Columns, names: list[str]) -> list[int]:
+    """Return the position of the column of each name."""
+    if table.names == names:
+        return list(range(len(names)))
+    ours, theirs = Counter(names), Counter(table.names)
+    if absent := [name for name in ours if name not in theirs]:
+        listed = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
+        raise ValueError(f"X lacks {len(absent)} of the columns seen in fit: {listed}.")
+    if repeated := [name for name in ours if ours[name] + theirs[name] > 2]:
+        raise ValueError(
+            f"Several columns are named {repeated[0]!r}, so X's cannot be matched by name. Give "
+            "them in the order of the fit."
+        )
+    places = {name: at for at, name in enumerate(table.names)}
+    return [places[name] for name in names]

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from nearwise._base.estimator import RestoredOnFailure
 from nearwise._base.warnings import warn
 from nearwise._learner import Distance
 from nearwise._typing import Array, Points, Table
@@ -16,7 +17,7 @@ from nearwise.metric_learn._inputs import check_preprocessor, read_points, read_
 _Self = TypeVar("_Self", bound="Metric")
 
 
-class Metric(BaseEstimator):  # type: ignore[misc]
+class Metric(RestoredOnFailure):
     """Each subclass lists its parameters in metric-learn's order."""
 
     #: Old names of parameters, and their new ones.

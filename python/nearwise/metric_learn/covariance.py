@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._typing import Table
 from nearwise.metric_learn._arguments import whitening_of
 from nearwise.metric_learn._base import Transformer
@@ -20,7 +20,6 @@ class Covariance(Transformer):
 
     preprocessor: Any = None
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table = None) -> "Covariance":
         """Learn from points or ids. y is ignored."""
         # RCA on one chunk would give another inverse where the columns are dependent.

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._linear import itml as learner
 from nearwise._typing import Array, Seed, Table
 from nearwise.metric_learn._arguments import DEPRECATED, prior_of
@@ -84,7 +84,6 @@ class ITML(_ITML, OnPairs):
     random_state: Seed = None
     convergence_threshold: Any = DEPRECATED
 
-    @all_or_nothing
     def fit(
         self, pairs: Table, y: Table, bounds: Table = None, calibration_params: Any = None
     ) -> "ITML":
@@ -127,7 +126,6 @@ class ITML_Supervised(_ITML, OnDrawnPairs):
     num_constraints: Any = DEPRECATED
     convergence_threshold: Any = DEPRECATED
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table, bounds: Table = None) -> "ITML_Supervised":
         """Learn from points or ids, and their classes, with −1 for unknown."""
         self._learn(*self._drawn_pairs(X, y), bounds)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._linear import lfda as learner
 from nearwise._typing import Table
@@ -37,7 +37,6 @@ class LFDA(Transformer):
     embedding_type: str = "weighted"
     preprocessor: Any = None
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "LFDA":
         """Learn from points or ids, and their classes."""
         scaling = _SCALINGS[check_choice("embedding_type", self.embedding_type, _SCALINGS)]

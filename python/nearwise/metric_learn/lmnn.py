@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_integer, check_real
 from nearwise._data.supervision import Labels
 from nearwise._linear.lmnn import learner
@@ -60,7 +60,6 @@ class LMNN(Transformer):
     random_state: Seed = None
     k: Any = DEPRECATED
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "LMNN":
         """Learn from points or ids, and their classes."""
         points = self._training_points(X)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.labels import check_weights
 from nearwise._linear import lsml as learner
 from nearwise._typing import Array, Seed, Table
@@ -52,7 +52,6 @@ class LSML(_LSML, OnQuadruplets):
     preprocessor: Any = None
     random_state: Seed = None
 
-    @all_or_nothing
     def fit(self, quadruplets: Table, weights: Table = None) -> "LSML":
         """Learn from (n, 4, n_features) points or (n, 4) ids. Only the weights' ratios count."""
         self._learn(self._training_tuples(quadruplets, 4), weights)
@@ -82,7 +81,6 @@ class LSML_Supervised(_LSML, OnDrawnPairs):
     random_state: Seed = None
     num_constraints: Any = DEPRECATED
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "LSML_Supervised":
         """Learn from points or ids, and their classes, with −1 for unknown."""
         self._learn(self._draw(X, y, same_length=True), self.weights)

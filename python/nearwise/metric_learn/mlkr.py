@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._linear import mlkr as learner
 from nearwise._typing import Seed, Table
 from nearwise.metric_learn._arguments import descent_of
@@ -43,7 +43,6 @@ class MLKR(Transformer):
     preprocessor: Any = None
     random_state: Seed = None
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "MLKR":
         """Learn from points or ids, and a number for each."""
         points = self._training_points(X)

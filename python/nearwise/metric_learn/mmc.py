@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_real
 from nearwise._linalg.points import dense
 from nearwise._linear import mmc as learner
@@ -95,7 +95,6 @@ class MMC(_MMC, OnPairs):
     random_state: Seed = None
     convergence_threshold: Any = DEPRECATED
 
-    @all_or_nothing
     def fit(self, pairs: Table, y: Table, calibration_params: Any = None) -> "MMC":
         """Learn from pairs labelled ±1, then `calibrate_threshold(**calibration_params)`."""
         self._fit_and_calibrate(pairs, y, calibration_params)
@@ -129,7 +128,6 @@ class MMC_Supervised(_MMC, OnDrawnPairs):
     num_constraints: Any = DEPRECATED
     convergence_threshold: Any = DEPRECATED
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "MMC_Supervised":
         """Learn from points or ids, and their classes, with −1 for unknown."""
         self._learn(*self._drawn_pairs(X, y))

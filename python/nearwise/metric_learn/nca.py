@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._linear import nca as learner
 from nearwise._typing import Seed, Table
 from nearwise.metric_learn._arguments import descent_of
@@ -43,7 +43,6 @@ class NCA(Transformer):
     preprocessor: Any = None
     random_state: Seed = None
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "NCA":
         """Learn from points or ids, and their classes."""
         points = self._training_points(X)

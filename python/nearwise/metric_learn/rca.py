@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.warnings import warn
 from nearwise._linear import rca as learner
 from nearwise._typing import Array, Seed, Table
@@ -41,7 +41,6 @@ class RCA(_RCA):
     n_components: int | None = None
     preprocessor: Any = None
 
-    @all_or_nothing
     def fit(self, X: Table, chunks: Table) -> "RCA":
         """Learn from points or ids, and each one's chunk, which is −1 if it is in none."""
         points = self._training_points(X)
@@ -72,7 +71,6 @@ class RCA_Supervised(_RCA):
     random_state: Seed = None
     num_chunks: Any = DEPRECATED
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "RCA_Supervised":
         """Learn from points or ids, and their classes, with −1 for unknown."""
         points = self._training_points(X)

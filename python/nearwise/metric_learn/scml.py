@@ -3,7 +3,7 @@
 from numbers import Integral
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._linear import scml as learner
 from nearwise._typing import Seed, Table
@@ -69,7 +69,6 @@ class SCML(OnTriplets):
     preprocessor: Any = None
     random_state: Seed = None
 
-    @all_or_nothing
     def fit(self, triplets: Table) -> "SCML":
         """Learn from (n, 3, n_features) points or (n, 3) ids."""
         sides = self._training_tuples(triplets, 3)
@@ -105,7 +104,6 @@ class SCML_Supervised(Transformer):
     preprocessor: Any = None
     random_state: Seed = None
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "SCML_Supervised":
         """Learn from points or ids, and their classes, with −1 for unknown."""
         points = self._training_points(X)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_real
 from nearwise._linear import sdml as learner
 from nearwise._typing import Array, Seed, Table
@@ -55,7 +55,6 @@ class SDML(_SDML, OnPairs):
     preprocessor: Any = None
     random_state: Seed = None
 
-    @all_or_nothing
     def fit(self, pairs: Table, y: Table, calibration_params: Any = None) -> "SDML":
         """Learn from pairs labelled ±1, then `calibrate_threshold(**calibration_params)`."""
         self._fit_and_calibrate(pairs, y, calibration_params)
@@ -83,7 +82,6 @@ class SDML_Supervised(_SDML, OnDrawnPairs):
     random_state: Seed = None
     num_constraints: Any = DEPRECATED
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table) -> "SDML_Supervised":
         """Learn from points or ids, and their classes, with −1 for unknown."""
         self._learn(*self._drawn_pairs(X, y))

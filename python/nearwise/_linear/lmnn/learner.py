@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise._base.arrays import check_targets
-from nearwise._base.estimator import all_or_nothing, with_parameters
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_integer, check_push_weight, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows, Rows, project, target_neighbors
@@ -151,7 +151,6 @@ class LMNN(MahalanobisLearner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    @all_or_nothing
     def fit(self, X: Table, y: Table, *, targets: Table = None) -> "LMNN":
         """Learn the metric.
 
