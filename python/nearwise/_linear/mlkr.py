@@ -173,8 +173,9 @@ def fit_mlkr(context: FitContext, targets: Array, alpha: float | None) -> Softma
     """The context's labels are bins of the targets. An alpha of None is auto, and 0 the paper's."""
     data, targets = _training_set(context, targets, alpha)
     chosen = choose_prior(data.neighborhoods, [data.scaled_features(data.basis.inverse_std)])
+    # With a weight for each row, a diagonal fit could memorise them.
     if alpha is None and len(chosen.scale) < len(targets):
-        chosen = choose_prior(data.neighborhoods, [_weighted(data, targets, chosen)])
+        chosen = choose_prior(data.neighborhoods, [chosen, _weighted(data, targets, chosen)])
     ridge = _auto_penalty(data, targets, chosen) if alpha is None else Ridge(alpha, 0)
     prior, scatter = at_start_size(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
 
