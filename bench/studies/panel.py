@@ -43,6 +43,7 @@ MOST_RATIO, MOST_STANDARD_ERRORS = 1.01, 2
 TRAINING_ROWS, TEST_ROWS, MOST_COLUMNS = 1000, 2000, 40
 #: A set of up to `SMALL` rows is cut into folds, so that each of its rows is tested once.
 SMALL, FOLDS = 1100, 3
+SEEDS = 3
 AUTO = {"n_neighbors": "auto", "weights": "auto"}
 
 
@@ -127,6 +128,13 @@ def vote(learner: Any, split: Split) -> Trial:
     return losses, [*outputs, learner.transform(split.X_test)]
 
 
+def over_seeds(trial: Callable[[Any, Split], Trial], model: Any, split: Split) -> Trial:
+    """Each row's mean loss, for a model whose error moves with its seed by more than the limit."""
+    trials = [trial(model.set_params(random_state=seed), split) for seed in range(SEEDS)]
+    means = {name: np.mean([each[name] for each, _ in trials], axis=0) for name in trials[0][0]}
+    return means, [output for _, outputs in trials for output in outputs]
+
+
 def draw_pairs(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row with another of its class or, for every second row, with one of another class."""
     random, rows = np.random.default_rng(0), np.arange(len(y))
@@ -196,8 +204,12 @@ def entries() -> dict[str, Entry]:
         "KNNClassifier(NCA)": entry(predict, lambda: nw.KNNClassifier(nw.NCA(), **AUTO), CLASSES),
         "KNNRegressor": entry(predict, nw.KNNRegressor, NUMBER_TABLES),
         "KNNRegressor(MLKR)": entry(predict, lambda: nw.KNNRegressor(nw.MLKR()), NUMBER_TABLES),
-        "TableClassifier": entry(predict_shares, nw.TableClassifier, CLASS_TABLES, raw_splits),
-        "TableRegressor": entry(predict, nw.TableRegressor, NUMBER_TABLES, raw_splits),
+        "TableClassifier": entry(
+            partial(over_seeds, predict_shares), nw.TableClassifier, CLASS_TABLES, raw_splits
+        ),
+        "TableRegressor": entry(
+            partial(over_seeds, predict), nw.TableRegressor, NUMBER_TABLES, raw_splits
+        ),
         "TableEncoder": entry(
             predict,
             lambda: make_pipeline(nw.TableEncoder(), nw.KNNClassifier()),
