@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import cosine_similarity
 
 import nearwise as nw
-from helpers import assert_close, peak_bytes, questions
+from helpers import assert_close, peak_bytes, questions, same_fit
 from nearwise._adapter import corpus
 
 Q, ITEMS, PAIRS = questions(600)
@@ -192,7 +192,7 @@ def test_lengths_and_rows_of_zeros_play_no_part():
 
 
 def test_many_items_are_sampled_and_not_copied(monkeypatch):
-    monkeypatch.setattr(corpus, "_MIN_OTHERS", 100)
+    monkeypatch.setattr(corpus, "_MIN_UNPAIRED", 100)
     others = np.random.default_rng(0).standard_normal((400_000, 48), np.float32)
     items, adapter = np.vstack([ITEMS, others], dtype=np.float16), nw.EmbeddingAdapter()
     assert peak_bytes(lambda: adapter.fit_retrieval(Q, items, TRAIN)) < items.nbytes
@@ -247,3 +247,12 @@ def test_errors_name_their_cause_and_keep_the_last_fit():
     ]:
         with pytest.raises(ValueError, match=message):
             FITS["pairs"](nw.EmbeddingAdapter(**options))
+
+
+def test_queries_in_no_group_are_not_one_group_beside_the_group_1():
+    queries, items, pairs = questions(100)
+    fits = (
+        nw.EmbeddingAdapter().fit_retrieval(queries, items, pairs, groups=[first] * 5 + [-1] * 95)
+        for first in (0, 1)
+    )
+    same_fit(*fits)

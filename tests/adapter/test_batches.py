@@ -18,8 +18,8 @@ def gathered(queries, items, relevance):
 
 
 def from_pairs(queries, items, pairs, negatives=None):
-    wants = incidence(*np.transpose(pairs), (len(queries), len(items)))
-    return gathered(queries, items, Relevance.of_pairs(wants, negatives))
+    query_keys = incidence(*np.transpose(pairs), (len(queries), len(items)))
+    return gathered(queries, items, Relevance.of_pairs(query_keys, negatives))
 
 
 def drawn(corpus, held=()):
@@ -27,7 +27,7 @@ def drawn(corpus, held=()):
     hard, random = corpus.hard_negatives(None, NUMPY), np.random.default_rng(0)
     batch = Batches(corpus, hard, np.array(held, int), random).draw(99, 40)
     anchors, candidates = (
-        (side @ corpus.frame.axes @ UNIT.T).argmax(axis=1).tolist()
+        (side @ corpus.basis.axes @ UNIT.T).argmax(axis=1).tolist()
         for side in (corpus.queries[batch.anchors], corpus.items[batch.candidates])
     )
     weights, listed = {(a, c): None for a in anchors for c in candidates}, batch.relevant.tocoo()

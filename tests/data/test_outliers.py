@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import nearwise as nw
 from helpers import blobs
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 
 SCREENED = [nw.RCA(), nw.MMC(), nw.NCA(), nw.NCA(diagonal=True), nw.LMNN(2)]
 every = pytest.mark.parametrize("learner", SCREENED, ids=repr)
@@ -15,10 +15,10 @@ every = pytest.mark.parametrize("learner", SCREENED, ids=repr)
 @pytest.mark.parametrize("period", [2, 3, 4, 8, 16])
 def test_a_sample_falls_in_with_no_period(period):
     for n_rows in (255 * period, 1020 * period):
-        rows = evenly_spaced(n_rows)
+        rows = sample_rows(n_rows)
         assert (np.diff(rows) > 0).all()
         assert np.bincount(rows % period, minlength=period).min() > 255 / period / 3
-    np.testing.assert_array_equal(evenly_spaced(100), np.arange(100))
+    np.testing.assert_array_equal(sample_rows(100), np.arange(100))
 
 
 @every

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from helpers import assert_close
 from nearwise import _core
-from nearwise._adapter.descent import cosine_contrast
+from nearwise._adapter.descent import info_nce
 from nearwise._engine import NUMPY
 from nearwise.reference._core import Core as twin
 
@@ -50,11 +50,15 @@ def test_the_gradients_pass_through_the_normalisation():
 
     def contrast(x):
         anchors, candidates = np.split(x[1:].reshape(-1, 4), [6])
-        return cosine_contrast(anchors, candidates, relevant, np.exp(x[0]), NUMPY)
+        return info_nce(anchors, candidates, relevant, np.exp(x[0]), NUMPY)
 
     x = np.r_[np.log(0.3), A.ravel(), C.ravel()]
     found = contrast(x)
-    gradient = np.r_[found.log_temperature, found.anchors.ravel(), found.candidates.ravel()]
+    gradient = np.r_[
+        found.log_temperature_gradient,
+        found.anchors_gradient.ravel(),
+        found.candidates_gradient.ravel(),
+    ]
     assert_close(gradient, approx_fprime(x, lambda x: contrast(x).loss), 1e-5)
 
 

@@ -9,7 +9,7 @@ from nearwise._adapter.fit import Settings, fit_adapter
 from nearwise._adapter.relevance import Relevance, incidence
 from nearwise._base.arrays import MAX_SPAN, check_same_length, widened
 from nearwise._base.estimator import with_parameters
-from nearwise._base.labels import as_column, encode_scored
+from nearwise._base.labels import as_column, factorize_groups
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import (
     check_choice,
@@ -48,9 +48,10 @@ from nearwise._typing import Array, Points, Seed, Table
 class EmbeddingAdapter(LinearLearner):
     """Learns a linear map L under which cos(L query, L item) ranks better than plain cosine.
 
-    It minimises the InfoNCE loss (van den Oord et al., 2018) from the identity, and stops when
-    queries that it does not train on cease to gain. Unless their gain is more than chance would
-    give, it keeps the identity. Only a row's direction counts, and a row of zeros scores 0.
+    It minimises the InfoNCE loss (van den Oord et al., 2018) from a weighting of the principal
+    axes, and stops when queries that it does not train on cease to gain. Unless their gain is more
+    than chance would give, it keeps the identity. Only a row's direction counts, and a row of zeros
+    scores 0.
 
     Parameters
     ----------
@@ -86,7 +87,7 @@ class EmbeddingAdapter(LinearLearner):
         difference. Those three are None if no query was held out.
     n_iter_ : int
     converged_ : bool
-        Whether validation ended the fit, rather than `max_iter` or the callback.
+        False if `max_iter` or the callback ended the fit.
     loss_curve_ : ndarray of shape (n_iter_,)
         Each step's loss on its batch.
     """
@@ -135,8 +136,8 @@ class EmbeddingAdapter(LinearLearner):
         )
         if len(same) == 0:
             raise ValueError("There are no similar pairs with a weight above 0 to learn from.")
-        wants = incidence(same, same, shape, pairs.weights[same] / pairs.weights[same].max())
-        self._fit(A, B, Relevance.of_pairs(wants, incidence(other, other, shape)))
+        matches = incidence(same, same, shape, pairs.weights[same] / pairs.weights[same].max())
+        self._fit(A, B, Relevance.of_pairs(matches, incidence(other, other, shape)))
         return self
 
     def fit_triplets(
@@ -151,8 +152,8 @@ class EmbeddingAdapter(LinearLearner):
         tables = {"anchors": anchors, "positives": positives, "negatives": negatives}
         A, P, N = self._check_tables(tables, keep_half=True)
         rows = np.arange(n := A.shape[0])
-        wants, given = (incidence(rows, first + rows, (n, 2 * n)) for first in (0, n))
-        self._fit(A, stack([widened(P), widened(N)]), Relevance.of_pairs(wants, given))
+        matches, given = (incidence(rows, first + rows, (n, 2 * n)) for first in (0, n))
+        self._fit(A, stack([widened(P), widened(N)]), Relevance.of_pairs(matches, given))
         return self
 
     def fit_retrieval(
@@ -174,12 +175,13 @@ class EmbeddingAdapter(LinearLearner):
         tables = {"queries": queries, "items": items}
         Q, X = self._check_tables(tables, row_for_row=False, keep_half=True)
         shape = Q.shape[0], X.shape[0]
-        wants = incidence(*check_relevant(relevant, *shape), shape)
+        matches = incidence(*check_relevant(relevant, *shape), shape)
         if groups is not None:
             groups = as_column(groups, None, "groups")
             check_same_length("queries", shape[0], "groups", len(groups))
-            groups = encode_scored(groups, None, "groups")[1]
-        self._fit(Q, X, Relevance.of_pairs(wants, groups=groups))
+            codes = factorize_groups(groups, "groups")[1]
+            groups = np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
+        self._fit(Q, X, Relevance.of_pairs(matches, groups=groups))
         return self
 
     def _check_shape(self) -> tuple[int | None, bool]:

@@ -15,22 +15,23 @@ from nearwise._engine import Engine
 from nearwise._index.cosine import unit_rows
 from nearwise._index.neighbors import nearest
 from nearwise._linalg.algebra import descending_eigh, matmul
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 from nearwise._typing import Array, Points
 
-#: More queries are sampled, since a fit takes too few steps to gain from them.
+#: Above this many, the queries are subsampled, since a fit takes too few steps to gain from more.
 _MAX_QUERIES = 2**17
-#: Items that no pair names are sampled: so many for each query, within these bounds.
-_OTHERS_A_QUERY, _MIN_OTHERS, _MAX_OTHERS = 10, 10_000, 50_000
+#: Items that are in no pair are subsampled to so many for each query, within these bounds.
+_UNPAIRED_PER_QUERY, _MIN_UNPAIRED, _MAX_UNPAIRED = 10, 10_000, 50_000
 #: The map mixes this many principal axes at most, so that a step's cost is linear in the width.
 _MAX_AXES = 512
-_AXES_SAMPLE = 8192
-#: Embeddings' cosines are on average at least a hundred times further from 1 than this.
-_MIN_SPREAD = 1e-3
-#: A query's hard negatives are the first few that are not relevant, among its nearest items.
-_HARD, _NEAREST = 8, 16
-#: If their items were a whole standard deviation off centre, so many queries would earn half trust.
-_QUERIES_A_CORNER = 400
+#: The axes, means and variances are estimated on at most this many queries, and as many items.
+_MAX_SAMPLE_ROWS = 8192
+#: A fit warns if the unit rows' total variance is under this. Embeddings have a hundred times more.
+_MIN_VARIANCE = 1e-3
+#: A query's hard negatives are at most so many, from among so many of its nearest items.
+_MAX_HARD_NEGATIVES, _MINING_DEPTH = 8, 16
+#: With this many queries, whose items are a standard deviation off centre, the update is halved.
+_HALF_UPDATE_QUERIES = 400
 
 
 def principal_axes(sample: Array, count: int, random: np.random.Generator) -> Array:
@@ -49,43 +50,43 @@ def principal_axes(sample: Array, count: int, random: np.random.Generator) -> Ar
 
 
 @dataclass(frozen=True)
-class PrincipalFrame:
-    """A row's coordinates along the axes, followed, if `keeps_rest`, by what those leave of it."""
+class PrincipalBasis:
+    """A row's coordinates along the axes, followed by its residual if `keeps_residual`."""
 
     axes: Array
-    keeps_rest: bool
+    keeps_residual: bool
 
     def coordinates(self, X: Array) -> Array:
         """In float32. X is overwritten if they fit in it."""
         count, n_features = self.axes.shape
-        width = count + self.keeps_rest * n_features
+        width = count + self.keeps_residual * n_features
         result = X if width == n_features else np.empty((len(X), width), np.float32)
         for rows in row_blocks(*X.shape):
             block = X[rows].astype(np.float64)
             result[rows, :count] = along = matmul(block, self.axes.T)
-            if self.keeps_rest:
+            if self.keeps_residual:
                 result[rows, count:] = block - matmul(along, self.axes)
         return result
 
-    def in_features(self, matrix: Array, rest: float) -> Array:
-        """The square map that applies `matrix` along the axes, and scales the rest by a factor."""
-        along = matrix.astype(np.float64) - rest * np.eye(len(matrix))
+    def in_features(self, matrix: Array, residual_scale: float) -> Array:
+        """The square map that applies `matrix` along the axes, and scales the residual."""
+        along = matrix.astype(np.float64) - residual_scale * np.eye(len(matrix))
         L: Array = matmul(self.axes.T, matmul(along, self.axes))
-        L[np.diag_indices_from(L)] += rest
+        L[np.diag_indices_from(L)] += residual_scale
         return L
 
 
 @dataclass(frozen=True)
 class Corpus:
-    #: In `frame`, as float32.
+    #: In `basis`, as float32.
     queries: Array
     items: Array
     relevance: Relevance
     #: For each query, the item that is the query itself and so is not ranked for it, or −1.
-    selves: Array
+    own_items: Array
     n_relevant: Array
-    frame: PrincipalFrame
-    #: How many rows the frame's axes come from, and each feature's deviation in those.
+    basis: PrincipalBasis
+    #: How many rows the basis's axes come from, and each feature's deviation in those.
     n_sampled: int
     std: Array
 
@@ -97,22 +98,22 @@ class Corpus:
     @property
     def n_candidates(self) -> Array:
         """How many items are ranked for each query."""
-        return np.asarray(len(self.items) - (self.selves >= 0))
+        return np.asarray(len(self.items) - (self.own_items >= 0))
 
     @cached_property
-    def trust(self) -> float:
-        """The fraction of the way from the identity to a learned map that it is safe to go.
+    def update_fraction(self) -> float:
+        """The fraction of a learned map's difference from the identity that is kept.
 
-        A few queries about one corner of the items teach a map that harms the other corners, and
-        held-out queries from the same corner cannot show that.
+        It falls as the relevant items' mean departs from that of all the items. A map fitted under
+        that shift harms the other items, and held-out queries share the shift, so cannot show it.
         """
-        named = np.flatnonzero(self.relevance.topics @ self.relevance.wants.sum(axis=0))
-        chosen = self.items[named[evenly_spaced(len(named), _AXES_SAMPLE)]]
+        paired = np.flatnonzero(self.relevance.item_keys @ self.relevance.query_keys.sum(axis=0))
+        chosen = self.items[paired[sample_rows(len(paired), _MAX_SAMPLE_ROWS)]]
         everything = _sample([self.items])
         shift = np.sum((chosen.mean(axis=0) - everything.mean(axis=0)) ** 2)
         # Items drawn at random would be off centre by 1 / their number.
         excess = max(shift / (everything.var(axis=0).sum() or 1) - 1 / len(chosen), 0)
-        return float(1 / (1 + _QUERIES_A_CORNER * min(excess, 1) / len(self.usable)))
+        return float(1 / (1 + _HALF_UPDATE_QUERIES * min(excess, 1) / len(self.usable)))
 
     def hard_negatives(self, width: int | None, engine: Engine) -> Any:
         """A CSR array of queries × items, by the cosine of the first `width` coordinates."""
@@ -120,10 +121,10 @@ class Corpus:
             X if width is None else unit_rows(X[:, :width], None, np.float32)
             for X in (self.queries, self.items)
         )
-        found = nearest(items, queries, _NEAREST, engine)[1]
+        found = nearest(items, queries, _MINING_DEPTH, engine)[1]
         everyone = np.arange(len(found))
-        is_hard = ~self.relevance.holds(everyone, found) & (found != self.selves[:, None])
-        is_hard &= is_hard.cumsum(axis=1) <= _HARD
+        is_hard = ~self.relevance.is_relevant(everyone, found) & (found != self.own_items[:, None])
+        is_hard &= is_hard.cumsum(axis=1) <= _MAX_HARD_NEGATIVES
         return incidence(is_hard.nonzero()[0], found[is_hard], (len(queries), len(items)))
 
 
@@ -131,16 +132,15 @@ def _chosen_rows(relevance: Relevance, random: np.random.Generator) -> tuple[Arr
     def sample(rows: Array, size: int) -> Array:
         return rows if len(rows) <= size else np.sort(random.choice(rows, size, replace=False))
 
-    queries = sample(np.flatnonzero(np.diff(relevance.wants.indptr)), _MAX_QUERIES)
+    queries = sample(np.flatnonzero(np.diff(relevance.query_keys.indptr)), _MAX_QUERIES)
     if relevance.are_classes:
         return queries, queries
-    is_named = np.zeros(relevance.topics.shape[0], bool)
-    is_named[relevance.wants[queries].indices] = is_named[relevance.negatives[queries].indices] = (
-        True
-    )
-    n_others = min(max(_OTHERS_A_QUERY * len(queries), _MIN_OTHERS), _MAX_OTHERS)
-    is_named[sample(np.flatnonzero(~is_named), n_others)] = True
-    return queries, np.flatnonzero(is_named)
+    is_kept = np.zeros(relevance.item_keys.shape[0], bool)
+    for pairs in relevance.query_keys, relevance.negatives:
+        is_kept[pairs[queries].indices] = True
+    n_unpaired = min(max(_UNPAIRED_PER_QUERY * len(queries), _MIN_UNPAIRED), _MAX_UNPAIRED)
+    is_kept[sample(np.flatnonzero(~is_kept), n_unpaired)] = True
+    return queries, np.flatnonzero(is_kept)
 
 
 def _unit_rows(*parts: tuple[Points, Array]) -> Array:
@@ -172,7 +172,7 @@ def _keep_rows(U: Array, rows: Array) -> Array:
 
 
 def _sample(sides: list[Array]) -> Array:
-    return np.vstack([U[evenly_spaced(len(U), _AXES_SAMPLE)] for U in sides])
+    return np.vstack([U[sample_rows(len(U), _MAX_SAMPLE_ROWS)] for U in sides])
 
 
 def _check_spread(std: Array) -> None:
@@ -180,7 +180,7 @@ def _check_spread(std: Array) -> None:
     way_out = "Centre and standardise the columns, or use NCA, which also heeds a row's length."
     if not std.any():
         raise ValueError(f"Every row is the same point once it is scaled to unit length. {way_out}")
-    if std @ std < _MIN_SPREAD:
+    if std @ std < _MIN_VARIANCE:
         warn(
             f"The rows all point nearly the same way: their cosines are within about "
             f"{std @ std:.1g} of 1, which leaves the adapter little to work with. {way_out}"
@@ -207,10 +207,12 @@ def gather_corpus(
     relevance = relevance.merged(numbers[0], numbers[-1])
     sides = list(map(_keep_rows, sides, firsts))
     item_with_id = dict(zip(ids[-1][firsts[-1]].tolist(), range(len(sides[-1])), strict=True))
-    selves = np.array([item_with_id.get(each, -1) for each in ids[0][firsts[0]].tolist()], np.int64)
-    if relevance.wants.nnz == 0:
+    own_items = np.array(
+        [item_with_id.get(each, -1) for each in ids[0][firsts[0]].tolist()], np.int64
+    )
+    if relevance.query_keys.nnz == 0:
         raise ValueError("Every relevant pair has a row of zeros, which has no direction.")
-    is_own = relevance.holds(np.arange(len(selves)), selves[:, None])[:, 0]
+    is_own = relevance.is_relevant(np.arange(len(own_items)), own_items[:, None])[:, 0]
     if np.array_equal(relevance.n_relevant, is_own):
         raise ValueError(
             "Every relevant pair is one point twice, once its rows are scaled to unit length, so "
@@ -218,14 +220,14 @@ def gather_corpus(
         )
     # A row is in its own class, but an exact match that a pair names is one to keep finding.
     n_relevant = relevance.n_relevant - is_own if relevance.are_classes else relevance.n_relevant
-    selves = selves if relevance.are_classes else np.where(is_own, -1, selves)
+    own_items = own_items if relevance.are_classes else np.where(is_own, -1, own_items)
 
     # What a reduction drops is lost, so it must suit all the items, not just the queries seen.
     n_features = queries.shape[1]
     by_items = n_components is not None and len(sides[-1]) >= 2 * min(n_features, _MAX_AXES)
     sample = _sample(sides[-1:] if by_items else sides)
     n_axes = min(n_features, max(_MAX_AXES, (n_components or 0) + _MAX_AXES // 8))
-    keeps_rest = n_components is None and n_axes < n_features
-    frame = PrincipalFrame(principal_axes(sample, n_axes, random), keeps_rest)
-    sides = list(map(frame.coordinates, sides))
-    return Corpus(sides[0], sides[-1], relevance, selves, n_relevant, frame, len(sample), std)
+    keeps_residual = n_components is None and n_axes < n_features
+    basis = PrincipalBasis(principal_axes(sample, n_axes, random), keeps_residual)
+    sides = list(map(basis.coordinates, sides))
+    return Corpus(sides[0], sides[-1], relevance, own_items, n_relevant, basis, len(sample), std)

@@ -13,14 +13,14 @@ from nearwise._optim.stochastic import AveragedMomentum
 from nearwise._typing import Array
 
 _BATCH_SIZE = 256
-#: The first step's norm, as a fraction of the identity's.
-_STEP = 0.02
+#: The first step's norm, as a fraction of that of the identity on all the axes.
+_RELATIVE_STEP = 0.02
 
 
 class Batch(NamedTuple):
     anchors: Array
     candidates: Array
-    #: As `cosine_contrast` takes it. An anchor's weights sum to its own, if any item is relevant.
+    #: As `info_nce` takes it. An anchor's weights sum to its own, if any item is relevant.
     relevant: Any
 
 
@@ -32,8 +32,8 @@ class Batches:
         weights = corpus.relevance.query_weights
         self._weights = weights / weights[self._queries].mean()
         # A held-out query may be an item too. The last place is for −1, which is no item.
-        self._is_barred = np.zeros(len(corpus.items) + 1, bool)
-        self._is_barred[corpus.selves[held]] = self._is_barred[-1] = True
+        self._is_excluded = np.zeros(len(corpus.items) + 1, bool)
+        self._is_excluded[corpus.own_items[held]] = self._is_excluded[-1] = True
 
     def __len__(self) -> int:
         return len(self._queries)
@@ -50,15 +50,15 @@ class Batches:
         if relevance.are_classes:
             drawn.append(anchors)
         candidates = np.unique(np.concatenate(drawn))
-        candidates = candidates[~self._is_barred[candidates]]
+        candidates = candidates[~self._is_excluded[candidates]]
         return Batch(anchors, candidates, self._weigh(anchors, candidates))
 
     def _weigh(self, anchors: Array, candidates: Array) -> Any:
         relevant = self._corpus.relevance.among(anchors, candidates)
         # The query itself, as an item, is neither relevant to it nor a negative.
-        selves = self._corpus.selves[anchors]
-        if len(rows := np.flatnonzero(np.isin(selves, candidates))) > 0:
-            places, marks = np.searchsorted(candidates, selves[rows]), np.full(len(rows), np.inf)
+        own_items = self._corpus.own_items[anchors]
+        if len(rows := np.flatnonzero(np.isin(own_items, candidates))) > 0:
+            places, marks = np.searchsorted(candidates, own_items[rows]), np.full(len(rows), np.inf)
             relevant = relevant + incidence(rows, places, relevant.shape, marks)
             relevant.data[relevant.data == np.inf] = 0
         totals = relevant.sum(axis=1)
@@ -67,28 +67,28 @@ class Batches:
         return relevant
 
 
-class Contrast(NamedTuple):
+class LossAndGradients(NamedTuple):
     """The mean loss of the anchors, and its gradients."""
 
     loss: float
-    anchors: Array
-    candidates: Array
-    log_temperature: float
+    anchors_gradient: Array
+    candidates_gradient: Array
+    log_temperature_gradient: float
 
 
 def normalised(Z: Array, length: float = 1) -> tuple[Array, Array]:
-    """The rows at that length, and the factor of each. One of all but no length is set to 0."""
+    """The rows at that length, and the factor of each. A row of almost no length becomes 0."""
     squares = np.einsum("ij,ij->i", Z, Z)
     factors = ((squares > 1e-24) * Z.dtype.type(length) / np.sqrt(squares + 1e-36))[:, None]
     return Z * factors, factors
 
 
-def cosine_contrast(
+def info_nce(
     anchors: Array, candidates: Array, relevant: Any, temperature: float, engine: Engine
-) -> Contrast:
+) -> LossAndGradients:
     """`relevant` is a CSR array of weights. A stored 0 only keeps a pair from being negative."""
-    (A, to_A), (C, to_C) = normalised(anchors, 1 / temperature), normalised(candidates)
-    loss, in_A, in_C = engine.core.contrastive_softmax(
+    (A, scale_A), (C, scale_C) = normalised(anchors, 1 / temperature), normalised(candidates)
+    loss, grad_A, grad_C = engine.core.contrastive_softmax(
         A,
         C,
         relevant.indptr.astype(np.int64),
@@ -96,35 +96,38 @@ def cosine_contrast(
         relevant.data / len(A),
         engine.threads,
     )
-    along_A, along_C = np.einsum("ij,ij->i", in_A, A), np.einsum("ij,ij->i", in_C, C)
+    along_A, along_C = np.einsum("ij,ij->i", grad_A, A), np.einsum("ij,ij->i", grad_C, C)
     # A cosine does not depend on a row's length, so each gradient loses its part along the row.
-    in_A -= np.multiply(A, temperature**2 * along_A[:, None], out=A)
-    in_C -= np.multiply(C, along_C[:, None], out=C)
-    in_A *= to_A
-    in_C *= to_C
-    return Contrast(loss, in_A, in_C, -float(along_A.sum()))
+    grad_A -= np.multiply(A, temperature**2 * along_A[:, None], out=A)
+    grad_C -= np.multiply(C, along_C[:, None], out=C)
+    grad_A *= scale_A
+    grad_C *= scale_C
+    return LossAndGradients(loss, grad_A, grad_C, -float(along_A.sum()))
 
 
-class FrameMap(NamedTuple):
-    """A map of a corpus's coordinates: a matrix on the frame's axes, and a factor on the rest."""
+class BasisMap(NamedTuple):
+    """A map of a corpus's coordinates: a matrix on the principal axes, and the residual's scale."""
 
     matrix: Array
-    rest: float = 1
+    residual_scale: float = 1
 
     def apply(self, X: Array, engine: Engine) -> Array:
         n_axes = self.matrix.shape[1]
         along = np.ascontiguousarray(X[:, :n_axes])
         Z = engine.core.matmul(along, False, self.matrix, True, engine.threads)
-        return Z if n_axes == X.shape[1] else np.hstack([Z, self.rest * X[:, n_axes:]])
+        return Z if n_axes == X.shape[1] else np.hstack([Z, self.residual_scale * X[:, n_axes:]])
 
-    def towards(self, other: "FrameMap", fraction: float) -> "FrameMap":
+    def towards(self, other: "BasisMap", fraction: float) -> "BasisMap":
         matrix = self.matrix + fraction * (other.matrix - self.matrix)
-        return FrameMap(matrix, self.rest + fraction * (other.rest - self.rest))
+        return BasisMap(
+            matrix, self.residual_scale + fraction * (other.residual_scale - self.residual_scale)
+        )
 
-    def gradient(self, in_outputs: Array, X: Array, engine: Engine) -> Array:
-        """That in the matrix."""
+    def gradient(self, grad_outputs: Array, X: Array, engine: Engine) -> Array:
+        """The gradient in `matrix`, from that in the outputs for the rows X."""
         G, along = map(
-            np.ascontiguousarray, (in_outputs[:, : len(self.matrix)], X[:, : self.matrix.shape[1]])
+            np.ascontiguousarray,
+            (grad_outputs[:, : len(self.matrix)], X[:, : self.matrix.shape[1]]),
         )
         return engine.core.matmul(G, True, along, False, engine.threads)
 
@@ -136,7 +139,7 @@ class Descent:
         self,
         corpus: Corpus,
         batches: Batches,
-        identity: FrameMap,
+        identity: BasisMap,
         weights: Array,
         maps_items: bool,
         temperature: float,
@@ -145,19 +148,19 @@ class Descent:
         self._corpus, self._batches, self._engine = corpus, batches, engine
         self._maps_items, self._temperature = maps_items, temperature
         n_axes = identity.matrix.shape[1]
-        self._weights, self._rest = weights[:n_axes], float(weights[-1])
-        self._optimiser = AveragedMomentum(identity.matrix, _STEP * n_axes**0.5)
+        self._weights, self._residual_scale = weights[:n_axes], float(weights[-1])
+        self._optimiser = AveragedMomentum(identity.matrix, _RELATIVE_STEP * n_axes**0.5)
 
     @property
-    def result(self) -> FrameMap:
+    def result(self) -> BasisMap:
         return self._map_at(self._optimiser.average)
 
-    def snapshot(self) -> Callable[[], FrameMap]:
+    def snapshot(self) -> Callable[[], BasisMap]:
         """Gives the present `result`, but works it out only if it is asked for."""
         return partial(self._map_at, self._optimiser.average)
 
-    def _map_at(self, theta: Array) -> FrameMap:
-        return FrameMap(theta * self._weights, self._rest)
+    def _map_at(self, theta: Array) -> BasisMap:
+        return BasisMap(theta * self._weights, self._residual_scale)
 
     def step(self) -> float:
         """Returns the batch's loss."""
@@ -170,13 +173,13 @@ class Descent:
         places, Q = np.searchsorted(candidates, anchors), self._corpus.queries[anchors]
         A = C[places] if are_mapped else current.apply(Q, engine)
 
-        found = cosine_contrast(A, C, relevant, self._temperature, engine)
+        found = info_nce(A, C, relevant, self._temperature, engine)
         if are_mapped:
-            found.candidates[places] += found.anchors
-            gradient = current.gradient(found.candidates, X, engine)
+            found.candidates_gradient[places] += found.anchors_gradient
+            gradient = current.gradient(found.candidates_gradient, X, engine)
         else:
-            gradient = current.gradient(found.anchors, Q, engine)
+            gradient = current.gradient(found.anchors_gradient, Q, engine)
             if self._maps_items:
-                gradient += current.gradient(found.candidates, X, engine)
+                gradient += current.gradient(found.candidates_gradient, X, engine)
         self._optimiser.step(gradient * self._weights)
         return found.loss

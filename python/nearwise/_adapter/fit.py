@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise._adapter.corpus import Corpus, gather_corpus
-from nearwise._adapter.descent import Batches, Descent, FrameMap
+from nearwise._adapter.descent import BasisMap, Batches, Descent
 from nearwise._adapter.relevance import Relevance
 from nearwise._adapter.spectrum import axis_weights
 from nearwise._adapter.validation import (
@@ -29,12 +29,12 @@ from nearwise._selection.votes import HeldOut
 from nearwise._typing import Array, Points
 
 #: Validation comes after this many steps, and then each time that they have grown by this factor.
-_FIRST_CHECK, _GROWTH = 8, 1.5
+_FIRST_CHECK, _CHECK_GROWTH = 8, 1.5
 #: The descents end when so many checks in a row, or one after so many steps, gain too little.
 _PATIENCE, _PATIENCE_STEPS = 2, 30
-#: A reduction spends its few axes on the subjects that it has seen, at the cost of new ones. So it
-#: goes only this fraction of the way from its start, if that costs held-out queries little merit.
-_SHRUNK, _MAX_COST = 0.7, 0.01
+#: A reduced map overfits the subjects of the training queries. So only this fraction of its change
+#: from its start is kept, unless that raises the held-out loss by this much.
+_REDUCED_UPDATE_FRACTION, _MAX_LOSS_INCREASE = 0.7, 0.01
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def fit_adapter(
 ) -> AdapterFit:
     d, fraction, engine = settings.n_components, settings.validation_fraction, settings.engine
     corpus = gather_corpus(queries, items, relevance, d, settings.random)
-    identity = FrameMap(np.eye(len(corpus.frame.axes), dtype=np.float32)[:d])
+    identity = BasisMap(np.eye(len(corpus.basis.axes), dtype=np.float32)[:d])
     learned = partial(_learned, corpus, d)
 
     groups = related_queries(corpus)
@@ -75,27 +75,30 @@ def fit_adapter(
     hard = corpus.hard_negatives(d, engine)
     run = _Run([_start(corpus, hard, held, identity, settings) for held in folds])
 
-    def trusted(maps: list[FrameMap]) -> list[FrameMap]:
-        return [identity.towards(each, corpus.trust) for each in maps]
+    def shrunk(maps: list[BasisMap]) -> list[BasisMap]:
+        return [identity.towards(each, corpus.update_fraction) for each in maps]
 
-    checkpoints = run.checkpoints(settings, lambda maps: learned(trusted(maps)).components)
+    checkpoints = run.checkpoints(settings, lambda maps: learned(shrunk(maps)).components)
     if fraction == 0:
         deque(checkpoints, maxlen=0)
         untested = verdict("adapter", "validation_fraction is 0, so the adapter was not tested.")
-        return AdapterFit(learned(trusted(run.maps())), untested, run.curve, run.stop)
+        return AdapterFit(learned(shrunk(run.maps())), untested, run.curve, run.stop)
 
-    def validate(maps: list[FrameMap]) -> Ranking:
+    def validate(maps: list[BasisMap]) -> Ranking:
         return rank(corpus, folds, maps, settings.maps_items, engine)
 
     starts = run.maps()
     best, adapted = _stop_early(run, checkpoints, validate)
     if d is not None:
-        nearer = [start.towards(end, _SHRUNK) for start, end in zip(starts, best, strict=True)]
-        if (ranking := validate(nearer)).loss < adapted.loss + _MAX_COST:
+        nearer = [
+            start.towards(end, _REDUCED_UPDATE_FRACTION)
+            for start, end in zip(starts, best, strict=True)
+        ]
+        if (ranking := validate(nearer)).loss < adapted.loss + _MAX_LOSS_INCREASE:
             best, adapted = nearer, ranking
-    # Not until now, or the descents would have gone further to make up for it.
-    if corpus.trust < 1:
-        adapted = validate(best := trusted(best))
+    # Shrunk after early stopping, or longer training would have undone it.
+    if corpus.update_fraction < 1:
+        adapted = validate(best := shrunk(best))
 
     plain = rank(corpus, folds, [identity] * len(folds), d is not None, engine)
     validation = judge(corpus, plain, adapted, groups)
@@ -117,7 +120,7 @@ def _why_untestable(corpus: Corpus, groups: Array) -> str | None:
 
 
 def _start(
-    corpus: Corpus, hard: Any, held: Array, identity: FrameMap, settings: Settings
+    corpus: Corpus, hard: Any, held: Array, identity: BasisMap, settings: Settings
 ) -> Descent:
     batches = Batches(corpus, hard, held, settings.random)
     common = settings.maps_items, settings.temperature, settings.engine
@@ -136,12 +139,12 @@ class _Run:
         self._descents, self.stop = descents, Stop.NOT_YET
         self.curve: list[float] = []
 
-    def maps(self) -> list[FrameMap]:
+    def maps(self) -> list[BasisMap]:
         return [descent.result for descent in self._descents]
 
     def checkpoints(
-        self, settings: Settings, to_components: Callable[[list[FrameMap]], Array]
-    ) -> Iterator[list[FrameMap]]:
+        self, settings: Settings, to_components: Callable[[list[BasisMap]], Array]
+    ) -> Iterator[list[BasisMap]]:
         """Step until `stop` is set. Yield the maps ever more seldom, and after the last step."""
         # A callback may keep its `Progress`, and read the components after later steps.
         observe = settings.monitor.observer(lambda later: to_components([each() for each in later]))
@@ -153,13 +156,13 @@ class _Run:
             elif len(self.curve) == settings.max_iter:
                 self.stop = Stop.MAX_ITER
             if self.stop or len(self.curve) == next_check:
-                next_check = int(_GROWTH * next_check)
+                next_check = int(_CHECK_GROWTH * next_check)
                 yield self.maps()
 
 
 def _stop_early(
-    run: _Run, checkpoints: Iterator[list[FrameMap]], validate: Callable[[list[FrameMap]], Ranking]
-) -> tuple[list[FrameMap], Ranking]:
+    run: _Run, checkpoints: Iterator[list[BasisMap]], validate: Callable[[list[BasisMap]], Ranking]
+) -> tuple[list[BasisMap], Ranking]:
     """End the run once its held-out loss has ceased to fall, and return its best maps."""
     ranking, n_steps = validate(maps := run.maps()), 0
     stopping = EarlyStopping(ranking.loss, (maps, ranking), loss_floor=1)
@@ -167,20 +170,20 @@ def _stop_early(
         patience = 1 if len(run.curve) - n_steps >= _PATIENCE_STEPS else _PATIENCE
         ranking, n_steps = validate(maps), len(run.curve)
         if stopping.has_stalled(ranking.loss, (maps, ranking), patience):
-            run.stop = Stop.CONVERGED
+            run.stop = run.stop or Stop.CONVERGED
     return stopping.best
 
 
-def _learned(corpus: Corpus, d: int | None, maps: list[FrameMap]) -> LearnedMap:
+def _learned(corpus: Corpus, d: int | None, maps: list[BasisMap]) -> LearnedMap:
     """The mean of the maps, or with none, plain cosine's.
 
     The folds' maps start alike and stay near, so their mean is one that has seen every query.
     """
-    frame = corpus.frame
+    basis = corpus.basis
     if not maps:
-        L = np.eye(len(corpus.std)) if d is None else frame.axes[:d].copy()
+        L = np.eye(len(corpus.std)) if d is None else basis.axes[:d].copy()
     else:
         matrix = np.asarray(np.mean([each.matrix for each in maps], axis=0, dtype=np.float64))
-        rest = float(np.mean([each.rest for each in maps]))
-        L = frame.in_features(matrix, rest) if d is None else matmul(matrix, frame.axes)
+        residual_scale = float(np.mean([each.residual_scale for each in maps]))
+        L = basis.in_features(matrix, residual_scale) if d is None else matmul(matrix, basis.axes)
     return LearnedMap(L, np.zeros_like(corpus.std), corpus.std)

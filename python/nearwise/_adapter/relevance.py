@@ -30,14 +30,15 @@ def draw_columns(matrix: Any, rows: Array, random: np.random.Generator) -> Array
 
 @dataclass(frozen=True)
 class Relevance:
-    """An item is relevant to a query if it has a topic that the query wants.
+    """An item is relevant to a query if they share a key.
 
-    A topic is one item, or else a class, so that no pair of a class's rows need be listed.
+    From pairs, each item is its own key, so `query_keys` is the matrix of relevant pairs. From
+    labels a key is a class, so that no pair of a class's rows need be listed.
     """
 
-    #: CSR arrays: queries × topics with weights, and items × topics.
-    wants: Any
-    topics: Any
+    #: CSR arrays: queries × keys with weights, and items × keys.
+    query_keys: Any
+    item_keys: Any
     #: Queries × items that are known not to be relevant.
     negatives: Any
     #: A number for each query. Those that share one are held out together.
@@ -53,21 +54,24 @@ class Relevance:
 
     @classmethod
     def of_pairs(
-        cls, wants: Any, negatives: Any = None, groups: Array | None = None
+        cls, query_keys: Any, negatives: Any = None, groups: Array | None = None
     ) -> "Relevance":
         """From CSR arrays of queries × items."""
-        negatives = csr_array(wants.shape) if negatives is None else negatives
-        items = np.arange(wants.shape[1])
-        return cls(wants, incidence(items, items, (len(items), len(items))), negatives, groups)
+        negatives = csr_array(query_keys.shape) if negatives is None else negatives
+        items = np.arange(query_keys.shape[1])
+        return cls(query_keys, incidence(items, items, (len(items), len(items))), negatives, groups)
 
     def subset(self, queries: Array, items: Array) -> "Relevance":
         groups = None if self.groups is None else self.groups[queries]
         negatives = self.negatives[queries][:, items]
         if self.are_classes:
             return replace(
-                self, wants=self.wants[queries], topics=self.topics[items], negatives=negatives
+                self,
+                query_keys=self.query_keys[queries],
+                item_keys=self.item_keys[items],
+                negatives=negatives,
             )
-        return Relevance.of_pairs(self.wants[queries][:, items], negatives, groups)
+        return Relevance.of_pairs(self.query_keys[queries][:, items], negatives, groups)
 
     def merged(self, queries: Array, items: Array) -> "Relevance":
         """Make rows one where they have the same new number, and drop those numbered −1."""
@@ -79,45 +83,47 @@ class Relevance:
         by_query, by_item = merging(queries), merging(items)
         negatives = csr_array(by_query @ self.negatives @ by_item.T)
         if self.are_classes:
-            classes = _binary(by_query @ self.wants)
-            return replace(self, wants=classes, topics=classes, negatives=negatives)
+            classes = _binary(by_query @ self.query_keys)
+            return replace(self, query_keys=classes, item_keys=classes, negatives=negatives)
         firsts = by_query.indices[by_query.indptr[:-1]]
         groups = None if self.groups is None else self.groups[firsts]
-        wants = csr_array(by_query @ self.wants @ by_item.T)
-        return Relevance.of_pairs(wants, negatives, groups)
+        query_keys = csr_array(by_query @ self.query_keys @ by_item.T)
+        return Relevance.of_pairs(query_keys, negatives, groups)
 
     @cached_property
     def members(self) -> Any:
-        """Topics × items."""
-        return csr_array(self.topics.T)
+        """Keys × items."""
+        return csr_array(self.item_keys.T)
 
     @property
     def classes(self) -> Array:
         """Each row's class, if they `are_classes`. A point in several has one of them."""
-        return np.asarray(self.topics.indices[self.topics.indptr[:-1]], np.int64)
+        return np.asarray(self.item_keys.indices[self.item_keys.indptr[:-1]], np.int64)
 
     @cached_property
     def n_relevant(self) -> Array:
-        return np.asarray(_binary(self.wants) @ np.diff(self.members.indptr), np.int64)
+        return np.asarray(_binary(self.query_keys) @ np.diff(self.members.indptr), np.int64)
 
     @cached_property
     def query_weights(self) -> Array:
         """The mean weight of each query's pairs."""
-        return np.asarray(self.wants.sum(axis=1) / np.maximum(np.diff(self.wants.indptr), 1))
+        return np.asarray(
+            self.query_keys.sum(axis=1) / np.maximum(np.diff(self.query_keys.indptr), 1)
+        )
 
     def draw_relevant(self, queries: Array, random: np.random.Generator) -> Array:
-        return draw_columns(self.members, draw_columns(self.wants, queries, random), random)
+        return draw_columns(self.members, draw_columns(self.query_keys, queries, random), random)
 
     def among(self, queries: Array, items: Array) -> Any:
         """The weights of the relevant pairs, as a CSR array of those queries × those items."""
-        return csr_array(self.wants[queries] @ self.topics[items].T)
+        return csr_array(self.query_keys[queries] @ self.item_keys[items].T)
 
-    def holds(self, queries: Array, items: Array) -> Array:
+    def is_relevant(self, queries: Array, items: Array) -> Array:
         """Whether each item in a row of them is relevant to that row's query. −1 is not."""
-        n_topics = self.wants.shape[1]
-        owners, wanted = self.wants[queries].nonzero()
-        places, had = self.topics[items.ravel()].nonzero()
-        asked = places.astype(np.int64) // items.shape[1] * n_topics + had
+        n_keys = self.query_keys.shape[1]
+        owners, wanted = self.query_keys[queries].nonzero()
+        places, had = self.item_keys[items.ravel()].nonzero()
+        asked = places.astype(np.int64) // items.shape[1] * n_keys + had
         is_hit = np.zeros(items.size, bool)
-        is_hit[places[np.isin(asked, owners.astype(np.int64) * n_topics + wanted)]] = True
+        is_hit[places[np.isin(asked, owners.astype(np.int64) * n_keys + wanted)]] = True
         return np.asarray(is_hit.reshape(items.shape) & (items >= 0))

@@ -8,19 +8,19 @@ import numpy as np
 from scipy.optimize import minimize
 
 from nearwise._adapter.corpus import Corpus
-from nearwise._adapter.descent import Batches, cosine_contrast
+from nearwise._adapter.descent import Batches, info_nce
 from nearwise._engine import Engine
 from nearwise._typing import Array
 
 _KNOTS = 6
 #: An axis is told from the later ones only if there are so many rows for each up to it. Beyond
 #: that, their order holds for the sample alone.
-_ROWS_AN_AXIS = 8
+_MIN_ROWS_PER_AXIS = 8
 #: The penalty on the log weights' squares, beside the loss summed over the anchors.
 _PENALTY = 4.0
-_ANCHORS, _HARD_NEGATIVES, _EVALUATIONS = 512, 1024, 12
+_MAX_ANCHORS, _HARD_NEGATIVES_PER_BATCH, _MAX_EVALUATIONS = 512, 1024, 12
 #: Bounds on the logarithms of the weights, and of the factor on the temperature.
-_RANGE = 4.0
+_MAX_ABS_LOG = 4.0
 
 
 def _curve_basis(width: int, n_ranked: int) -> Array:
@@ -38,27 +38,27 @@ def axis_weights(
     temperature: float,
     engine: Engine,
 ) -> Array:
-    """One for each of the corpus's coordinates. All beyond the frame's axes are equal."""
-    n_ranked = min(n_components or len(corpus.frame.axes), corpus.n_sampled // _ROWS_AN_AXIS)
+    """One for each of the corpus's coordinates. All beyond the basis's axes are equal."""
+    n_ranked = min(n_components or len(corpus.basis.axes), corpus.n_sampled // _MIN_ROWS_PER_AXIS)
     basis = _curve_basis(corpus.items.shape[1], n_ranked)
-    n_anchors = min(_ANCHORS, len(batches))
-    batch = batches.draw(n_anchors, -(-_HARD_NEGATIVES // n_anchors))
+    n_anchors = min(_MAX_ANCHORS, len(batches))
+    batch = batches.draw(n_anchors, -(-_HARD_NEGATIVES_PER_BATCH // n_anchors))
     Q = corpus.queries[batch.anchors, :n_components]
     X = corpus.items[batch.candidates, :n_components]
     used, penalty = basis[:n_components], _PENALTY / n_anchors
 
-    # The temperature is fitted too, or the weights would serve to sharpen the softmax.
+    # A temperature is fitted too, and then dropped, or the weights would only sharpen the softmax.
     def objective(x: Array) -> tuple[float, Array]:
         weights = np.exp(used @ x[1:]).astype(np.float32)
         A, C = Q * weights, X * weights if maps_items else X
-        found = cosine_contrast(A, C, batch.relevant, temperature * float(np.exp(x[0])), engine)
-        slopes = np.einsum("ij,ij->j", found.anchors, A)
+        found = info_nce(A, C, batch.relevant, temperature * float(np.exp(x[0])), engine)
+        slopes = np.einsum("ij,ij->j", found.anchors_gradient, A)
         if maps_items:
-            slopes += np.einsum("ij,ij->j", found.candidates, C)
-        gradient = np.r_[found.log_temperature, slopes @ used + 2 * penalty * x[1:]]
+            slopes += np.einsum("ij,ij->j", found.candidates_gradient, C)
+        gradient = np.r_[found.log_temperature_gradient, slopes @ used + 2 * penalty * x[1:]]
         return found.loss + penalty * float(x[1:] @ x[1:]), gradient
 
-    options = {"maxfun": _EVALUATIONS, "ftol": 1e-4}
-    start, bounds = np.zeros(1 + _KNOTS), [(-_RANGE, _RANGE)] * (1 + _KNOTS)
+    options = {"maxfun": _MAX_EVALUATIONS, "ftol": 1e-4}
+    start, bounds = np.zeros(1 + _KNOTS), [(-_MAX_ABS_LOG, _MAX_ABS_LOG)] * (1 + _KNOTS)
     best = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
     return np.asarray(np.exp(basis @ best.x[1:]), np.float32)

@@ -7,7 +7,7 @@ from scipy.sparse import bmat, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from nearwise._adapter.corpus import Corpus
-from nearwise._adapter.descent import FrameMap, normalised
+from nearwise._adapter.descent import BasisMap, normalised
 from nearwise._adapter.relevance import incidence
 from nearwise._data.pools import Pools
 from nearwise._engine import Engine
@@ -21,8 +21,8 @@ from nearwise._typing import Array
 _ENOUGH_QUERIES = 600
 #: The most folds, and the most queries in one.
 _MAX_FOLDS, _MAX_FOLD_QUERIES = 5, 2000
-#: Queries that share items go together, if such sets are on average this small.
-_MAX_MEAN_LINKED = 3
+#: Queries that shared items connect are held out together, if they average at most this many.
+_MAX_MEAN_COMPONENT_SIZE = 3
 #: With fewer queries no gain could be told from chance, so nothing is tried.
 MIN_QUERIES = 30
 #: The gain must be this many standard errors, which chance gives once in a hundred. It is strict
@@ -30,7 +30,7 @@ MIN_QUERIES = 30
 _MARGIN = 2.326
 #: The adapter must also be this many standard errors above a random ranking.
 _MARGIN_OVER_CHANCE = 4.5
-_DEPTH = 10
+_NDCG_K = 10
 _BLOCK_ITEMS = 2**15
 
 
@@ -39,15 +39,17 @@ def related_queries(corpus: Corpus) -> Array:
     relevance, everyone = corpus.relevance, np.arange(len(corpus.queries))
     if relevance.groups is not None or relevance.are_classes:
         return everyone if relevance.groups is None else relevance.groups
-    # A map can learn one item by heart, and that would pass for a gain on a query that shares it.
-    # Where a few items answer all the queries, though, the gain is real.
-    rows = np.flatnonzero(corpus.selves >= 0)
-    links = relevance.wants + incidence(rows, corpus.selves[rows], relevance.wants.shape)
+    # A map can memorise an item, which would pass for a gain on a query that shares it. But where
+    # many queries share each item, or one component would fill a fold, new queries will too.
+    rows = np.flatnonzero(corpus.own_items >= 0)
+    links = relevance.query_keys + incidence(
+        rows, corpus.own_items[rows], relevance.query_keys.shape
+    )
     graph = bmat([[None, links], [links.T, None]], format="csr")
     linked = connected_components(csr_array(graph), directed=False)[1][: len(everyone)]
     sizes = np.unique(linked[corpus.usable], return_counts=True)[1]
-    is_sparse = sizes.mean() <= _MAX_MEAN_LINKED and _MAX_FOLDS * sizes.max() <= sizes.sum()
-    return linked if is_sparse else everyone
+    are_small = sizes.mean() <= _MAX_MEAN_COMPONENT_SIZE and _MAX_FOLDS * sizes.max() <= sizes.sum()
+    return linked if are_small else everyone
 
 
 def held_out_folds(
@@ -76,7 +78,7 @@ def _search(
     corpus: Corpus,
     held: Array,
     among: Array,
-    map_: FrameMap,
+    map_: BasisMap,
     maps_items: bool,
     k: int,
     engine: Engine,
@@ -89,24 +91,27 @@ def _search(
         items = normalised(map_.apply(items, engine))[0] if maps_items else items
         distances, places = nearest(items, queries, k + 1, engine)
         found.append((distances, rows[places]))
-    return without_selves(*merge_top_k(found, k + 1), corpus.selves[held])
+    return without_selves(*merge_top_k(found, k + 1), corpus.own_items[held])
 
 
 def rank(
-    corpus: Corpus, held_out: list[Array], maps: list[FrameMap], maps_items: bool, engine: Engine
+    corpus: Corpus, held_out: list[Array], maps: list[BasisMap], maps_items: bool, engine: Engine
 ) -> Ranking:
     relevance, everything = corpus.relevance, np.arange(len(corpus.items))
     # As in a classifier, a held-out row of a class meets only rows that the map was trained on.
     searched = [
         np.delete(everything, held) if relevance.are_classes else everything for held in held_out
     ]
-    depth = min(MAX_VOTERS if relevance.are_classes else _DEPTH, *map(len, searched))
+    depth = min(MAX_VOTERS if relevance.are_classes else _NDCG_K, *map(len, searched))
     parts = [
         _search(corpus, held, among, map_, maps_items, depth, engine)
         for held, among, map_ in zip(held_out, searched, maps, strict=True)
     ]
     queries, (distances, items) = np.concatenate(held_out), map(np.vstack, zip(*parts, strict=True))
-    is_hit, n_relevant = relevance.holds(queries, items[:, :_DEPTH]), corpus.n_relevant[queries]
+    is_hit, n_relevant = (
+        relevance.is_relevant(queries, items[:, :_NDCG_K]),
+        corpus.n_relevant[queries],
+    )
     if not relevance.are_classes:
         ndcg = ranking_scores(is_hit, n_relevant)["ndcg"]
         return Ranking(queries, ndcg, 1 - float(ndcg.mean()))
@@ -125,7 +130,9 @@ def judge(corpus: Corpus, plain: Ranking, adapted: Ranking, groups: Array) -> di
     gains, n_groups = adapted.ndcg - plain.ndcg, len(np.unique(groups))
     # Where the pairs are nonsense both scores are chance's, and one may pass the other by luck.
     n_candidates = corpus.n_candidates[plain.queries, None]
-    chances = (np.arange(_DEPTH) < n_candidates) * n_relevant[:, None] / np.maximum(n_candidates, 1)
+    chances = (
+        (np.arange(_NDCG_K) < n_candidates) * n_relevant[:, None] / np.maximum(n_candidates, 1)
+    )
     if (
         paired_test(adapted.ndcg - ranking_scores(chances, n_relevant)["ndcg"])
         <= _MARGIN_OVER_CHANCE

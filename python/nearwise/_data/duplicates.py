@@ -21,9 +21,9 @@ from nearwise._engine import NUMPY
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linalg.points import (
     centred,
-    evenly_spaced,
     ranks_in_runs,
     row_dots,
+    sample_rows,
     sampled_median,
     stack,
 )
@@ -55,7 +55,7 @@ def row_groups(X: Points | Rows, tolerance: float = _TOLERANCE) -> Indices:
         return _equal_rows(X)
     rows = LocalRows(X, NUMPY) if isinstance(X, np.ndarray) or issparse(X) else X
     n_rows, n_axes = rows.shape[0], len(_HASH_FACTORS)
-    sample = rows.X if isinstance(rows, LocalRows) else rows.take(evenly_spaced(n_rows))
+    sample = rows.X if isinstance(rows, LocalRows) else rows.take(sample_rows(n_rows))
     centre = sampled_median(sample)
     robust = RobustScale(sample, centre)
     if robust.typical > 0:

@@ -18,8 +18,8 @@ from nearwise._typing import Array
 _MIN_WEIGHT = 1e-200
 
 
-class Cases(NamedTuple):
-    """The distinct pairs of a pool and a target, in the order of the pools."""
+class PoolTargets(NamedTuple):
+    """The pools split by target: an entry for the rows that share a pool and a target."""
 
     pools: Array
     targets: Array
@@ -78,23 +78,23 @@ class Pools:
         return np.asarray(self.sizes.cumsum() - self.sizes)
 
     @cached_property
-    def cases(self) -> Cases:
+    def by_target(self) -> PoolTargets:
         targets = self.targets[self.rows]
         is_first = np.r_[True, np.diff(targets) != 0]
         is_first[self.starts] = True
         starts, pools = np.flatnonzero(is_first), np.arange(len(self)).repeat(self.sizes)
         weights = np.add.reduceat(self.weights[self.rows], starts)
-        return Cases(pools[starts], targets[starts], weights, starts)
+        return PoolTargets(pools[starts], targets[starts], weights, starts)
 
     @cached_property
     def totals(self) -> Array:
         """The weight of each pool."""
-        return np.bincount(self.cases.pools, self.cases.weights)
+        return np.bincount(self.by_target.pools, self.by_target.weights)
 
     @cached_property
     def means(self) -> csr_array:
         """Each pool's mean target, as a row. A class is one-hot, and a number has one column."""
-        pools, targets, weights, _ = self.cases
+        pools, targets, weights, _ = self.by_target
         shares = weights / self.totals[pools]
         if self.are_classes:
             return csr_array((shares, (pools, targets)), (len(self), self.targets.max() + 1))
@@ -104,7 +104,7 @@ class Pools:
     @cached_property
     def distinct_targets(self) -> Array:
         """Those of the rows of positive weight, in order."""
-        return np.unique(self.cases.targets)
+        return np.unique(self.by_target.targets)
 
     def members(self, distances: Array, found: Array, most: int | None = None) -> tuple[Array, ...]:
         """The rows of each query's `found` pools, up to `most`: their distances, rows and ranks.

@@ -18,7 +18,7 @@ from scipy.special import fdtrc
 from nearwise._base.arrays import row_blocks
 from nearwise._base.warnings import warn
 from nearwise._linalg.basis import feature_std
-from nearwise._linalg.points import centred, dense, evenly_spaced, reciprocal, scaled
+from nearwise._linalg.points import centred, dense, reciprocal, sample_rows, scaled
 from nearwise._typing import Array, Points
 
 #: Columns are taken to be in one unit if no standard deviation is this many times another. From
@@ -252,7 +252,7 @@ class RobustScale:
     @np.errstate(over="ignore")
     def __init__(self, X: Points, centre: Array) -> None:
         self._X, self._centre = X, centre
-        rows = X[evenly_spaced(X.shape[0])].astype(np.float64, copy=False)
+        rows = X[sample_rows(X.shape[0])].astype(np.float64, copy=False)
         self._n_sampled, units = rows.shape[0], np.zeros(X.shape[1])
         filled = np.flatnonzero(10 * (centred(rows, centre) != 0).sum(axis=0) >= self._n_sampled)
         units[filled] = _upper_decile(abs(dense(rows[:, filled]) - centre[filled]).T)
@@ -264,7 +264,7 @@ class RobustScale:
 
     @cached_property
     def _usual(self) -> UsualValues:
-        columns = dense(self._X[evenly_spaced(self._X.shape[0])][:, self._filled]).T
+        columns = dense(self._X[sample_rows(self._X.shape[0])][:, self._filled]).T
         columns = np.ascontiguousarray(columns, np.float64)
         return UsualValues(columns, self._filled)
 

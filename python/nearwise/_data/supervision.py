@@ -18,7 +18,7 @@ from nearwise._data.sampling import draw_pairs
 from nearwise._typing import Array, Indices, Points, Seed, Table
 
 #: The bulk of the targets leaves out this fraction at each end.
-_TAIL = 0.05
+_TAIL_FRACTION = 0.05
 #: Where no pairs of a kind are given, this many are drawn for each row, up to the limit.
 _DRAWN_PER_ROW = 10
 _MAX_DRAWN = 20_000
@@ -94,7 +94,7 @@ def winsorized(targets: Array) -> Array:
     ends = []
     # The distinct values count too, or where most rows share one value it would be the whole bulk.
     for values in np.sort(targets), np.unique(targets):
-        skipped = min(max(1, int(_TAIL * len(values))), (len(values) - 1) // 2)
+        skipped = min(max(1, int(_TAIL_FRACTION * len(values))), (len(values) - 1) // 2)
         ends += [values[skipped], values[-1 - skipped]]
     low, high = min(ends), max(ends)
     reach = high - low

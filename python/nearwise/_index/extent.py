@@ -8,7 +8,7 @@ from nearwise._typing import Array
 #: The squares of smaller differences lose their digits to underflow, even in float64.
 _MIN_EXTENT = 1e-150
 #: numpy reduces short rows slowly, so this many are laid end to end.
-_FOLD = 64
+_JOINED_ROWS = 64
 
 
 def bounding_box(points: Array) -> Array:
@@ -16,9 +16,9 @@ def bounding_box(points: Array) -> Array:
     if points.dtype == np.float16:
         boxes = [bounding_box(widened(points[rows])) for rows in row_blocks(*points.shape)]
         return bounding_box(np.vstack([widened(points[:0]), *boxes]))
-    if len(points) > _FOLD * _FOLD and points.shape[1] < _FOLD:
-        folded, rest = np.split(points, [len(points) // _FOLD * _FOLD])
-        corners = bounding_box(folded.reshape(-1, _FOLD * points.shape[1]))
+    if len(points) > _JOINED_ROWS * _JOINED_ROWS and points.shape[1] < _JOINED_ROWS:
+        folded, rest = np.split(points, [len(points) // _JOINED_ROWS * _JOINED_ROWS])
+        corners = bounding_box(folded.reshape(-1, _JOINED_ROWS * points.shape[1]))
         points = np.vstack([corners.reshape(-1, points.shape[1]), rest])
     return np.array([points.min(axis=0), points.max(axis=0)]) if len(points) else points
 

@@ -32,7 +32,7 @@ from nearwise._typing import Array, Points, Table
 
 _DTYPES = ("float16", "float32", "float64")
 #: BLAS rounds a mapped query differently in another batch, by less than this much of its length.
-_DRIFT = 1e-12
+_MAX_BATCH_ROUNDING = 1e-12
 
 
 @saved(
@@ -236,7 +236,7 @@ class Index:
         thresholds = check_thresholds(threshold, n_queries, queries.dtype)
         if fault := self._similarity.threshold_fault(thresholds.max(initial=0)):
             warn(fault)
-        drift = 0 if is_plain(self._metric) else _DRIFT
+        drift = 0 if is_plain(self._metric) else _MAX_BATCH_ROUNDING
         own = thresholds if selves is None else thresholds[selves]
         similarities, rows, counts = scan.above(queries, own, selves, drift)
         return sparse_rows(similarities, rows, _at_numbers(counts, selves, scan, 0), scan.n_rows)

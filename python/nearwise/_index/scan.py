@@ -12,16 +12,16 @@ from nearwise._engine import Engine
 from nearwise._index.neighbors import Neighbors, merge_top_k, padding, without_selves
 from nearwise._index.segments import Segment
 from nearwise._index.similarity import Similarity
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 from nearwise._typing import Array
 
 #: A block of queries is so small that it could find at most this many rows, unless it has only
 #: the fewest that the core searches efficiently.
 _BLOCK_PAIRS, _MIN_BLOCK = 2**25, 96
 #: So many queries are tried first, to tell early of a result that will not fit in memory.
-_PILOT = 16
+_PILOT_QUERIES = 16
 #: What one row found by a threshold takes, at the most, while the result is put together.
-_BYTES_A_HIT = 48
+_BYTES_PER_HIT = 48
 
 
 def sparse_rows(values: Array, columns: Array, counts: Array, n_columns: int) -> Any:
@@ -115,12 +115,14 @@ class Scan:
         def check_size(count: int) -> None:
             shape = len(queries), count // len(queries)
             way_out = "Raise the threshold, or search for fewer queries at a time."
-            check_memory("The rows that reach the threshold", shape, _BYTES_A_HIT, way_out)
+            check_memory("The rows that reach the threshold", shape, _BYTES_PER_HIT, way_out)
 
         step, n_found = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), 0
         if len(queries) > step:
-            pilot = evenly_spaced(len(queries), _PILOT)
-            counts = np.bincount(self._within(queries[pilot], radii_sq[pilot])[0], minlength=_PILOT)
+            pilot = sample_rows(len(queries), _PILOT_QUERIES)
+            counts = np.bincount(
+                self._within(queries[pilot], radii_sq[pilot])[0], minlength=_PILOT_QUERIES
+            )
             check_size(int(np.median(counts)) * len(queries) // 2)
             # Short lists allow longer blocks, which share out better among the threads.
             step = max(step, _BLOCK_PAIRS // (64 * (int(counts.max()) + 64)))

@@ -12,7 +12,7 @@ from nearwise._base.warnings import warn
 from nearwise._engine import Engine, Searcher
 from nearwise._index.extent import bounding_box, check_extent
 from nearwise._index.similarity import Map, Similarity
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 from nearwise._typing import Array, Points
 
 #: Rounding moves centred rows by about 1/5,000 of their spread.
@@ -134,9 +134,9 @@ def check_half(new: Segment, rows: Points, item_map: Map, earlier: Array) -> Non
             "The rows have coordinates beyond 65,504, which float16 cannot hold. Rescale them, or "
             "use dtype='float32'."
         )
-    some = evenly_spaced(len(new), _SAMPLE)
+    some = sample_rows(len(new), _SAMPLE)
     exact = item_map(rows[some], np.float64)
-    known = np.vstack([exact, earlier[evenly_spaced(len(earlier), _SAMPLE)]])
+    known = np.vstack([exact, earlier[sample_rows(len(earlier), _SAMPLE)]])
     error = np.linalg.norm(exact - new.items[some], axis=1).mean()
     spread = np.linalg.norm(known - known[0], axis=1).mean()
     if 0 < _MAX_ERROR * spread < error:

@@ -84,8 +84,8 @@ def reciprocal(values: Array) -> Array:
 
 
 @lru_cache(maxsize=16)
-def evenly_spaced(n_rows: int, size: int = _SAMPLE_ROWS) -> Array:
-    """Ascending row numbers, one from each of `size` equal stretches, and the same each time.
+def sample_rows(n_rows: int, size: int = _SAMPLE_ROWS) -> Array:
+    """A stratified sample: a row from each of `size` equal stretches, and the same each time.
 
     Its place in its stretch is random, since a fixed step can fall in with a period of the rows.
     """
@@ -103,7 +103,7 @@ def ranks_in_runs(lengths: Array) -> Array:
 
 def sampled_median(X: Points) -> Array:
     """A centre that no outlier can move, and that equals a constant column exactly."""
-    sample = X[evenly_spaced(X.shape[0])].astype(np.float64)
+    sample = X[sample_rows(X.shape[0])].astype(np.float64)
     if not issparse(sample):
         return np.array(np.sort(sample, axis=0)[len(sample) // 2])
     centre = np.zeros(X.shape[1])

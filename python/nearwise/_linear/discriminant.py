@@ -15,9 +15,9 @@ from nearwise._typing import Array
 #: A variance within groups below this fraction of the total is taken for none.
 _MIN_EIGENVALUE = 1e-12
 #: Up to this many features, a map is square by default if it needs that to keep the prior.
-_MAX_SQUARE = 2048
+_MAX_SQUARE_FEATURES = 2048
 #: A shrinkage under this is as good as none.
-_SLIGHT = 0.01
+_MIN_EFFECTIVE_SHRINKAGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,12 @@ def _count_axes(
     # With more differences than directions, those that are missing are missing from all rows.
     n_missed *= dof <= basis.rank
     # Classes are searched among their own rows, which the span holds. Pairs stand for new ones.
-    if n_components is None and n_missed and 2 * dof <= stats.n_rows and n_features <= _MAX_SQUARE:
+    if (
+        n_components is None
+        and n_missed
+        and 2 * dof <= stats.n_rows
+        and n_features <= _MAX_SQUARE_FEATURES
+    ):
         n_components = n_features
     n_components = n_components or basis.default_components(stats.n_rows)
     return n_components, int(np.clip(n_components - basis.rank, 0, n_missed))
@@ -152,7 +157,7 @@ def solve_discriminant(
     if eigenvalues[0] < _MIN_EIGENVALUE * min(1, eigenvalues[-1]):
         raise _singular(int((eigenvalues < _MIN_EIGENVALUE).sum()), basis.rank)
     # Unshrunk, a third of the directions are lost to noise at three differences for each.
-    if amount is not None and amount < _SLIGHT and dof < 3 * (basis.rank - 3):
+    if amount is not None and amount < _MIN_EFFECTIVE_SHRINKAGE and dof < 3 * (basis.rank - 3):
         warn(
             f"With shrinkage={amount:g}, {dof:.0f} differences between similar rows are too few "
             f"for {basis.rank} directions, and the metric may be far worse than none on new rows. "

@@ -26,11 +26,11 @@ from nearwise._selection.priors import Prior, choose_prior, measure_on_groups
 from nearwise._typing import Array, Indices, Table
 
 #: Float32 serves while no row is farther from its class's mean than this many local scales.
-_FLOAT32_REACH = 100
+_MAX_FLOAT32_SCALES = 100
 #: A local scatter whose least ratio to the total is this far under its largest is singular.
-_SINGULAR = 1e-10
+_MIN_EIGENVALUE_RATIO = 1e-10
 #: The prior is worth this many differences between classmates for each dimension, and ten more.
-_PRIOR_WORTH = 2
+_PRIOR_PAIRS_PER_DIMENSION = 2
 _MORE_SHRINKAGE = 0.3, 0.7, 0.95
 
 
@@ -124,8 +124,8 @@ def _scatters(Z: Array, codes: Indices, k: int, engine: Engine) -> tuple[Array, 
         raise ValueError("The rows of each class are all the same point, so none are near or far.")
     Z /= unit
     scales = _local_scales(Z, codes, k, engine)
-    is_tame = (np.einsum("ij,ij->i", Z, Z) < (_FLOAT32_REACH * scales) ** 2).all()
-    dtype = np.float32 if is_tame else np.float64
+    suits_float32 = (np.einsum("ij,ij->i", Z, Z) < (_MAX_FLOAT32_SCALES * scales) ** 2).all()
+    dtype = np.float32 if suits_float32 else np.float64
     degrees, later = engine.core.affinity_sums(
         Z.astype(dtype, copy=False), bounds, (1 / scales).astype(dtype), engine.threads
     )
@@ -176,8 +176,8 @@ def fit_lfda(
     groups, order = Groups(labels.codes), np.argsort(labels.codes, kind="stable")
     space = PriorSpace.of(rows, groups, "auto" if shrinkage is None else "span")
     scatters = _scatters(space.embed(rows.X)[order], labels.codes[order], k, rows.engine)
-    d, worth = d or space.n_components, _PRIOR_WORTH * (space.width + 10)
-    least = worth / (worth + space.degrees_of_freedom)
+    d, prior_pairs = d or space.n_components, _PRIOR_PAIRS_PER_DIMENSION * (space.width + 10)
+    least = prior_pairs / (prior_pairs + space.degrees_of_freedom)
 
     def solved(amount: float) -> tuple[float, _Solution]:
         return amount, _Solution.of(*scatters, amount)
@@ -190,7 +190,7 @@ def fit_lfda(
         shrinkage, solution = tried[maps.index(choose_prior(measure, maps))]
     else:
         shrinkage, solution = solved(shrinkage)
-    if not solution.ratios[0] > _SINGULAR * solution.ratios[-1] and shrinkage < least:
+    if not solution.ratios[0] > _MIN_EIGENVALUE_RATIO * solution.ratios[-1] and shrinkage < least:
         warn(
             "Rows of one class do not differ at all along some directions, so LFDA's scatter "
             f"cannot be inverted at shrinkage={shrinkage:g}, and {least:.2g} is used."

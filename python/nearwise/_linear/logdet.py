@@ -21,17 +21,17 @@ from nearwise._optim.stopping import Result
 from nearwise._typing import Array
 
 #: Conjugate gradients end at a step that adds less than this to the decrease that they predict.
-_FORCING, _MAX_CG_STEPS = 0.02, 100
+_CG_TOLERANCE, _MAX_CG_STEPS = 0.02, 100
 _SUFFICIENT_DECREASE, _MAX_HALVINGS = 1e-4, 40
 #: A step takes at most this fraction off M along any axis, and so keeps it positive.
-_MOST_SHRINKING = 0.9
+_MAX_SHRINKING = 0.9
 #: A smaller relative change in the loss cannot be told from rounding.
 _RESOLUTION = 1e-14
 #: The products of conjugate gradients would overflow from a larger loss.
 _MAX_LOSS = 1e60
 #: The first stage weighs the loss down to this much for each dimension, and each later one weighs
 #: it so many times more. A stage ends at this squared decrement for each dimension.
-_FIRST_LOSS, _GROWTH, _CENTRED, _MAX_STAGE_STEPS = 10, 10, 0.1, 50
+_FIRST_LOSS, _GROWTH, _STAGE_DECREMENT, _MAX_STAGE_STEPS = 10, 10, 0.1, 50
 
 
 class Derivatives(NamedTuple):
@@ -75,7 +75,7 @@ def _direction(
         length, last_size = size / float(np.vdot(search, image)), size
         step, residual = step + length * search, residual - length * image
         decrease += length * size
-        if length * size * count**0.5 < _FORCING * decrease:
+        if length * size * count**0.5 < _CG_TOLERANCE * decrease:
             break
     return step
 
@@ -102,7 +102,7 @@ def _step(here: _Point, loss: DistanceLoss, weight: float) -> tuple[_Point, floa
     gradient += weight * here.mapped.scatter(derivatives.slopes)
     direction = _direction(gradient, here.mapped, derivatives, weight)
     decrement, (rates, axes) = -float(np.vdot(gradient, direction)), descending_eigh(direction)
-    longest = _MOST_SHRINKING / max(-rates[-1], _MOST_SHRINKING)
+    longest = _MAX_SHRINKING / max(-rates[-1], _MAX_SHRINKING)
     for size in longest * 0.5 ** np.arange(_MAX_HALVINGS):
         if not size * decrement > _RESOLUTION * value:
             break
@@ -127,7 +127,7 @@ def _start(differences: Differences, loss: DistanceLoss) -> _Point:
     while weight < 1 and at_prior > 0:
         for _ in range(_MAX_STAGE_STEPS):
             here, decrement = _step(here, loss, weight)
-            if decrement < _CENTRED * width:
+            if decrement < _STAGE_DECREMENT * width:
                 break
         weight *= _GROWTH
     return here

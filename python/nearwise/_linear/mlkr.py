@@ -22,7 +22,7 @@ from nearwise._engine import Engine, running
 from nearwise._index.neighbors import nearest
 from nearwise._learner import REPORT, MahalanobisLearner
 from nearwise._linalg.coordinates import Coordinates, Scratch
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 from nearwise._linear.softmax import (
     Ridge,
     SoftmaxFit,
@@ -173,7 +173,7 @@ def fit_mlkr(context: FitContext, targets: Array, alpha: float | None) -> Softma
     """The context's labels are bins of the targets. An alpha of None is auto, and 0 the paper's."""
     data, targets = _training_set(context, targets, alpha)
     chosen = choose_prior(data.neighborhoods, [data.scaled_features(data.basis.inverse_std)])
-    # With a weight for each row, a diagonal fit could memorise them.
+    # With as many features as rows, a diagonal fit could memorise the targets.
     if alpha is None and len(chosen.scale) < len(targets):
         chosen = choose_prior(data.neighborhoods, [chosen, _weighted(data, targets, chosen)])
     ridge = _auto_penalty(data, targets, chosen) if alpha is None else Ridge(alpha, 0)
@@ -212,13 +212,13 @@ def _training_set(
     if _MIN_ROWS <= len(kept) < (1 - MAX_DUPLICATES) * len(ids) and np.ptp(means) > 0:
         distinct, targets = Distinct(kept, positions), means
         context = replace(context, labels=quantile_bins(targets).subset(positions))
-    data = TrainingSet(context, alpha, keeps_duplicates=True, distinct=distinct)
+    data = TrainingSet(context, alpha, finds_duplicates=False, distinct=distinct)
     return data, standardised(targets)
 
 
 def _weighted(data: TrainingSet, targets: Array, plain: Prior) -> Prior:
     """The prior with more weight on the features that predict the target."""
-    rows = np.setdiff1d(evenly_spaced(len(targets), _MAX_WEIGHTING_ROWS), data.outliers)
+    rows = np.setdiff1d(sample_rows(len(targets), _MAX_WEIGHTING_ROWS), data.outliers)
     factor = small_sample_factor(data.labels, int(np.count_nonzero(data.basis.std)))
     ridge = _WEIGHTING_PENALTY.scaled(_noise(data, targets, plain) * len(rows) ** 0.5, factor)
 

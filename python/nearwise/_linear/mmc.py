@@ -44,10 +44,10 @@ from nearwise._typing import Array, Points, Seed
 _SAMPLE_ROWS = 768
 #: So many rows' distances stay in the cache.
 _BLOCK = 64
-#: One axis can do the work of _STRETCH, and any map that of FEW_AXES.
-FEW_AXES, _STRETCH = 5, 3
+#: One axis can do the work of _MAX_AXES_RATIO, and any map that of FEW_AXES.
+FEW_AXES, _MAX_AXES_RATIO = 5, 3
 #: Few axes are enough if similar rows spread along them by less than this fraction of all rows.
-_TIGHT = 0.2
+_MAX_SIMILAR_SPREAD = 0.2
 
 
 @saved("MMC", **REPORT)
@@ -309,9 +309,9 @@ def has_collapsed(
     # An overfitted map looks perfect on its own rows, and pairs from large classes are seldom
     # neighbours. There the map's rank is compared with the number of axes that tell groups apart.
     rho = (1 - solution.eigenvalues[: len(L)]).clip(0)
-    n_telling = min(rho.sum() / (rho[0] or 1), stats.n_groups - 1)
+    n_informative = min(rho.sum() / (rho[0] or 1), stats.n_groups - 1)
     A = solution.basis.from_features(L)
     weights = (in_coordinates(A, solution.vectors @ solution.rotation) ** 2).sum(axis=0)
-    is_tight = np.average(solution.eigenvalues, weights=weights) < _TIGHT**2
+    is_tight = np.average(solution.eigenvalues, weights=weights) < _MAX_SIMILAR_SPREAD**2
     rank = _effective_rank((A * A).sum(axis=1))
-    return bool(not is_tight and n_telling > max(FEW_AXES, _STRETCH * rank))
+    return bool(not is_tight and n_informative > max(FEW_AXES, _MAX_AXES_RATIO * rank))

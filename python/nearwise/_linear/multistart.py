@@ -50,7 +50,7 @@ def has_local_minima(data: TrainingSet) -> bool:
     # A small `max_iter` asks for a quick fit. With few rows a lower loss is only overfitting.
     is_wanted = isinstance(init, str) and init == "auto" and max_iter >= _LAST_ROUND.n_steps
     has_rows = data.rows_per_feature >= ENOUGH_ROWS_PER_FEATURE
-    return is_wanted and has_rows and data.rank < _n_fisher_axes(data)
+    return is_wanted and has_rows and data.n_axes < _n_fisher_axes(data)
 
 
 def _random_projection(axes: Array, like: Array, random: np.random.Generator) -> Array:
@@ -58,9 +58,9 @@ def _random_projection(axes: Array, like: Array, random: np.random.Generator) ->
     return np.asarray(A * (np.linalg.norm(like) / np.linalg.norm(A)))
 
 
-def _nearest_prior(theta: Array, norm: Array) -> Array:
-    """`aligned`, in coordinates where the prior's norm has the matrix `norm`."""
-    squares, directions = descending_eigh(theta @ norm @ theta.T)
+def _nearest_prior(theta: Array, weights: Array) -> Array:
+    """`aligned`, in coordinates where the penalty has the matrix `weights`."""
+    squares, directions = descending_eigh(theta @ weights @ theta.T)
     return np.asarray(directions.T / np.sqrt(squares.clip(1e-300)) @ (directions @ theta))
 
 
@@ -88,16 +88,16 @@ def successive_halving(
 
     `preconditioner` is from `precondition`, and `ridge` is the penalty on all the rows.
     """
-    (P, norm), random, engine = preconditioner, data.context.random, data.rows.engine
+    (P, weights), random, engine = preconditioner, data.context.random, data.rows.engine
     order = ClassRuns(data.pilot_labels.codes, _RUN_LENGTH, random).draw(_LAST_ROUND.n_rows)[0]
 
-    def survivors(maps: list[Array], X: Array, norm: Array, round_: _Round) -> list[Array]:
+    def survivors(maps: list[Array], X: Array, weights: Array, round_: _Round) -> list[Array]:
         X, codes = X[: round_.n_rows], data.pilot_labels.subset(order[: round_.n_rows]).codes
         loss = loss_of(DenseCoordinates(X, engine), None, codes, tol=round_.tol)
-        weight = norm * (ridge.alpha * len(X) / len(data.labels))
+        weight = weights * (ridge.alpha * len(X) / len(data.labels))
         stopping, results = Stopping(round_.n_steps, round_.tol, loss_floor=1, patience=3), []
         for theta in maps:
-            penalty = Penalty(weight, ridge.prior_share * _nearest_prior(theta, norm))
+            penalty = Penalty(weight, ridge.prior_share * _nearest_prior(theta, weights))
             objective = PenalizedMean(loss, len(X), penalty)
             optimiser = QuasiNewton(theta.size, nonsmooth=False)
             results.append(minimize(objective, theta, stopping, optimiser))
@@ -113,8 +113,8 @@ def successive_halving(
     span = orth(np.vstack(starts).T, rcond=1e-6).T
     narrow, maps = DenseCoordinates(X, engine).project(span), [theta @ span.T for theta in starts]
     for round_ in _SPAN_ROUNDS:
-        maps = survivors(maps, narrow, span * norm @ span.T, round_)
-    maps = survivors([theta @ span for theta in maps], X, np.diag(norm), _FULL_ROUND)
+        maps = survivors(maps, narrow, span * weights @ span.T, round_)
+    maps = survivors([theta @ span for theta in maps], X, np.diag(weights), _FULL_ROUND)
     # A few rows can rank layouts wrongly, so the usual start is in the last round too.
-    (winner,) = survivors([starts[0], *maps], X, np.diag(norm), _LAST_ROUND)
+    (winner,) = survivors([starts[0], *maps], X, np.diag(weights), _LAST_ROUND)
     return np.asarray(winner @ P)

@@ -48,7 +48,7 @@ from nearwise._optim.stopping import Callback
 from nearwise._selection.priors import Neighborhoods, Prior, choose_prior
 from nearwise._typing import Array, Indices, Seed, Table
 
-#: What each loss adds to p before taking its logarithm; 0 where it takes none.
+#: Each loss as the kernels take it: the ε of Σ log(p + ε), or 0 for Σ p, with no logarithm.
 LOG_FLOORS = {"accuracy": 0.0, "log": 1e-10}
 #: The penalties that alpha="auto" tries, the default first. They come from the development sets.
 _PENALTIES = Ridge(4.0, 0.35), Ridge(2.8, 0.05), Ridge(0.7, 0.1)
@@ -96,7 +96,8 @@ class NCA(MahalanobisLearner):
     max_iter : int, default=300
         The most L-BFGS steps.
     tol : float, default=5e-4
-        The fit ends when the last few steps together lower the loss per point by less than this.
+        The fit ends when the last few steps together lower the loss per point by less than this,
+        or by less than this fraction of it if it is above 1.
         A sampled fit makes a fixed number of batches, and `tol` can only shorten each.
     warm_start : bool, default=False
         Start from the last fit's components.
@@ -184,7 +185,7 @@ def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> Softm
 
     plain = choose_prior(data.neighborhoods, data.plain_priors())
     candidates = [plain, _half_whitened(data, plain)]
-    # With a weight for each row, a diagonal fit could memorise them.
+    # With as many features as rows, a diagonal fit could memorise the labels.
     if is_tuned and len(plain.scale) < len(labels):
         weighted = _weighted(data, plain, log_floor)
         candidates += [weighted, _half_whitened(data, weighted)]
@@ -198,7 +199,7 @@ def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> Softm
     # The loss's Hessian is about the scatter of the neighbours' differences, so that is whitened.
     preconditioner = precondition(prior, scatter, path[0].alpha / len(labels), _DAMPING)
     start = choose_start(data, prior, scatter)
-    if data.rank == 2 and has_local_minima(data):
+    if data.n_axes == 2 and has_local_minima(data):
         loss_of = partial(NCALoss, log_floor=log_floor)
         start = successive_halving(data, start, preconditioner, path[0], loss_of)
     problem = SoftmaxProblem.of_full_map(data, loss_on, prior, start, preconditioner, chosen.scale)
@@ -239,7 +240,7 @@ def _weighted(data: TrainingSet, plain: Prior, log_floor: float) -> Prior:
 def _auto_penalties(
     path: Sequence[Ridge], labels: Labels, prior: Prior, n_weights: int = 0
 ) -> list[Ridge]:
-    """Scale penalties to the gradient's noise: the root of the wrong neighbours in a class."""
+    """Scale penalties by √(rows × (1 − purity) / classes), an estimate of the gradient's noise."""
     noise = (max(1.0, (1 - prior.neighborhoods.purity) * len(labels)) / labels.n_classes) ** 0.5
     return [ridge.scaled(noise, small_sample_factor(labels, n_weights)) for ridge in path]
 

@@ -16,9 +16,9 @@ from nearwise._linear.discriminant import Discriminant
 from nearwise._typing import Array
 
 #: A fold holds out one row in so many, and folds are taken until this many rows have been.
-_FOLDS, _ENOUGH = 10, 64
+_FOLDS, _ENOUGH_ROWS = 10, 64
 #: A fold need not hold out more than this.
-_PLENTY = 256
+_MAX_FOLD_ROWS = 256
 #: A few large groups are classes, and new rows come from them. They count as this many.
 _MIN_GROUPS = 100
 
@@ -28,7 +28,7 @@ def is_past_overfitting(n_pairs: float, n_features: int, n_groups: float = np.in
 
     It is about D √k / n of the scores' spread, where k axes can tell the groups apart.
     """
-    return bool(n_pairs > max(10 * n_features * min(n_features, n_groups) ** 0.5, _ENOUGH))
+    return bool(n_pairs > max(10 * n_features * min(n_features, n_groups) ** 0.5, _ENOUGH_ROWS))
 
 
 def _rotation_corner(size: int, n_rows: int, n_columns: int, random: np.random.Generator) -> Array:
@@ -52,9 +52,9 @@ def _folds(
     lengths = np.copysign(np.sqrt(variances[:rank]), directions[:rank] @ probe)
     n_rows = max(round(count), rank, 2)
     root = directions[:rank] * lengths[:, None] * np.sqrt(n_rows)
-    size = min(max(1, n_rows // _FOLDS), _PLENTY)
+    size = min(max(1, n_rows // _FOLDS), _MAX_FOLD_ROWS)
     # Rows that each open a new direction are much alike, and fewer of them will do.
-    enough = _ENOUGH if rank < n_rows else _ENOUGH // 4
+    enough = _ENOUGH_ROWS if rank < n_rows else _ENOUGH_ROWS // 4
     n_held = size * min(-(-enough // size), n_rows // size)
     for held in np.split(
         matmul(_rotation_corner(n_rows, n_held, rank, random), root), n_held // size

@@ -29,7 +29,7 @@ from nearwise._typing import Array, Seed
 _MAX_SPARSE_FEATURES = 256
 #: By default the dissimilar pairs take at most this share of the prior along any direction, and the
 #: penalty is this fraction of the largest correlation that chance would give.
-_SHARE, _PENALTY = 0.5, 0.05
+_MAX_DISSIMILAR_SHARE, _PENALTY = 0.5, 0.05
 
 
 @saved("SDML", balance_=NUMBER, sparsity_=NUMBER, **REPORT)
@@ -110,7 +110,7 @@ def _safe_balance(balance: float | None, lowest: float, dissimilar: Array) -> fl
     if balance is not None and balance * lowest > 1e-6 - 1:
         return balance
     # The signed scatter's own size would not do, since it may be all noise.
-    chosen = float(_SHARE / (descending_eigh(dissimilar)[0][0] or 1))
+    chosen = float(_MAX_DISSIMILAR_SHARE / (descending_eigh(dissimilar)[0][0] or 1))
     if balance is not None:
         warn(
             f"With a balance of {balance:g} the dissimilar pairs outweigh the prior, and SDML has "

@@ -30,7 +30,7 @@ from nearwise._typing import Array
 #: then has a handful of likely neighbours.
 _START_GAP = 3.0
 #: With fewer rows for each feature, Fisher's axes look pure only because they fit the labels.
-_MIN_ROWS_FOR_FISHER = 2
+_MIN_ROWS_PER_FEATURE_FOR_LDA = 2
 #: A map under this fraction of the prior's size makes every row an equally likely neighbour.
 _MIN_RELATIVE_NORM = 1e-2
 #: Penalties are compared on a third of the rows at a time.
@@ -91,11 +91,15 @@ def choose_start(data: TrainingSet, prior: Array, scatter: Array) -> Array:
         return data.basis.from_features(init)
     if init != "auto":
         maps = [data.named_start(init)]
-    elif data.rank == len(prior):
+    elif data.n_axes == len(prior):
         return prior
     else:
-        maps = [leading_axes(prior, data.rank)]
-        maps += [data.named_start("rca")] if data.rows_per_feature >= _MIN_ROWS_FOR_FISHER else []
+        maps = [leading_axes(prior, data.n_axes)]
+        maps += (
+            [data.named_start("rca")]
+            if data.rows_per_feature >= _MIN_ROWS_PER_FEATURE_FOR_LDA
+            else []
+        )
     start = at_start_size(choose_prior(data.neighborhoods, list(map(Prior, maps))))
     # At low rank unrelated rows fall close together, so the gap there calls for too large a scale.
     # The prior's own neighbours must end no farther apart than they are under the prior.
@@ -141,7 +145,7 @@ class SoftmaxProblem:
     start: Array
     prior: Array
     #: The weight of each column of theta in the squared distance from the prior.
-    norm: Array | float = 1
+    column_weights: Array | float = 1
     #: As in `Stopping`.
     loss_floor: float = 1
 
@@ -157,7 +161,7 @@ class SoftmaxProblem:
         loss_floor: float = 1,
     ) -> "SoftmaxProblem":
         """`prior` and `start` are maps of the whitened rows. `scale` is as in `to_components`."""
-        P, norm = preconditioner
+        P, column_weights = preconditioner
         every_row = data.preconditioned(P, ALL_ROWS) if data.pilot is ALL_ROWS else None
 
         def rows_of(sample: Sample) -> Rows:
@@ -170,13 +174,13 @@ class SoftmaxProblem:
             lambda theta: data.learned(data.to_components(theta @ P, scale)),
             in_coordinates(start, P),
             in_coordinates(aligned(prior, start), P),
-            norm,
+            column_weights,
             loss_floor,
         )
 
     def _objective(self, loss: Objective, ridge: Ridge, fraction: float) -> PenalizedMean:
         """The mean over a fraction of the rows, which bears that fraction of the penalty."""
-        weight = fraction * ridge.alpha * self.norm if ridge.alpha else 0
+        weight = fraction * ridge.alpha * self.column_weights if ridge.alpha else 0
         penalty = Penalty(weight, ridge.prior_share * self.prior)
         return PenalizedMean(loss, fraction * len(self.context.labels), penalty)
 

@@ -1,4 +1,6 @@
-"""Labelled rows prepared for a descent: centred, cleared of outliers and copies, and whitened.
+"""Labelled rows prepared for a descent: centred, whitened, and without duplicates.
+
+Outliers play no part in the whitening, and each gets a class of its own, so none is pulled in.
 
 A map passes through three systems of coordinates. L acts on the features x, and is what users get.
 A acts on the whitened u = whitening @ (x − centre), in which units and dependent columns are gone.
@@ -26,7 +28,7 @@ from nearwise._data.supervision import Labels
 from nearwise._learner import LearnedMap, monitored, previous_components
 from nearwise._linalg.algebra import congruent, descending_eigh, in_coordinates, matmul, whiten
 from nearwise._linalg.coordinates import apply_map
-from nearwise._linalg.points import dense, evenly_spaced, sampled_median
+from nearwise._linalg.points import dense, sample_rows, sampled_median
 from nearwise._optim.stopping import Monitor, Stopping
 from nearwise._selection.priors import Neighborhoods, Prior
 from nearwise._typing import Array
@@ -35,7 +37,7 @@ _STARTS = ("auto", "identity", "pca", "lda", "rca", "random")
 #: A sweep holds about this many arrays of the embedding's size.
 _EMBEDDING_COPIES = 7
 #: With fewer rows for each feature, a fit with no penalty is often far worse than none.
-_ROWS_WITHOUT_PENALTY = 2
+_MIN_UNPENALIZED_ROWS_PER_FEATURE = 2
 #: From this many rows for each feature, the rows alone determine a map.
 ENOUGH_ROWS_PER_FEATURE = 4
 
@@ -125,7 +127,7 @@ def rows_per_feature(labels: Labels, n_features: int) -> float:
 
 
 def warn_if_underdetermined(labels: Labels, n_features: int) -> None:
-    if rows_per_feature(labels, n_features) < _ROWS_WITHOUT_PENALTY:
+    if rows_per_feature(labels, n_features) < _MIN_UNPENALIZED_ROWS_PER_FEATURE:
         warn(
             f"With alpha=0, {len(labels)} rows of {labels.n_classes} classes are too few for "
             f"{n_features} directions, and the metric may be far worse than none on new rows. "
@@ -142,7 +144,7 @@ def class_moments(rows: Rows, labels: Labels) -> tuple[Array, Moments, Array]:
         return rows.sum(lambda b, own: block_moments(b.X, own, sizes, b.engine), codes).moments
 
     n_rows, outliers = len(labels), np.empty(0, np.intp)
-    sample = rows.take(evenly_spaced(n_rows))
+    sample = rows.take(sample_rows(n_rows))
     centre, moments = sampled_median(sample), moments_of(labels.codes)
     scale = RobustScale(sample, centre)
     if scale.suspects_outliers(moments.variances):
@@ -157,10 +159,10 @@ class TrainingSet:
         self,
         context: FitContext,
         alpha: float | None,
-        keeps_duplicates: bool = False,
+        finds_duplicates: bool = True,
         distinct: Distinct | None = None,
     ) -> None:
-        """With `keeps_duplicates` it looks for none, but keeps only the `distinct` rows given."""
+        """Unless it `finds_duplicates` itself, it keeps the `distinct` rows, or for None all."""
         rows, init = context.rows, context.init
         if context.sampler.batch_size is None:
             width = min(context.n_components or rows.shape[1], rows.shape[0])
@@ -171,7 +173,7 @@ class TrainingSet:
         self.labels = context.labels.isolate(outliers)
 
         self.distinct = Distinct()
-        if not keeps_duplicates:
+        if finds_duplicates:
             distinct = rows_to_keep(context, alpha)
         if distinct:
             self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
@@ -196,7 +198,7 @@ class TrainingSet:
         n_components = context.n_components if isinstance(init, str) else len(init)
         self.n_components = n_components or basis.default_components(rows.shape[0])
         #: The axes to learn. Any further components stay zero.
-        self.rank = min(self.n_components, basis.rank)
+        self.n_axes = min(self.n_components, basis.rank)
 
     @cached_property
     def within_classes(self) -> Array:
@@ -249,13 +251,13 @@ class TrainingSet:
         """The A of an `init` other than "auto", at no particular scale."""
         basis, raw = self.basis, self.raw_scale
         if name == "identity" and self.n_components < basis.rank:
-            first = np.zeros((self.rank, len(raw)))
-            first[np.arange(self.rank), np.flatnonzero(raw)[: self.rank]] = raw.max()
+            first = np.zeros((self.n_axes, len(raw)))
+            first[np.arange(self.n_axes), np.flatnonzero(raw)[: self.n_axes]] = raw.max()
             return basis.from_features(first)
         if name in ("identity", "pca"):
-            return basis.principal_map(raw)[: self.rank]
+            return basis.principal_map(raw)[: self.n_axes]
         if name == "random":
-            return np.asarray(self.context.random.standard_normal((self.rank, basis.rank)))
+            return np.asarray(self.context.random.standard_normal((self.n_axes, basis.rank)))
         # Fisher's axes are the first of RCA's.
         n_classes = self.context.labels.n_classes
         if name == "lda" and self.n_components >= n_classes:
@@ -263,7 +265,7 @@ class TrainingSet:
                 f"init='lda' gives at most {n_classes - 1} components for {n_classes} classes, "
                 f"not n_components={self.n_components}. Use init='rca', which extends it."
             )
-        return whiten(self.within_classes, 1e-3)[: self.rank]
+        return whiten(self.within_classes, 1e-3)[: self.n_axes]
 
     def to_components(self, A: Array, scale: Array) -> Array:
         """Turn A into the L that users get. `scale` is as in `WhitenedBasis.to_features`."""
@@ -281,7 +283,7 @@ class TrainingSet:
 def small_sample_factor(labels: Labels, n_weights: int = 0) -> float:
     """How many times as strong a penalty is for the lack of rows. With many it nears 1.
 
-    For a diagonal map give `n_weights`, since with a weight for each row it could memorise them.
+    For a diagonal map give `n_weights`: with as many as there are rows, it can memorise the labels.
     """
     return 1 + (_DOUBLE_PENALTY_ROWS / len(labels)) ** 2 + min(1, n_weights / len(labels)) ** 2
 
@@ -299,11 +301,11 @@ def aligned(prior: Array, A: Array) -> Array:
     return np.asarray(left @ right @ prior)
 
 
-def precondition(prior: Array, scatter: Array, weight: float, ridge: float) -> tuple[Array, Array]:
-    """Return the P that whitens a scatter plus `weight` times the prior's own norm.
+def precondition(prior: Array, scatter: Array, alpha: float, damping: float) -> tuple[Array, Array]:
+    """Return the P that whitens a scatter plus the Hessian of a penalty of strength `alpha`.
 
-    Also return that norm's diagonal matrix in P's coordinates. `ridge` is relative to the scatter.
+    Also return the penalty's weight for each column of theta. `damping` is relative to the scatter.
     """
     variances, directions = descending_eigh(congruent(prior, scatter))
-    curvature = variances.clip(0) + ridge * max(variances.mean(), 1e-2 / len(prior)) + weight
+    curvature = variances.clip(0) + damping * max(variances.mean(), 1e-2 / len(prior)) + alpha
     return matmul(directions, prior) / np.sqrt(curvature)[:, None], 1 / curvature

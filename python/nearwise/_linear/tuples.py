@@ -28,7 +28,7 @@ from nearwise._data.supervision import (
 from nearwise._engine import Engine, running
 from nearwise._learner import MahalanobisLearner, monitored
 from nearwise._linalg.differences import Differences
-from nearwise._linalg.points import dense, evenly_spaced, in_one_precision, stack
+from nearwise._linalg.points import dense, in_one_precision, sample_rows, stack
 from nearwise._linear.prior_space import PriorSpace
 from nearwise._optim.stopping import Monitor, Stopping
 from nearwise._typing import Array, Indices, Points, Table
@@ -159,7 +159,7 @@ class LabelledPairs(NamedTuple):
         if not (weights := weights * (differences.distances > 0)).any():
             raise ValueError("Every pair is one point twice, so nothing can be learned.")
         used = np.unique(pairs)
-        sample = X[used[evenly_spaced(len(used))]]
+        sample = X[used[sample_rows(len(used))]]
         return cls(space, differences, np.arange(len(pairs)) < len(kinds[0][0]), weights, sample)
 
     def balanced_weights(self) -> Array:
@@ -184,7 +184,7 @@ class ComparedPairs(NamedTuple):
         Z = space.embed(rows.X)
         anchors = np.flatnonzero(np.bincount(labels.codes)[labels.codes] > 1)
         if isinstance(fit.prior, str) and fit.prior == "auto":
-            anchors = anchors[evenly_spaced(len(anchors), _MAX_ANCHORS)]
+            anchors = anchors[sample_rows(len(anchors), _MAX_ANCHORS)]
         found = neighbor_comparisons(
             Z, labels.codes, n_neighbors, n_impostors, rows.engine, anchors.astype(np.int32)
         )

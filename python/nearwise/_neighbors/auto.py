@@ -22,7 +22,7 @@ from nearwise._data.supervision import Labels
 from nearwise._engine import Engine, running
 from nearwise._learner import MahalanobisLearner
 from nearwise._linalg.coordinates import diagonal_map
-from nearwise._linalg.points import evenly_spaced, reciprocal, sampled_median, scaled
+from nearwise._linalg.points import reciprocal, sample_rows, sampled_median, scaled
 from nearwise._linear.lmnn.learner import LMNN
 from nearwise._linear.nca import NCA
 from nearwise._linear.rca import RCA
@@ -143,7 +143,7 @@ def are_embeddings(X: Points) -> bool:
     """If so, Euclidean distance ranks about as cosine does, and the adapter's map can serve it."""
     if issparse(X) or X.shape[1] not in _WIDTHS:
         return False
-    lengths = np.linalg.norm(X[evenly_spaced(len(X))].astype(np.float64), axis=1)
+    lengths = np.linalg.norm(X[sample_rows(len(X))].astype(np.float64), axis=1)
     return bool(lengths.std() < _MAX_VARIATION * lengths.mean())
 
 

@@ -8,7 +8,7 @@ from nearwise._base.warnings import quietly
 from nearwise._data.duplicates import row_groups
 from nearwise._index.index import Index, find_neighbors, own_coordinates, query_coordinates
 from nearwise._index.metrics import is_plain
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.wrapper import TrainingRows, is_frozen, silent_clone, take_rows
 from nearwise._selection.folds import folds
@@ -33,7 +33,7 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> Held
     strata = pools.targets[pools.rows[pools.starts]] if pools.are_classes else 0 * groups
     for held in [] if is_plain(learner) or is_frozen(learner) else folds(strata, groups):
         is_seen = ~np.isin(np.arange(len(pools)), held)
-        held, seen = held[evenly_spaced(len(held), _MAX_QUERIES)], np.flatnonzero(is_seen)
+        held, seen = held[sample_rows(len(held), _MAX_QUERIES)], np.flatnonzero(is_seen)
         queries, items = (take_rows(training.X, rows[pools.starts[some]]) for some in (held, seen))
         with quietly():  # the fit on all the rows has given the warnings
             try:
@@ -53,7 +53,7 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> Held
 
 def _leave_one_out(index: Index, groups: Array, rule: VoteRule) -> tuple[Array, Array, Array]:
     """Some of an index's rows, their nearest rows of other groups, and the distances to those."""
-    rows, depth = evenly_spaced(len(index), _MAX_QUERIES), rule.n_neighbors or MAX_VOTERS
+    rows, depth = sample_rows(len(index), _MAX_QUERIES), rule.n_neighbors or MAX_VOTERS
     n_skipped = min(np.bincount(groups).max(), _MAX_SKIPPED)
     found = find_neighbors(index, own_coordinates(index, rows), depth + n_skipped)
     is_own = groups[found.rows] == groups[rows, None]

@@ -34,7 +34,7 @@ def voting_order(X: Points, targets: Array) -> Array:
     other ties fall at random. The order in which the rows came plays no part.
     """
     pools = Pools.of_groups(row_groups(X, tolerance=0), targets, np.ones(len(targets)))
-    counts = np.diff(pools.cases.starts, append=len(targets))
+    counts = np.diff(pools.by_target.starts, append=len(targets))
     quotients = (ranks_in_runs(counts) + 0.5) / counts.repeat(counts)
     shuffle = np.random.default_rng(0).permutation(len(targets))
     return np.asarray(pools.rows[shuffle[np.argsort(quotients[shuffle], kind="stable")]])
@@ -129,8 +129,10 @@ class Vote:
         parts = distances, rows, weights * (1 - smoothing)
         distances, rows, weights = (np.pad(part, ((0, 0), (0, len(classes)))) for part in parts)
         for extra, code in enumerate(classes, labels.shape[1]):
-            is_of_class, members = pools.cases.targets == code, np.full(len(pools), -1)
-            members[pools.cases.pools[is_of_class]] = pools.rows[pools.cases.starts[is_of_class]]
+            is_of_class, members = pools.by_target.targets == code, np.full(len(pools), -1)
+            members[pools.by_target.pools[is_of_class]] = pools.rows[
+                pools.by_target.starts[is_of_class]
+            ]
             lacks = ~(labels == code).any(axis=1)
             nearest = find_neighbors(self.index, queries[lacks], 1, members >= 0)
             distances[lacks, extra] = nearest.distances[:, 0]

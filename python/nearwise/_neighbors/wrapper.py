@@ -162,7 +162,11 @@ class TrainingRows:
         except (TypeError, ValueError):  # text or missing cells, which are the learner's to judge
             return self.X, self.y, self.weights
         pools = Pools.of_groups(ids, self.y, self.weights)
-        totals = np.add.reduceat(self.weights[pools.rows], pools.cases.starts)
+        totals = np.add.reduceat(self.weights[pools.rows], pools.by_target.starts)
         if (totals == 1).all():  # the rows can stay in the user's order
             return self.X, self.y, self.weights
-        return take_rows(self.X, pools.rows[pools.cases.starts]), pools.cases.targets, totals
+        return (
+            take_rows(self.X, pools.rows[pools.by_target.starts]),
+            pools.by_target.targets,
+            totals,
+        )

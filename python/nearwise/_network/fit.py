@@ -11,7 +11,7 @@ from nearwise._base.memory import check_memory
 from nearwise._data.duplicates import first_rows
 from nearwise._data.supervision import quantile_bins, standardised, winsorized
 from nearwise._engine import Engine
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 from nearwise._network.networks import Networks, Shape, product
 from nearwise._optim.stochastic import AveragedAdam
 from nearwise._optim.stopping import EarlyStopping, Result, Stop, Stopping
@@ -27,15 +27,15 @@ _PATIENCE, _LOSS_FLOOR = 3, 0.01
 #: Fewer distinct rows than this cannot be split for training and for validation.
 MIN_ROWS = 20
 #: A network's held-out loss is that of at most so many rows, each among so many training rows.
-_HELD_OUT_ROWS, _CANDIDATES = 2048, 1536
-#: The learning rate, and how much faster the gates move. Three times the second rate diverges.
+_MAX_HELD_OUT_ROWS, _MAX_CANDIDATES = 2048, 1536
+#: Each task's learning rate, and the gates' as a multiple of it. Tripling the latter diverges.
 _RATES = {"classification": (0.03, 6.0), "regression": (0.04, 2.5)}
 _WEIGHT_DECAY, _DROPOUT = 0.02, 0.2
-#: The dropout factors of a batch are a window on this many more random rows.
-_DROPOUT_ROWS = 1024
+#: Dropout masks are drawn once. Each batch takes a slice of them, at a random offset below this.
+_MAX_DROPOUT_OFFSET = 1024
 #: A batch should hold at least this many rows of a class.
-_CLASSMATES = 6
-#: Each network scores at most so many held-out rows, among so many training rows.
+_MIN_ROWS_PER_CLASS = 6
+#: The same limits for the permutation importances, which take a loss for each column.
 _SHUFFLED_ROWS, _SHUFFLED_CANDIDATES = 256, 512
 
 
@@ -48,7 +48,7 @@ class Examples:
     #: Each is positive.
     weights: Array
     #: Rows with equal features share a number. Each would give the other's target away.
-    groups: Indices
+    duplicate_ids: Indices
 
     @property
     def labels(self) -> Indices | None:
@@ -60,8 +60,8 @@ class Examples:
 
     @cached_property
     def distinct(self) -> Array:
-        """A row of each group."""
-        return first_rows(self.groups)
+        """One row for each of the ids."""
+        return first_rows(self.duplicate_ids)
 
 
 def strata(targets: Array) -> Array:
@@ -104,9 +104,9 @@ class NetworkLoss:
         targets = None
         if examples.labels is None:
             targets = standardised(winsorized(examples.targets)).astype(X.dtype)
-        return cls(networks, X, examples.groups, examples.labels, targets, engine)
+        return cls(networks, X, examples.duplicate_ids, examples.labels, targets, engine)
 
-    def within(self, parameters: Array, rows: Indices, dropout: Array, gradient: Array) -> Array:
+    def training(self, parameters: Array, rows: Indices, dropout: Array, gradient: Array) -> Array:
         """Each row of a batch picks among the others. `gradient` gets that of the sums."""
         return self._losses(parameters, rows, rows.shape[1], 0, dropout, _LOG_FLOOR, gradient)
 
@@ -152,11 +152,13 @@ def fit_networks(
     weights_shape = X.shape[1], shape.n_maps * (shape.n_hidden + shape.n_outputs)
     check_memory("The networks", weights_shape, 28, "Use fewer features, maps or hidden units.")
     distinct = examples.distinct
-    sample = X[distinct[evenly_spaced(len(distinct))]].astype(np.float64)
+    sample = X[distinct[sample_rows(len(distinct))]].astype(np.float64)
     radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0
     networks = Networks.random(columns, sample.mean(axis=0), radius, shape, random)
-    found = folds(strata(examples.targets), examples.groups, np.inf, n_folds=N_FOLDS, random=random)
-    n_testable = sum(len(np.unique(examples.groups[held])) for held in found)
+    found = folds(
+        strata(examples.targets), examples.duplicate_ids, np.inf, n_folds=N_FOLDS, random=random
+    )
+    n_testable = sum(len(np.unique(examples.duplicate_ids[held])) for held in found)
     if n_testable < MIN_ROWS or np.ptp(examples.targets) == 0:
         importances = _untrained_importances(networks, X, examples, random, engine)
         result = Result(networks.parameters, [0.0], Stop.CONVERGED)
@@ -167,30 +169,32 @@ def fit_networks(
     held_out = [found[at % N_FOLDS] for at in range(len(networks))]
     is_held_out = [np.isin(np.arange(len(X)), held) for held in held_out]
     streams = [batches(np.flatnonzero(~held), weights, batch_size, random) for held in is_held_out]
-    checked, n_anchors = _validation_rows(is_held_out, weights, random)
+    validation_rows, n_anchors = _validation_rows(is_held_out, weights, random)
 
     loss = NetworkLoss.of(networks, X, examples, engine)
     optimiser = _optimiser(networks, radius, examples.task, memory=2 * n_steps)
-    is_kept = random.random((batch_size + _DROPOUT_ROWS, networks.n_hidden)) >= _DROPOUT
+    is_kept = random.random((batch_size + _MAX_DROPOUT_OFFSET, networks.n_hidden)) >= _DROPOUT
     dropout = (is_kept / (1 - _DROPOUT)).astype(X.dtype)
     gradient, stop = np.empty_like(networks.parameters), Stop.NOT_YET
-    curve = [float(loss.held_out(networks.parameters, checked, n_anchors).mean())]
+    curve = [float(loss.held_out(networks.parameters, validation_rows, n_anchors).mean())]
     early = EarlyStopping(curve[0], networks.parameters, _LOSS_FLOOR)
     while not stop:
-        for start in random.integers(_DROPOUT_ROWS, size=n_steps):
+        for start in random.integers(_MAX_DROPOUT_OFFSET, size=n_steps):
             rows = np.array([next(stream) for stream in streams])
-            loss.within(optimiser.parameters, rows, dropout[start : start + batch_size], gradient)
+            loss.training(optimiser.parameters, rows, dropout[start : start + batch_size], gradient)
             optimiser.step(gradient, engine)
         # The networks stop together, since one fold's loss alone is too noisy to stop by.
-        curve.append(float(loss.held_out(optimiser.average, checked, n_anchors).mean()))
+        curve.append(float(loss.held_out(optimiser.average, validation_rows, n_anchors).mean()))
         stop = Stop.CALLBACK if stopping.on_step(optimiser.average, curve[-1]) else stop
         if early.has_stalled(curve[-1], optimiser.average.copy(), _PATIENCE):
             stop |= Stop.CONVERGED
         elif not stop and len(curve) > stopping.max_iter:
-            stop = Stop.MAX_BATCHES
+            stop = Stop.MAX_BATCHES  # with no warning, since `max_iter` is only a budget here
 
     networks = replace(networks, parameters=early.best)
-    importances = permutation_importances(replace(loss, networks=networks), checked, n_anchors)
+    importances = permutation_importances(
+        replace(loss, networks=networks), validation_rows, n_anchors
+    )
     return NetworkFit(networks, held_out, importances, Result(early.best, curve, stop))
 
 
@@ -201,20 +205,21 @@ def _untrained_importances(
     if np.ptp(examples.targets) == 0:
         return np.zeros(networks.columns.max() + 1)
     loss = NetworkLoss.of(
-        networks, X, replace(examples, groups=np.arange(len(X), dtype=np.int32)), engine
+        networks, X, replace(examples, duplicate_ids=np.arange(len(X), dtype=np.int32)), engine
     )
     halves = [random.permutation(len(X)) % 2 == 0 for _ in range(len(networks))]
     return permutation_importances(loss, *_validation_rows(halves, examples.weights, random))
 
 
 def _round_size(examples: Examples, n_distinct: int) -> tuple[int, int]:
-    """The rows in a batch and the steps in a round, which is then about two passes over the rows.
+    """The rows in a batch and the steps in a round: about 4 √n and 0.45 √n, so two passes.
 
-    A batch that held most of the rows would let each class stay scattered, in many small clumps.
+    A batch that held most of the rows would let each class stay scattered in small clusters. The
+    lower bounds keep small tables training, and the upper ones bound a round's time.
     """
     n_classes = 1 if examples.labels is None else len(np.unique(examples.labels))
     usual = min(4 * n_distinct**0.5, n_distinct / 12)
-    batch_size = min(max(usual, 32, _CLASSMATES * n_classes), n_distinct * 5 / 6, 768)
+    batch_size = min(max(usual, 32, _MIN_ROWS_PER_CLASS * n_classes), n_distinct * 5 / 6, 768)
     return int(batch_size), int(np.clip(0.45 * n_distinct**0.5, 20, 128))
 
 
@@ -223,7 +228,7 @@ def _with_rare_classes_raised(examples: Examples, batch_size: int) -> Array:
     if (labels := examples.labels) is None:
         return examples.weights
     shares = np.bincount(labels, examples.weights) / examples.weights.sum()
-    least = min(_CLASSMATES / batch_size, 1 / np.count_nonzero(shares))
+    least = min(_MIN_ROWS_PER_CLASS / batch_size, 1 / np.count_nonzero(shares))
     # At most half of a class's rows, since one that is drawn twice cannot pick itself.
     wanted = np.minimum(least, np.bincount(labels) / batch_size / 2)
     return np.asarray(examples.weights / shares[labels] * np.maximum(shares, wanted)[labels])
@@ -233,8 +238,8 @@ def _validation_rows(
     is_held_out: list[Array], weights: Array, random: np.random.Generator
 ) -> tuple[Indices, int]:
     """For each network, held-out rows and then training rows. Also the number of the former."""
-    n_anchors = min(int(is_held_out[0].sum()), _HELD_OUT_ROWS)
-    n_candidates = min(int((~is_held_out[0]).sum()), _CANDIDATES)
+    n_anchors = min(int(is_held_out[0].sum()), _MAX_HELD_OUT_ROWS)
+    n_candidates = min(int((~is_held_out[0]).sum()), _MAX_CANDIDATES)
 
     def draw(is_chosen: Array, size: int) -> Array:
         return resample(np.flatnonzero(is_chosen), weights, size, random)
@@ -251,13 +256,16 @@ def _optimiser(networks: Networks, radius: float, task: str, memory: int) -> Ave
     return AveragedAdam(networks.parameters, networks.ends, rates, decays, memory)
 
 
-def permutation_importances(loss: NetworkLoss, checked: Indices, n_held_out: int) -> Array:
-    """Each column's share of the rises. `checked` is as in `NetworkLoss.held_out`, and shuffled."""
+def permutation_importances(loss: NetworkLoss, validation_rows: Indices, n_held_out: int) -> Array:
+    """Each column's share of the increase in the held-out loss when it is shuffled (Breiman, 2001).
+
+    `validation_rows` are as in `NetworkLoss.held_out`, in a random order.
+    """
     networks, engine = loss.networks, loss.engine
     n_anchors, n_columns = min(n_held_out, _SHUFFLED_ROWS), int(networks.columns.max()) + 1
     bounds = np.searchsorted(networks.columns, np.arange(n_columns + 1))
-    rises = np.zeros(n_columns)
-    for at, own in enumerate(checked):
+    increases = np.zeros(n_columns)
+    for at, own in enumerate(validation_rows):
         rows = np.r_[own[:n_anchors], own[n_held_out:][:_SHUFFLED_CANDIDATES]]
         X, layers = loss.X[rows] - networks.centre, networks.layers(at)
         sums = product(X, layers.first, engine)
@@ -270,6 +278,6 @@ def permutation_importances(loss: NetworkLoss, checked: Indices, n_held_out: int
             shuffled = changes[:, features] @ layers.first[features]
             shuffled += sums[:n_anchors]
             Z[:n_anchors] = layers.outputs(shuffled, engine)
-            rises[column] += loss.of_outputs(Z, rows, n_anchors) - before
-    rises = rises.clip(0)
-    return np.asarray(rises / (rises.sum() or 1))
+            increases[column] += loss.of_outputs(Z, rows, n_anchors) - before
+    increases = increases.clip(0)
+    return np.asarray(increases / (increases.sum() or 1))

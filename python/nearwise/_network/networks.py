@@ -90,16 +90,16 @@ class Networks:
         to keep, and the linear part starts smaller.
         """
         n_maps, n_hidden, n_outputs = shape
-        linear, curved = 4 * min(1, n_outputs / OUTPUTS), 1.25
+        linear_size, hidden_size = 4 * min(1, n_outputs / OUTPUTS), 1.25
 
         def normal(size: int, std: float) -> Array:
             return random.standard_normal((n_maps, size), np.float32) * np.float32(std)
 
         tensors = (
             normal(len(columns) * n_hidden, 1 / radius),
-            normal(len(columns) * n_outputs, linear / radius / n_outputs**0.5),
+            normal(len(columns) * n_outputs, linear_size / radius / n_outputs**0.5),
             np.zeros((n_maps, n_hidden), np.float32),
-            normal(n_hidden * n_outputs, curved * (2 / n_hidden / n_outputs) ** 0.5),
+            normal(n_hidden * n_outputs, hidden_size * (2 / n_hidden / n_outputs) ** 0.5),
             np.ones((n_maps, columns.max() + 1), np.float32),
         )
         return cls(columns, centre.astype(np.float32), n_hidden, n_outputs, np.hstack(tensors))

@@ -20,7 +20,7 @@ from nearwise._engine import running
 from nearwise._index.similarity import Similarity
 from nearwise._learner import REPORT, Learner, progress, report
 from nearwise._linalg.algebra import descending_eigh
-from nearwise._linalg.points import dense, evenly_spaced, reciprocal
+from nearwise._linalg.points import dense, reciprocal, sample_rows
 from nearwise._network.fit import MIN_ROWS, Examples, fit_networks, strata
 from nearwise._network.networks import OUTPUTS, Networks, Shape, product
 from nearwise._optim.stopping import Callback, Stopping
@@ -46,7 +46,7 @@ class Standardiser:
 
         The rows' classes tell a dead column from one in small units.
         """
-        rows = evenly_spaced(X.shape[0], 4096)
+        rows = sample_rows(X.shape[0], 4096)
         sample = dense(X[rows]).astype(np.float64)
         firsts = first_rows(row_groups(sample, tolerance=0))  # duplicates count once
         sample, codes = sample[firsts], codes[rows][firsts]
@@ -179,8 +179,8 @@ class NonlinearNCA(Learner):
         examples = Examples(targets, weights / weights.max(), row_groups(features))
         if not fit_scaled(self, features, np.arange(X.shape[1]), examples):
             warn(
-                f"X has under {MIN_ROWS} distinct rows, which are too few to train a network, "
-                "so the maps stay at their random start. NCA and MLKR can do with fewer."
+                f"X has under {MIN_ROWS} distinct rows that are not alone in their class, too few "
+                "to train a network, so the maps stay at their random start. Use NCA or MLKR."
             )
         self._standardiser: Standardiser | None = standardiser
         return self
@@ -250,7 +250,7 @@ def fit_scaled(model: NonlinearNCA, X: Array, columns: Array, examples: Examples
         fit = fit_networks(X, gates, examples, shape, stopping, random, engine)
         model._networks, model._standardiser, model._axes = fit.networks, None, None
         if d is not None:
-            sample = X[examples.distinct[evenly_spaced(len(examples.distinct))]]
+            sample = X[examples.distinct[sample_rows(len(examples.distinct))]]
             Z = fit.networks.joined(sample, engine)
             Z = Z - Z.mean(axis=0, dtype=np.float64)
             model._axes = np.ascontiguousarray(descending_eigh(Z.T @ Z)[1][:d].T)

@@ -1,4 +1,4 @@
-"""Two forms of Adam, each with an average of its points as the result."""
+"""Two stochastic optimisers, each with an average of its points as the result."""
 
 import numpy as np
 
@@ -8,15 +8,15 @@ from nearwise._typing import Array
 _BETAS = 0.9, 0.95
 _WARM_UP_STEPS = 5
 _MOMENTUM = 0.9
-#: A step grows by its first length in so many steps, up to this factor. A descent that is stopped
-#: early then has short steps to choose among, and a long one gets far.
-_RAMP, _MAX_GROWTH = 16, 4
+#: Step t is min(1 + t / the first, the second) times the base length. Early stopping then has short
+#: steps to choose among, and a long descent gets far.
+_GROWTH_STEPS, _MAX_GROWTH = 16, 4
 
 
 class AveragedAdam:
-    """Steps several models at once, each a row of `parameters`, whose tensors stop at `ends`.
+    """AdamW with one second moment for each tensor, so that a feature of pure noise moves slowly.
 
-    With a second moment for each entry, a feature that is pure noise would move as fast as any.
+    It steps several models at once, each a row of `parameters`, whose tensors stop at `ends`.
     """
 
     def __init__(
@@ -41,10 +41,11 @@ class AveragedAdam:
 
 
 class AveragedMomentum:
-    """Adam with one second moment for all the parameters, as in NovoGrad (Ginsburg et al., 2019).
+    """Momentum, divided by the root mean square of all the gradients so far.
 
-    One for each would enlarge the steps along which the gradient is mostly noise, and would make
-    the result depend on the basis. The average leans to the later points (Shamir and Zhang, 2013).
+    Adam's second moment for each parameter would enlarge the steps along which the gradient is
+    mostly noise, and depend on the basis. The average leans to the later points (Shamir and Zhang,
+    2013).
     """
 
     def __init__(self, start: Array, step_length: float) -> None:
@@ -59,7 +60,7 @@ class AveragedMomentum:
         self._velocity += gradient
         # The floor keeps the rounding errors of a gradient that is all but 0 from being followed.
         size = (self._squares / t) ** 0.5 + 1e-8
-        length = self._step_length * min(1 + t / _RAMP, _MAX_GROWTH)
+        length = self._step_length * min(1 + t / _GROWTH_STEPS, _MAX_GROWTH)
         self.x -= length * (1 - _MOMENTUM) / (1 - _MOMENTUM**t) / size * self._velocity
         # A new array, since the caller may have kept the last.
         self.average = self.average + 2 / (t + 2) * (self.x - self.average)

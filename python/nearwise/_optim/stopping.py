@@ -61,7 +61,7 @@ class Stopping:
 
 
 def patience_for(n_rows: int, longest: int) -> int:
-    """A loss over few rows is rough, and a descent on it can stall for longer before it goes on."""
+    """3 steps, or more below 500 rows: there the loss is rough, and a descent can stall a while."""
     return min(max(3, 1500 // n_rows), longest)
 
 

@@ -1,6 +1,6 @@
 """Choosing a prior: the simple metric that a fit starts from, and stays near if rows are few.
 
-Metrics are compared by purity, which is the share of a row's nearest neighbours in its class.
+Metrics are compared by how many of each row's nearest neighbours are in its class: their purity.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from nearwise._data.sampling import ClassRuns
 from nearwise._data.supervision import Labels, Pairs, Similar
 from nearwise._index.neighbors import merge_top_k, nearest, without_selves
 from nearwise._linalg.coordinates import apply_map
-from nearwise._linalg.points import evenly_spaced, stack
+from nearwise._linalg.points import sample_rows, stack
 from nearwise._selection.folds import choose
 from nearwise._typing import Array, Indices, Points
 
@@ -24,7 +24,7 @@ from nearwise._typing import Array, Indices, Points
 _N_QUERIES, _MIN_QUERIES_PER_CLASS = 2000, 16
 #: The neighbours found for each, itself included.
 _N_NEIGHBORS = 11
-#: In a row's score each neighbour counts this much less than the one before.
+#: In a row's score each neighbour counts this times the one before.
 _DISCOUNT = 0.8
 #: Groups are sampled in runs of this many rows.
 _RUN_LENGTH = 8
@@ -40,7 +40,7 @@ class Neighborhoods:
         queries = Z.take(rows := _query_rows(codes) if rows is None else rows)
         found = Z.sum(lambda block: [nearest(block.X, queries, k, block.engine, block.start)])
         distances, neighbors = without_selves(*merge_top_k(found, k), rows)
-        #: Each row with each of its nearest three, and the fraction of those pairs in one class.
+        #: Each row with each of its nearest three, and the purity of those three.
         self.pairs = rows.repeat(neighbors[:, :3].shape[1]), neighbors[:, :3].ravel()
         is_match = codes[rows, None] == codes[neighbors]
         self.purity = float(is_match[:, :3].mean())
@@ -57,12 +57,12 @@ def _query_rows(codes: Indices) -> Array:
     """A sample of the rows that have a classmate, with enough of each rare class to count."""
     sizes = np.bincount(codes)
     paired = np.flatnonzero(sizes[codes] >= min(2, sizes.max()))
-    rows = paired[evenly_spaced(len(paired), _N_QUERIES)]
+    rows = paired[sample_rows(len(paired), _N_QUERIES)]
     if len(rows) < len(paired) and len(sizes) * _MIN_QUERIES_PER_CLASS <= _N_QUERIES:
         is_rare = (sizes > 1) & (sizes * _N_QUERIES < _MIN_QUERIES_PER_CLASS * len(paired))
         for code in np.flatnonzero(is_rare):
             members = np.flatnonzero(codes == code)
-            rows = np.union1d(rows, members[evenly_spaced(len(members), _MIN_QUERIES_PER_CLASS)])
+            rows = np.union1d(rows, members[sample_rows(len(members), _MIN_QUERIES_PER_CLASS)])
     return rows
 
 
@@ -81,8 +81,8 @@ class Prior:
 def choose_prior(measure: Callable[[Array], Neighborhoods], candidates: Sequence[Prior]) -> Prior:
     """The first candidate, unless a later one is clearly purer. List the simplest first.
 
-    `measure` gives the neighbourhoods under a map. The lead that it takes falls from two standard
-    errors as the rows grow, since a candidate that was fitted to few rows looks purer than it is.
+    `measure` gives the neighbourhoods under a map. Their `scores` must lead by min(2, 20 / √rows)
+    standard errors, since a candidate that was fitted to few rows looks purer than it is.
     """
     for prior in candidates:
         if not hasattr(prior, "neighborhoods"):
@@ -95,7 +95,7 @@ def grouped_sample(X: Points, supervision: Similar, size: int) -> tuple[Points, 
     """About so many rows and their groups, with most groups' rows drawn together."""
     if isinstance(supervision, Pairs):
         pairs = np.flatnonzero(supervision.is_similar & (supervision.weights > 0))
-        pairs = pairs[evenly_spaced(len(pairs), size // 2)]
+        pairs = pairs[sample_rows(len(pairs), size // 2)]
         return stack([X[pairs], supervision.partners[pairs]]), np.tile(pairs, 2)
     codes = supervision.chunklets() if isinstance(supervision, Constraints) else supervision.codes
     rows = np.flatnonzero(codes >= 0)

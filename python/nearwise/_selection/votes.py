@@ -10,7 +10,7 @@ from nearwise._base.state import Field, saved
 from nearwise._data.pools import Pools, Tally
 from nearwise._data.supervision import winsorized
 from nearwise._index.neighbors import Found
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 from nearwise._typing import Array
 
 #: The most neighbours that "auto" takes, and the smaller numbers that it tries.
@@ -37,7 +37,7 @@ Loss: TypeAlias = Callable[[Array, Array], Array]
 class VoteRule:
     """The constants of a vote. `tune_vote` fills in those that are None.
 
-    An estimator's own parameters give the first and the last, so those are not saved.
+    `n_neighbors` and `kernel` come from the estimator, and are not saved.
     """
 
     n_neighbors: Any = None
@@ -95,75 +95,74 @@ class HeldOut(NamedTuple):
     """Some pools, and their nearest other pools under a metric that was not fitted on them."""
 
     pools: Pools
-    own: Array
-    #: A row for each of `own`, nearest first. The distances are as `VoteRule.weights` takes them.
+    queries: Array
+    #: A row for each of `queries`, nearest first. The distances are `VoteRule.distances`.
     found: Array
     distances: Array
 
 
 class TunedVote(NamedTuple):
     rule: VoteRule
-    #: Its mean loss, and that of each held-out case.
+    #: Its mean loss, and that of each held-out pool and target.
     loss: float
     losses: Array
 
 
 def spread(distances: Array) -> float:
     """The median rise from a row's first neighbour to its last, among rows that have one, or 1."""
-    rises = np.ptp(distances[distances[:, -1] < np.inf].astype(np.float64), axis=1)
+    rises = np.ptp(np.where(distances < np.inf, distances, distances[:, :1]).astype(float), axis=1)
     return float(np.median(rises[rises > 0])) if (rises > 0).any() else 1.0
 
 
-class _Trial:
-    """Scores rules on the cases of held-out pools, with each of some numbers of voters."""
+class _VoteScorer:
+    """Scores rules on held-out pools, for several numbers of voters at once.
 
-    def __init__(self, held_out: HeldOut, withheld: Array, counts: list[int], loss: Loss) -> None:
-        """`withheld` is the weight that each case takes out of its pool. The rest may vote."""
-        pools, cases, self._counts, self._loss = held_out.pools, held_out.pools.cases, counts, loss
+    A query is one of the `PoolTargets`: a pool's rows that have one target.
+    """
+
+    def __init__(self, held_out: HeldOut, removed: Array, counts: list[int], loss: Loss) -> None:
+        """`removed` is the weight that each of the `PoolTargets` takes from its pool as a query."""
+        pools, self._counts, self._loss = held_out.pools, counts, loss
         places = np.full(len(pools), -1)
-        places[held_out.own] = np.arange(len(held_out.own))
-        held = np.flatnonzero(places[cases.pools] >= 0)
-        held = held[evenly_spaced(len(held), _MAX_HELD_OUT)]
-        own, targets, self._row_weights = (
-            cases.pools[held],
-            cases.targets[held],
-            cases.weights[held],
-        )
-        found, distances = (part[places[own], : counts[-1]] for part in held_out[2:])
+        places[held_out.queries] = np.arange(len(held_out.queries))
+        asked = np.flatnonzero(places[pools.by_target.pools] >= 0)
+        asked = asked[sample_rows(len(asked), _MAX_HELD_OUT)]
+        own_pools, targets, self._query_weights, _ = (part[asked] for part in pools.by_target)
+        found, distances = (part[places[own_pools], : counts[-1]] for part in held_out[2:])
 
-        # What is left of a pool of one, or beside a far heavier row, is rounding.
-        votes = withheld[held] < (1 - 1e-9) * pools.totals[own]
-        for part, first in (found, own), (distances, distances[:, 0].clip(max=0)):
-            part[votes] = np.column_stack([first, part[:, :-1]])[votes]
-        self._distances, self._withheld = distances, withheld[held] * votes
+        # If the query's pool has weight left, beyond rounding, it becomes the first neighbour.
+        has_weight_left = removed[asked] < (1 - 1e-9) * pools.totals[own_pools]
+        for part, first in (found, own_pools), (distances, distances[:, 0].clip(max=0)):
+            part[has_weight_left] = np.column_stack([first, part[:, :-1]])[has_weight_left]
+        self._distances, self._removed = distances, removed[asked] * has_weight_left
         self._pool_weights, self._tally = pools.totals[found], Tally(pools, found, counts)
-        # A class is a target of 1 in its own column. A number is in column 0.
-        columns = targets if pools.are_classes else 0 * own
-        self._targets: Any = 1 if pools.are_classes else targets
-        self._is_own = self._tally.columns == columns[self._tally.queries]
+        # A class is a value of 1 in its own column. A numeric target is the value in column 0.
+        columns = targets if pools.are_classes else 0 * asked
+        self._true_values: Any = 1 if pools.are_classes else targets
+        self._is_true_column = self._tally.columns == columns[self._tally.queries]
         self._n_classes = len(pools.distinct_targets) if pools.are_classes else 0
 
     def scored(self, rule: VoteRule) -> list[TunedVote]:
         weights, starts = rule.weights(self._distances), self._tally.starts
-        withheld = weights[:, 0] * self._withheld
+        removed = weights[:, 0] * self._removed
         totals = self._tally.totals(weights := weights * self._pool_weights)
-        sums = np.add.reduceat(weights, [0, *self._counts[:-1]], axis=1).T.cumsum(axis=0) - withheld
-        own = np.add.reduceat(totals * self._is_own, starts, axis=1) - withheld * self._targets
-        rival = np.maximum.reduceat(totals * ~self._is_own, starts, axis=1) / sums
+        sums = np.add.reduceat(weights, [0, *self._counts[:-1]], axis=1).T.cumsum(axis=0) - removed
+        in_true_column = np.add.reduceat(totals * self._is_true_column, starts, axis=1)
+        predicted = (in_true_column - removed * self._true_values) / sums
+        rival = np.maximum.reduceat(totals * ~self._is_true_column, starts, axis=1) / sums
         if self._n_classes:
-            own = (1 - rule.smoothing) * own.clip(0) / sums + rule.smoothing / self._n_classes
+            floor = rule.smoothing / self._n_classes
+            losses = self._loss((1 - rule.smoothing) * predicted.clip(0) + floor, rival)
         else:
-            own = own / sums - self._targets
-        losses = self._loss(own, rival)
-        means = np.average(losses, axis=1, weights=self._row_weights)
+            losses = self._loss(predicted - self._true_values, rival)
+        means = np.average(losses, axis=1, weights=self._query_weights)
         rules = (replace(rule, n_neighbors=rule.n_neighbors or count) for count in self._counts)
         return list(map(TunedVote, rules, means.tolist(), losses))
 
     def best(self, rule: VoteRule, name: str, values: Array) -> TunedVote:
         """With the value for one of the rule's constants that has the least loss."""
-        votes = [
-            vote for each in values.tolist() for vote in self.scored(replace(rule, **{name: each}))
-        ]
+        rules = (replace(rule, **{name: value}) for value in values.tolist())
+        votes = [vote for each in rules for vote in self.scored(each)]
         # Where every vote is right the losses are all 0, and a middling one is the safest.
         least = min(vote.loss for vote in votes)
         tied = [vote for vote in votes if vote.loss == least]
@@ -175,37 +174,36 @@ def tune_vote(
 ) -> TunedVote:
     """Choose the rule's constants that are None: the count and the temperature, then the others.
 
-    A row is held out with its duplicates, or they would give its target away. But where equal rows
-    differ in their targets, as on a coarse grid, new rows will land there too, so one observation
-    is held out and the others vote. `frequencies` are the observations that each row stands for.
+    `frequencies` are how many observations each row stands for. None is one each.
     """
-    if len(held_out.own) == 0:  # all the rows are one point
-        chosen = replace(
-            rule, n_neighbors=rule.n_neighbors or 1, temperature=rule.temperature or 1.0
-        )
-        return TunedVote(chosen, 0, np.empty(0))
+    if len(held_out.queries) == 0:  # all the rows are one point
+        k, temperature = rule.n_neighbors or 1, rule.temperature or 1.0
+        return TunedVote(replace(rule, n_neighbors=k, temperature=temperature), 0, np.empty(0))
     if not (pools := held_out.pools).are_classes:
         # A few extreme targets would be all that the loss sees, and tiny ones' squares are 0.
-        low, high = np.percentile(winsorized(pools.cases.targets), [0, 100])
+        low, high = np.percentile(winsorized(pools.by_target.targets), [0, 100])
         pools = replace(pools, targets=(pools.targets.clip(low, high) - low) / (high - low or 1))
-    held_out, cases = held_out._replace(pools=pools), pools.cases
+    held_out, parts = held_out._replace(pools=pools), pools.by_target
     depth = min(rule.n_neighbors or MAX_VOTERS, held_out.found.shape[1])
     counts = [count for count in _COUNTS if count < depth and not rule.n_neighbors] + [depth]
     temperatures = spread(held_out.distances[:, :depth]) * _TEMPERATURE_FACTORS
     temperatures = temperatures if rule.temperature is None else np.r_[rule.temperature]
 
-    n_rows, whole = np.diff(cases.starts, append=len(pools.rows)), pools.totals[cases.pools]
-    seen = n_rows if frequencies is None else np.add.reduceat(frequencies[pools.rows], cases.starts)
-    # A factor that all the counts have in common comes of copying the whole table.
-    one = cases.weights * np.gcd.reduce(seen) / seen
-    # With a factor of their own, duplicates play no part in the temperature.
-    is_mixed = (np.bincount(cases.pools) > 1)[cases.pools] & (rule.duplicate_factor is not None)
-    trial = _Trial(held_out, np.where(is_mixed, one, whole), counts, loss)
+    # A row is held out with its whole pool, since its duplicates would give its target away.
+    removed, tunes_duplicate_factor = pools.totals[parts.pools], rule.duplicate_factor is None
+    frequencies = np.ones(len(pools.targets), int) if frequencies is None else frequencies
+    n_observations = np.add.reduceat(frequencies[pools.rows], parts.starts)
+    if not tunes_duplicate_factor:
+        # Where equal rows differ in their targets, as on a coarse grid, new rows will land on them
+        # too, so one observation is held out. The gcd undoes a repetition of the whole table.
+        one_observation = parts.weights * np.gcd.reduce(n_observations) / n_observations
+        removed = np.where((np.bincount(parts.pools) > 1)[parts.pools], one_observation, removed)
+    scorer = _VoteScorer(held_out, removed, counts, loss)
     smoothing = np.median(_SMOOTHINGS) if rule.smoothing is None else rule.smoothing
     start = replace(rule, duplicate_factor=rule.duplicate_factor or 1.0, smoothing=smoothing)
-    tuned = trial.best(start, "temperature", temperatures)
+    tuned = scorer.best(start, "temperature", temperatures)
 
-    if rule.duplicate_factor is None and (pools.sizes[held_out.own] > 1).any():
-        trial = _Trial(held_out, cases.weights / n_rows, counts, loss)
-        tuned = trial.best(tuned.rule, "duplicate_factor", _DUPLICATE_FACTORS)
-    return trial.best(tuned.rule, "smoothing", _SMOOTHINGS) if rule.smoothing is None else tuned
+    if tunes_duplicate_factor and (pools.sizes[held_out.queries] > 1).any():
+        scorer = _VoteScorer(held_out, parts.weights / n_observations, counts, loss)
+        tuned = scorer.best(tuned.rule, "duplicate_factor", _DUPLICATE_FACTORS)
+    return scorer.best(tuned.rule, "smoothing", _SMOOTHINGS) if rule.smoothing is None else tuned

@@ -21,7 +21,7 @@ from nearwise._data.pools import Pools
 from nearwise._engine import Engine, running
 from nearwise._index.index import Index
 from nearwise._index.neighbors import nearest, without_selves
-from nearwise._linalg.points import evenly_spaced
+from nearwise._linalg.points import sample_rows
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.voting_estimator import VotingClassifier, VotingEstimator
 from nearwise._neighbors.wrapper import CLASSES, POOLED_CLASSES, POOLED_NUMBERS
@@ -118,10 +118,13 @@ class _TableEstimator(VotingEstimator):
         del X  # it can be far larger than Z
 
         # Duplicate rows are one pool, with one row in the index.
-        Z, self._pools = Z[examples.distinct], Pools.of_groups(examples.groups, targets, weights)
-        held_pools = [np.unique(examples.groups[rows]) for rows in held_rows]
+        Z, self._pools = (
+            Z[examples.distinct],
+            Pools.of_groups(examples.duplicate_ids, targets, weights),
+        )
+        held_pools = [np.unique(examples.duplicate_ids[rows]) for rows in held_rows]
         with running(self.backend, self.n_jobs) as engine:
-            self._rule = _calibrated_rule(Z, self._pools, held_pools, k, engine)
+            self._rule = _tuned_rule(Z, self._pools, held_pools, k, engine)
         self._index = Index(Z, n_jobs=self.n_jobs, backend=self.backend)
 
     def _vote(self) -> Vote:
@@ -136,22 +139,20 @@ class _TableEstimator(VotingEstimator):
         return self._table.take(rows, backend)
 
 
-def _calibrated_rule(
-    Z: Array, pools: Pools, held_out: list[Array], k: int, engine: Engine
-) -> VoteRule:
+def _tuned_rule(Z: Array, pools: Pools, held_out: list[Array], k: int, engine: Engine) -> VoteRule:
     """Tune a vote of k among the pools' embeddings Z, in which the maps' outputs are side by side.
 
     `held_out` has the pools that each map did not see. They are scored under that map alone.
     """
     if not held_out:
-        gaps = np.sqrt(nearest(Z, Z[evenly_spaced(len(Z))], 2, engine)[0][:, -1])
+        gaps = np.sqrt(nearest(Z, Z[sample_rows(len(Z))], 2, engine)[0][:, -1])
         gaps = gaps[gaps >= SAME_POINT]
         temperature = _UNTUNED_TEMPERATURE * float(np.median(gaps)) if len(gaps) > 0 else 1.0
         return VoteRule(k, temperature, smoothing=_UNTUNED_SMOOTHING * pools.are_classes)
 
     n_maps, parts = len(held_out), []
     for outputs, held in zip(np.split(Z, n_maps, axis=1), held_out[:N_FOLDS], strict=False):
-        held = held[evenly_spaced(len(held), _HELD_OUT_ROWS // min(n_maps, N_FOLDS))]
+        held = held[sample_rows(len(held), _HELD_OUT_ROWS // min(n_maps, N_FOLDS))]
         points = outputs * np.float32(n_maps**0.5)  # undoes the scaling of `Networks.joined`
         squares, found = without_selves(*nearest(points, points[held], k + 1, engine), held)
         parts.append((held, found, np.sqrt(squares)))

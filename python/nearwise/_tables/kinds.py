@@ -65,16 +65,18 @@ class EncodingFitter:
         if is_listed or column.kind == "boolean":
             encoding: Encoding | None = self._categories(column)
         elif column.is_categorical:
-            encoding = self._labels(column.distinct(), name)
+            encoding = self._categories_or_text(column.distinct(), name)
         elif column.kind != "text":
-            encoding = self._amounts(read_amounts(column, column.kind, name), column.kind, column)
+            encoding = self._numbers_or_dates(
+                read_amounts(column, column.kind, name), column.kind, column
+            )
         elif (parsed := _fit_parsed(column, name)) is not None:
-            encoding = self._amounts(parsed[1], parsed[0], column)
+            encoding = self._numbers_or_dates(parsed[1], parsed[0], column)
         else:
-            encoding = self._labels(column, name)
+            encoding = self._categories_or_text(column, name)
         return encoding if encoding is not None and encoding.suffixes() else None
 
-    def _amounts(self, amounts: Array, measure: str, column: Column) -> Encoding:
+    def _numbers_or_dates(self, amounts: Array, measure: str, column: Column) -> Encoding:
         if measure == "date":
             return DateEncoding.fit(amounts, self.weights, column.zone, self.n_bins)
         return NumberEncoding.fit(amounts, self.weights, measure, self.n_bins)
@@ -82,7 +84,7 @@ class EncodingFitter:
     def _categories(self, column: Column) -> Encoding:
         return CategoryEncoding.fit(column, self.weights, self.max_categories)
 
-    def _labels(self, column: Column, name: str) -> Encoding | None:
+    def _categories_or_text(self, column: Column, name: str) -> Encoding | None:
         """Tell categories from free text and from identifiers."""
         n_values = len(column.values)
         # Rows are counted, not weighed: an identifier stays one whatever its row's weight.

@@ -19,7 +19,7 @@ _HEAVY_SHARE = 0.5
 #: The most edges that those others then get for themselves.
 _EXTRA_EDGES = 4
 #: Differences of values up to this size do not overflow.
-_LARGEST = 1e300
+_MAX_VALUE = 1e300
 #: Shares that are closer than this are equal, so the weights' scale and order decide nothing.
 _ROUNDING = 1e-10
 
@@ -33,7 +33,7 @@ def quantiles(values: Array, weights: Array, levels: Array) -> Array:
 def _tally(amounts: Array, weights: Array | None) -> tuple[Array, Array]:
     """Return the distinct finite values in order, and their weights."""
     is_finite = np.isfinite(amounts)
-    finite = np.clip(amounts[is_finite], -_LARGEST, _LARGEST)
+    finite = np.clip(amounts[is_finite], -_MAX_VALUE, _MAX_VALUE)
     if weights is None:
         return np.unique(finite, return_counts=True)
     values, places = np.unique(finite, return_inverse=True)
@@ -66,13 +66,13 @@ def _bin_edges(values: Array, weights: Array, n_bins: int) -> Array:
 @saved(
     "NumberEncoding",
     measure=Field(str, holds=lambda self: self.measure in MEASURES),
-    centre=Field(float, holds=lambda self: abs(self.centre) <= _LARGEST),
+    centre=Field(float, holds=lambda self: abs(self.centre) <= _MAX_VALUE),
     scale=Field(float | None, holds=lambda self: self.scale > 0),
     edges=Field(
         "f",
         "e",
         holds=lambda self: (
-            float(np.abs(self.edges).max()) <= _LARGEST and (np.diff(self.edges) > 0).all()
+            float(np.abs(self.edges).max()) <= _MAX_VALUE and (np.diff(self.edges) > 0).all()
         ),
     ),
     flags_missing=Field(bool),

@@ -16,7 +16,7 @@ from nearwise._data.supervision import Labels
 from nearwise._engine import running
 from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
 from nearwise._linear.lmnn.loss import LMNNLoss
-from nearwise._linear.lmnn.rank_reduction import MIN_RANK, LiveRows, RankReduction
+from nearwise._linear.lmnn.rank_reduction import MIN_RANK, NonzeroRows, RankReduction
 from nearwise._linear.lmnn.start import (
     Setup,
     auto_penalty,
@@ -193,7 +193,7 @@ class LMNN(MahalanobisLearner):
 def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
     # Centre and whiten the rows. Unless the fit is sampled, `data.pilot` is all of them.
     alpha, given, k = settings.alpha, settings.targets, settings.n_neighbors
-    data = TrainingSet(context, alpha, keeps_duplicates=given is not None)
+    data = TrainingSet(context, alpha, finds_duplicates=given is None)
     context, n_rows = data.context, len(data.labels)
     given = None if given is None else _without_outliers(given, data.labels)
 
@@ -250,11 +250,11 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
 def _with_rank_reduction(
     objective: PenalizedMean, loss: Any, start: Array, rule: Stopping, optimiser: QuasiNewton
 ) -> Result:
-    live, rank = LiveRows(loss), RankReduction()
+    nonzero, rank = NonzeroRows(loss), RankReduction()
     result = minimize_on_working_sets(
-        replace(objective, loss=live), live, start, rule, optimiser, rank.reduced
+        replace(objective, loss=nonzero), nonzero, start, rule, optimiser, rank.reduced
     )
-    return result._replace(x=rank.revived(result.x))
+    return result._replace(x=rank.restored(result.x))
 
 
 def stopping_rule(context: FitContext, to_components: Callable[[Array], Array]) -> Stopping:

@@ -22,9 +22,9 @@ from nearwise._typing import Array, Indices
 #: Radii are padded by the first of these that keeps the working set within its cap.
 _PADDINGS = (1.2, 1.0)
 #: The cap, in pairs for each anchor. A pair takes 16 bytes, and twice that while being listed.
-_PAIRS_PER_ROW = 192
+_MAX_PAIRS_PER_ROW = 192
 #: A listed pair costs what this many do in a sweep, so a fuller list would be no faster.
-_SWEEP_ADVANTAGE = 12
+_LISTED_PAIR_COST = 12
 #: Where only the nearest impostors count, the working set holds this many times as many.
 _SPARE_IMPOSTORS = 5
 #: Its cap is then the size of this many such sets, since rounds may join them.
@@ -66,7 +66,7 @@ class LMNNLoss:
         if self._n_counted < n_rows:
             self._cap = _MAX_JOINED * self._n_anchors * self._n_listed
         else:
-            self._cap = self._n_anchors * min(_PAIRS_PER_ROW, n_rows // _SWEEP_ADVANTAGE)
+            self._cap = self._n_anchors * min(_MAX_PAIRS_PER_ROW, n_rows // _LISTED_PAIR_COST)
 
         if anchors is not None:
             targets = np.where(np.bincount(anchors, minlength=n_rows)[:, None], targets, -1)

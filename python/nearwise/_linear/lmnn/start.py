@@ -8,7 +8,7 @@ from nearwise._data.rows import Rows
 from nearwise._data.sampling import Sample
 from nearwise._data.screening import share_a_unit
 from nearwise._linalg.algebra import in_coordinates, whiten
-from nearwise._linalg.points import evenly_spaced, scaled
+from nearwise._linalg.points import sample_rows, scaled
 from nearwise._linear.lmnn.loss import LMNNLoss
 from nearwise._linear.training_set import (
     ENOUGH_ROWS_PER_FEATURE,
@@ -86,7 +86,7 @@ def near_prior(data: TrainingSet, targets: Array, scale: Array) -> Setup:
     if not isinstance(init, str):
         start = data.basis.from_features(init)
     elif init == "auto":
-        start = leading_axes(prior, data.rank)
+        start = leading_axes(prior, data.n_axes)
     else:
         start = data.named_start(init)
         start *= np.linalg.norm(prior) / np.linalg.norm(start)
@@ -117,11 +117,11 @@ def _choose_start(data: TrainingSet, P: Array, rows: Rows, targets: Array) -> Ar
         return in_coordinates(data.basis.from_features(init), P)
     starts = [in_coordinates(data.named_start("pca" if init == "auto" else init), P)]
     if init == "auto":
-        starts.append(np.eye(data.rank, len(P)))
+        starts.append(np.eye(data.n_axes, len(P)))
     starts = [start * (np.sqrt(_START_DISTANCE) / np.linalg.norm(start)) for start in starts]
     if len(starts) == 1:
         return np.asarray(starts[0])
     # The plain loss on a few anchors shows how many impostors, and so how much work, each has.
-    anchors = evenly_spaced(len(targets), _TRIAL_ANCHORS).astype(np.int32)
+    anchors = sample_rows(len(targets), _TRIAL_ANCHORS).astype(np.int32)
     loss = rows.loss(LMNNLoss, anchors, data.pilot_labels.codes, targets)
     return np.asarray(min(starts, key=lambda start: loss(start)[0]))
