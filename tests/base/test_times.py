@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from nearwise._base.arrays import check_points, split_pairs
+from nearwise._base.frames import read_objects
 
 DAY = 86_400e6
 DATES = np.array(["1970-01-03", "NaT", "1969-12-31"], "M8[D]")
@@ -61,3 +62,18 @@ def test_an_integer_beside_a_duration_is_no_duration():
     assert check_points([row]).tolist() == [[2e6, 7]]
     assert check_points(split_pairs([(row, row)], "pairs")[1]).tolist() == [[2e6, 7]]
     assert check_points([np.array([3000], "m8[ns]")]).tolist() == [[3]]
+
+
+LATE = [dt.datetime(9999, 1, 1), pd.Timestamp("2020-01-01").as_unit("ns")]
+
+
+@pytest.mark.parametrize(
+    "values", [LATE, [dt.timedelta.max], [dt.time(3, tzinfo=dt.timezone(dt.timedelta(hours=2)))]]
+)
+def test_a_frame_of_objects_is_read_as_its_array_is(values):
+    frame = pd.DataFrame({"t": pd.Series(values, dtype=object)})
+    np.testing.assert_array_equal(check_points(frame), check_points(frame.to_numpy()))
+
+
+def test_a_late_date_is_not_wrapped_round_into_nanoseconds():
+    assert read_objects(LATE).values.tolist() == LATE

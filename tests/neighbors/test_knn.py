@@ -108,3 +108,40 @@ def test_n_neighbors_is_always_the_number_that_vote(iris):
     model = nw.KNNClassifier().fit(*iris)
     assert (model.n_neighbors_, model.set_params(n_neighbors=9).n_neighbors_) == (3, 9)
     assert not hasattr(nw.KNNClassifier(), "n_neighbors_")
+    assert model.set_params(n_neighbors="auto").n_neighbors_ is None
+
+
+@pytest.mark.parametrize("Model", [nw.KNNClassifier, nw.KNNRegressor])
+def test_copies_that_differ_by_rounding_count_as_exact_ones(Model):
+    rng = np.random.default_rng(0)
+    y = np.arange(280) % 2
+    X = rng.normal(size=(280, 4)) + y[:, None] * [1.5, 0, 0, 0]
+    copies, labels = X[:80].repeat(30, axis=0), y[:80].repeat(30)
+    exact, rounded = (
+        Model(n_neighbors="auto", weights="auto").fit(rows, labels)
+        for rows in (copies, copies * (1 + 1e-12 * rng.normal(size=copies.shape)))
+    )
+    assert rounded.n_neighbors_ == exact.n_neighbors_
+    np.testing.assert_allclose(rounded.predict(X[80:]), exact.predict(X[80:]), atol=1e-6)
+
+
+@pytest.mark.parametrize("slope", [0, 3], ids=["rounding", "structure"])
+def test_near_rows_whose_targets_differ_vote_one_by_one(slope):
+    rng = np.random.default_rng(0)
+    cells, offsets = np.arange(1400) % 2, rng.normal(size=1400)
+    X, means = (cells + 1e-7 * offsets)[:, None], cells + slope * offsets
+    model = nw.KNNRegressor().fit(X[:400], means[:400] + rng.normal(size=400))
+    # One neighbour would err by 1, and a whole cell's mean by the square of the slope.
+    assert np.mean((model.predict(X[400:]) - means[400:]) ** 2) < 0.4
+
+
+def test_given_targets_outlast_rows_of_weight_0(iris):
+    X, y = iris
+    targets = np.array([np.flatnonzero(y == label)[-2:] for label in y])
+    targets[targets == np.arange(len(y))[:, None]] = -1
+    weights = np.ones(len(y))
+    weights[[0, targets[0, 0]]] = 0
+    kept = np.flatnonzero(weights)
+    found = nw.KNNClassifier(nw.LMNN()).fit(X, y, weights, targets=targets).learner_.targets_
+    wanted = np.where(np.isin(targets, kept), targets, -1)[kept]
+    np.testing.assert_array_equal(np.sort(np.where(found >= 0, kept[found], -1)), np.sort(wanted))

@@ -13,7 +13,7 @@ from narwhals.dependencies import get_pandas, get_polars, get_pyarrow, is_polars
 from scipy.sparse import csc_array
 
 from nearwise._base.column import PLAIN, Column, with_gaps
-from nearwise._base.values import is_missing, times_to_numbers
+from nearwise._base.values import holds_times, is_missing, times_to_numbers
 from nearwise._typing import Array, Points, Table
 
 #: The types whose values float32 holds exactly.
@@ -63,6 +63,9 @@ def are_same_names(first: list[Any], second: list[Any]) -> bool:
 
 def _read_numbers(frame: "nw.DataFrame[Any]", at: int, name: str) -> Array:
     try:
+        cells = frame.to_native().iloc[:, at] if frame.implementation.is_pandas() else np.empty(0)
+        if cells.dtype == object and holds_times(cells := np.asarray(cells)):
+            return times_to_numbers(cells).astype(np.float64)  # each has its own unit and zone
         column = read_frame_column(frame, at).take(np.arange(len(frame)))
         numbers = times_to_numbers(column.values).astype(np.float64)
     except (UnreadableColumn, ValueError) as error:
@@ -193,7 +196,10 @@ def _read_distinct(values: list[Any]) -> Column:
         if are_all(dt.date, np.datetime64):
             zones = set(map(_zone_name, (getattr(value, "tzinfo", None) for value in values)))
             zone = zones.pop() if len(zones) == 1 else "UTC"
-            return replace(read_array(np.array(times)), zone=zone)
+            # Nanoseconds reach only 2262, and numpy wraps a later date round in silence.
+            finest, coarse = np.array(times), np.array(times, "M8[us]")
+            is_held = (finest.astype(coarse.dtype) == coarse).all()
+            return replace(read_array(finest if is_held else coarse), zone=zone)
         if are_all(dt.time):
             return Column("time", np.array(times))
         if are_all(dt.timedelta, np.timedelta64):

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from nearwise._base.warnings import quietly
-from nearwise._data.duplicates import row_groups
 from nearwise._index.index import Index, find_neighbors, own_coordinates, query_coordinates
 from nearwise._index.metrics import is_plain
+from nearwise._index.neighbors import without_selves
 from nearwise._linalg.points import sample_rows
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.wrapper import TrainingRows, is_frozen, silent_clone, take_rows
@@ -17,18 +17,16 @@ from nearwise._typing import Array
 
 #: Neighbours are found for at most this many pools of an index, or of a fold.
 _MAX_QUERIES = 2000
-#: At most this many near duplicates of a pool are passed over in the search for its voters.
-_MAX_SKIPPED = 1000
 
 
 def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> HeldOut:
-    """`training` has the vote's rows. A pool is held out with its near duplicates.
+    """`training` has the vote's rows.
 
     If the learner has nothing to fit, each pool is scored among all the others. Otherwise copies of
     it are fitted on folds, and their distances brought to the scale of the vote's own.
     """
-    pools, rule, groups = vote.pools, vote.rule, row_groups(own_coordinates(vote.index))
-    own, parts = _leave_one_out(vote.index, groups, rule), []
+    pools, rule, groups = vote.pools, vote.rule, np.arange(len(vote.pools))
+    own, parts = _leave_one_out(vote.index, rule), []
     rows = np.searchsorted(np.flatnonzero(pools.weights), pools.rows)
     strata = pools.targets[pools.rows[pools.starts]] if pools.are_classes else 0 * groups
     for held in [] if is_plain(learner) or is_frozen(learner) else folds(strata, groups):
@@ -44,20 +42,16 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> Held
                 found = find_neighbors(index, query_coordinates(index, queries), own[1].shape[1])
             except ValueError:  # too few rows are left, or a step has never seen some category
                 continue
-        scale = spread(own[2]) / spread(_leave_one_out(index, groups[seen], rule)[2])
+        scale = spread(own[2]) / spread(_leave_one_out(index, rule)[2])
         parts.append((held, seen[found.rows], scale * rule.distances(found)))
     depth = min(part[1].shape[1] for part in parts or [own])
     parts = [(held, found[:, :depth], far[:, :depth]) for held, found, far in parts or [own]]
     return HeldOut(pools, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _leave_one_out(index: Index, groups: Array, rule: VoteRule) -> tuple[Array, Array, Array]:
-    """Some of an index's rows, their nearest rows of other groups, and the distances to those."""
+def _leave_one_out(index: Index, rule: VoteRule) -> tuple[Array, Array, Array]:
+    """Some of an index's rows, their nearest other rows, and the distances to those."""
     rows, depth = sample_rows(len(index), _MAX_QUERIES), rule.n_neighbors or MAX_VOTERS
-    n_skipped = min(np.bincount(groups).max(), _MAX_SKIPPED)
-    found = find_neighbors(index, own_coordinates(index, rows), depth + n_skipped)
-    is_own = groups[found.rows] == groups[rows, None]
-    order = np.argsort(is_own, axis=1, kind="stable")[:, : min(depth, max(len(index) - 1, 1))]
-    distances, has_voters = np.where(is_own, np.inf, rule.distances(found)), ~is_own.all(axis=1)
-    others, distances = (np.take_along_axis(part, order, 1) for part in (found.rows, distances))
-    return rows[has_voters], others[has_voters], distances[has_voters]
+    found = find_neighbors(index, own_coordinates(index, rows), depth + 1)
+    distances, others = without_selves(rule.distances(found), found.rows, rows)
+    return rows, others, distances

@@ -55,9 +55,9 @@ class _KNN(VotingEstimator, LearnerWrapper):
     }
 
     @property
-    def n_neighbors_(self) -> int:
+    def n_neighbors_(self) -> Any:
         self._require_fitted()
-        return int(self._vote().rule.n_neighbors)
+        return self._tuned_k if isinstance(self.n_neighbors, str) else self.n_neighbors
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise._base.arrays import check_same_length, row_blocks
+from nearwise._base.labels import factorize
 from nearwise._base.memory import check_memory
-from nearwise._data.duplicates import row_groups
+from nearwise._data.duplicates import first_rows, row_groups
 from nearwise._data.pools import Pools, Tally
 from nearwise._index.index import Index, find_neighbors, index_of, own_coordinates
 from nearwise._index.neighbors import Found, Neighbors, padding, without_selves
@@ -40,6 +41,20 @@ def voting_order(X: Points, targets: Array) -> Array:
     return np.asarray(pools.rows[shuffle[np.argsort(quotients[shuffle], kind="stable")]])
 
 
+def _pool_numbers(X: Points, targets: Array) -> Array:
+    """Equal rows share a pool, and so do near duplicates if they all have one target.
+
+    Those whose targets differ are no copies: they may be a tight cluster with structure of its own.
+    """
+    equal = row_groups(X, tolerance=0)
+    # Among the distinct rows, so that repeating a row cannot move the grid.
+    near = row_groups(X[first_rows(equal)])[equal]
+    firsts = first_rows(near)[near]
+    is_mixed = np.bincount(near, targets != targets[firsts])[near] > 0
+    ids = factorize(np.where(is_mixed, near.max() + 1 + equal, near))[1]
+    return np.random.default_rng(0).permutation(ids.max() + 1)[ids]  # so that ties fall fairly
+
+
 @dataclass(frozen=True)
 class Vote:
     """Row i of the index stands for pool i. Queries are given as `query_coordinates`."""
@@ -64,9 +79,8 @@ class Vote:
             check_same_length("X", len(points), "y", len(kept))
             if rule.is_complete:
                 groups = np.argsort(voting_order(points, targets[kept]))
-            else:  # numbered at random, so that ties fall fairly
-                ids = row_groups(points, tolerance=0)
-                groups = np.random.default_rng(0).permutation(ids.max() + 1)[ids]
+            else:
+                groups = _pool_numbers(points, targets[kept])
             made.append(pools := Pools.of_groups(groups, targets, weights))
             return np.searchsorted(kept, pools.rows[pools.starts])
 

@@ -127,13 +127,18 @@ class TrainingRows:
     params: dict[str, Any]
 
     def subset(self, rows: Array) -> "TrainingRows":
+        """`rows` are in ascending order."""
         if len(rows) == len(self.y):
             return self
         params = {
             name: _safe_indexing(value, rows) if np.shape(value)[:1] == self.y.shape else value
             for name, value in self.params.items()
-            if not name.endswith("targets")  # LMNN's are row numbers, which would not hold here
         }
+        dropped = np.setdiff1d(np.arange(len(self.y)), rows)
+        for name, value in params.items():
+            if name.endswith("targets") and value is not None:  # LMNN's, which are row numbers
+                renumbered = value - np.searchsorted(dropped, value)
+                params[name] = np.where(np.isin(value, dropped), -1, renumbered)
         return TrainingRows(take_rows(self.X, rows), self.y[rows], self.weights[rows], params)
 
     def fit_weighted(self, learner: Any) -> Any:
