@@ -1,3 +1,7 @@
+import sys
+from pathlib import Path
+
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits, load_iris, load_wine
@@ -38,3 +42,20 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=int, default=400, help="how many cases each fuzzer tries")
     parser.addoption("--first-seed", type=int, default=0, help="where the fuzzers begin")
     parser.addoption("--without-openmp", action="store_true", help="expect a serial build")
+    parser.addoption("--reseed", type=int, default=0, help="draw other random data in every test")
+
+
+def pytest_configure(config):
+    """With --reseed, extend each seed that a test gives `default_rng`, but not the package's.
+
+    This is no fixture, since some modules draw their data as they are imported.
+    """
+    if not (offset := config.getoption("--reseed")):
+        return
+    plain, tests = np.random.default_rng, Path(__file__).parent
+
+    def reseeded(seed=None):
+        is_for_test = Path(sys._getframe(1).f_code.co_filename).is_relative_to(tests)
+        return plain([offset, *np.ravel(seed)] if is_for_test and seed is not None else seed)
+
+    np.random.default_rng = reseeded
