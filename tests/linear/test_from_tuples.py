@@ -64,12 +64,13 @@ def test_comparisons_of_weight_0_do_not_count(Learner):
 @from_comparisons
 @pytest.mark.parametrize("is_papers", [False, True])
 def test_more_features_than_triplets(Learner, is_papers):
-    X, y = blobs(300, 40, separation=2)
-    order = np.argsort(y, kind="stable").reshape(3, -1).T.ravel()
-    A, B, C = triplets(X[order[:15]])
-    model = Learner(**PAPERS[Learner] if is_papers else {}).fit_triplets(A, B, C)
-    assert (model.paired_similarity(A, B) > model.paired_similarity(A, C)).all()
-    assert vote_error(model, X[:150], y[:150], X[150:], y[150:]) < 0.05
+    for seed in range(1 if is_papers else 20):
+        X, y = blobs(300, 40, separation=2, seed=seed)
+        order = np.argsort(y, kind="stable").reshape(3, -1).T.ravel()
+        A, B, C = triplets(X[order[:15]])
+        model = Learner(**PAPERS[Learner] if is_papers else {}).fit_triplets(A, B, C)
+        assert (model.paired_similarity(A, B) > model.paired_similarity(A, C)).all()
+        assert vote_error(model, X[:150], y[:150], X[150:], y[150:]) < 0.05
 
 
 @from_comparisons

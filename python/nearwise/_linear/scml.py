@@ -202,17 +202,21 @@ def fit_scml(
     rounding = 1e-14 * directions**2 @ std.clip(1e-6 * std.max()) ** 2
     if not (is_useful := variances > rounding).any():
         raise ValueError("The rows do not differ along any direction of the basis.")
-    variances = variances[is_useful]
-    directions = directions[is_useful] / np.sqrt(variances)[:, None]
-
+    variances, directions = variances[is_useful], directions[is_useful]
     dof = space.degrees_of_freedom
+    doubt = full_rank_share(space.width, dof)
+    if beta is None:
+        # Few pairs can miss a direction along which new rows differ, so the prior counts too.
+        variances += doubt * (np.mean(std**2) * (directions**2).sum(axis=1) - variances)
+    directions = directions / np.sqrt(variances)[:, None]
+
     costs = np.full(len(variances), _PENALTY / dof) if beta is None else beta / variances
     # With none, separable comparisons would have no optimum, and their gradient would underflow.
     costs = costs.clip(1e-14)
     standardised = differences.mapped(np.diag(reciprocal(std)))
     rescaled = Differences(directions * std, space.engine)
     loss = SCMLLoss(standardised, comparisons, rescaled, costs, space.engine)
-    share = _PRIOR_SHARE + (1 - _PRIOR_SHARE) * full_rank_share(space.width, dof)
+    share = _PRIOR_SHARE + (1 - _PRIOR_SHARE) * doubt
 
     def to_map(theta: Array) -> Array:
         A = theta[:, None] * directions
