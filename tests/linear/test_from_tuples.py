@@ -210,6 +210,14 @@ def test_scml_uses_only_the_directions_that_it_is_given(beta):
     assert beta == "auto" or model.feature_importances_[[2, 3, 4, 6, 7]].max() < 1e-12
 
 
+@pytest.mark.parametrize("n_copies", [0, 1])
+def test_scmls_basis_is_over_the_features_whatever_the_prior(n_copies):
+    X = np.random.default_rng(0).normal(size=(600, 6))
+    X, y = np.hstack([X, X[:, :n_copies]]), X[:, 5] > 0
+    model = nw.SCML(basis=np.eye(6 + n_copies)[[5]]).fit(X, y)
+    assert model.feature_importances_[5] > 0.9
+
+
 @with_prior
 def test_the_covariance_prior_has_no_units(Learner, wine):
     X, y = wine

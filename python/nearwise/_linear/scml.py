@@ -159,10 +159,13 @@ class SCMLLoss:
 
 
 def _basis(given: ComparedPairs, fit: TupleFit, basis: str | Array, count: int | None) -> Array:
-    """An array is over the features. Named directions have unit length under the prior."""
+    """In the prior's coordinates, which are the features if `beta` is a number."""
     space, differences, comparisons, labelled = given
     if not isinstance(basis, str):
-        return basis
+        if not isinstance(fit.prior, str):
+            return basis
+        whitened = space.basis.from_features(basis)
+        return np.ascontiguousarray(np.linalg.lstsq(space.spread.T, whitened.T, rcond=None)[0].T)
     count = count or min(max(_PER_DIMENSION * space.width, _MIN_BASIS), _MAX_BASIS)
     check_memory("The basis", (count, space.width), 64, "Use a smaller n_basis.")
     found = np.empty(0)
