@@ -40,6 +40,15 @@ def test_the_loss_reaches_the_sdp_optimum(n_rows, n_features, separation, k, pus
     assert true_loss(model, X, y) == pytest.approx(optimum, rel=1e-3)
 
 
+def test_rounding_does_not_decide_whether_the_optimum_is_reached():
+    """Classes far apart, with a heavy push, have their optimum where several steep kinks meet."""
+    X, y = blobs(50, 4, separation=3)
+    jitters = 1 + 1e-6 * np.random.default_rng(0).normal(size=(40, *X.shape))
+    models = [nw.LMNN(n_neighbors=1, push_weight=5).fit(X * jitter, y) for jitter in jitters]
+    optimum = sdp_optimum(X, y, models[0].targets_, 5)
+    assert [model.loss_curve_[-1] for model in models] == pytest.approx([optimum] * 40, rel=1e-3)
+
+
 def test_the_loss_reaches_the_sdp_optimum_on_unscaled_wine(wine):
     X, y = wine[0][::4, 6:], wine[1][::4]
     model = nw.LMNN().fit(X, y)

@@ -21,6 +21,9 @@ _MEMORY = 10
 #: The constants of the two Wolfe conditions.
 _SUFFICIENT_DECREASE = 1e-4
 _CURVATURE = 0.9
+#: The second, for full BFGS on a nonsmooth loss. A step that ends just past a kink shrinks the
+#: estimate, and later steps crawl. Of 0.1 to 0.9, this left the fewest small LMNN fits 0.1% high.
+_CURVATURE_AT_KINKS = 0.5
 _MAX_TRIALS = 20
 #: Up to this many parameters the whole inverse Hessian is cheap, and suits a nonsmooth loss better.
 _FULL_MEMORY_SIZE = 512
@@ -101,7 +104,7 @@ class _LimitedMemory:
 
 
 def _search_line(
-    objective: Objective, here: Point, direction: Array
+    objective: Objective, here: Point, direction: Array, curvature: float
 ) -> tuple[Point | Stop, Point | None]:
     """Return a point of sufficient decrease, which meets the curvature condition too if one can.
 
@@ -118,11 +121,11 @@ def _search_line(
     for _ in range(_MAX_TRIALS):
         trial = evaluate(objective, here.x + size * direction)
         rise = trial.value - here.value
-        is_flatter = bool(np.vdot(trial.gradient, direction) >= _CURVATURE * slope)
-        flatter = trial if is_flatter else flatter
+        new_slope = np.vdot(trial.gradient, direction)
+        flatter = trial if new_slope >= _CURVATURE * slope else flatter
         if rise <= _SUFFICIENT_DECREASE * size * slope:
             best, low = trial, size
-            if is_flatter or size >= longest:
+            if new_slope >= curvature * slope or size >= longest:
                 break
         else:
             high = size
@@ -141,21 +144,25 @@ class QuasiNewton:
     def __init__(self, n_parameters: int, *, nonsmooth: bool) -> None:
         is_full = nonsmooth and n_parameters <= _FULL_MEMORY_SIZE
         self._memory = _FullMemory() if is_full else _LimitedMemory()
+        self._curvature = _CURVATURE_AT_KINKS if is_full else _CURVATURE
 
     def step(self, objective: Objective, here: Point) -> Point | Stop:
         """Return a point with a lower value, or why none can be found."""
-        there, flatter = _search_line(objective, here, self._direction(here))
+        there, flatter = self._search(objective, here)
         # A null step, as in bundle methods: the gradient past a kink turns the next try along it.
         is_full = isinstance(self._memory, _FullMemory) and bool(self._memory)
         if isinstance(there, Stop) and flatter is not None and is_full:
             self._learn(here, flatter)
-            there = _search_line(objective, here, self._direction(here))[0]
+            there = self._search(objective, here)[0]
         if isinstance(there, Stop) and self._memory:
             self._memory = type(self._memory)()
-            there = _search_line(objective, here, self._direction(here))[0]
+            there = self._search(objective, here)[0]
         if isinstance(there, Point):
             self._learn(here, there)
         return there
+
+    def _search(self, objective: Objective, here: Point) -> tuple[Point | Stop, Point | None]:
+        return _search_line(objective, here, self._direction(here), self._curvature)
 
     def _learn(self, here: Point, there: Point) -> None:
         s, y = (there.x - here.x).ravel(), (there.gradient - here.gradient).ravel()
