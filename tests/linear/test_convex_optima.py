@@ -94,13 +94,16 @@ def test_lsml(prior, n_rows, gamma):
 def test_sdml(prior, sparsity):
     (a, b), weights = drawn(40, 24, 2)
     signs, differences = np.where(Y[a] == Y[b], 1, -1), X[a] - X[b]
-    P = np.linalg.inv(as_matrix(prior)) + 0.004 * (differences.T * signs * weights) @ differences
+    scatter = (differences.T * signs * weights) @ differences
+    # There is an optimum only if P is positive. The inverse priors' eigenvalues are over 0.4.
+    balance = 0.3 / np.linalg.norm(scatter, 2)
+    P = np.linalg.inv(as_matrix(prior)) + balance * scatter
     best = graphical_lasso(P, sparsity, tol=1e-10, enet_tol=1e-12)[1]
-    model = nw.SDML(balance=0.004, sparsity=sparsity, prior=prior)
+    model = nw.SDML(balance=balance, sparsity=sparsity, prior=prior, tol=1e-12)
     M = model.fit_pairs(X[a], X[b], signs, sample_weight=weights).get_mahalanobis_matrix()
     assert_close(M, best, 1e-5)
     np.testing.assert_array_equal(abs(M) < 1e-8, best == 0)
-    pairs = 0.004 * (signs * weights) @ squared(M, a, b)
+    pairs = balance * (signs * weights) @ squared(M, a, b)
     penalty = sparsity * (abs(M).sum() - np.trace(M))
     assert model.loss_curve_[-1] == pytest.approx(divergence(M, prior) + pairs + penalty)
 

@@ -23,10 +23,11 @@ def metric_of(model):
 @labelled
 def test_the_fewer_the_rows_the_nearer_the_map_stays_to_the_plain_metric(Learner):
     random, y = np.random.default_rng(0), np.arange(400) % 2
-    X = random.normal(size=(400, 10))
-    X[:, 0] = 0.3 * X[:, 0] + y
-    models = [Learner().fit(scale(X[:n]), y[:n]) for n in (12, 400)]
-    gaps = [np.linalg.norm(metric_of(model) - np.eye(10) / 10) for model in models]
+    gaps = np.zeros(2)
+    for X in random.normal(size=(6, 400, 10)):
+        X[:, 0] = 0.3 * X[:, 0] + y
+        models = [Learner().fit(scale(X[:n]), y[:n]) for n in (12, 400)]
+        gaps += [np.linalg.norm(metric_of(model) - np.eye(10) / 10) for model in models]
     assert gaps[0] < gaps[1] / 2
 
 

@@ -35,7 +35,8 @@ def test_pairs_are_joined_by_their_closure():
 
 
 def test_too_few_pairs_need_shrinkage():
-    X, _ = blobs(60, 30)
+    # Spreads within a factor of about 5, so that the plain metric is that of the raw features.
+    X = blobs(60, 30)[0] / 0.95 ** np.arange(30)
     chunklets = np.where(np.arange(60) < 20, np.arange(60) // 2, -1)
     with pytest.raises(ValueError, match=r"20 of the data's 30 directions.*shrinkage"):
         nw.RCA(shrinkage=0).fit(X, chunklets)
