@@ -152,10 +152,12 @@ def test_scikit_learn_takes_the_graph_and_agrees_with_its_own(name):
     np.testing.assert_array_equal(graph.indices, theirs.indices)
     assert_close(graph.data, theirs.data, 1e-7)
 
-    eps = np.median(graph.data.reshape(200, 41)[:, 4])
-    clusters = DBSCAN(eps * 1.001, metric="precomputed").fit_predict(graph)
+    apart = X[:200] + 8 * np.eye(3, 13)[Y[:200]]
+    parted = nw.Index(apart, None if name == "euclidean" else name).kneighbors_graph(k=80)
+    eps = np.median(parted.data.reshape(200, 81)[:, 4])
+    clusters = DBSCAN(eps * 1.001, metric="precomputed").fit_predict(parted)
     assert clusters.max() > 0
-    np.testing.assert_array_equal(clusters, DBSCAN(eps * 1.001, metric=name).fit_predict(X[:200]))
+    np.testing.assert_array_equal(clusters, DBSCAN(eps * 1.001, metric=name).fit_predict(apart))
 
     def votes(metric, train, test):
         model = KNeighborsClassifier(7, weights="distance", metric=metric)

@@ -12,7 +12,9 @@ from helpers import assert_close
 def draw_pairs(noise, n_pairs=3000, signal=(3, 1.5, 0.7, 0.2), seed=0):
     random = np.random.default_rng(seed)
     sources = random.normal(size=(n_pairs, len(signal))) * signal
-    mixing = random.normal(size=(len(signal),) * 2)
+    # A Gaussian matrix can be so near singular that the densities lose half their digits.
+    left, lengths, right = np.linalg.svd(random.normal(size=(len(signal),) * 2))
+    mixing = left * lengths.clip(0.3) @ right
     return [5 + (sources + noise * random.normal(size=sources.shape)) @ mixing for _ in "AB"]
 
 
@@ -32,6 +34,8 @@ def log_ratio(X, Y, A, B):
 @pytest.mark.parametrize("backend", ["native", "numpy"])
 def test_it_is_the_log_ratio_of_gaussian_densities_and_symmetric(backend):
     A, B = draw_pairs(1, 40, signal=(3, 1, 0, 0, 0, 0, 0, 0))
+    # One feature is negatively correlated, by more than chance or shrinkage can hide.
+    B[:, -1] = 10 - A[:, -1] + B[:, -1] / 4
     model = nw.CodingSimilarity(shrinkage=0, backend=backend).fit_pairs(A, B)
     assert model.correlations_.min() < 0
     assert_close(model.paired_similarity(A, B[::-1]), log_ratio(A, B[::-1], A, B), 1e-10)

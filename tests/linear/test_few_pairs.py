@@ -96,10 +96,15 @@ def test_the_papers_formula_warns_of_too_few_pairs(Learner):
 def test_zero_is_even_odds_on_new_pairs(n_pairs, n_features):
     noise = np.geomspace(1, 4, n_features)
     mixing = np.random.default_rng(2).normal(size=(n_features, n_features))
-    model = nw.CodingSimilarity().fit_pairs(*matches(n_pairs, n_features, noise, 0) @ mixing)
-    A, B = matches(2000, n_features, noise, 1) @ mixing
-    missed = np.mean(model.paired_similarity(A, B) < 0)
-    assert missed == pytest.approx(np.mean(model.paired_similarity(A, B[::-1]) > 0), abs=0.25)
+    A, B = matches(2000, n_features, noise, 0) @ mixing
+    missed, accepted = [], []
+    # One draw of 25 pairs moves the difference by about 0.14.
+    for seed in range(max(1, 400 // n_pairs)):
+        pairs = matches(n_pairs, n_features, noise, 3 + seed) @ mixing
+        model = nw.CodingSimilarity().fit_pairs(*pairs)
+        missed.append(model.paired_similarity(A, B) < 0)
+        accepted.append(model.paired_similarity(A, B[::-1]) > 0)
+    assert np.mean(missed) == pytest.approx(np.mean(accepted), abs=0.25)
 
 
 @closed_form

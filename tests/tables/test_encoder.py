@@ -175,7 +175,8 @@ def test_numbers_left_as_text_are_reported():
 
 
 def test_weights_are_repeated_rows():
-    weights = np.random.default_rng(1).integers(0, 4, N)
+    # With few zeros, so that over 128 notes are left and their repeats are still free text.
+    weights = np.random.default_rng(1).choice(4, N, p=[0.1, 0.3, 0.3, 0.3])
     repeated = FRAME.loc[FRAME.index.repeat(weights)].sample(frac=1, random_state=0)
     expected = nw.TableEncoder(max_categories=2).fit(repeated).transform(FRAME)
     for scale in (1, 0.1, 1e-200, 1e307):
