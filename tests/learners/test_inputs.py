@@ -22,6 +22,7 @@ from helpers import (
     learners_with,
     peak_bytes,
     same_fit,
+    vote_error,
 )
 
 every = pytest.mark.parametrize("Learner", LEARNERS)
@@ -56,11 +57,15 @@ def test_a_constant_column_changes_nothing(Learner, wine):
 
 @every
 def test_dependent_columns(Learner):
-    factors, y = blobs(200, 5, separation=1)
-    X = factors @ np.random.default_rng(0).normal(size=(5, 20))
+    factors, y = blobs(3400, 5, separation=1)
+    # Orthonormal rows, so that the plain metric is about as good on X as on the factors.
+    X = factors @ np.linalg.qr(np.random.default_rng(0).normal(size=(20, 5)))[0].T
     X = np.hstack([X, X[:, :2]])
-    assert Learner not in LINEAR or Learner().fit(X, y).components_.shape == (22, 22)
-    assert knn_error(Learner(), X, y) < knn_error(Learner(), factors, y) + 0.03
+    model, plain = (Learner().fit(rows[:400], y[:400]) for rows in (X, factors))
+    # AutoMetric may choose a candidate with fewer components.
+    assert Learner not in set(LINEAR) - {nw.AutoMetric} or model.components_.shape == (22, 22)
+    wanted = vote_error(plain, factors[:400], y[:400], factors[400:], y[400:])
+    assert vote_error(model, X[:400], y[:400], X[400:], y[400:]) < wanted + 0.03
 
 
 @linear
