@@ -6,7 +6,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, fbeta_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 
-from drop_in.cases import ON_PAIRS, PAIRS, QUADRUPLETS, SIGNS, TRIPLETS, X, fit, make
+from drop_in.cases import ON_PAIRS, PAIRS, QUADRUPLETS, SIGNS, TRIPLETS, X, fit, make, y
 from nearwise import metric_learn as ml
 
 
@@ -92,7 +92,8 @@ def test_bad_labels_and_thresholds_are_refused():
 @pytest.mark.parametrize("kind", ON_PAIRS)
 def test_named_scorers_work_on_pairs_sorted_by_label(kind):
     names = ["roc_auc", "accuracy", "f1", "average_precision"]
-    scores = cross_validate(make(kind), X[PAIRS], SIGNS, cv=2, scoring=names, error_score="raise")
+    pairs = (X / 2 + 3 * np.eye(3, 4)[y])[PAIRS]  # random centres may lie close together
+    scores = cross_validate(make(kind), pairs, SIGNS, cv=2, scoring=names, error_score="raise")
     assert min(scores[f"test_{name}"].min() for name in names) > 0.6
 
 

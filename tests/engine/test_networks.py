@@ -34,6 +34,8 @@ def supervision(n_rows, task, dtype):
 def test_mlkr_agrees_with_its_twin(shape, scale, dtype, tolerance):
     random = np.random.default_rng(0)
     Z = (scale * random.normal(size=shape) * 0.9 ** np.arange(shape[1])).astype(dtype)
+    # An anchor needs two near neighbours, or its whole gradient can lie under the cut-off.
+    Z[1:3] = Z[0] + Z[1:3] / (4 * scale)
     y = random.normal(size=len(Z)).astype(dtype)
     for anchors in None, np.arange(0, len(Z), 3, dtype=np.int32):
         found, wanted = np.empty_like(Z), np.empty_like(Z)

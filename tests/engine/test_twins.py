@@ -221,7 +221,8 @@ def test_average_linkage(n_rows, dim, threads):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n_rows", "n_features", "d"), [(7, 1, 1), (101, 9, 4), (300, 17, 17)])
 def test_public_functions(dtype, n_rows, n_features, d):
-    X, y = blobs(n_rows, n_features, n_classes=4)
+    # The classes overlap, since a loss of nearly 0 has no small relative error.
+    X, y = blobs(n_rows, n_features, n_classes=4, separation=0.5)
     X = X.astype(dtype)
     L = np.random.default_rng(1).normal(size=(d, n_features)) / 2
     targets = nw.reference.target_neighbors(X, y, 3)
