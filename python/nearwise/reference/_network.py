@@ -77,11 +77,9 @@ def network_losses(
         Z = U @ L + hidden @ V
 
         dZ = np.empty_like(Z)
-        codes, targets = (None if y is None else y[rows] for y in (labels, targets))
+        codes, own = (None if y is None else y[rows] for y in (labels, targets))
         losses.append(
-            batch_softmax(
-                Z, groups[rows], codes, targets, n_anchors, first_candidate, log_floor, dZ
-            )
+            batch_softmax(Z, groups[rows], codes, own, n_anchors, first_candidate, log_floor, dZ)
         )
         if gradient is not None:
             dA = (dZ @ V.T) * passes
