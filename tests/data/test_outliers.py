@@ -43,6 +43,7 @@ def test_placeholders_are_named_however_many(share, form):
 def test_residue_in_a_rare_column_makes_no_outliers(residue):
     random = np.random.default_rng(0)
     X, y = blobs(200, 12)
+    X /= X.std(axis=0)  # residue is told by the scale that the other columns share
     X[:, 5] = residue * random.normal(size=200)
     X[[3, 50], 5] = 1
     nw.RCA().fit(X, y)
