@@ -64,12 +64,17 @@ def test_comparisons_of_weight_0_do_not_count(Learner):
 @from_comparisons
 @pytest.mark.parametrize("is_papers", [False, True])
 def test_more_features_than_triplets(Learner, is_papers):
-    X, y = blobs(300, 40, separation=2)
-    order = np.argsort(y, kind="stable").reshape(3, -1).T.ravel()
-    A, B, C = triplets(X[order[:15]])
-    model = Learner(**PAPERS[Learner] if is_papers else {}).fit_triplets(A, B, C)
-    assert (model.paired_similarity(A, B) > model.paired_similarity(A, C)).all()
-    assert vote_error(model, X[:150], y[:150], X[150:], y[150:]) < 0.05
+    for seed in range(1 if is_papers else 20):
+        X, y = blobs(300, 40, separation=2, seed=seed)
+        order = np.argsort(y, kind="stable").reshape(3, -1).T.ravel()
+        A, B, C = triplets(X[order[:15]])
+        model = Learner(**PAPERS[Learner] if is_papers else {}).fit_triplets(A, B, C)
+        is_met = model.paired_similarity(A, B) > model.paired_similarity(A, C)
+        if is_papers and Learner is nw.LSML:
+            # Its loss has no margin, so it shrinks a mistake of the prior's but never ends it.
+            is_met |= ((A - B) ** 2).sum(axis=1) > ((A - C) ** 2).sum(axis=1)
+        assert is_met.all()
+        assert vote_error(model, X[:150], y[:150], X[150:], y[150:]) < 0.05
 
 
 @from_comparisons
@@ -175,6 +180,7 @@ def test_itmls_bounds_are_percentiles_of_squared_distances(iris):
 
 def test_itml_keeps_the_prior_where_no_pair_reaches():
     A = np.random.default_rng(0).normal(size=(6, 30))
+    A *= np.sqrt(30 / (A**2).sum(axis=1, keepdims=True))
     model = nw.ITML(gamma=1, bounds=(1, 100), prior="identity").fit_pairs(A, 0 * A, [1, 0] * 3)
     outside = np.linalg.svd(A)[2][6:]
     assert_close(outside @ model.get_mahalanobis_matrix(), outside, 1e-12)
@@ -207,6 +213,14 @@ def test_scml_uses_only_the_directions_that_it_is_given(beta):
     model = nw.SCML(beta=beta, basis=basis).fit(X * [1, 1, 1, 1, 1, 1, 1, 100], y)
     assert model.feature_importances_[:2].sum() > 0.9
     assert beta == "auto" or model.feature_importances_[[2, 3, 4, 6, 7]].max() < 1e-12
+
+
+@pytest.mark.parametrize("n_copies", [0, 1])
+def test_scmls_basis_is_over_the_features_whatever_the_prior(n_copies):
+    X = np.random.default_rng(0).normal(size=(600, 6))
+    X, y = np.hstack([X, X[:, :n_copies]]), X[:, 5] > 0
+    model = nw.SCML(basis=np.eye(6 + n_copies)[[5]]).fit(X, y)
+    assert model.feature_importances_[5] > 0.9
 
 
 @with_prior
