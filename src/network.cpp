@@ -18,20 +18,20 @@ const T* values_or_null(const Optional<T>& array, const char* name, Index size) 
 }
 
 void check_batch(Index n_rows, bool has_labels, bool has_targets, Index n_anchors,
-                 Index first_candidate, double log_floor) {
+                 Index first_candidate, double log_epsilon) {
   require(has_labels != has_targets, "labels", "or targets must be given, and not both");
   require(0 <= n_anchors && n_anchors <= n_rows, "n_anchors", "is out of range");
   require(0 <= first_candidate && first_candidate < n_rows, "first_candidate", "is out of range");
-  require(log_floor >= 1e-15 && log_floor <= 1, "log_floor", "must be between 1e-15 and 1");
+  require(log_epsilon >= 1e-15 && log_epsilon <= 1, "log_epsilon", "must be between 1e-15 and 1");
 }
 
 template <class T>
 double softmax_in_batch(const Array<T>& points, const Array<Row>& groups, const RowList& labels,
                         const Optional<T>& targets, Index n_anchors, Index first_candidate,
-                        double log_floor, Optional<T> gradient) {
+                        double log_epsilon, Optional<T> gradient) {
   const auto z = matrix(points, "points");
   check_batch(z.rows, labels.has_value(), targets.has_value(), n_anchors, first_candidate,
-              log_floor);
+              log_epsilon);
   const Batch<T> batch{z,
                        values(groups, "groups", z.rows),
                        values_or_null(labels, "labels", z.rows),
@@ -40,7 +40,7 @@ double softmax_in_batch(const Array<T>& points, const Array<Row>& groups, const 
                        first_candidate};
   const Matrix<T> g = gradient ? output(*gradient, "gradient", z.rows, z.cols) : Matrix<T>{};
   const ReleasedGil released;
-  return batch_softmax(batch, log_floor, g);
+  return batch_softmax(batch, log_epsilon, g);
 }
 
 template <class T>
@@ -49,8 +49,8 @@ Array<double> losses_of_networks(const Array<T>& parameters, const Array<Row>& c
                                  const Array<T>& centre, const Array<Row>& groups,
                                  const RowList& labels, const Optional<T>& targets,
                                  const Array<Row>& batches, Index n_anchors, Index first_candidate,
-                                 const Optional<T>& dropout, double log_floor, Optional<T> gradient,
-                                 int threads) {
+                                 const Optional<T>& dropout, double log_epsilon,
+                                 Optional<T> gradient, int threads) {
   const auto theta = matrix(parameters, "parameters");
   const auto x = matrix(features, "features");
   const Index widest = theta.cols / x.cols;
@@ -66,7 +66,7 @@ Array<double> losses_of_networks(const Array<T>& parameters, const Array<Row>& c
   require(std::all_of(rows[0], rows[rows.rows], [&](Row at) { return 0 <= at && at < x.rows; }),
           "batches", "is out of range");
   check_batch(rows.cols, labels.has_value(), targets.has_value(), n_anchors, first_candidate,
-              log_floor);
+              log_epsilon);
   const T* factors = dropout ? matrix(*dropout, "dropout", rows.cols, n_hidden).data : nullptr;
   const Matrix<T> g =
       gradient ? output(*gradient, "gradient", theta.rows, theta.cols) : Matrix<T>{};
@@ -75,7 +75,7 @@ Array<double> losses_of_networks(const Array<T>& parameters, const Array<Row>& c
   double* result = losses.mutable_data();
   without_gil(threads, [&](const Team& team) {
     team.parallel_for(theta.rows, [&](Index at, int) {
-      const Pass<T> pass{{rows[at], rows.cols}, n_anchors, first_candidate, factors, log_floor};
+      const Pass<T> pass{{rows[at], rows.cols}, n_anchors, first_candidate, factors, log_epsilon};
       result[at] = network_loss(shape, theta[at], examples, pass, g[at]);
     });
   });
@@ -112,12 +112,12 @@ template <class T>
 void bind_steps(py::module_& module) {
   module.def("batch_softmax", softmax_in_batch<T>, exact("points"), exact("groups"),
              exact("labels"), exact("targets"), py::arg("n_anchors"), py::arg("first_candidate"),
-             py::arg("log_floor"), exact("gradient"));
+             py::arg("log_epsilon"), exact("gradient"));
   module.def("network_losses", losses_of_networks<T>, exact("parameters"), exact("columns"),
              py::arg("n_hidden"), py::arg("n_outputs"), exact("features"), exact("centre"),
              exact("groups"), exact("labels"), exact("targets"), exact("batches"),
              py::arg("n_anchors"), py::arg("first_candidate"), exact("dropout"),
-             py::arg("log_floor"), exact("gradient"), py::arg("threads"));
+             py::arg("log_epsilon"), exact("gradient"), py::arg("threads"));
   module.def("adam_step", step_networks<T>, exact("parameters"), exact("momentum"),
              exact("second_moments"), exact("average"), exact("gradient"), exact("ends"),
              exact("rates"), py::arg("threads"));

@@ -66,8 +66,8 @@ py::tuple with_hinge(Matrix<const T> points, const Array<T>& margins, double wei
   return py::make_tuple(value, slopes);
 }
 
-void check_softmax(double log_floor, double cutoff) {
-  require(log_floor == 0 || (log_floor >= 1e-15 && log_floor <= 1), "log_floor",
+void check_softmax(double log_epsilon, double cutoff) {
+  require(log_epsilon == 0 || (log_epsilon >= 1e-15 && log_epsilon <= 1), "log_epsilon",
           "must be 0, or between 1e-15 and 1");
   require(cutoff >= 0 && cutoff <= 40, "cutoff", "must be between 0 and 40");
 }
@@ -106,16 +106,16 @@ template <class T>
 void bind_sweeps(py::module_& module) {
   module.def(
       "softmax_sweep",
-      [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors, double log_floor,
-         double cutoff, Array<T> gradient, int threads) {
+      [](const Array<T>& points, const Array<Row>& labels, const RowList& anchors,
+         double log_epsilon, double cutoff, Array<T> gradient, int threads) {
         const auto pairs = pairing(points, labels, anchors, std::nullopt);
         const auto g = output(gradient, "gradient", pairs.points.rows, pairs.points.cols);
-        check_softmax(log_floor, cutoff);
+        check_softmax(log_epsilon, cutoff);
         return without_gil(threads, [&](const Team& team) {
-          return softmax_sweep(pairs, log_floor, cutoff, g, team);
+          return softmax_sweep(pairs, log_epsilon, cutoff, g, team);
         });
       },
-      exact("points"), exact("labels"), exact("anchors"), py::arg("log_floor"), py::arg("cutoff"),
+      exact("points"), exact("labels"), exact("anchors"), py::arg("log_epsilon"), py::arg("cutoff"),
       exact("gradient"), py::arg("threads"));
 
   module.def(

@@ -111,7 +111,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
 
 
 class LinearLearner(Learner):
-    """A learner whose map is a matrix. Its ways of fitting all call `_fit(rows, supervision)`."""
+    """A learner whose map is a matrix. Its ways of fitting all call its one `_fit`."""
 
     _state: ClassVar[dict[str, Field]] = Estimator._state | {
         "components_": Field("f", "dD", may_be_sparse=True),

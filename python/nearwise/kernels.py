@@ -17,7 +17,7 @@ from nearwise._index.extent import check_extent
 from nearwise._linalg.coordinates import Coordinates, coordinates
 from nearwise._linalg.points import sampled_median
 from nearwise._linear.lmnn.loss import LMNNLoss
-from nearwise._linear.nca import LOG_FLOORS, NCALoss
+from nearwise._linear.nca import LOG_EPSILONS, NCALoss
 from nearwise._typing import Array, Indices, Points, Table
 
 __all__ = [
@@ -53,10 +53,10 @@ def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple
     loss : {"accuracy", "log"}, default="accuracy"
         Σ p_i or Σ log(p_i + 1e-10), where p_i is the chance that row i picks one of its class.
     """
-    check_choice("loss", loss, LOG_FLOORS)
+    check_choice("loss", loss, LOG_EPSILONS)
     L, X, labels = _check(L, X, y)
     with running() as engine:
-        value, gradient = NCALoss(_centred(X, engine), None, labels, LOG_FLOORS[loss])(L)
+        value, gradient = NCALoss(_centred(X, engine), None, labels, LOG_EPSILONS[loss])(L)
     return -value, -gradient.astype(X.dtype)
 
 

@@ -256,3 +256,13 @@ def test_queries_in_no_group_are_not_one_group_beside_the_group_1():
         for first in (0, 1)
     )
     same_fit(*fits)
+
+
+def test_no_query_in_a_group_is_the_same_as_no_groups():
+    queries, items, pairs = questions(100)
+    shared = np.vstack([pairs, np.column_stack([pairs[::2, 0], pairs[1::2, 1]])])
+    fits = (
+        nw.EmbeddingAdapter().fit_retrieval(queries, items, shared, groups=groups)
+        for groups in (None, [-1] * 100)
+    )
+    same_fit(*fits)

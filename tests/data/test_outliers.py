@@ -60,3 +60,13 @@ def test_a_tiny_batch_is_judged_by_the_rows_before_it():
     model.partial_fit([[0, 0, 0], [1e-4, 0, 0], [1, 1, 1]], [0, 0, 0])
     with pytest.warns(UserWarning, match="Row 1 of X"):
         model.partial_fit([[0, 0, 0], [1e4, 0, 0]], [0, 0])
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_outliers_do_not_weaken_the_penalty_as_more_classes_would(diagonal):
+    X, y = blobs(600, 4, separation=1)
+    learner = nw.NCA(diagonal=diagonal, batch_size=300)  # sampled, so that it tries one penalty
+    clean = learner.fit(X, y).alpha_
+    X[:8] *= 1e6
+    with pytest.warns(UserWarning, match="8 rows"):
+        assert learner.fit(X, y).alpha_ == pytest.approx(clean, rel=0.15)

@@ -11,7 +11,7 @@ LABELS = np.array([0, 0, 1, 1, 2, 2], np.int32)
 
 
 def sweep(**changes):
-    given = {"points": POINTS, "labels": LABELS, "anchors": None, "log_floor": 0, "threads": 1}
+    given = {"points": POINTS, "labels": LABELS, "anchors": None, "log_epsilon": 0, "threads": 1}
     return _core.softmax_sweep(**{**given, "cutoff": 37, "gradient": np.empty((6, 2)), **changes})
 
 
@@ -45,7 +45,7 @@ def test_other_types_and_layouts_are_refused(changes):
         {"gradient": np.empty((6, 3))},
         {"gradient": np.frombuffer(bytes(96)).reshape(6, 2)},
         {"threads": 0},
-        {"log_floor": -1},
+        {"log_epsilon": -1},
         {"cutoff": 100},
     ],
 )

@@ -24,19 +24,19 @@ def rows(n_rows, dim, dtype):
     return Z.astype(dtype), random.integers(3, size=n_rows, dtype=np.int32)
 
 
-def softmax(core, kernel, Z, y, anchors, log_floor, threads=1):
+def softmax(core, kernel, Z, y, anchors, log_epsilon, threads=1):
     gradient, cutoff = np.full_like(Z, np.nan), softmax_cutoff(Z)
     if kernel == "softmax_sweep":
-        return core.softmax_sweep(Z, y, anchors, log_floor, cutoff, gradient, threads), gradient
+        return core.softmax_sweep(Z, y, anchors, log_epsilon, cutoff, gradient, threads), gradient
     targets = np.cos(np.arange(len(Z)), dtype=np.float32).astype(Z.dtype)
     return core.regression_sweep(Z, targets, anchors, cutoff, gradient, threads), gradient
 
 
-def check_softmax(kernel, Z, y, anchors, log_floor):
+def check_softmax(kernel, Z, y, anchors, log_epsilon):
     tolerance = TOLERANCE[Z.dtype.type]
-    wanted, expected = softmax(twin, kernel, Z.astype(float), y, anchors, log_floor)
+    wanted, expected = softmax(twin, kernel, Z.astype(float), y, anchors, log_epsilon)
     for threads in (1, 3):
-        value, gradient = softmax(native, kernel, Z, y, anchors, log_floor, threads)
+        value, gradient = softmax(native, kernel, Z, y, anchors, log_epsilon, threads)
         assert value == pytest.approx(wanted, rel=tolerance)
         # The anchors' gradients are the larger, and would hide an error in the others'.
         is_anchor = np.isin(np.arange(len(Z)), anchors)
@@ -82,7 +82,7 @@ def test_near_pairs_far_from_the_centre_keep_their_digits(kernel, dtype):
     Z, y = rows(90, 129, dtype)
     Z[60:] += 300
     Z[1] = Z[0]
-    check_softmax(kernel, Z, y, np.arange(90, dtype=np.int32), log_floor=0)
+    check_softmax(kernel, Z, y, np.arange(90, dtype=np.int32), log_epsilon=0)
 
 
 @pytest.mark.parametrize("kernel", ["softmax_sweep", "regression_sweep", "contrastive_softmax"])

@@ -18,7 +18,7 @@ from nearwise.reference._core import Core as twin
 TOLERANCE = {np.float32: 2e-4, np.float64: 1e-11}
 #: The cut-off at which a dropped neighbour is below the precision's epsilon.
 FULL_CUTOFF = {np.float32: 16, np.float64: 37}
-LOG_FLOORS = {"accuracy": 0, "log": 1e-10}
+LOG_EPSILONS = {"accuracy": 0, "log": 1e-10}
 
 
 class Shape(NamedTuple):
@@ -115,16 +115,16 @@ def k_nearest(distances, k):
 class Softmax:
     """NCA's objective with no neighbour left out, anchor by anchor."""
 
-    def __init__(self, distances, y, log_floor):
-        self.distances, self.log_floor, self.same = distances, log_floor, y[:, None] == y
+    def __init__(self, distances, y, log_epsilon):
+        self.distances, self.log_epsilon, self.same = distances, log_epsilon, y[:, None] == y
         self.nearest = distances.min(axis=1, keepdims=True)
         # The limit of 300 only avoids subnormal numbers, which are slow.
         self.q = np.exp(-np.minimum(distances - self.nearest, 300))
         self.q /= self.q.sum(axis=1, keepdims=True)
         self.p = (self.q * self.same).sum(axis=1, keepdims=True)
         wrong = (self.q * ~self.same).sum(axis=1, keepdims=True)
-        self.values = np.log(self.p + log_floor) if log_floor else self.p
-        self.gain = 1 / (self.p + log_floor) if log_floor else 1
+        self.values = np.log(self.p + log_epsilon) if log_epsilon else self.p
+        self.gain = 1 / (self.p + log_epsilon) if log_epsilon else 1
         self.slopes = self.gain * self.q * np.where(self.same, -wrong, self.p)
 
     def bounds(self, cutoff):
@@ -137,16 +137,16 @@ class Softmax:
         the product q × (p − same) by at most q δ / (1 − δ).
         """
         origin = self.nearest
-        if self.log_floor:
+        if self.log_epsilon:
             same_class = np.where(self.same, self.distances, np.inf).min(axis=1, keepdims=True)
-            origin = np.minimum(same_class, origin - np.log(self.log_floor))
+            origin = np.minimum(same_class, origin - np.log(self.log_epsilon))
         # Rounding decides for a neighbour that is right on the cut-off.
         may_drop = self.distances > origin + cutoff - 1e-4
         delta = (self.q * may_drop).sum(axis=1, keepdims=True)
-        epsilon = delta / (self.p + self.log_floor - delta) if self.log_floor else 0
+        epsilon = delta / (self.p + self.log_epsilon - delta) if self.log_epsilon else 0
         kept = self.gain * (1 + epsilon) * 2 * delta / (1 - delta) * self.q
         slope_bounds = kept + (epsilon + may_drop) * abs(self.slopes)
-        return epsilon if self.log_floor else delta, slope_bounds
+        return epsilon if self.log_epsilon else delta, slope_bounds
 
 
 def routes(list_shapes):
@@ -159,7 +159,7 @@ def routes(list_shapes):
     return pytest.mark.parametrize(("shape", "route"), cases, ids=str)
 
 
-@pytest.mark.parametrize("loss", LOG_FLOORS)
+@pytest.mark.parametrize("loss", LOG_EPSILONS)
 @routes(SMALL + MEDIUM + WIDE)
 def test_softmax_sweep(datasets, shape, route, loss):
     data = datasets[shape]
@@ -167,7 +167,7 @@ def test_softmax_sweep(datasets, shape, route, loss):
     rank = {"lists": 8, "tiles": shape.n_rows // 16, "dense": shape.n_rows // 3}[route]
     gap = np.median(data.distance_at(rank) - data.distance_at(0))
     scale = 2.0 ** np.round(np.log2(16 / gap) / 2)
-    exact = Softmax(scale**2 * data.distances, data.y, LOG_FLOORS[loss])
+    exact = Softmax(scale**2 * data.distances, data.y, LOG_EPSILONS[loss])
 
     for has_anchors, runs in RUNS.items():
         anchors = data.subset(32) if has_anchors else None
@@ -177,7 +177,7 @@ def test_softmax_sweep(datasets, shape, route, loss):
             Z = (scale * data.X).astype(dtype)
             gradient = np.full_like(Z, np.nan)
             value = native.softmax_sweep(
-                Z, data.y, anchors, LOG_FLOORS[loss], FULL_CUTOFF[dtype], gradient, threads
+                Z, data.y, anchors, LOG_EPSILONS[loss], FULL_CUTOFF[dtype], gradient, threads
             )
             assert value == pytest.approx(exact.values[is_anchor].sum(), rel=TOLERANCE[dtype])
             assert_close(gradient, expected, TOLERANCE[dtype])
@@ -329,10 +329,10 @@ def many_rows(dim):
 def exact_softmax(Z, y, loss):
     distances = squared_distances(Z, Z)
     np.fill_diagonal(distances, np.inf)
-    return Softmax(distances, y, LOG_FLOORS[loss])
+    return Softmax(distances, y, LOG_EPSILONS[loss])
 
 
-@pytest.mark.parametrize("loss", LOG_FLOORS)
+@pytest.mark.parametrize("loss", LOG_EPSILONS)
 def test_the_cutoff_drops_no_more_than_its_bound(loss):
     # Up to eight columns are not rotated, so rounding starts only at the exponential.
     Z, y = many_rows(6)
@@ -352,7 +352,7 @@ def test_the_cutoff_drops_no_more_than_its_bound(loss):
         for dtype, threads in RUNS[True]:
             gradient = np.full(Z.shape, np.nan, dtype)
             value = native.softmax_sweep(
-                Z.astype(dtype), y, None, LOG_FLOORS[loss], cutoff, gradient, threads
+                Z.astype(dtype), y, None, LOG_EPSILONS[loss], cutoff, gradient, threads
             )
             rounding = {np.float32: 1e-6, np.float64: 1e-11}[dtype]
             value_error = abs(value - exact.values.sum())
@@ -379,7 +379,7 @@ def test_rounding_small_slopes_has_no_bias():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("loss", LOG_FLOORS)
+@pytest.mark.parametrize("loss", LOG_EPSILONS)
 def test_a_large_fit_starts_within_the_bound_of_the_exact_objective(loss):
     X, y = many_rows(12)
     L = np.eye(10, 12) + np.random.default_rng(1).normal(size=(10, 12)) / 16

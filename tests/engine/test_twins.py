@@ -70,15 +70,15 @@ def awkward(test):
     return given(case=cases)(test)
 
 
-@pytest.mark.parametrize("log_floor", [0, 1e-10])
+@pytest.mark.parametrize("log_epsilon", [0, 1e-10])
 @awkward
-def test_softmax_sweep(log_floor, case):
+def test_softmax_sweep(log_epsilon, case):
     Z, y = case.points()
     gradient, expected = np.full_like(Z, np.nan), np.empty(Z.shape)
     value = native.softmax_sweep(
-        Z, y, case.rows(0), log_floor, softmax_cutoff(Z), gradient, case.threads
+        Z, y, case.rows(0), log_epsilon, softmax_cutoff(Z), gradient, case.threads
     )
-    wanted = twin.softmax_sweep(Z.astype(float), y, case.rows(0), log_floor, np.inf, expected)
+    wanted = twin.softmax_sweep(Z.astype(float), y, case.rows(0), log_epsilon, np.inf, expected)
     assert value == pytest.approx(wanted, rel=case.tolerance, abs=case.tolerance)
     # The cut's error is absolute, so a gradient near zero has no relative accuracy.
     atol = case.tolerance * max(abs(expected).max(), case.scale)

@@ -60,7 +60,7 @@ def test_the_loss_reaches_the_sdp_optimum_on_unscaled_wine(wine):
 def test_the_cap_on_the_working_set_changes_no_result(pairs_per_row, monkeypatch):
     X, y = blobs(1500, 8, n_classes=8)
     wanted = nw.LMNN(tol=1e-7, dtype="float64").fit(X, y).loss_curve_[-1]
-    monkeypatch.setattr(lmnn, "_PAIRS_PER_ROW", pairs_per_row)
+    monkeypatch.setattr(lmnn, "_MAX_PAIRS_PER_ROW", pairs_per_row)
     model = nw.LMNN().fit(X, y)
     assert model.loss_curve_[-1] == pytest.approx(true_loss(model, X, y), rel=1e-5)
     assert model.loss_curve_[-1] == pytest.approx(wanted, rel=1e-3)

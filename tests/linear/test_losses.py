@@ -10,7 +10,7 @@ from nearwise._engine import Engine
 from nearwise._linalg.coordinates import DenseCoordinates
 from nearwise._linear.lmnn.loss import LMNNLoss
 from nearwise._linear.mmc import MMCLoss
-from nearwise._linear.nca import LOG_FLOORS, NCALoss
+from nearwise._linear.nca import LOG_EPSILONS, NCALoss
 from nearwise._optim.descent import PenalizedMean, Penalty
 
 X, Y = blobs(50, 4, separation=0.7)
@@ -19,7 +19,7 @@ POINTS = DenseCoordinates(X, Engine("native", 1))
 MAPS = np.random.default_rng(0).normal(size=(3, 2, 4))
 PENALTY = Penalty(np.cov(X.T), MAPS[1])
 OVER_PAIRS = {
-    "NCA": lambda anchors: NCALoss(POINTS, anchors, LABELS, LOG_FLOORS["log"]),
+    "NCA": lambda anchors: NCALoss(POINTS, anchors, LABELS, LOG_EPSILONS["log"]),
     "LMNN": lambda anchors: LMNNLoss(POINTS, anchors, LABELS, TARGETS, 0.5),
     "LMNN, nearest impostors": lambda anchors: LMNNLoss(POINTS, anchors, LABELS, TARGETS, 1, 2),
 }

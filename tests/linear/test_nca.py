@@ -81,7 +81,7 @@ def test_in_two_dimensions_several_starts_end_lower_than_the_usual_one(digits, m
         return np.array([model.loss_curve_[-1] for model in fits])
 
     several = losses()
-    monkeypatch.setattr("nearwise._linear.nca.has_local_minima", lambda data: False)
+    monkeypatch.setattr("nearwise._linear.nca.should_multistart", lambda data: False)
     usual = losses()
     assert (several < usual + 2e-3).all()
     assert (several < 0.97 * usual).any()

@@ -92,9 +92,12 @@ def test_the_energy_rule_gives_every_row_its_margins(data):
 
 @of_classes
 def test_a_few_pairs_among_lone_rows_are_not_lost(Learner):
+    def draw():
+        X = 3 * random.normal(size=(3000, 5))[y] + 0.1 * random.normal(size=(3000, 5))
+        return np.hstack([X, 4 * random.normal(size=(3000, 5))])
+
     random = np.random.default_rng(0)
     y = np.concatenate([np.arange(30).repeat(2), np.arange(30, 2970)])
-    X = 3 * random.normal(size=(3000, 5))[y] + 0.1 * random.normal(size=(3000, 5))
-    X = np.hstack([X, 4 * random.normal(size=(3000, 5))])
-    nearest = nw.Index(X, Learner(batch_size=32).fit(X, y)).search(k=1)[1][:60, 0]
-    assert (y[nearest] == y[:60]).mean() > 0.9
+    # Thirty pairs give the accuracy only to three points, so it is a mean over draws.
+    indexes = (nw.Index(X, Learner(batch_size=32).fit(X, y)) for X in (draw(), draw(), draw()))
+    assert np.mean([y[index.search(k=1)[1][:60, 0]] == y[:60] for index in indexes]) > 0.9

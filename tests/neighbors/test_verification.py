@@ -63,9 +63,14 @@ def test_the_threshold_suits_pairs_that_the_learner_did_not_see(Learner, n_copie
         A, B = [A, B] @ np.random.default_rng(2).normal(size=(80, 80))
         return np.stack([np.r_[A, A], np.r_[B, B[::-1]]], axis=1), np.arange(2 * n_pairs) < n_pairs
 
-    known = (part.repeat(n_copies, axis=0) for part in overfitted(80, 0))
-    model, (pairs, same) = nw.PairClassifier(Learner()).fit(*known), overfitted(1000, 1)
-    assert model.score(pairs, same) > model.calibrate(pairs, same).score(pairs, same) - 0.03
+    def shortfall(seed):
+        known = (part.repeat(n_copies, axis=0) for part in overfitted(80, seed))
+        model = nw.PairClassifier(Learner()).fit(*known)
+        return -model.score(*new) + model.calibrate(*new).score(*new)
+
+    # Any threshold from 160 pairs errs by chance, so this is a mean over draws.
+    new = overfitted(1000, 1)
+    assert np.mean([shortfall(seed) for seed in (0, 3, 4, 5)]) < 0.03
 
 
 def test_a_frozen_learner_only_gets_a_threshold(monkeypatch):

@@ -15,7 +15,7 @@ from nearwise._data import sampling
 from nearwise._data.rows import LocalRows
 from nearwise._engine import Engine
 from nearwise._linear.lmnn.loss import LMNNLoss
-from nearwise._linear.nca import LOG_FLOORS, NCALoss
+from nearwise._linear.nca import LOG_EPSILONS, NCALoss
 from nearwise.dask import _groups
 from nearwise.dask._rows import DaskRows
 
@@ -99,7 +99,7 @@ def test_one_evaluation_equals_one_machines():
     both = margin.union(margin.working_set(L), margin.working_set(2 * L))
     value, gradient = nw.kernels.nca_objective(L, X, Y, "log")
     for loss, wanted in [
-        (rows.loss(NCALoss, None, labels, LOG_FLOORS["log"]), (-value, -gradient)),
+        (rows.loss(NCALoss, None, labels, LOG_EPSILONS["log"]), (-value, -gradient)),
         (margin, nw.kernels.lmnn_objective(L, X, Y, targets, 0.5)),
         (lambda L: margin(L, both), nw.kernels.lmnn_objective(L, X, Y, targets, 0.5)),
     ]:

@@ -88,7 +88,7 @@ def on_samples(rate, stopping):
 def test_a_sampled_descent_converges_only_if_its_batches_stop_drifting():
     settled, drifting = on_samples(1, Stopping(100, 1e-6)), on_samples(0.05, Stopping(100, 1e-6))
     assert (settled.stop, settled.n_iter) == (Stop.CONVERGED, 72)
-    assert (drifting.stop, drifting.n_iter) == (Stop.MAX_BATCHES, 72)
+    assert (drifting.stop, drifting.n_iter) == (Stop.BUDGET, 72)
     # The mean of six optima is nearer to the true one than any is, at 1.
     assert np.std(settled.x - 10) < 0.6
 

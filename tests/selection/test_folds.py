@@ -25,8 +25,8 @@ def test_a_group_is_held_out_whole_and_counts_for_its_rarest_stratum(seed):
 
 def test_only_as_many_folds_as_hold_enough_rows_and_groups():
     strata = np.zeros(1000, int)
-    assert [len(folds(strata, enough=n)) for n in (1, 200, 201, np.inf)] == [1, 1, 2, 5]
-    assert len(folds(strata, np.arange(1000) % 20, enough=1)) == 3
+    assert [len(folds(strata, min_rows=n)) for n in (1, 200, 201, np.inf)] == [1, 1, 2, 5]
+    assert len(folds(strata, np.arange(1000) % 20, min_rows=1)) == 3
     assert len(folds(strata, np.arange(1000) % 2)) == 2
     assert folds(strata, strata) == []
 

@@ -39,7 +39,7 @@ Buffer<T> centred(Matrix<const T> points) {
 }  // namespace
 
 template <class T>
-double batch_softmax(const Batch<T>& batch, double log_floor, Matrix<T> gradient) {
+double batch_softmax(const Batch<T>& batch, double log_epsilon, Matrix<T> gradient) {
   const simd::Kernels<T>& kernels = simd::kernels<T>();
   const Index n_rows = batch.points.rows;
   const Index dim = batch.points.cols;
@@ -58,7 +58,7 @@ double batch_softmax(const Batch<T>& batch, double log_floor, Matrix<T> gradient
   const auto groups = padded<Label<T>>(batch.groups + first, size, -1);
   const auto labels = padded<Label<T>>(has_classes ? batch.labels + first : nullptr, size, -1);
   const auto targets = padded<T>(has_classes ? nullptr : batch.targets + first, size, 0);
-  const SoftmaxLoss<T> of_classes(batch.labels, log_floor, kCutoff);
+  const SoftmaxLoss<T> of_classes(batch.labels, log_epsilon, kCutoff);
   const RegressionLoss<T> of_targets(batch.targets, kCutoff);
 
   // An odd number of cache lines, so that the rows fall in different cache sets.

@@ -21,9 +21,9 @@ struct Batch {
   Index first_candidate;
 };
 
-// Returns the sum over the anchors of -log(p + log_floor), or of the vote's squared error. Writes
+// Returns the sum over the anchors of -log(p + log_epsilon), or of the vote's squared error. Writes
 // the gradient in the points, unless `gradient` is empty.
 template <class T>
-double batch_softmax(const Batch<T>& batch, double log_floor, Matrix<T> gradient);
+double batch_softmax(const Batch<T>& batch, double log_epsilon, Matrix<T> gradient);
 
 }  // namespace nearwise

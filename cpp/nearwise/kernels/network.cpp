@@ -135,7 +135,7 @@ double network_loss(const Architecture& shape, const T* parameters, const Exampl
                        pass.n_anchors,
                        pass.first_candidate};
   Owned<T> slopes(gradient == nullptr ? 0 : pass.rows.size, shape.n_outputs);
-  const double loss = batch_softmax<T>(batch, pass.log_floor, slopes);
+  const double loss = batch_softmax<T>(batch, pass.log_epsilon, slopes);
   if (gradient != nullptr) network.backward(slopes, gradient);
   return loss;
 }

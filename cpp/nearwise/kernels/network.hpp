@@ -38,7 +38,7 @@ struct Pass {
   Index n_anchors;
   Index first_candidate;
   const T* dropout;  // a factor for each row and hidden unit, or null
-  double log_floor;
+  double log_epsilon;
 };
 
 // Returns the loss of `batch_softmax`, and writes its gradient in the parameters unless `gradient`

@@ -6,9 +6,10 @@
 namespace nearwise {
 
 template <class T>
-double softmax_sweep(const Pairing<T>& pairing, double log_floor, double cutoff, Matrix<T> gradient,
-                     const Team& team) {
-  return gradient_sweep(pairing, SoftmaxLoss<T>(pairing.labels, log_floor, cutoff), gradient, team);
+double softmax_sweep(const Pairing<T>& pairing, double log_epsilon, double cutoff,
+                     Matrix<T> gradient, const Team& team) {
+  return gradient_sweep(pairing, SoftmaxLoss<T>(pairing.labels, log_epsilon, cutoff), gradient,
+                        team);
 }
 
 template double softmax_sweep(const Pairing<float>&, double, double, Matrix<float>, const Team&);

@@ -7,11 +7,11 @@
 namespace nearwise {
 
 // With p the probability that an anchor picks a neighbour of its class, returns Σ p, or
-// Σ log(p + log_floor) if the floor is positive. Writes the gradient in the points.
+// Σ log(p + log_epsilon) if the floor is positive. Writes the gradient in the points.
 // Drops the neighbours whose squared distance is more than `cutoff` past that of the nearest, or
-// with a floor, of the nearest of the anchor's class. docs/sweep.md bounds the error.
+// with an epsilon, of the nearest of the anchor's class. docs/sweep.md bounds the error.
 template <class T>
-double softmax_sweep(const Pairing<T>& pairing, double log_floor, double cutoff, Matrix<T> gradient,
-                     const Team& team);
+double softmax_sweep(const Pairing<T>& pairing, double log_epsilon, double cutoff,
+                     Matrix<T> gradient, const Team& team);
 
 }  // namespace nearwise

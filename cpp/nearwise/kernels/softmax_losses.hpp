@@ -16,12 +16,12 @@ class SoftmaxLoss {
     simd::Minima<T> nearest{kInfinity<T>, kInfinity<T>};
   };
 
-  SoftmaxLoss(const Row* labels, double log_floor, double cutoff)
+  SoftmaxLoss(const Row* labels, double log_epsilon, double cutoff)
       : kernels_(simd::kernels<T>()),
         labels_(labels),
-        log_floor_(log_floor),
+        log_floor_(log_epsilon),
         cutoff_(static_cast<T>(cutoff)),
-        floor_gap_(log_floor > 0 ? static_cast<T>(std::max(0.0, -std::log(log_floor))) : 0) {}
+        epsilon_gap_(log_epsilon > 0 ? static_cast<T>(std::max(0.0, -std::log(log_epsilon))) : 0) {}
 
   RadiusState start(Row) const { return {}; }
 
@@ -64,10 +64,10 @@ class SoftmaxLoss {
 
  private:
   // The log loss needs a small p to full relative precision, so its cut-off counts from the nearest
-  // item of the anchor's class. Past a gap of -log(floor) that item's probability is under the
-  // floor, and the cut-off counts from there. Without a floor the gap is 0.
+  // item of the anchor's class. Past a gap of -log(epsilon) that item's probability is under
+  // epsilon, and the cut-off counts from there. Without an epsilon the gap is 0.
   T radius_sq(simd::Minima<T> nearest) const {
-    return std::min(nearest.own_class, nearest.any + floor_gap_) + cutoff_;
+    return std::min(nearest.own_class, nearest.any + epsilon_gap_) + cutoff_;
   }
 
   double value_of(double p) const { return log_floor_ > 0 ? std::log(p + log_floor_) : p; }
@@ -76,7 +76,7 @@ class SoftmaxLoss {
   const Row* labels_;
   double log_floor_;
   T cutoff_;
-  T floor_gap_;
+  T epsilon_gap_;
 };
 
 // The squared error of an anchor's soft vote.

@@ -84,7 +84,8 @@ class EmbeddingAdapter(LinearLearner):
     validation_ : dict
         "kept" is "adapter" or "cosine", and "reason" says why. "cosine" and "adapter" are their
         nDCG@10 on "n_queries" held-out queries, and "gain_se" is the standard error of the
-        difference. Those three are None if no query was held out.
+        difference. Those three are None if no query was held out. With `n_components`, the cosine
+        is that on so many principal axes.
     n_iter_ : int
     converged_ : bool
         False if `max_iter` or the callback ended the fit.
@@ -179,12 +180,11 @@ class EmbeddingAdapter(LinearLearner):
         if groups is not None:
             groups = as_column(groups, None, "groups")
             check_same_length("queries", shape[0], "groups", len(groups))
-            codes = factorize_groups(groups, "groups")[1]
-            groups = np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
+            groups = factorize_groups(groups, "groups")[1]
         self._fit(Q, X, Relevance.of_pairs(matches, groups=groups))
         return self
 
-    def _check_shape(self) -> tuple[int | None, bool]:
+    def _check_map_parameters(self) -> tuple[int | None, bool]:
         """The output's dimension if it is less than the input's, and whether items are mapped."""
         width = self.n_features_in_
         if width == 1:
@@ -205,7 +205,7 @@ class EmbeddingAdapter(LinearLearner):
         return d if d < width else None, maps_items
 
     def _fit(self, queries: Points, items: Points, relevance: Relevance) -> HeldOut | None:
-        d, maps_items = self._check_shape()
+        d, maps_items = self._check_map_parameters()
         temperature = check_real("temperature", self.temperature, 1e-3, 100)
         fraction = check_real("validation_fraction", self.validation_fraction, 0, 0.5)
         max_iter = check_integer("max_iter", self.max_iter, 1)
@@ -221,7 +221,7 @@ class EmbeddingAdapter(LinearLearner):
                 f"EmbeddingAdapter may gain more than it had after max_iter={max_iter}. Raise it."
             )
             warn(message, ConvergenceWarning)
-        return fit.voters
+        return fit.neighbors
 
     def __nearwise_similarity__(self) -> Similarity:
         self._require_fitted()

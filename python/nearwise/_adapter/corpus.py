@@ -22,7 +22,7 @@ from nearwise._typing import Array, Points
 _MAX_QUERIES = 2**17
 #: Items that are in no pair are subsampled to so many for each query, within these bounds.
 _UNPAIRED_PER_QUERY, _MIN_UNPAIRED, _MAX_UNPAIRED = 10, 10_000, 50_000
-#: The map mixes this many principal axes at most, so that a step's cost is linear in the width.
+#: The map mixes this many axes, unless it needs more, so a step's cost is linear in the width.
 _MAX_AXES = 512
 #: The axes, means and variances are estimated on at most this many queries, and as many items.
 _MAX_SAMPLE_ROWS = 8192
@@ -91,7 +91,7 @@ class Corpus:
     std: Array
 
     @property
-    def usable(self) -> Array:
+    def answerable(self) -> Array:
         """The queries that there is something to learn from."""
         return np.flatnonzero(self.n_relevant > 0)
 
@@ -113,7 +113,7 @@ class Corpus:
         shift = np.sum((chosen.mean(axis=0) - everything.mean(axis=0)) ** 2)
         # Items drawn at random would be off centre by 1 / their number.
         excess = max(shift / (everything.var(axis=0).sum() or 1) - 1 / len(chosen), 0)
-        return float(1 / (1 + _HALF_UPDATE_QUERIES * min(excess, 1) / len(self.usable)))
+        return float(1 / (1 + _HALF_UPDATE_QUERIES * min(excess, 1) / len(self.answerable)))
 
     def hard_negatives(self, width: int | None, engine: Engine) -> Any:
         """A CSR array of queries × items, by the cosine of the first `width` coordinates."""
@@ -133,7 +133,7 @@ def _chosen_rows(relevance: Relevance, random: np.random.Generator) -> tuple[Arr
         return rows if len(rows) <= size else np.sort(random.choice(rows, size, replace=False))
 
     queries = sample(np.flatnonzero(np.diff(relevance.query_keys.indptr)), _MAX_QUERIES)
-    if relevance.are_classes:
+    if relevance.from_labels:
         return queries, queries
     is_kept = np.zeros(relevance.item_keys.shape[0], bool)
     for pairs in relevance.query_keys, relevance.negatives:
@@ -197,7 +197,7 @@ def gather_corpus(
     """`n_components` is None unless it is less than the features."""
     query_rows, item_rows = _chosen_rows(relevance, random)
     relevance = relevance.subset(query_rows, item_rows)
-    parts = [(queries, query_rows), *([] if relevance.are_classes else [(items, item_rows)])]
+    parts = [(queries, query_rows), *([] if relevance.from_labels else [(items, item_rows)])]
     U, cuts = _unit_rows(*parts), [len(query_rows)][: len(parts) - 1]
     # From classes there is one side, since the queries are the items.
     sides, ids = np.split(U, cuts), np.split(row_groups(U), cuts)
@@ -219,8 +219,8 @@ def gather_corpus(
             "there is nothing to learn."
         )
     # A row is in its own class, but an exact match that a pair names is one to keep finding.
-    n_relevant = relevance.n_relevant - is_own if relevance.are_classes else relevance.n_relevant
-    own_items = own_items if relevance.are_classes else np.where(is_own, -1, own_items)
+    n_relevant = relevance.n_relevant - is_own if relevance.from_labels else relevance.n_relevant
+    own_items = own_items if relevance.from_labels else np.where(is_own, -1, own_items)
 
     # What a reduction drops is lost, so it must suit all the items, not just the queries seen.
     n_features = queries.shape[1]

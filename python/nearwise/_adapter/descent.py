@@ -28,7 +28,7 @@ class Batches:
     def __init__(self, corpus: Corpus, hard: Any, held: Array, random: np.random.Generator) -> None:
         """`hard` has each query's hard negatives. The `held` queries are kept out."""
         self._corpus, self._hard, self._random = corpus, hard, random
-        self._queries = np.setdiff1d(corpus.usable, held)
+        self._queries = np.setdiff1d(corpus.answerable, held)
         weights = corpus.relevance.query_weights
         self._weights = weights / weights[self._queries].mean()
         # A held-out query may be an item too. The last place is for −1, which is no item.
@@ -47,7 +47,7 @@ class Batches:
             draw_columns(relevance.negatives, anchors, random),
             draw_columns(self._hard, anchors.repeat(n_hard), random),
         ]
-        if relevance.are_classes:
+        if relevance.from_labels:
             drawn.append(anchors)
         candidates = np.unique(np.concatenate(drawn))
         candidates = candidates[~self._is_excluded[candidates]]
@@ -169,7 +169,7 @@ class Descent:
         X = self._corpus.items[candidates]
         C = current.apply(X, engine) if self._maps_items else X
         # A class's anchors are among the candidates, and so need no product of their own.
-        are_mapped = self._maps_items and self._corpus.relevance.are_classes
+        are_mapped = self._maps_items and self._corpus.relevance.from_labels
         places, Q = np.searchsorted(candidates, anchors), self._corpus.queries[anchors]
         A = C[places] if are_mapped else current.apply(Q, engine)
 

@@ -30,7 +30,7 @@ from nearwise._typing import Array, Points
 
 #: Validation comes after this many steps, and then each time that they have grown by this factor.
 _FIRST_CHECK, _CHECK_GROWTH = 8, 1.5
-#: The descents end when so many checks in a row, or one after so many steps, gain too little.
+#: Patience is this many checks, or one check once they are that many steps apart.
 _PATIENCE, _PATIENCE_STEPS = 2, 30
 #: A reduced map overfits the subjects of the training queries. So only this fraction of its change
 #: from its start is kept, unless that raises the held-out loss by this much.
@@ -56,7 +56,7 @@ class AdapterFit(NamedTuple):
     curve: list[float]
     stop: Stop
     #: From classes, the neighbours of held-out rows under the metric that was kept.
-    voters: HeldOut | None = None
+    neighbors: HeldOut | None = None
 
 
 def fit_adapter(
@@ -64,6 +64,7 @@ def fit_adapter(
 ) -> AdapterFit:
     d, fraction, engine = settings.n_components, settings.validation_fraction, settings.engine
     corpus = gather_corpus(queries, items, relevance, d, settings.random)
+    # Plain cosine. With `n_components` it is the cosine on so many principal axes.
     identity = BasisMap(np.eye(len(corpus.basis.axes), dtype=np.float32)[:d])
     learned = partial(_learned, corpus, d)
 
@@ -100,21 +101,22 @@ def fit_adapter(
     if corpus.update_fraction < 1:
         adapted = validate(best := shrunk(best))
 
-    plain = rank(corpus, folds, [identity] * len(folds), d is not None, engine)
+    plain = rank(corpus, folds, [identity] * len(folds), maps_items=d is not None, engine=engine)
     validation = judge(corpus, plain, adapted, groups)
     if validation["kept"] == "cosine":
-        return AdapterFit(learned([]), validation, run.curve, run.stop, plain.voters)
-    return AdapterFit(learned(best), validation, run.curve, run.stop, adapted.voters)
+        return AdapterFit(learned([]), validation, run.curve, run.stop, plain.neighbors)
+    return AdapterFit(learned(best), validation, run.curve, run.stop, adapted.neighbors)
 
 
 def _why_untestable(corpus: Corpus, groups: Array) -> str | None:
-    if (count := len(corpus.usable)) < MIN_QUERIES:
+    """The reason to keep cosine untested, if any. Groups that allow no test are refused."""
+    if (count := len(corpus.answerable)) < MIN_QUERIES:
         return f"It takes {MIN_QUERIES} queries to tell a gain from chance, and there are {count}."
-    if len(np.unique(groups[corpus.usable])) < 2:
+    if len(np.unique(groups[corpus.answerable])) < 2:
         raise ValueError(
             "Every query with a relevant item is in one group, so none can be held out."
         )
-    if (corpus.n_relevant >= corpus.n_candidates)[corpus.usable].all():
+    if (corpus.n_relevant >= corpus.n_candidates)[corpus.answerable].all():
         return "Every item is relevant to every query, so any ranking is right."
     return None
 
@@ -125,7 +127,7 @@ def _start(
     batches = Batches(corpus, hard, held, settings.random)
     common = settings.maps_items, settings.temperature, settings.engine
     # Fitted to classes, weights on the axes cost a vote about a point of accuracy.
-    if corpus.relevance.are_classes:
+    if corpus.relevance.from_labels:
         weights = np.ones(corpus.items.shape[1], np.float32)
     else:
         weights = axis_weights(corpus, batches, settings.n_components, *common)
@@ -170,14 +172,14 @@ def _stop_early(
         patience = 1 if len(run.curve) - n_steps >= _PATIENCE_STEPS else _PATIENCE
         ranking, n_steps = validate(maps), len(run.curve)
         if stopping.has_stalled(ranking.loss, (maps, ranking), patience):
-            run.stop = run.stop or Stop.CONVERGED
+            run.stop = Stop.CONVERGED  # also if a callback or `max_iter` ended the same step
     return stopping.best
 
 
 def _learned(corpus: Corpus, d: int | None, maps: list[BasisMap]) -> LearnedMap:
     """The mean of the maps, or with none, plain cosine's.
 
-    The folds' maps start alike and stay near, so their mean is one that has seen every query.
+    The folds' maps start alike and stay near, so their mean has the benefit of all their queries.
     """
     basis = corpus.basis
     if not maps:

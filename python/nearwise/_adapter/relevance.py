@@ -41,16 +41,16 @@ class Relevance:
     item_keys: Any
     #: Queries × items that are known not to be relevant.
     negatives: Any
-    #: A number for each query. Those that share one are held out together.
+    #: A number for each query, or −1. Those that share one are held out together.
     groups: Array | None = None
     #: If so, the queries are the items.
-    are_classes: bool = False
+    from_labels: bool = False
 
     @classmethod
     def of_classes(cls, codes: Array) -> "Relevance":
         n_rows = len(codes)
         classes = incidence(np.arange(n_rows), codes, (n_rows, int(codes.max()) + 1))
-        return cls(classes, classes, csr_array((n_rows, n_rows)), are_classes=True)
+        return cls(classes, classes, csr_array((n_rows, n_rows)), from_labels=True)
 
     @classmethod
     def of_pairs(
@@ -64,7 +64,7 @@ class Relevance:
     def subset(self, queries: Array, items: Array) -> "Relevance":
         groups = None if self.groups is None else self.groups[queries]
         negatives = self.negatives[queries][:, items]
-        if self.are_classes:
+        if self.from_labels:
             return replace(
                 self,
                 query_keys=self.query_keys[queries],
@@ -82,7 +82,7 @@ class Relevance:
 
         by_query, by_item = merging(queries), merging(items)
         negatives = csr_array(by_query @ self.negatives @ by_item.T)
-        if self.are_classes:
+        if self.from_labels:
             classes = _binary(by_query @ self.query_keys)
             return replace(self, query_keys=classes, item_keys=classes, negatives=negatives)
         firsts = by_query.indices[by_query.indptr[:-1]]
@@ -97,7 +97,7 @@ class Relevance:
 
     @property
     def classes(self) -> Array:
-        """Each row's class, if they `are_classes`. A point in several has one of them."""
+        """Each row's class, if they `from_labels`. A point in several has one of them."""
         return np.asarray(self.item_keys.indices[self.item_keys.indptr[:-1]], np.int64)
 
     @cached_property

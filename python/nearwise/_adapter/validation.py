@@ -37,8 +37,8 @@ _BLOCK_ITEMS = 2**15
 def related_queries(corpus: Corpus) -> Array:
     """A number for each query, which those that must be held out together share."""
     relevance, everyone = corpus.relevance, np.arange(len(corpus.queries))
-    if relevance.groups is not None or relevance.are_classes:
-        return everyone if relevance.groups is None else relevance.groups
+    if relevance.from_labels:
+        return everyone
     # A map can memorise an item, which would pass for a gain on a query that shares it. But where
     # many queries share each item, or one component would fill a fold, new queries will too.
     rows = np.flatnonzero(corpus.own_items >= 0)
@@ -47,17 +47,18 @@ def related_queries(corpus: Corpus) -> Array:
     )
     graph = bmat([[None, links], [links.T, None]], format="csr")
     linked = connected_components(csr_array(graph), directed=False)[1][: len(everyone)]
-    sizes = np.unique(linked[corpus.usable], return_counts=True)[1]
+    sizes = np.unique(linked[corpus.answerable], return_counts=True)[1]
     are_small = sizes.mean() <= _MAX_MEAN_COMPONENT_SIZE and _MAX_FOLDS * sizes.max() <= sizes.sum()
-    return linked if are_small else everyone
+    found, given = linked if are_small else everyone, relevance.groups
+    return found if given is None else np.where(given >= 0, found.max() + 1 + given, found)
 
 
 def held_out_folds(
     corpus: Corpus, groups: Array, fraction: float, random: np.random.Generator
 ) -> list[Array]:
     """The queries of each fold. There must be two groups."""
-    queries, relevance = corpus.usable, corpus.relevance
-    strata = relevance.classes[queries] if relevance.are_classes else 0 * queries
+    queries, relevance = corpus.answerable, corpus.relevance
+    strata = relevance.classes[queries] if relevance.from_labels else 0 * queries
     n_folds = max(1 / fraction, len(queries) / _MAX_FOLD_QUERIES)
     found = folds(strata, groups[queries], _ENOUGH_QUERIES, n_folds=n_folds, random=random)
     return [queries[held] for held in found[:_MAX_FOLDS]]
@@ -71,7 +72,7 @@ class Ranking(NamedTuple):
     #: What early stopping goes by, from 0 to 1: 1 − nDCG, or from classes the loss of a vote.
     loss: float
     #: Only from classes.
-    voters: HeldOut | None = None
+    neighbors: HeldOut | None = None
 
 
 def _search(
@@ -100,9 +101,9 @@ def rank(
     relevance, everything = corpus.relevance, np.arange(len(corpus.items))
     # As in a classifier, a held-out row of a class meets only rows that the map was trained on.
     searched = [
-        np.delete(everything, held) if relevance.are_classes else everything for held in held_out
+        np.delete(everything, held) if relevance.from_labels else everything for held in held_out
     ]
-    depth = min(MAX_VOTERS if relevance.are_classes else _NDCG_K, *map(len, searched))
+    depth = min(MAX_VOTERS if relevance.from_labels else _NDCG_K, *map(len, searched))
     parts = [
         _search(corpus, held, among, map_, maps_items, depth, engine)
         for held, among, map_ in zip(held_out, searched, maps, strict=True)
@@ -112,7 +113,7 @@ def rank(
         relevance.is_relevant(queries, items[:, :_NDCG_K]),
         corpus.n_relevant[queries],
     )
-    if not relevance.are_classes:
+    if not relevance.from_labels:
         ndcg = ranking_scores(is_hit, n_relevant)["ndcg"]
         return Ranking(queries, ndcg, 1 - float(ndcg.mean()))
     classes = relevance.classes
@@ -120,8 +121,8 @@ def rank(
     ndcg = ranking_scores(is_hit, np.maximum(n_relevant + 1 - n_held, 1))["ndcg"]
     # A class's training rows go on drawing together long after new rows have ceased to gain. That
     # raises nDCG, so the steps are chosen by a vote.
-    voters = HeldOut(Pools.of_rows(classes), queries, items, distances / 2)
-    return Ranking(queries, ndcg, tune_vote(voters, VoteRule(), soft_error).loss / 2, voters)
+    neighbors = HeldOut(Pools.of_rows(classes), queries, items, distances / 2)
+    return Ranking(queries, ndcg, tune_vote(neighbors, VoteRule(), soft_error).loss / 2, neighbors)
 
 
 def judge(corpus: Corpus, plain: Ranking, adapted: Ranking, groups: Array) -> dict[str, Any]:

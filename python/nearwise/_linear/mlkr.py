@@ -27,8 +27,8 @@ from nearwise._linear.softmax import (
     Ridge,
     SoftmaxFit,
     SoftmaxProblem,
-    at_start_size,
     choose_start,
+    scaled_to_start_gap,
     softmax_cutoff,
     weighted_features,
 )
@@ -177,7 +177,7 @@ def fit_mlkr(context: FitContext, targets: Array, alpha: float | None) -> Softma
     if alpha is None and len(chosen.scale) < len(targets):
         chosen = choose_prior(data.neighborhoods, [chosen, _weighted(data, targets, chosen)])
     ridge = _auto_penalty(data, targets, chosen) if alpha is None else Ridge(alpha, 0)
-    prior, scatter = at_start_size(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
+    prior, scatter = scaled_to_start_gap(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
 
     def loss_on(rows: Rows, sample: Sample, tol: float) -> Any:
         return rows.loss(MLKRLoss, _without_outliers(sample, data), targets[sample.rows], tol)

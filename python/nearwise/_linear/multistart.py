@@ -44,7 +44,7 @@ def _n_fisher_axes(data: TrainingSet) -> int:
     return min(data.context.labels.n_classes - 1, data.basis.rank)
 
 
-def has_local_minima(data: TrainingSet) -> bool:
+def should_multistart(data: TrainingSet) -> bool:
     """Whether the classes need more axes than the map has, and other starts are worth trying."""
     init, max_iter = data.context.init, data.context.stopping.max_iter
     # A small `max_iter` asks for a quick fit. With few rows a lower loss is only overfitting.

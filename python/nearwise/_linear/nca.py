@@ -23,13 +23,13 @@ from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
 from nearwise._linalg.algebra import congruent, descending_eigh, matmul
 from nearwise._linalg.coordinates import Coordinates, Scratch, coordinates, diagonal_map
 from nearwise._linalg.points import reciprocal, sampled_median
-from nearwise._linear.multistart import has_local_minima, successive_halving
+from nearwise._linear.multistart import should_multistart, successive_halving
 from nearwise._linear.softmax import (
     Ridge,
     SoftmaxFit,
     SoftmaxProblem,
-    at_start_size,
     choose_start,
+    scaled_to_start_gap,
     softmax_cutoff,
     start_size,
     weighted_features,
@@ -49,7 +49,7 @@ from nearwise._selection.priors import Neighborhoods, Prior, choose_prior
 from nearwise._typing import Array, Indices, Seed, Table
 
 #: Each loss as the kernels take it: the ε of Σ log(p + ε), or 0 for Σ p, with no logarithm.
-LOG_FLOORS = {"accuracy": 0.0, "log": 1e-10}
+LOG_EPSILONS = {"accuracy": 0.0, "log": 1e-10}
 #: The penalties that alpha="auto" tries, the default first. They come from the development sets.
 _PENALTIES = Ridge(4.0, 0.35), Ridge(2.8, 0.05), Ridge(0.7, 0.1)
 #: A diagonal map has few parameters to overfit with, and useless features should reach 0.
@@ -168,42 +168,45 @@ class NCA(MahalanobisLearner):
         return not self.diagonal
 
     def _fit(self, rows: Rows, labels: Labels) -> None:
-        loss = check_choice("loss", self.loss, LOG_FLOORS)
+        loss = check_choice("loss", self.loss, LOG_EPSILONS)
         alpha = check_real_or_auto("alpha", self.alpha, 1e12)
         diagonal = check_flag("diagonal", self.diagonal)
         fit = fit_diagonal_nca if diagonal else fit_nca
         with fit_context(self, rows, labels, check_start(self, rows.shape[1], diagonal)) as context:
-            learned, self.alpha_, self.batch_size_, result = fit(context, LOG_FLOORS[loss], alpha)
+            learned, self.alpha_, self.batch_size_, result = fit(context, LOG_EPSILONS[loss], alpha)
         self._keep(learned, result)
 
 
-def fit_nca(context: FitContext, log_floor: float, alpha: float | None) -> SoftmaxFit:
+def fit_nca(context: FitContext, log_epsilon: float, alpha: float | None) -> SoftmaxFit:
     """An alpha of None is "auto"."""
     data = TrainingSet(context, alpha)
-    context, labels = data.context, data.labels  # now without duplicates and outliers' labels
+    # Duplicates are now gone if they were common. Only `labels` makes each outlier a class.
+    context, labels = data.context, data.labels
     is_tuned = alpha is None and _can_tune(context, labels)
 
     plain = choose_prior(data.neighborhoods, data.plain_priors())
     candidates = [plain, _half_whitened(data, plain)]
     # With as many features as rows, a diagonal fit could memorise the labels.
     if is_tuned and len(plain.scale) < len(labels):
-        weighted = _weighted(data, plain, log_floor)
+        weighted = _weighted(data, plain, log_epsilon)
         candidates += [weighted, _half_whitened(data, weighted)]
     chosen = choose_prior(data.neighborhoods, candidates)
-    prior, scatter = at_start_size(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
-    path = _auto_penalties(_PENALTIES, labels, chosen) if alpha is None else [Ridge(alpha, 0)]
+    prior, scatter = scaled_to_start_gap(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
+    path = _auto_penalties(_PENALTIES, context, chosen) if alpha is None else [Ridge(alpha, 0)]
 
     def loss_on(rows: Rows, sample: Sample, tol: float) -> Any:
-        return rows.loss(NCALoss, sample.anchors, labels.subset(sample.rows).codes, log_floor, tol)
+        return rows.loss(
+            NCALoss, sample.anchors, labels.subset(sample.rows).codes, log_epsilon, tol
+        )
 
     # The loss's Hessian is about the scatter of the neighbours' differences, so that is whitened.
     preconditioner = precondition(prior, scatter, path[0].alpha / len(labels), _DAMPING)
     start = choose_start(data, prior, scatter)
-    if data.n_axes == 2 and has_local_minima(data):
-        loss_of = partial(NCALoss, log_floor=log_floor)
+    if data.n_axes == 2 and should_multistart(data):
+        loss_of = partial(NCALoss, log_epsilon=log_epsilon)
         start = successive_halving(data, start, preconditioner, path[0], loss_of)
     problem = SoftmaxProblem.of_full_map(data, loss_on, prior, start, preconditioner, chosen.scale)
-    return problem.solve(_purest_penalty(problem, path, labels) if is_tuned else path[0])
+    return problem.solve(_best_penalty(problem, path, labels) if is_tuned else path[0])
 
 
 def _can_tune(context: FitContext, labels: Labels) -> bool:
@@ -226,43 +229,41 @@ def _half_whitened(data: TrainingSet, prior: Prior) -> Prior:
     return Prior(A / np.linalg.norm(A), prior.scale)
 
 
-def _weighted(data: TrainingSet, plain: Prior, log_floor: float) -> Prior:
+def _weighted(data: TrainingSet, plain: Prior, log_epsilon: float) -> Prior:
     """The prior with more weight on the features that tell the classes apart."""
     labels, n_weights = data.labels, int(np.count_nonzero(data.basis.std))
-    (ridge,) = _auto_penalties([_WEIGHTING_PENALTY], labels, plain, n_weights)
+    (ridge,) = _auto_penalties([_WEIGHTING_PENALTY], data.context, plain, n_weights)
 
     def loss_on(rows: Coordinates, tol: float) -> NCALoss:
-        return NCALoss(rows, None, labels.codes, log_floor, tol)
+        return NCALoss(rows, None, labels.codes, log_epsilon, tol)
 
     return weighted_features(data, plain, np.arange(len(labels)), loss_on, ridge)
 
 
 def _auto_penalties(
-    path: Sequence[Ridge], labels: Labels, prior: Prior, n_weights: int = 0
+    path: Sequence[Ridge], context: FitContext, prior: Prior, n_weights: int = 0
 ) -> list[Ridge]:
     """Scale penalties by √(rows × (1 − purity) / classes), an estimate of the gradient's noise."""
+    labels = context.labels  # the user's classes, among which an outlier is none
     noise = (max(1.0, (1 - prior.neighborhoods.purity) * len(labels)) / labels.n_classes) ** 0.5
     return [ridge.scaled(noise, small_sample_factor(labels, n_weights)) for ridge in path]
 
 
-def _purest_penalty(problem: SoftmaxProblem, path: Sequence[Ridge], labels: Labels) -> Ridge:
-    def purity_by_row(Z: Array, held: Array) -> Array:
+def _best_penalty(problem: SoftmaxProblem, path: Sequence[Ridge], labels: Labels) -> Ridge:
+    def score_by_row(Z: Array, held: Array) -> Array:
         return Neighborhoods(LocalRows(Z, problem.context.rows.engine), labels, held).scores
 
     # One fold, since each costs about as much as the fit itself.
-    return problem.choose_penalty(path, labels, purity_by_row, enough=1)
+    return problem.choose_penalty(path, labels, score_by_row, min_rows=1)
 
 
-def fit_diagonal_nca(context: FitContext, log_floor: float, alpha: float | None) -> SoftmaxFit:
+def fit_diagonal_nca(context: FitContext, log_epsilon: float, alpha: float | None) -> SoftmaxFit:
     """The same for a map that only weighs the features. Nothing larger than X is ever made."""
     init, engine, X = context.init, context.rows.engine, context.rows.take(ALL_ROWS.rows)
     centre = sampled_median(X)
     std, outliers = robust_std(X, centre, context.labels.codes)
-    labels, ones, n_weights = (
-        context.labels.isolate(outliers),
-        1.0 * (std > 0),
-        int((std > 0).sum()),
-    )
+    labels, ones = context.labels.isolate(outliers), 1.0 * (std > 0)
+    n_weights = int(ones.sum())
     if alpha == 0:
         warn_if_underdetermined(labels, n_weights)
     if distinct := rows_to_keep(context, alpha):
@@ -286,7 +287,7 @@ def fit_diagonal_nca(context: FitContext, log_floor: float, alpha: float | None)
 
     def loss_on(sample: Sample, tol: float) -> NCALoss:
         codes = labels.subset(sample.rows).codes
-        return NCALoss(scaled_rows(sample, prior), sample.anchors, codes, log_floor, tol)
+        return NCALoss(scaled_rows(sample, prior), sample.anchors, codes, log_epsilon, tol)
 
     def embed(weights: Array) -> Array:
         return scaled_rows(ALL_ROWS, prior).project(weights)
@@ -299,9 +300,9 @@ def fit_diagonal_nca(context: FitContext, log_floor: float, alpha: float | None)
     problem = SoftmaxProblem(context, loss_on, embed, to_learned, start, ones)
     if alpha is not None:
         return problem.solve(Ridge(alpha, 0))
-    path = _auto_penalties(_DIAGONAL_PENALTIES, labels, chosen, n_weights)
+    path = _auto_penalties(_DIAGONAL_PENALTIES, context, chosen, n_weights)
     is_tuned = _can_tune(context, labels)
-    return problem.solve(_purest_penalty(problem, path, labels) if is_tuned else path[0])
+    return problem.solve(_best_penalty(problem, path, labels) if is_tuned else path[0])
 
 
 @dataclass
@@ -311,7 +312,7 @@ class NCALoss:
     coordinates: Coordinates
     anchors: Indices | None
     labels: Indices
-    log_floor: float
+    log_epsilon: float
     tol: float = 0
     _scratch: Scratch = field(default_factory=Scratch)
 
@@ -319,6 +320,6 @@ class NCALoss:
         engine, Z = self.coordinates.engine, self.coordinates.project(theta)
         cutoff, gradient = softmax_cutoff(Z, self.tol), self._scratch.like(Z)
         value = engine.core.softmax_sweep(
-            Z, self.labels, self.anchors, self.log_floor, cutoff, gradient, engine.threads
+            Z, self.labels, self.anchors, self.log_epsilon, cutoff, gradient, engine.threads
         )
         return -value, -self.coordinates.backproject(gradient)

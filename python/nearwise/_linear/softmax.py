@@ -5,7 +5,7 @@ the features for a prior, chooses the penalty on held-out rows, and descends.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -78,7 +78,7 @@ def start_size(neighborhoods: Neighborhoods, variance: float) -> float:
     return float(np.sqrt(_START_GAP / (neighborhoods.gap or variance)))
 
 
-def at_start_size(prior: Prior) -> Array:
+def scaled_to_start_gap(prior: Prior) -> Array:
     return prior.A * start_size(prior.neighborhoods, float(np.vdot(prior.A, prior.A)))
 
 
@@ -100,7 +100,7 @@ def choose_start(data: TrainingSet, prior: Array, scatter: Array) -> Array:
             if data.rows_per_feature >= _MIN_ROWS_PER_FEATURE_FOR_LDA
             else []
         )
-    start = at_start_size(choose_prior(data.neighborhoods, list(map(Prior, maps))))
+    start = scaled_to_start_gap(choose_prior(data.neighborhoods, list(map(Prior, maps))))
     # At low rank unrelated rows fall close together, so the gap there calls for too large a scale.
     # The prior's own neighbours must end no farther apart than they are under the prior.
     stretch = np.vdot(start @ scatter, start) / max(np.vdot(prior @ scatter, prior), 1e-300)
@@ -189,26 +189,30 @@ class SoftmaxProblem:
         path: Sequence[Ridge],
         labels: Labels,
         score_by_row: Callable[[Array, Array], Array],
-        enough: int,
+        min_rows: int,
     ) -> Ridge:
         """The first of `path`, unless another scores better by a standard error on held-out rows.
 
         `score_by_row` takes all the rows' embedding, and the numbers of those that were held out.
         """
         scores: dict[Ridge, list[Array]] = {ridge: [] for ridge in path}
-        stopping = replace(_ROUGH_FIT, loss_floor=self.loss_floor)
-        for held in folds(labels.codes, None, enough, n_folds=_N_FOLDS, random=self.context.random):
+        random = self.context.random
+        for held in folds(labels.codes, None, min_rows, n_folds=_N_FOLDS, random=random):
             rest = np.delete(np.arange(len(labels)), held)
-            sample, theta = Sample(rest, None, len(rest) / len(labels)), self.prior
-            loss, optimiser = (
-                self.loss_on(sample, stopping.tol),
-                QuasiNewton(theta.size, nonsmooth=False),
-            )
-            for ridge in scores:  # each fit starts where the last one ended
-                objective = self._objective(loss, ridge, sample.fraction)
-                theta = minimize(objective, theta, stopping, optimiser).x
+            fits = self._rough_fits(scores, Sample(rest, None, len(rest) / len(labels)))
+            for ridge, theta in zip(scores, fits, strict=True):
                 scores[ridge].append(score_by_row(self.embed(theta), held))
         return choose(path, lambda ridge: np.concatenate(scores[ridge]), margin=1)
+
+    def _rough_fits(self, path: Iterable[Ridge], sample: Sample) -> list[Array]:
+        """Each starts where the last one ended."""
+        stopping, fits = replace(_ROUGH_FIT, loss_floor=self.loss_floor), [self.prior]
+        loss = self.loss_on(sample, stopping.tol)
+        optimiser = QuasiNewton(self.prior.size, nonsmooth=False)
+        for ridge in path:
+            objective = self._objective(loss, ridge, sample.fraction)
+            fits.append(minimize(objective, fits[-1], stopping, optimiser).x)
+        return fits[1:]
 
     def solve(self, ridge: Ridge) -> SoftmaxFit:
         """L-BFGS on the penalised loss per row. An exact fit has one batch, of all the rows."""

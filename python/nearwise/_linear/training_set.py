@@ -1,4 +1,4 @@
-"""Labelled rows prepared for a descent: centred, whitened, and without duplicates.
+"""Labelled rows prepared for a descent: centred, whitened, and with few duplicates.
 
 Outliers play no part in the whitening, and each gets a class of its own, so none is pulled in.
 

@@ -102,7 +102,7 @@ def useful_folds(X: Points, labels: Labels, n_folds: int, random: Seed) -> list[
         rest, has_pair = X[~is_scored], np.bincount(labels.codes[~is_scored]).max() > 1
         return bool(has_pair and (rest.max(axis=0) != rest.min(axis=0)).sum() > 0)
 
-    held = folds(labels.codes, enough=_ENOUGH_ROWS, n_folds=n_folds, random=random)
+    held = folds(labels.codes, min_rows=_ENOUGH_ROWS, n_folds=n_folds, random=random)
     return list(filter(is_useful, (np.isin(np.arange(len(labels)), rows) for rows in held)))
 
 

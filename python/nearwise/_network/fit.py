@@ -19,7 +19,7 @@ from nearwise._selection.folds import folds
 from nearwise._typing import Array, Indices
 
 #: Added to p before its logarithm, so that a wrong label stops pulling once it looks hopeless.
-_LOG_FLOOR = 1e-3
+_LOG_EPSILON = 1e-3
 #: Each network holds out another of this many folds.
 N_FOLDS = 6
 #: Training ends when so many rounds together gain too little, relative to the loss or to the floor.
@@ -35,7 +35,7 @@ _WEIGHT_DECAY, _DROPOUT = 0.02, 0.2
 _MAX_DROPOUT_OFFSET = 1024
 #: A batch should hold at least this many rows of a class.
 _MIN_ROWS_PER_CLASS = 6
-#: The same limits for the permutation importances, which take a loss for each column.
+#: The most anchors and candidates for the permutation importances, which take a loss per column.
 _SHUFFLED_ROWS, _SHUFFLED_CANDIDATES = 256, 512
 
 
@@ -47,7 +47,7 @@ class Examples:
     targets: Array
     #: Each is positive.
     weights: Array
-    #: Rows with equal features share a number. Each would give the other's target away.
+    #: Duplicates, exact or near, share a number. Each would give the other's target away.
     duplicate_ids: Indices
 
     @property
@@ -94,7 +94,7 @@ class NetworkLoss:
 
     networks: Networks
     X: Array
-    groups: Indices
+    duplicate_ids: Indices
     labels: Indices | None
     targets: Array | None
     engine: Engine
@@ -108,23 +108,30 @@ class NetworkLoss:
 
     def training(self, parameters: Array, rows: Indices, dropout: Array, gradient: Array) -> Array:
         """Each row of a batch picks among the others. `gradient` gets that of the sums."""
-        return self._losses(parameters, rows, rows.shape[1], 0, dropout, _LOG_FLOOR, gradient)
+        return self._losses(parameters, rows, rows.shape[1], 0, dropout, _LOG_EPSILON, gradient)
 
     def held_out(self, parameters: Array, rows: Indices, n_anchors: int) -> Array:
         """The first rows of a batch pick among the rest."""
-        return self._losses(parameters, rows, n_anchors, n_anchors, None, _LOG_FLOOR, None)
+        return self._losses(parameters, rows, n_anchors, n_anchors, None, _LOG_EPSILON, None)
 
     def of_outputs(self, Z: Array, rows: Indices, n_anchors: int) -> float:
         """As `held_out`, from one network's outputs for its batch."""
         known = [None if each is None else each[rows] for each in (self.labels, self.targets)]
         total = self.engine.core.batch_softmax(
-            Z, self.groups[rows], known[0], known[1], n_anchors, n_anchors, _LOG_FLOOR, None
+            Z,
+            self.duplicate_ids[rows],
+            known[0],
+            known[1],
+            n_anchors,
+            n_anchors,
+            _LOG_EPSILON,
+            None,
         )
         return total / n_anchors
 
     def _losses(self, parameters: Array, rows: Indices, n_anchors: int, *options: Any) -> Array:
         shape = self.networks.columns, self.networks.n_hidden, self.networks.n_outputs
-        data = self.X, self.networks.centre, self.groups, self.labels, self.targets
+        data = self.X, self.networks.centre, self.duplicate_ids, self.labels, self.targets
         arguments: tuple[Any, ...] = parameters, *shape, *data, rows, n_anchors, *options
         arguments += (self.engine.threads,)
         return np.asarray(self.engine.core.network_losses(*arguments) / n_anchors)
@@ -189,7 +196,7 @@ def fit_networks(
         if early.has_stalled(curve[-1], optimiser.average.copy(), _PATIENCE):
             stop |= Stop.CONVERGED
         elif not stop and len(curve) > stopping.max_iter:
-            stop = Stop.MAX_BATCHES  # with no warning, since `max_iter` is only a budget here
+            stop = Stop.BUDGET
 
     networks = replace(networks, parameters=early.best)
     importances = permutation_importances(
@@ -212,7 +219,7 @@ def _untrained_importances(
 
 
 def _round_size(examples: Examples, n_distinct: int) -> tuple[int, int]:
-    """The rows in a batch and the steps in a round: about 4 √n and 0.45 √n, so two passes.
+    """The rows in a batch and the steps in a round: about 4 √n and 0.45 √n.
 
     A batch that held most of the rows would let each class stay scattered in small clusters. The
     lower bounds keep small tables training, and the upper ones bound a round's time.

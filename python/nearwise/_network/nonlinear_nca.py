@@ -177,7 +177,7 @@ class NonlinearNCA(Learner):
             raise ValueError("Every row of X is the same point, so there is nothing to learn.")
         features = standardiser(X, np.float32)
         examples = Examples(targets, weights / weights.max(), row_groups(features))
-        if not fit_scaled(self, features, np.arange(X.shape[1]), examples):
+        if not fit_prescaled(self, features, np.arange(X.shape[1]), examples):
             warn(
                 f"X has under {MIN_ROWS} distinct rows that are not alone in their class, too few "
                 "to train a network, so the maps stay at their random start. Use NCA or MLKR."
@@ -237,7 +237,7 @@ class NonlinearNCA(Learner):
         return Z
 
 
-def fit_scaled(model: NonlinearNCA, X: Array, columns: Array, examples: Examples) -> list[Array]:
+def fit_prescaled(model: NonlinearNCA, X: Array, columns: Array, examples: Examples) -> list[Array]:
     """Fit the model on float32 features of about unit size, which it then takes as they are.
 
     Features with the same number in `columns` share a gate. Returns the rows that each map held

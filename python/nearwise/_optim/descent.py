@@ -204,7 +204,7 @@ class BatchSchedule:
                 self._track(move / (np.linalg.norm(move) or 1))
             if self._n_done == self._n_batches and found.stop is Stop.MAX_ITER:
                 is_done = self._is_stationary(found)
-                found = found._replace(stop=Stop.CONVERGED if is_done else Stop.MAX_BATCHES)
+                found = found._replace(stop=Stop.CONVERGED if is_done else Stop.BUDGET)
         curve = self.result.curve or found.curve[:1]
         self.result = found._replace(curve=[*curve, *found.curve[1:]])
 

@@ -25,8 +25,8 @@ class Stop(Flag):
     CALLBACK = auto()
     #: The line search found no lower point, although the slope stayed downhill.
     LINE_SEARCH = auto()
-    #: A sampled fit's batches ran out while they were still moving the same way.
-    MAX_BATCHES = auto()
+    #: A sampled fit's batches, or a network's rounds, ran out. That gives no warning.
+    BUDGET = auto()
 
 
 class Result(NamedTuple):

@@ -22,12 +22,12 @@ ENOUGH_GROUPS = 10
 def folds(
     strata: Array,
     groups: Array | None = None,
-    enough: float = _ENOUGH_ROWS,
+    min_rows: float = _ENOUGH_ROWS,
     *,
     n_folds: float = 5,
     random: Seed = None,
 ) -> list[Array]:
-    """The rows that each fold holds out, for only as many folds as hold `enough` rows in all.
+    """The rows that each fold holds out, for only as many folds as hold `min_rows` in all.
 
     `strata` and `groups` have a number for each row. Each fold has the strata in proportion, and
     1 / `n_folds` of the groups, each of them whole. A group counts for the rarest of its strata.
@@ -47,7 +47,7 @@ def folds(
     numbers = np.full(len(strata), -1)
     numbers[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(order)) % n_folds
     n_rows, n_groups = (np.bincount(each + 1)[1:].cumsum() for each in (numbers[ids], numbers))
-    count = 1 + int(np.sum((n_rows < enough) | (n_groups < ENOUGH_GROUPS)))
+    count = 1 + int(np.sum((n_rows < min_rows) | (n_groups < ENOUGH_GROUPS)))
     return [np.flatnonzero(numbers[ids] == fold) for fold in range(min(count, len(n_rows)))]
 
 

@@ -26,7 +26,7 @@ from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.voting_estimator import VotingClassifier, VotingEstimator
 from nearwise._neighbors.wrapper import CLASSES, POOLED_CLASSES, POOLED_NUMBERS
 from nearwise._network.fit import N_FOLDS, Examples
-from nearwise._network.nonlinear_nca import NonlinearNCA, fit_scaled
+from nearwise._network.nonlinear_nca import NonlinearNCA, fit_prescaled
 from nearwise._optim.stopping import Callback
 from nearwise._selection.votes import (
     SAME_POINT,
@@ -55,7 +55,7 @@ _HELD_OUT_ROWS = 2400
 _JOINED_TEMPERATURE_FACTOR = 0.8
 #: Where the rows are too few to tune on: the temperature as a fraction of the median distance
 #: between nearest rows, so that the nearest all but decides, and the smoothing.
-_UNTUNED_TEMPERATURE, _UNTUNED_SMOOTHING = 1 / 6, 0.02
+_UNTUNED_TEMPERATURE_FACTOR, _UNTUNED_SMOOTHING = 1 / 6, 0.02
 
 
 def _has_matching_parts(self: "_TableEstimator") -> bool:
@@ -71,7 +71,8 @@ def _has_matching_parts(self: "_TableEstimator") -> bool:
 class _TableEstimator(VotingEstimator):
     """Predicts from the training rows that are nearest to a query, under a `NonlinearNCA`.
 
-    The index has a row for each pool of equal rows, so that all of them vote, however many.
+    The index has a row for each pool of duplicates, exact or near, so that all of them vote. They
+    are the duplicates that the networks held out together.
     """
 
     _state: ClassVar[dict[str, Field]] = Estimator._state | {
@@ -113,7 +114,7 @@ class _TableEstimator(VotingEstimator):
         examples = Examples(targets[kept], weights[kept], row_groups(X))
         learner = NonlinearNCA(**{name: getattr(self, name) for name in _LEARNER_PARAMETERS})
         self.learner_ = learner.set_output(transform="default")
-        held_rows = fit_scaled(learner, X, encoder.output_columns_, examples)
+        held_rows = fit_prescaled(learner, X, encoder.output_columns_, examples)
         Z = learner.transform(X)
         del X  # it can be far larger than Z
 
@@ -147,7 +148,7 @@ def _tuned_rule(Z: Array, pools: Pools, held_out: list[Array], k: int, engine: E
     if not held_out:
         gaps = np.sqrt(nearest(Z, Z[sample_rows(len(Z))], 2, engine)[0][:, -1])
         gaps = gaps[gaps >= SAME_POINT]
-        temperature = _UNTUNED_TEMPERATURE * float(np.median(gaps)) if len(gaps) > 0 else 1.0
+        temperature = _UNTUNED_TEMPERATURE_FACTOR * float(np.median(gaps)) if len(gaps) > 0 else 1.0
         return VoteRule(k, temperature, smoothing=_UNTUNED_SMOOTHING * pools.are_classes)
 
     n_maps, parts = len(held_out), []

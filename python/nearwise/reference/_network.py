@@ -16,10 +16,10 @@ def batch_softmax(
     targets: Array | None,
     n_anchors: int,
     first_candidate: int,
-    log_floor: float,
+    log_epsilon: float,
     gradient: Array | None,
 ) -> float:
-    """Given labels, −Σ log(p + log_floor), and given targets, MLKR's loss. Fills `gradient`.
+    """Given labels, −Σ log(p + log_epsilon), and given targets, MLKR's loss. Fills `gradient`.
 
     The first `n_anchors` rows pick among those from `first_candidate` on that are of another
     group, by √(squared distance + 0.01).
@@ -29,7 +29,7 @@ def batch_softmax(
         others = first_candidate + np.flatnonzero(groups[first_candidate:] != groups[i])
         d = np.sqrt(distances_from(points[i], points[others]) + _SMOOTHING)
         if labels is not None:
-            term, slopes = softmax_term(d, labels[others] == labels[i], log_floor)
+            term, slopes = softmax_term(d, labels[others] == labels[i], log_epsilon)
             term, slopes = -term, -slopes
         elif targets is not None:
             term, slopes = regression_term(d, targets[others], targets[i])
@@ -56,7 +56,7 @@ def network_losses(
     n_anchors: int,
     first_candidate: int,
     dropout: Array | None,
-    log_floor: float,
+    log_epsilon: float,
     gradient: Array | None,
     threads: int = 1,
 ) -> Array:
@@ -79,7 +79,7 @@ def network_losses(
         dZ = np.empty_like(Z)
         codes, own = (None if y is None else y[rows] for y in (labels, targets))
         losses.append(
-            batch_softmax(Z, groups[rows], codes, own, n_anchors, first_candidate, log_floor, dZ)
+            batch_softmax(Z, groups[rows], codes, own, n_anchors, first_candidate, log_epsilon, dZ)
         )
         if gradient is not None:
             dA = (dZ @ V.T) * passes
