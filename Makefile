@@ -97,10 +97,10 @@ test-git-install:
 build-oldest:
 	$(MAKE) .venv-oldest/.built VENV=.venv-oldest
 
-# Without the tests of the core's sweeps and threads, and the manual's code, which take the longest.
+# Without the tests of the core's sweeps and threads, which take the longest.
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest \
-	  TEST="-k 'not (test_twins or test_pruning or test_processes or the_code_runs)' $(TEST)"
+	  TEST="-k 'not (test_twins or test_pruning or test_processes)' $(TEST)"
 
 test-serial:
 	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"

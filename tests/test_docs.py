@@ -19,6 +19,7 @@ def code_of(path):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", path.read_text(), re.M | re.S))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
     [path for path in [*PAGES, *sorted(ROOT.glob("docs/examples/*.py"))] if code_of(path)],

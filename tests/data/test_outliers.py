@@ -68,5 +68,5 @@ def test_outliers_do_not_weaken_the_penalty_as_more_classes_would(diagonal):
     learner = nw.NCA(diagonal=diagonal, batch_size=300)  # sampled, so that it tries one penalty
     clean = learner.fit(X, y).alpha_
     X[:8] *= 1e6
-    with pytest.warns(UserWarning, match="8 rows"):
+    with pytest.warns(UserWarning, match="as do 7 more"):
         assert learner.fit(X, y).alpha_ == pytest.approx(clean, rel=0.15)

@@ -74,6 +74,7 @@ def test_small_work_starts_no_threads():
     assert run_python(SETUP + code) == "0"
 
 
+@pytest.mark.slow
 def test_limits_on_threads_are_honoured():
     first_call = """
         from threadpoolctl import threadpool_limits
@@ -208,6 +209,7 @@ PEAK = """
 """
 
 
+@pytest.mark.slow
 @linux
 @pytest.mark.parametrize("learner", ["NCA", "LMNN"])
 def test_classes_that_overlap_entirely_need_no_quadratic_memory(learner):

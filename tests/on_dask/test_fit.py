@@ -107,6 +107,7 @@ def test_one_evaluation_equals_one_machines():
             assert_close(ours, theirs, 1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learner",
     [nw.NCA(3), nw.NCA(batch_size=200), nw.LMNN(3), nw.LMNN(n_passes=2), nw.LMNN(batch_size=200)],

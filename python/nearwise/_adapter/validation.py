@@ -109,10 +109,8 @@ def rank(
         for held, among, map_ in zip(held_out, searched, maps, strict=True)
     ]
     queries, (distances, items) = np.concatenate(held_out), map(np.vstack, zip(*parts, strict=True))
-    is_hit, n_relevant = (
-        relevance.is_relevant(queries, items[:, :_NDCG_K]),
-        corpus.n_relevant[queries],
-    )
+    is_hit = relevance.is_relevant(queries, items[:, :_NDCG_K])
+    n_relevant = corpus.n_relevant[queries]
     if not relevance.from_labels:
         ndcg = ranking_scores(is_hit, n_relevant)["ndcg"]
         return Ranking(queries, ndcg, 1 - float(ndcg.mean()))

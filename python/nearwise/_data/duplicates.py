@@ -173,10 +173,8 @@ def _distinct_groups(ids: Indices, groups: Groups) -> Groups:
     if len(codes) == len(rows):
         return groups  # no group would be left with two rows
     # Groups of the same rows get the same sum.
-    sums, salts = (
-        np.zeros(len(codes), np.int64),
-        np.random.default_rng(0).integers(2**62, size=len(ids)),
-    )
+    sums = np.zeros(len(codes), np.int64)
+    salts = np.random.default_rng(0).integers(2**62, size=len(ids))
     np.add.at(sums, members, salts[ids[rows]])
     is_kept[rows] = _are_first(sums, ids[rows])[members]
     return Groups(np.where(is_kept, groups.codes, DUPLICATE))

@@ -89,10 +89,8 @@ class LSML(ComparisonLearner):
         if (gamma := check_real_or_auto("gamma", self.gamma)) is None:
             typical = comparisons.weights @ differences.distances[comparisons.far]
             gamma = float(_WEIGHT_PER_PAIR * space.degrees_of_freedom / (typical or 1))
-        self.gamma_, loss = (
-            gamma,
-            LSMLLoss(comparisons._replace(weights=gamma * comparisons.weights)),
-        )
+        self.gamma_ = gamma
+        loss = LSMLLoss(comparisons._replace(weights=gamma * comparisons.weights))
         self._keep(*minimize_logdet(space, differences, loss, fit))
 
 

@@ -79,14 +79,11 @@ def affordable_rows(
         began = monotonic()
         try:
             fit(X[order[:size]], labels.codes[order[:size]])
-        except (
-            _FAILURES
-        ):  # so few rows may be degenerate, and cross-validation reports any real failure
+        except _FAILURES:  # so few rows may be degenerate, and the folds report any real failure
             size *= 2
             continue
-        growth = math.sqrt(
-            max(0, deadline.seconds_left()) / _MIN_FITS / (monotonic() - began + 1e-9)
-        )
+        seconds = monotonic() - began + 1e-9
+        growth = math.sqrt(max(0, deadline.seconds_left()) / _MIN_FITS / seconds)
         if growth * size >= n_rows:
             return None
         if growth < 4:

@@ -284,9 +284,7 @@ class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
             weight 0 is no neighbour, and the learner does not see it.
         """
         X, n_rows = self._check_rows(X, params)
-        targets, weights = (
-            check_numeric_targets(y, n_rows),
-            check_row_weights(sample_weight, n_rows),
-        )
+        targets = check_numeric_targets(y, n_rows)
+        weights = check_row_weights(sample_weight, n_rows)
         self._fit(X, targets, weights, weights, params, squared_error)
         return self

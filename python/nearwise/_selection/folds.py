@@ -37,10 +37,8 @@ def folds(
     if groups is not None:
         # Numbered by their first rows, so that the folds do not depend on the groups' names.
         _, firsts, ids = np.unique(groups, return_index=True, return_inverse=True)
-        ids, by_rarity = (
-            factorize(firsts[ids])[1],
-            np.argsort(np.bincount(strata)[strata], kind="stable"),
-        )
+        ids = factorize(firsts[ids])[1]
+        by_rarity = np.argsort(np.bincount(strata)[strata], kind="stable")
         strata = strata[by_rarity[first_rows(ids[by_rarity])]]
     order = check_seed(random).permutation(len(strata))
     order = order[np.bincount(strata)[strata[order]] > 1]

@@ -119,10 +119,8 @@ class _TableEstimator(VotingEstimator):
         del X  # it can be far larger than Z
 
         # Duplicate rows are one pool, with one row in the index.
-        Z, self._pools = (
-            Z[examples.distinct],
-            Pools.of_groups(examples.duplicate_ids, targets, weights),
-        )
+        Z = Z[examples.distinct]
+        self._pools = Pools.of_groups(examples.duplicate_ids, targets, weights)
         held_pools = [np.unique(examples.duplicate_ids[rows]) for rows in held_rows]
         with running(self.backend, self.n_jobs) as engine:
             self._rule = _tuned_rule(Z, self._pools, held_pools, k, engine)
