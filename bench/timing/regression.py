@@ -28,6 +28,7 @@ CASES: dict[str, Callable[[], Any]] = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:MMC.s map has collapsed")
 @pytest.mark.benchmark(max_time=3, min_rounds=7, warmup=False)
 @pytest.mark.parametrize("case", CASES)
 def test_speed(benchmark: Any, case: str) -> None:
