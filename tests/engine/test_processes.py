@@ -49,6 +49,7 @@ def test_overlapping_fits_agree_and_give_blas_its_threads_back():
         assert blas_threads() == before
 
 
+@pytest.mark.slow
 def test_joblib_workers_agree():
     X, y = blobs(600, 8)
     wanted = nw.NCA(n_jobs=1).fit(X, y)
@@ -57,6 +58,7 @@ def test_joblib_workers_agree():
         assert_close(model.components_, wanted.components_, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_cpu_quota_is_honoured():
     # joblib reads the control group's quota, and this variable stands in for one.
     show = "from nearwise._engine import count_threads; print(count_threads(None))"
@@ -154,6 +156,7 @@ def test_forked_children_finish(first_team):
     assert run_python(SETUP + code) == "done"
 
 
+@pytest.mark.slow
 @linux
 def test_a_child_that_imports_nearwise_after_the_fork_finishes():
     code = f"""
@@ -169,6 +172,7 @@ def test_a_child_that_imports_nearwise_after_the_fork_finishes():
     assert run_python(code) == "True"
 
 
+@pytest.mark.slow
 def test_python_exits_while_a_daemon_thread_is_in_a_kernel():
     code = """
         import sys
@@ -222,6 +226,7 @@ def test_classes_that_overlap_entirely_need_no_quadratic_memory(learner):
     assert float(run_python(SETUP + PEAK + code)) < 8000**2 * 4 / 2**20 / 3
 
 
+@pytest.mark.slow
 @linux
 def test_a_search_for_impostors_stops_at_its_cap_within_a_block():
     code = """
@@ -254,6 +259,7 @@ def test_a_thousand_fits_and_searches_leave_memory_flat():
     assert float(run_python(SETUP + PEAK + code)) < 4
 
 
+@pytest.mark.slow
 @linux
 def test_many_threads_need_little_memory_each():
     code = """

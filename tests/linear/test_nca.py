@@ -31,6 +31,7 @@ def test_a_larger_penalty_gives_a_smaller_map(wine):
     assert sizes[0] > sizes[1] > sizes[2]
 
 
+@pytest.mark.slow
 def test_two_dimensions_keep_the_digits_apart_better_than_pca(digits):
     X, y = (part[:900] for part in digits)
     assert knn_error(nw.NCA(2), X, y) < 0.8 * knn_error(None, PCA(2).fit_transform(X), y)
