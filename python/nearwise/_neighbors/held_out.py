@@ -25,11 +25,12 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> Held
     If the learner has nothing to fit, each pool is scored among all the others. Otherwise copies of
     it are fitted on folds, and their distances brought to the scale of the vote's own.
     """
-    pools, rule, groups = vote.pools, vote.rule, np.arange(len(vote.pools))
+    pools, rule = vote.pools, vote.rule
     own, parts = _leave_one_out(vote.index, rule), []
     rows = np.searchsorted(np.flatnonzero(pools.weights), pools.rows)
-    strata = pools.targets[pools.rows[pools.starts]] if pools.are_classes else 0 * groups
-    for held in [] if is_plain(learner) or is_frozen(learner) else folds(strata, groups):
+    firsts = pools.rows[pools.starts]
+    strata = pools.targets[firsts] if pools.are_classes else 0 * firsts
+    for held in [] if is_plain(learner) or is_frozen(learner) else folds(strata):
         is_seen = ~np.isin(np.arange(len(pools)), held)
         held, seen = held[sample_rows(len(held), _MAX_QUERIES)], np.flatnonzero(is_seen)
         queries, items = (take_rows(training.X, rows[pools.starts[some]]) for some in (held, seen))

@@ -176,7 +176,7 @@ def tune_vote(
 
     `frequencies` are how many observations each row stands for. None is one each.
     """
-    if len(held_out.pools) == 1 or len(held_out.queries) == 0:  # all the rows are one point
+    if len(held_out.pools) == 1:  # all the rows are one point
         k, temperature = rule.n_neighbors or 1, rule.temperature or 1.0
         return TunedVote(replace(rule, n_neighbors=k, temperature=temperature), 0, np.empty(0))
     if not (pools := held_out.pools).are_classes:
