@@ -71,7 +71,7 @@ def test_the_synthetic_sets():
 
 @pytest.mark.parametrize("none", [-1, None, np.nan])
 def test_rows_in_no_group_match_nothing_and_ask_nothing(none):
-    X, y = [[0], [1], [10], [13], [11], [30], [31]], [0, 0, 1, 1, none, none, none]
+    X, y = [[0], [1], [10], [13], [11], [30], [31]], [5, 5, 1, 1, none, none, none]
     assert evaluation.neighbor_purity(X, y, 1) == 0.5
     alone = [0, 0, 1, 1, 2, 3, 4]
     np.testing.assert_allclose(evaluation.retrieval_roc(X, y), evaluation.retrieval_roc(X, alone))

@@ -3,8 +3,8 @@
 Wherever `metric` is taken, it is a fitted learner, a Pipeline that ends in one, "cosine", or None
 for Euclidean distance.
 
-A row labelled −1, None or NaN is in no group: it matches no other row, and is not a query. Only
-labels that are all −1 or +1 are taken as two classes.
+A row labelled −1, None or NaN is in no group: it matches no other row, and is not a query. But −1
+is a class where the only other label is 1, or where −2 is a label too.
 
 Among labelled rows, ties are ranked as in `KNNClassifier`, whatever order the rows come in.
 """
@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.metrics import pair_confusion_matrix, roc_curve
 
 from nearwise._base.arrays import check_points, check_same_length, row_blocks
+from nearwise._base.frames import check_same_columns
 from nearwise._base.labels import as_column, check_pair_labels, encode_scored
 from nearwise._base.parameters import check_integer
 from nearwise._base.selections import check_relevant
@@ -52,6 +53,7 @@ class _Rankings:
         if (Q is None) != (y_query is None):
             raise ValueError("Pass Q and y_query together, or neither.")
         similarity = as_similarity(metric)
+        check_same_columns("X", X, "Q", Q, metric)
         items = similarity.check(X, "X")
         self._leaves_self_out = Q is None
         points = map_in_tiles(similarity.item_map, items, np.float64)

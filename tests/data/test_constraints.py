@@ -69,5 +69,5 @@ def test_from_teachers():
 
 
 def test_constraints_for_other_rows_point_to_the_way_out(iris):
-    with pytest.raises(ValueError, match=r"chunklets\(\).*PairClassifier"):
+    with pytest.raises(ValueError, match=r"subset\(rows\).*PairClassifier"):
         nw.RCA().fit(iris[0][:100], constraints=nw.Constraints(150, [(0, 1)]))

@@ -7,13 +7,16 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import validate_data
 
 from nearwise._base.arrays import check_points, check_same_length
-from nearwise._base.frames import as_frame
+from nearwise._base.frames import as_frame, check_same_columns, column_names
+from nearwise._base.labels import as_column, check_row_weights, in_shared_codes
 from nearwise._base.state import Field
+from nearwise._base.warnings import quietly
 from nearwise._typing import Points, Table
 
 if TYPE_CHECKING:
@@ -69,6 +72,8 @@ class Estimator(RestoredOnFailure):
     _state: ClassVar[dict[str, Field]] = {
         "n_features_in_": Field(int, "D", required=False),
         "feature_names_in_": Field("O", "D", required=False),
+        # A frame's labels as text, where they were not all text and so are no feature names.
+        "_column_labels": Field("O", "D", required=False),
     }
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -94,10 +99,11 @@ class Estimator(RestoredOnFailure):
         self, X: Table, name: str = "X", *, reset: bool, sparse: bool = True, **options: Any
     ) -> Points:
         """`check_points`, and record or compare the number and the names of the features."""
-        if (frame := as_frame(X)) is not None and frame.shape[1] > 0:
+        if reset:
+            self.__dict__.pop("_column_labels", None)
+        if labels := column_names(X):
             # The names come first, since a wrong column explains wrong values.
-            named = X if frame.implementation.is_pandas() else frame.to_native()
-            validate_data(self, named, reset=reset, skip_check_array=True)
+            self._check_names(X, labels, name, reset)
             return check_points(X, name, sparse=sparse, **options)
         points = check_points(X, name, sparse=sparse, **options)
         is_unnamed = isinstance(X, np.ndarray) and not hasattr(self, "feature_names_in_")
@@ -106,6 +112,28 @@ class Estimator(RestoredOnFailure):
         elif not (is_unnamed and self.n_features_in_ == points.shape[1]):
             validate_data(self, points, reset=reset, skip_check_array=True)
         return points
+
+    def _check_names(self, X: Table, labels: list[Any], name: str, reset: bool) -> None:
+        """scikit-learn checks only names that are text and distinct, so others are checked here."""
+        names = list(map(str, labels))
+        is_usual = set(map(type, labels)) == {str} and len(set(names)) == len(names)
+        known = getattr(self, "_column_labels", None)
+        if known is None and not is_usual:
+            known = getattr(self, "feature_names_in_", None)
+        if known is not None and not reset:
+            if (known := list(known)) == names:
+                return
+            # A frame that was made from an array has positions for labels, and so no names.
+            positions = list(map(str, range(len(names))))
+            if positions not in (known, names) or set(known) == set(names):
+                raise ValueError(f"{name}'s columns must be those of the fit, in order: {known}.")
+        frame = as_frame(X) if is_usual else None
+        shown = np.empty((0, len(names))) if frame is None else frame.to_native()
+        validate_data(self, shown, reset=reset, skip_check_array=True)
+        if reset and not is_usual:
+            is_text = all(isinstance(label, str) for label in labels)
+            kept_as = "feature_names_in_" if is_text else "_column_labels"
+            setattr(self, kept_as, np.array(names, object))
 
     def _check_tables(
         self, tables: dict[str, Table], *, row_for_row: bool = True, **options: Any
@@ -128,3 +156,22 @@ class Estimator(RestoredOnFailure):
     def _check_input(self, X: Table, name: str = "X") -> Points:
         self._require_fitted()
         return self._check_features(X, name, reset=False)
+
+    def _check_inputs(self, X: Table, Y: Table) -> tuple[Points, Points]:
+        """Two tables whose rows are to be compared."""
+        check_same_columns("X", X, "Y", Y, self)
+        return self._check_input(X), self._check_input(Y, "Y")
+
+
+class Classifier(ClassifierMixin):  # type: ignore[misc]
+    """Its score reads labels as a fit does, where scikit-learn's would garble enums."""
+
+    def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
+        """Return the share of the rows whose class is predicted rightly."""
+        predicted = self.predict(X)
+        with quietly():  # scikit-learn's scores take a column as it is
+            labels = as_column(y, len(predicted))
+        if np.dtype(object) in (labels.dtype, predicted.dtype):
+            labels, predicted = in_shared_codes(labels, predicted)
+        weights = None if sample_weight is None else check_row_weights(sample_weight, len(labels))
+        return float(accuracy_score(labels, predicted, sample_weight=weights))

@@ -33,15 +33,21 @@ def _wrap(data: Table) -> Any:
     return nw.from_native(data, eager_only=True, allow_series=True, pass_through=True)
 
 
+def _is_arrow_table(X: Table) -> bool:
+    return bool((arrow := get_pyarrow()) and isinstance(X, arrow.Table | arrow.RecordBatch))
+
+
 def as_frame(X: Table) -> "nw.DataFrame[Any] | None":
     """None if X is no data frame."""
     if isinstance(X, np.ndarray | list):
         return None
     if is_polars_lazyframe(X):
         raise TypeError("A LazyFrame has no values yet. Call its collect() first.")
+    # narwhals refuses repeated names, which joining frames side by side often gives.
     if (pandas := get_pandas()) and isinstance(X, pandas.DataFrame) and not X.columns.is_unique:
-        # narwhals refuses repeated names, which joining frames side by side often gives.
         X = X.set_axis(range(X.shape[1]), axis=1)
+    elif _is_arrow_table(X) and len(set(X.schema.names)) < X.num_columns:
+        X = get_pyarrow().table(X.columns, list(map(str, range(X.num_columns))))
     frame = _wrap(X)
     return frame if isinstance(frame, nw.DataFrame) else None
 
@@ -50,6 +56,8 @@ def column_names(X: Table) -> list[Any] | None:
     """None if X is no data frame."""
     if (frame := as_frame(X)) is None:
         return None
+    if _is_arrow_table(X):
+        return list(X.schema.names)
     return list(X.columns if frame.implementation.is_pandas() else frame.columns)
 
 
@@ -59,6 +67,24 @@ def are_same_names(first: list[Any], second: list[Any]) -> bool:
         [None if is_missing(name) else name for name in each] for each in (first, second)
     )
     return ours == theirs
+
+
+def check_same_columns(first: str, X: Table, second: str, Y: Table, metric: Any = None) -> None:
+    """Refuse two frames whose names differ. A metric that knows its columns decides for itself."""
+    if hasattr(metric, "feature_names_in_"):
+        return
+    ours, theirs = column_names(X), column_names(Y)
+    if ours and theirs and not are_same_names(ours, theirs):
+        raise ValueError(f"{second}'s columns must be {first}'s, in order: {ours}.")
+
+
+def frame_rows(X: Table, rows: Array) -> Table:
+    """Some rows of a frame, in its own type and under its own names."""
+    if _is_arrow_table(X):
+        return X.take(rows)
+    frame = as_frame(X)
+    assert frame is not None
+    return X.take(rows) if frame.implementation.is_pandas() else frame[rows].to_native()
 
 
 def _read_numbers(frame: "nw.DataFrame[Any]", at: int, name: str) -> Array:
@@ -124,6 +150,12 @@ def read_series(y: Table) -> Array | None:
 
 
 def _with_nulls(series: "nw.Series[Any]") -> Array:
+    is_text = series.dtype in (nw.String, nw.Categorical, nw.Enum)
+    if is_text and not series.implementation.is_pandas():
+        # numpy would pad each of polars' values to the longest. Here equal ones share one object.
+        column = read_frame_column(series.to_frame(), 0)
+        if column.kind == "text":
+            return column.by_row(column.values, None)
     if series.dtype.is_float() or series.null_count() == 0:
         return np.asarray(series.to_native())
     # numpy would take integers through float64, and give an Arrow category's nulls a value.

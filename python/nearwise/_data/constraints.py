@@ -115,7 +115,10 @@ class Constraints:
     def from_labels(
         cls, y: Table, n_pairs: int, *, n_dissimilar: int | None = None, random_state: Seed = None
     ) -> "Constraints":
-        """Draw pairs at random from labelled rows. Rows labelled −1, None or NaN are skipped.
+        """Draw pairs at random from labelled rows.
+
+        Rows labelled None or NaN are skipped. So are those labelled −1, unless the only other label
+        is 1, or −2 is a label too.
 
         Parameters
         ----------
@@ -149,7 +152,7 @@ class Constraints:
     ) -> "Constraints":
         """Simulate teachers who each see a few rows, and judge every pair among them.
 
-        The subsets are drawn independently. Rows labelled −1, None or NaN are skipped.
+        The subsets are drawn independently. Rows are skipped as in `from_labels`.
 
         Parameters
         ----------
