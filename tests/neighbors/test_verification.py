@@ -104,7 +104,9 @@ def test_no_threshold_has_a_higher_f1(learner):
 def test_a_precision_is_met_with_the_most_recall():
     pairs, same = rare_matches()
     model = nw.PairClassifier(nw.RCA(), min_precision=0.5).fit(pairs, same).calibrate(pairs, same)
-    precision, recall, _ = precision_recall_curve(same, model.decision_function(pairs))
+    # One more dissimilar pair, above all the others, stands for those to come.
+    scores = model.decision_function(pairs)
+    precision, recall, _ = precision_recall_curve(np.r_[same, False], np.r_[scores, 1e9])
     accepted = model.predict(pairs)
     assert same[accepted].mean() >= 0.5
     assert accepted[same].mean() == pytest.approx(recall[precision >= 0.5].max())
@@ -136,3 +138,55 @@ def test_an_adapter_verifies_better_than_cosine():
         for learner in ("cosine", nw.EmbeddingAdapter())
     )
     assert adapted > plain + 0.05
+
+
+def noisy_copies(n_pairs, seed, noise):
+    random = np.random.default_rng(seed)
+    sources, same = random.normal(size=(n_pairs, 2, 12)), np.arange(n_pairs) % 2 == 0
+    sources[same, 1] = sources[same, 0]
+    return sources + noise * random.normal(size=sources.shape), same
+
+
+@pytest.mark.filterwarnings("ignore:No threshold reaches")
+def test_a_rate_that_the_pairs_just_show_holds_on_average():
+    model = nw.PairClassifier("cosine", false_accept_rate=0.05)
+    cuts = np.array([model.fit(*noisy_copies(60, seed, 1)).threshold_ for seed in range(200)])
+    pairs, same = noisy_copies(10_000, 200, 1)
+    accepted = (model.decision_function(pairs[~same]) + model.threshold_)[:, None] > cuts
+    assert 0.01 < accepted.mean() <= 0.05
+
+
+@pytest.mark.parametrize("name", ["false_accept_rate", "min_precision"])
+def test_a_limit_beyond_the_pairs_is_named_and_the_threshold_is_cautious(name):
+    model = nw.PairClassifier("cosine", **{name: 0.999 if name == "min_precision" else 0.001})
+    with pytest.warns(UserWarning, match=f"60 dissimilar pairs are too few to show {name}"):
+        cuts = np.array(
+            [model.fit(*noisy_copies(120, seed, 0.35)).threshold_ for seed in range(100)]
+        )
+    pairs, same = noisy_copies(60_000, 100, 0.35)
+    accepted = (model.decision_function(pairs) + model.threshold_)[:, None] > cuts
+    assert accepted[~same].mean() <= 0.001
+    assert accepted[same].mean() > 0.3
+
+
+def test_a_rate_of_zero_is_met_on_the_given_pairs():
+    pairs, same = noisy_copies(400, 0, 0.5)
+    model = nw.PairClassifier("cosine")
+    scores = model.fit(pairs, same).decision_function(pairs)
+    with pytest.warns(UserWarning, match="No number of pairs can show false_accept_rate=0"):
+        model.set_params(false_accept_rate=0).fit(pairs, same)
+    np.testing.assert_array_equal(model.predict(pairs), scores > scores[~same].max())
+
+
+def test_every_pair_is_scored_for_a_limit():
+    random = np.random.default_rng(0)
+    sources, same = random.normal(size=(9000, 2, 100)), np.arange(9000) % 2 == 0
+    sources[same, 1] = sources[same, 0] + 0.5 * sources[same, 1]
+    model = nw.PairClassifier(nw.RCA(), false_accept_rate=1 / 4000).fit(sources, same)
+    assert model.score(sources, same) > 0.99
+
+
+def test_a_kind_of_pair_without_weight_is_refused():
+    pairs, same = draw(40, 0)
+    with pytest.raises(ValueError, match="sample_weight must be above 0"):
+        nw.PairClassifier("cosine").fit(pairs, same, sample_weight=same)

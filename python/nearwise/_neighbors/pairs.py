@@ -12,45 +12,21 @@ from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import check_pair_labels, check_weights, encode_labels
 from nearwise._base.parameters import check_choice, check_real
 from nearwise._base.state import NUMBER, saved
-from nearwise._base.warnings import quietly, warn
+from nearwise._base.warnings import quietly
 from nearwise._data.duplicates import row_groups
 from nearwise._data.supervision import Pairs
 from nearwise._index.metrics import as_similarity, is_plain, snapshot, steps_of
 from nearwise._learner import Learner
-from nearwise._linalg.points import reciprocal
 from nearwise._linear.optimism import is_past_overfitting
+from nearwise._neighbors.thresholds import best_threshold
 from nearwise._neighbors.wrapper import CLASSES, LEARNER, is_frozen, silent_clone
 from nearwise._selection.folds import folds
 from nearwise._typing import Array, Table
 
-#: Folds are fitted until this many pairs of each kind have been scored.
+#: This many held-out pairs of each kind place a threshold for accuracy or F1.
 _ENOUGH_PAIRS = 2000
 #: A copy of the learner is fitted only on at least this many pairs of each kind.
 _MIN_PAIRS = 4
-
-
-def _best_threshold(
-    scores: Array, same: Array, weights: Array, criterion: str, rate: Any, precision: Any
-) -> float:
-    """Pairs above it are accepted. It lies midway between two scores."""
-    values, ranks = np.unique(-scores, return_inverse=True)
-    true, false = (
-        np.concatenate([[0], np.cumsum(np.bincount(ranks, weights * kind, len(values)))])
-        for kind in (same, ~same)
-    )
-    if rate is not None or precision is not None:
-        is_allowed = false <= (1 if rate is None else rate) * false[-1]
-        is_allowed &= true * reciprocal(true + false) >= (precision or 0) - 1e-12
-        gain = np.where(is_allowed, true, 0)
-    elif criterion == "f1":
-        gain = true * reciprocal(true + false + true[-1])
-    else:
-        gain = true - false
-    edges = np.concatenate([values[:1], values, [values[-1] + max(1, abs(values[-1]))]])
-    accepted = gain.argmax()
-    if accepted == 0 and precision is not None:
-        warn(f"No threshold reaches min_precision={precision}, so none of these pairs is accepted.")
-    return -float(edges[accepted] + edges[accepted + 1]) / 2
 
 
 def _is_frozen_learner(learner: Any) -> bool:
@@ -75,7 +51,8 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         What the threshold maximises. F1 suits pairs of which few are similar.
     false_accept_rate : float in [0, 1], optional
         In place of `criterion`: accept as many similar pairs as can be, while at most this fraction
-        of the dissimilar ones is accepted.
+        of new dissimilar ones is expected to be accepted. To show that takes 1 / rate dissimilar
+        pairs. With fewer there is a warning, and the threshold is extrapolated past them all.
     min_precision : float in [0, 1], optional
         The same, while at least this fraction of the accepted pairs is similar. Both may be given.
 
@@ -135,7 +112,11 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.learner_ = clone(self.learner).fit_pairs(A, B, y, sample_weight=sample_weight)
         self._adopt_features(self.learner_)
         pairs = Pairs.check(B, y, sample_weight)
-        rows, scores = held_out_scores(self.learner_, A, pairs)
+        # A limit is met in the tail of the scores, where every pair counts.
+        has_limit = (self.false_accept_rate, self.min_precision) != (None, None)
+        rows, scores = held_out_scores(
+            self.learner_, A, pairs, len(A) if has_limit else _ENOUGH_PAIRS
+        )
         self._set_threshold(scores, pairs.is_similar[rows], pairs.weights[rows])
         return self
 
@@ -153,10 +134,11 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return criterion, rate, precision
 
     def _set_threshold(self, scores: Array, same: Array, weights: Array) -> None:
-        self.threshold_ = _best_threshold(scores, same, weights, *self._check_goal())
+        self.threshold_ = best_threshold(scores, same, weights, *self._check_goal())
 
     def _check_labels(self, y: Table, n_pairs: int) -> tuple[Array, Array]:
-        classes, same = encode_labels(y, n_pairs)[0], check_pair_labels(y, n_pairs)
+        with quietly():  # what would be doubted is refused here
+            classes, same = encode_labels(y, n_pairs)[0], check_pair_labels(y, n_pairs)
         if len(classes) != 2 or not same.any():
             raise ValueError(
                 "y must have one label for similar pairs and one for dissimilar pairs, and some "
@@ -191,7 +173,7 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return np.asarray(self.classes_[accepted.astype(np.intp)])
 
 
-def _splits(A: Array, pairs: Pairs) -> Iterator[tuple[Array, Array]]:
+def _splits(A: Array, pairs: Pairs, n_wanted: int) -> Iterator[tuple[Array, Array]]:
     """For each fold, which pairs are trained on, and the numbers of those that are scored.
 
     A row is seen in any pair, so the pairs that share one with a scored pair are not trained on,
@@ -199,7 +181,7 @@ def _splits(A: Array, pairs: Pairs) -> Iterator[tuple[Array, Array]]:
     """
     ids, is_similar = row_groups(np.vstack([A, pairs.partners])).reshape(2, -1).T, pairs.is_similar
     used = np.flatnonzero(pairs.weights > 0)
-    enough = _ENOUGH_PAIRS * len(used) / max(_count_rarer(is_similar[used]), 1)
+    enough = n_wanted * len(used) / max(_count_rarer(is_similar[used]), 1)
     # Pairs with one first row go together, as do a pair's duplicates and an anchor's negatives.
     for held in folds(is_similar[used].astype(np.intp), ids[used, 0], enough):
         is_other = np.isin(np.arange(len(A)), np.delete(used, held))
@@ -227,10 +209,11 @@ def _refitted(learner: Any, A: Array, pairs: Pairs) -> Any:
             return None
 
 
-def held_out_scores(learner: Any, A: Array, pairs: Pairs) -> tuple[Array, Array]:
+def held_out_scores(learner: Any, A: Array, pairs: Pairs, n_wanted: int) -> tuple[Array, Array]:
     """Return the numbers of some of the pairs that `learner` was fitted on, and their scores.
 
-    Each fold's scores are brought to the learner's scale, by the dissimilar pairs that both saw.
+    Folds are fitted until `n_wanted` pairs of each kind are scored. Each fold's scores are brought
+    to the learner's scale, by the dissimilar pairs that both saw.
     """
     B, is_similar = pairs.partners, pairs.is_similar
     own = np.asarray(learner.paired_similarity(A, B), np.float64)
@@ -238,7 +221,7 @@ def held_out_scores(learner: Any, A: Array, pairs: Pairs) -> tuple[Array, Array]
         return np.arange(len(A)), own
 
     scores = np.full(len(A), np.nan)
-    for is_trained, scored in _splits(A, pairs):
+    for is_trained, scored in _splits(A, pairs, n_wanted):
         if _count_rarer(is_similar[is_trained]) < _MIN_PAIRS:
             continue
         if (copy := _refitted(learner, A[is_trained], pairs.subset(is_trained))) is not None:
