@@ -12,7 +12,7 @@ from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import get_tags
 
 import nearwise as nw
@@ -82,3 +82,28 @@ def test_metadata_with_no_learner_is_refused(routes):
         nw.EnergyClassifier().fit(X, Y)
         with pytest.raises(TypeError, match="targets"):
             nw.KNNClassifier().fit(X, Y, targets=Y)
+
+
+@pytest.mark.parametrize("is_piped", [False, True])
+@pytest.mark.parametrize(("asked", "gets"), [(True, 1), (None, 1), (False, 0), ("other", 0)])
+def test_the_weights_follow_the_learners_request(is_piped, asked, gets):
+    weights = np.random.default_rng(0).random(60) ** 4
+    with config_context(enable_metadata_routing=True):
+        learner = nw.NonlinearNCA(max_iter=1, n_maps=1, n_hidden=8)
+        learner.set_fit_request(sample_weight=asked)
+        wrapped = make_pipeline(FunctionTransformer(), learner) if is_piped else learner
+        model = nw.KNNClassifier(wrapped).fit(X, Y, sample_weight=weights)
+    wanted = learner.fit(X, Y, sample_weight=weights if gets else None)
+    np.testing.assert_array_equal(model.learner_.transform(X), wanted.transform(X))
+
+
+def test_rows_in_no_chunklet_are_not_one_class_to_a_learner_from_pairs():
+    rows, y = blobs(200, 3)
+    ids = nw.Constraints.from_labels(y, 30, n_dissimilar=0).chunklets()
+    inside = nw.KNNClassifier(nw.RCA()).fit(rows, ids).learner_
+    np.testing.assert_allclose(inside.components_, nw.RCA().fit(rows, ids).components_)
+    # Among a few labels, or where it is not the commonest, -1 is a class like the others.
+    for classes in np.arange(200) % 3, np.arange(1, 201) % 6:
+        inside = nw.KNNClassifier(nw.RCA(shrinkage=0.1)).fit(rows, classes - 1).learner_
+        wanted = nw.RCA(shrinkage=0.1).fit(rows, classes)
+        np.testing.assert_allclose(inside.components_, wanted.components_)

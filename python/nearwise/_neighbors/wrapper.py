@@ -1,10 +1,10 @@
 """What the predictors share: their saved state, and the handling of the learner that they wrap."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
@@ -19,7 +19,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from nearwise._base.arrays import check_points
 from nearwise._base.estimator import Estimator
-from nearwise._base.frames import as_frame
+from nearwise._base.frames import as_frame, frame_rows
+from nearwise._base.labels import are_chunklet_ids
 from nearwise._base.state import Field, is_numbering
 from nearwise._base.warnings import quietly
 from nearwise._data.duplicates import row_groups
@@ -27,6 +28,7 @@ from nearwise._data.pools import Pools
 from nearwise._data.supervision import quantile_bins
 from nearwise._index.metrics import as_similarity, final_learner, snapshot, steps_of
 from nearwise._learner import LinearLearner
+from nearwise._linear.from_pairs import PairLearner
 from nearwise._linear.mlkr import MLKR
 from nearwise._typing import Array, Table
 
@@ -93,10 +95,8 @@ class LearnerWrapper(Estimator):
 
 
 def take_rows(X: Table, rows: Array) -> Table:
-    """In X's own type. Older releases of scikit-learn cannot index Arrow's tables."""
-    if (frame := as_frame(X)) is None or frame.implementation.is_pandas():
-        return _safe_indexing(X, rows)
-    return frame[rows].to_native()
+    """In X's own type. scikit-learn refuses repeated names, and its older releases Arrow."""
+    return _safe_indexing(X, rows) if as_frame(X) is None else frame_rows(X, rows)
 
 
 def _needs_classes(learner: Any) -> bool:
@@ -107,14 +107,35 @@ def _needs_classes(learner: Any) -> bool:
 
 
 def _weight_parameter(learner: Any) -> str | None:
-    """The name under which its fit takes the last step's sample weights, if it does."""
+    """The name under which its fit takes the last step's sample weights, if they are not routed."""
     if not isinstance(learner, Pipeline):
         return "sample_weight" if has_fit_parameter(learner, "sample_weight") else None
-    if get_config()["enable_metadata_routing"]:
-        is_wanted = get_routing_for_object(learner).consumes("fit", ["sample_weight"])
-        return "sample_weight" if is_wanted else None
     name, last = learner.steps[-1]
     return (inner := _weight_parameter(last)) and f"{name}__{inner}"
+
+
+def _weight_request(learner: Any) -> bool | None:
+    """Whether it has asked for the sample weights or declined them, by metadata routing."""
+    if not get_config()["enable_metadata_routing"]:
+        return None
+    if get_routing_for_object(learner).consumes("fit", ["sample_weight"]):
+        return True
+    requests = get_routing_for_object(final_learner(learner, "learner")).fit.requests
+    # An alias asks for other weights than these.
+    return None if requests.get("sample_weight") is None else False
+
+
+def _fit_with_weights(learner: Any, X: Table, y: Array, weights: Array, params: Any) -> Any:
+    """A learner that takes weights, and has made no request, gets them as without routing."""
+    name = "sample_weight" if _weight_request(learner) else _weight_parameter(learner)
+    if name is None:
+        return learner.fit(X, y, **params)
+    if get_config()["enable_metadata_routing"] and name != "sample_weight":
+        if not params:
+            with config_context(enable_metadata_routing=False):
+                return learner.fit(X, y, **{name: weights})
+        name = "sample_weight"  # beside other metadata, scikit-learn's error asks for a request
+    return learner.fit(X, y, **{name: weights} | params)
 
 
 @dataclass(frozen=True)
@@ -125,6 +146,8 @@ class TrainingRows:
     y: Array
     weights: Array
     params: dict[str, Any]
+    #: The labels that those integers stand for.
+    classes: Array | None = None
 
     def subset(self, rows: Array) -> "TrainingRows":
         """`rows` are in ascending order."""
@@ -139,7 +162,8 @@ class TrainingRows:
             if name.endswith("targets") and value is not None:  # LMNN's, which are row numbers
                 renumbered = value - np.searchsorted(dropped, value)
                 params[name] = np.where(np.isin(value, dropped), -1, renumbered)
-        return TrainingRows(take_rows(self.X, rows), self.y[rows], self.weights[rows], params)
+        X = take_rows(self.X, rows)
+        return replace(self, X=X, y=self.y[rows], weights=self.weights[rows], params=params)
 
     def fit_weighted(self, learner: Any) -> Any:
         """Fit it, with the weights if it takes them, and with the targets in the form it needs."""
@@ -150,14 +174,20 @@ class TrainingRows:
         if getattr(last := final_learner(learner, "learner"), "task", None) == "auto":
             # It would guess from y, where whole numbers could be either.
             last.set_params(task="regression" if is_regression else "classification")
+        if is_declined := _weight_request(learner) is False:
+            weights = np.ones(len(y))
         # Other arguments may tell duplicates apart, or name rows by their numbers.
         if is_regression and not params:
-            X, y, weights = self._merged()
-        if (weights != 1).any() and (name := _weight_parameter(learner)):
-            params = {name: weights} | params
+            X, y, weights = replace(self, weights=weights)._merged()
         if is_regression and _needs_classes(learner):
             y = quantile_bins(y, _MAX_BINS, _MIN_BIN_ROWS).codes
-        return learner.fit(X, y, **params)
+        classes = self.classes if isinstance(last, PairLearner) else None
+        if classes is not None and are_chunklet_ids(classes, y):
+            # The others start at 2, so that the learner cannot take -1 for a class.
+            y = np.where(y == 0, -1, y + 1)
+        if is_declined or (weights == 1).all():
+            return learner.fit(X, y, **params)
+        return _fit_with_weights(learner, X, y, weights, params)
 
     def _merged(self) -> tuple[Table, Array, Array]:
         """Each row and target once, with its total weight, so that duplicates equal a weight."""
