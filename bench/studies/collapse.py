@@ -1,6 +1,7 @@
-"""Every learner at its defaults on very little data, beside Euclidean distance.
+"""Every learner at its defaults on few rows, on pairs, on triplets and on spoiled tables.
 
 A fit has collapsed if its error on new rows is over 1.5 times Euclidean distance's, plus 3 points.
+For a spoiled table, that is Euclidean distance's error on the clean one.
 """
 
 import warnings
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.neighbors import NearestNeighbors
 
@@ -20,9 +22,9 @@ from common.report import print_table
 from common.sets import Split, load_retrieval
 from common.suite import LABELLED, RETRIEVAL, split_of
 
-ROWS_A_CLASS, PAIRS = (2, 3, 5, 10, 30), (20, 50, 200)
-TEST_ROWS = 1000
-#: Sets with more features than this get one draw of each size, and the others three.
+ROWS_A_CLASS, PAIRS, TRIPLETS = (2, 3, 5, 10, 30), (20, 50, 200, 1000, 5000), (12, 50, 200, 2000)
+TEST_ROWS, VOTERS, SPOILED_ROWS = 1000, 4000, 500
+#: Sets with more features than this get only one draw of each case.
 NARROW = 150
 FROM_PAIRS = {
     name: getattr(nw, name)
@@ -37,6 +39,7 @@ FROM_LABELS = {
     "SCML": nw.SCML,
     "AutoMetric": nw.AutoMetric,
 }
+FROM_TRIPLETS = {"LSML": nw.LSML, "SCML": nw.SCML}
 
 
 class Case(NamedTuple):
@@ -45,6 +48,7 @@ class Case(NamedTuple):
     fit: Callable[[Any], Any]
     #: Takes a fitted learner, or None for Euclidean distance.
     error: Callable[[Any], float]
+    n_tested: int
 
 
 def embedded(learner: Any, rows: Any, side: str) -> Any:
@@ -61,29 +65,105 @@ def vote_error(split: Split, learner: Any) -> float:
     return 100 * float(np.mean(np.where(second == third, second, first) != split.y_test))
 
 
-def labelled_cases(name: str, seed: int) -> Iterator[Case]:
-    X, y, X_test, y_test = split_of(name, seed)
-    random = np.random.default_rng(seed)
-    tested = random.permutation(len(y_test))[:TEST_ROWS]
-    members = [random.permutation(np.flatnonzero(y == code)) for code in np.unique(y)]
+def sampled(split: Split, rows: np.ndarray) -> Split:
+    tested = np.random.default_rng(0).permutation(len(split.y_test))[:TEST_ROWS]
+    return Split(split.X[rows], split.y[rows], split.X_test[tested], split.y_test[tested])
 
-    def with_rows(rows: np.ndarray) -> Split:
-        return Split(X[rows], y[rows], X_test[tested], y_test[tested])
 
+def fitted(method: str, tables: tuple[Any, ...], learner: Any) -> Any:
+    return getattr(learner, method)(*tables)
+
+
+def voted(size: str, learners: dict[str, Any], voters: Split, method: str, *tables: Any) -> Case:
+    fit = partial(fitted, method, tables)
+    return Case(size, learners, fit, partial(vote_error, voters), len(voters.y_test))
+
+
+def few_rows(split: Split, random: np.random.Generator) -> Iterator[Case]:
+    members = [random.permutation(np.flatnonzero(split.y == code)) for code in np.unique(split.y)]
     for count in ROWS_A_CLASS:
-        split = with_rows(random.permutation(np.concatenate([some[:count] for some in members])))
-        fit = partial(lambda split, learner: learner.fit(split.X, split.y), split)
-        yield Case(f"{count} a class", FROM_LABELS | FROM_PAIRS, fit, partial(vote_error, split))
+        few = sampled(split, random.permutation(np.concatenate([some[:count] for some in members])))
+        yield voted(f"{count} a class", FROM_LABELS | FROM_PAIRS, few, "fit", few.X, few.y)
 
-    # The pairs teach the metric, and other labelled rows vote under it.
-    voters = with_rows(random.permutation(len(y))[:1000])
-    pairs = np.vstack([some[: len(some) // 2 * 2].reshape(-1, 2) for some in members])
+
+def random_triplets(y: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """A row, a classmate and a row of another class, as three rows of row numbers."""
+    anchors = random.choice(np.flatnonzero(np.bincount(y)[y] > 1), count)
+    alike, unlike = (
+        [np.flatnonzero((y == code) == is_alike) for code in range(y.max() + 1)]
+        for is_alike in (True, False)
+    )
+    positives = [random.choice(alike[y[row]][alike[y[row]] != row]) for row in anchors]
+    return np.array([anchors, positives, [random.choice(unlike[y[row]]) for row in anchors]])
+
+
+def pairs(split: Split, random: np.random.Generator) -> Iterator[Case]:
+    """The pairs teach the metric, and other labelled rows vote under it."""
+    X, y = split.X, np.unique(split.y, return_inverse=True)[1]
+    voters = sampled(split, random.permutation(len(y))[:VOTERS])
     for count in PAIRS:
-        fit = partial(fit_pairs, X, X, random.permutation(pairs)[:count])
-        yield Case(f"{count} pairs", FROM_PAIRS, fit, partial(vote_error, voters))
+        first, second, third = random_triplets(y, count, random)
+        yield voted(f"{count} pairs", FROM_PAIRS, voters, "fit_pairs", X[first], X[second])
+        if count in PAIRS[1::3]:
+            both = X[np.r_[first, first]], X[np.r_[second, third]], np.arange(2 * count) < count
+            yield voted(f"{count} of each kind", FROM_PAIRS, voters, "fit_pairs", *both)
 
 
-def retrieval_cases(name: str, seed: int) -> Iterator[Case]:
+def triplets(split: Split, random: np.random.Generator) -> Iterator[Case]:
+    y = np.unique(split.y, return_inverse=True)[1]
+    voters = sampled(split, random.permutation(len(y))[:VOTERS])
+    for count in TRIPLETS:
+        tables = (split.X[rows] for rows in random_triplets(y, count, random))
+        yield voted(f"{count} triplets", FROM_TRIPLETS, voters, "fit_triplets", *tables)
+
+
+def with_residue(clean: Split, random: np.random.Generator) -> Split:
+    """A total less its parts, which new rows have worked out in single precision."""
+    columns = random.choice(np.flatnonzero(clean.X.std(axis=0)), 2, replace=False)
+
+    def widened(X: np.ndarray, dtype: type) -> np.ndarray:
+        a, b = X[:, columns].T.astype(np.float64) / 7
+        return np.c_[X, (a.astype(dtype) + b.astype(dtype)) - a - b]
+
+    return clean._replace(X=widened(clean.X, np.float64), X_test=widened(clean.X_test, np.float32))
+
+
+def with_placeholders(clean: Split, random: np.random.Generator) -> Split:
+    """In a fiftieth of the cells of up to twenty columns."""
+    is_spoiled = random.permutation(clean.X.shape[1]) < 20
+    value = random.choice([-999, 9999])
+    X, X_test = (
+        np.where(is_spoiled & (random.random(X.shape) < 0.02), value, X)
+        for X in (clean.X, clean.X_test)
+    )
+    return clean._replace(X=X, X_test=X_test)
+
+
+def with_far_rows(clean: Split, random: np.random.Generator) -> Split:
+    """Two rows in other units."""
+    factors = np.ones((len(clean.y), 1))
+    factors[random.choice(len(factors), 2, replace=False), 0] = 1e3, 10.0 ** random.integers(2, 7)
+    return clean._replace(X=clean.X * factors)
+
+
+def spoiled(split: Split, random: np.random.Generator) -> Iterator[Case]:
+    clean = sampled(split, random.permutation(len(split.y))[:SPOILED_ROWS])
+    if issparse(clean.X):
+        return
+    for spoil in with_residue, with_placeholders, with_far_rows:
+        bad = spoil(clean, random)
+        case = voted(spoil.__name__[5:], FROM_LABELS | FROM_PAIRS, bad, "fit", bad.X, bad.y)
+        yield case._replace(error=partial(error_beside_clean, clean, bad))
+
+
+def error_beside_clean(clean: Split, bad: Split, learner: Any) -> float:
+    return vote_error(clean if learner is None else bad, learner)
+
+
+KINDS = {"rows": few_rows, "pairs": pairs, "triplets": triplets, "spoiled": spoiled}
+
+
+def retrieval_cases(name: str, random: np.random.Generator) -> Iterator[Case]:
     queries, items, known, test = load_retrieval(name)
     relevant, tested = set(map(tuple, test.tolist())), np.unique(test[:, 0])[:TEST_ROWS]
 
@@ -93,59 +173,62 @@ def retrieval_cases(name: str, seed: int) -> Iterator[Case]:
         return 100 * float(np.mean([hit not in relevant for hit in hits]))
 
     for count in PAIRS:
-        fit = partial(
-            fit_pairs, queries, items, np.random.default_rng(seed).permutation(known)[:count]
-        )
-        yield Case(f"{count} pairs", FROM_PAIRS, fit, top_error)
+        first, second = random.permutation(known)[:count].T
+        fit = partial(fitted, "fit_pairs", (queries[first], items[second]))
+        yield Case(f"{count} pairs", FROM_PAIRS, fit, top_error, len(tested))
 
 
-def fit_pairs(A: Any, B: Any, pairs: np.ndarray, learner: Any) -> Any:
-    return learner.fit_pairs(A[pairs[:, 0]], B[pairs[:, 1]])
+def cases_of(name: str, kind: str, seed: int) -> Iterator[Case]:
+    random = np.random.default_rng(seed)
+    if name not in RETRIEVAL:
+        yield from KINDS[kind](split_of(name, seed), random)
+    elif kind == "pairs":
+        yield from retrieval_cases(name, random)
 
 
-def sweep(name: str, wanted: list[str]) -> list[dict[str, Any]]:
-    cases = retrieval_cases if name in RETRIEVAL else labelled_cases
+def sweep(name: str, kind: str, wanted: list[str], n_draws: int) -> list[dict[str, Any]]:
     is_narrow = name not in RETRIEVAL and split_of(name).X.shape[1] <= NARROW
     found = []
-    for seed in range(3 if is_narrow else 1):
-        for case in cases(name, seed):
-            plain = case.error(None)
+    for seed in range(n_draws if is_narrow else 1):
+        for case in cases_of(name, kind, seed):
+            known = {"data": name, "kind": kind, "size": case.size, "plain": case.error(None)}
             for title in filter(case.learners.__contains__, wanted):
-                with warnings.catch_warnings(record=True) as said:
-                    warnings.simplefilter("always")
-                    learner = case.fit(case.learners[title](n_jobs=1))
-                # A warning about the data, such as one of outliers, excuses nothing.
-                has_warned = any(title in str(warning.message) for warning in said)
-                result = {"plain": plain, "error": case.error(learner), "warned": has_warned}
-                found.append({"learner": title, "data": name, "size": case.size, **result})
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # a warning excuses nothing
+                    error = case.error(case.fit(case.learners[title](n_jobs=1)))
+                found.append({"learner": title, **known, "error": error, "rows": case.n_tested})
     return found
-
-
-def collapsed(fits: pd.DataFrame) -> pd.Series:
-    return fits.error > 1.5 * fits.plain + 3
 
 
 def main() -> None:
     parser = Parser(__doc__)
     parser.add_names("--sets", LABELLED + RETRIEVAL)
+    parser.add_names("--kinds", KINDS)
     parser.add_names("--learners", FROM_LABELS | FROM_PAIRS)
+    parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=-1)
     asked = parser.parse_args()
-    sweeps = (joblib.delayed(sweep)(name, asked.learners) for name in asked.sets)
+    sweeps = (
+        joblib.delayed(sweep)(name, kind, asked.learners, asked.draws)
+        for name in asked.sets
+        for kind in asked.kinds
+    )
     fits = pd.DataFrame([fit for some in joblib.Parallel(asked.jobs)(sweeps) for fit in some])
+    fits["rows over"] = (fits.error - 1.5 * fits.plain - 3) * fits.rows / 100
 
     table = {}
     for title, own in fits.groupby("learner", sort=False):
-        means = own.groupby(["data", "size"])[["plain", "error"]].mean()
+        means = own.groupby("kind", sort=False)[["plain", "error"]].mean()
         table[title] = {
             "fits": len(own),
-            "collapsed": collapsed(own).sum(),
-            "of those, unwarned": (collapsed(own) & ~own.warned).sum(),
-            "collapsed in the mean of the draws": collapsed(means).sum(),
-            "error ÷ Euclidean": f"{means.error.mean() / means.plain.mean():.2f}",
+            "collapsed": (own["rows over"] > 0).sum(),
+            "by over one row": (own["rows over"] > 1).sum(),
+            **dict.fromkeys(asked.kinds, ""),
+            **(means.error / means.plain).map("{:.2f}".format),
         }
     print_table("learner", table)
-    print(fits[collapsed(fits) & ~fits.warned].round(1).to_string(index=False))
+    print("The last columns are the mean error ÷ Euclidean distance's.")
+    print(fits[fits["rows over"] > 0].round(1).to_string(index=False))
 
 
 if __name__ == "__main__":

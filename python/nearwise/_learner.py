@@ -16,6 +16,7 @@ from nearwise._base.parameters import check_choice, check_flag, check_integer, c
 from nearwise._base.state import Field
 from nearwise._base.values import refuse_masked, times_to_numbers
 from nearwise._base.warnings import warn
+from nearwise._data.placeholders import Placeholders
 from nearwise._engine import running
 from nearwise._index.similarity import Similarity, linear_map
 from nearwise._linalg.coordinates import apply_map, map_in_float32, suits_float32
@@ -38,7 +39,27 @@ class LearnedMap(NamedTuple):
     std: Array
 
 
-class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+class ScreeningEstimator(Estimator):
+    """One whose fit screens its rows. The placeholders that it found are filled in new rows too."""
+
+    _state: ClassVar[dict[str, Field]] = Estimator._state | {
+        "_placeholders": Field(
+            Placeholders,
+            holds=lambda self: self._placeholders.fills.shape[1] == self.n_features_in_,
+            required=False,
+            may_be_none=True,
+        )
+    }
+    _placeholders: Placeholders | None = None
+
+    def _filled(self, X: Points) -> Points:
+        return X if self._placeholders is None else self._placeholders.fill(X)
+
+    def _check_input(self, X: Table, name: str = "X") -> Points:
+        return self._filled(super()._check_input(X, name))
+
+
+class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ScreeningEstimator):  # type: ignore[misc]
     """A learned similarity."""
 
     #: Whether `_fit` can take rows that are on a cluster.
@@ -113,7 +134,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # 
 class LinearLearner(Learner):
     """A learner whose map is a matrix. Its ways of fitting all call its one `_fit`."""
 
-    _state: ClassVar[dict[str, Field]] = Estimator._state | {
+    _state: ClassVar[dict[str, Field]] = Learner._state | {
         "components_": Field("f", "dD", may_be_sparse=True),
         "_centre": Field("f", "D"),
         "_std": Field("f", "D", saved_as="_spread"),
@@ -174,8 +195,8 @@ class LinearLearner(Learner):
 class Distance:
     """What `get_metric` returns. It is a class because a closure could not be pickled."""
 
-    def __init__(self, components: Any) -> None:
-        self._components = components.copy()
+    def __init__(self, components: Any, placeholders: Placeholders | None = None) -> None:
+        self._components, self._placeholders = components.copy(), placeholders
 
     def __call__(self, u: Table, v: Table, squared: bool = False) -> float:
         refuse_masked((u, v), "u or v")
@@ -185,6 +206,8 @@ class Distance:
                 f"u and v have {len(u)} and {len(v)} values, but the metric has "
                 f"{self._components.shape[1]} features."
             )
+        if self._placeholders is not None:
+            u, v = self._placeholders.fill(np.array([u, v]))
         difference = self._components @ (u - v)
         square = float(difference @ difference)
         return square if squared else square**0.5
@@ -207,7 +230,7 @@ class MahalanobisLearner(LinearLearner):
     def get_metric(self) -> Callable[..., float]:
         """Return a picklable function `(u, v, squared=False)` that later fits leave unchanged."""
         self._require_fitted()
-        return Distance(self.components_)
+        return Distance(self.components_, self._placeholders)
 
 
 def previous_components(learner: Any) -> Any:

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from nearwise._base.arrays import check_values, row_blocks
+from nearwise._base.arrays import row_blocks
 from nearwise._base.labels import factorize
 from nearwise._data.constraints import Constraints
-from nearwise._data.rows import Block, LocalRows, Rows
-from nearwise._data.screening import RobustScale
+from nearwise._data.rows import Block, LocalRows, Rows, gathered
+from nearwise._data.scales import RobustScale
 from nearwise._data.supervision import Groups, Labels, Similar
 from nearwise._engine import NUMPY
 from nearwise._linalg.coordinates import apply_map
@@ -138,13 +138,11 @@ def find_distinct(X: Points | Rows, labels: Labels) -> Distinct | None:
     return Distinct(kept, np.searchsorted(kept, representatives))
 
 
-def without_duplicates(X: Points, supervision: Similar) -> Similar:
+def without_duplicates(rows: Rows, supervision: Similar) -> Similar:
     """The same supervision, with repeated rows, groups and pairs counted once."""
-    if not _has_duplicates(X):
-        return supervision
-    check_values(X)
     if isinstance(supervision, Groups):
-        return _distinct_groups(row_groups(X), supervision)
+        return _distinct_groups(row_groups(rows), gathered(supervision))
+    X = rows.take(slice(None))
     if isinstance(supervision, Constraints):
         similar = supervision.similar
         return Constraints(supervision.n_samples, similar[_distinct_pairs(row_groups(X)[similar])])
@@ -155,15 +153,19 @@ def without_duplicates(X: Points, supervision: Similar) -> Similar:
     return replace(supervision, weights=weights)
 
 
+def probed_rows(n_rows: int) -> Array:
+    """Those among which `has_duplicates` looks, in order."""
+    if n_rows <= _MAX_UNSAMPLED_ROWS:
+        return np.arange(n_rows)
+    # If each row occurs twice, this many hold 12 duplicates on average.
+    return np.sort(np.random.default_rng(0).choice(n_rows, 5 * isqrt(n_rows), replace=False))
+
+
 @np.errstate(all="ignore")
-def _has_duplicates(X: Points) -> bool:
-    """X's values need not have been checked."""
-    n_rows, sample, needed = X.shape[0], X, 1
-    if n_rows > _MAX_UNSAMPLED_ROWS:
-        # If each row occurs twice, this many hold 12 duplicates on average.
-        rows = np.random.default_rng(0).choice(n_rows, 5 * isqrt(n_rows), replace=False)
-        sample, needed = X[rows], 6
-    return bool(sample.shape[0] - 1 - row_groups(sample).max() >= needed)
+def has_duplicates(probed: Points, n_rows: int) -> bool:
+    """From the `probed_rows` of so many, whose values need not have been checked."""
+    needed = 1 if probed.shape[0] == n_rows else 6
+    return bool(probed.shape[0] - 1 - row_groups(probed).max() >= needed)
 
 
 def _distinct_groups(ids: Indices, groups: Groups) -> Groups:

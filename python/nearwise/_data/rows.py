@@ -8,7 +8,7 @@ import numpy as np
 
 from nearwise._base.labels import factorize
 from nearwise._base.memory import check_memory
-from nearwise._data.supervision import Labels
+from nearwise._data.supervision import Groups, Labels
 from nearwise._engine import Engine
 from nearwise._index.neighbors import find_targets
 from nearwise._linalg.coordinates import DenseCoordinates
@@ -41,6 +41,9 @@ class Rows(Protocol):
 
     def map(self, function: Callable[[Block], Array], n_columns: int) -> "Rows":
         """Replace each block by a function of it."""
+
+    def edited(self, edit: Callable[[Points], Points]) -> "Rows":
+        """The same for a function that keeps the shape. On a cluster its results are not held."""
 
     def sum(self, function: Callable[..., _Total], *per_row: Any, by: Any = None) -> _Total:
         """Add up `function(block, *its part of each per_row)`. Lists concatenate.
@@ -77,6 +80,9 @@ class LocalRows:
     def map(self, function: Callable[[Block], Array], n_columns: int) -> "LocalRows":
         return LocalRows(function(Block(self.X, 0, self.engine)), self.engine)
 
+    def edited(self, edit: Callable[[Points], Points]) -> "LocalRows":
+        return LocalRows(edit(self.X), self.engine)
+
     def sum(self, function: Callable[..., _Total], *per_row: Any, by: Any = None) -> _Total:
         return function(Block(self.X, 0, self.engine), *per_row)
 
@@ -85,6 +91,20 @@ class LocalRows:
 
     def check_memory(self, n_components: int, bytes_each: int) -> None:
         check_memory("The embedding", (self.shape[0], n_components), bytes_each, "Set batch_size.")
+
+
+def gathered(groups: Groups) -> Groups:
+    """The same groups, with their codes in this process."""
+    if isinstance(groups.codes, np.ndarray):
+        return groups
+    n_spanning = len(groups.spanning)
+
+    def renumbered(block: Block) -> list[Array]:
+        # Each block numbers the groups that it alone has from `n_spanning` on.
+        return [np.where(block.X < n_spanning, block.X, block.X.astype(np.int64) + 2**32 * block.start)]
+
+    codes = np.concatenate(groups.codes.sum(renumbered))
+    return Groups(np.where(codes < 0, -1, factorize(codes)[1]).astype(np.int32))
 
 
 def project(rows: Rows, A: Array) -> Rows:

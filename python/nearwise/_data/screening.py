@@ -1,355 +1,311 @@
-"""Finds the columns and rows that would spoil a fit: dead columns, placeholders and outliers.
+"""The screening that a fit's rows pass through: placeholders, rounding residue and far rows.
 
-A placeholder is a value such as −999, far from the rest of its column, that means "missing". An
-outlier is a row so far from the rest that it would dominate a fit. A dead column cannot be told
-from one in small units by its size: rounding residue, an embedding's unused output and a length in
-kilometres look alike. So the test is whether it tells the groups apart.
+A sample and the columns' variances show whether there can be any, so a clean table is not read
+again. Placeholders are filled and residue is set to 0, in a copy. Far rows are only named here, and
+the fit leaves them out. Copies of rows depend on the supervision, and are in `duplicates.py`.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.special import fdtrc
 
 from nearwise._base.arrays import row_blocks
-from nearwise._base.warnings import warn
-from nearwise._linalg.basis import feature_std
-from nearwise._linalg.points import centred, dense, reciprocal, sample_rows, scaled
+from nearwise._base.memory import check_memory
+from nearwise._base.warnings import quietly, warn
+from nearwise._data.constraints import Constraints
+from nearwise._data.placeholders import (
+    Placeholders,
+    UsualValues,
+    columns_for,
+    fills_for,
+    gaps_of,
+    recurring,
+    usual_ranges,
+)
+from nearwise._data.rows import Block, LocalRows, Rows, gathered
+from nearwise._data.scales import RobustScale, column_sums, is_tiny, scale_of, squared_norms
+from nearwise._data.scales import Anova, without_dead_columns  # TEMP
+from nearwise._data.supervision import Groups, Labels, Pairs, Similar
+from nearwise._engine import Engine
+from nearwise._linalg.points import dense, sample_rows, sampled_median, scaled, stack
 from nearwise._typing import Array, Points
 
-#: Columns are taken to be in one unit if no standard deviation is this many times another. From
-#: here on, one column of noise decides the Euclidean neighbours of hundreds of others.
-_MAX_STD_RATIO = 30
-#: Columns share a scale if this many are within this factor of it.
-_MIN_SHARING_COLUMNS, _SCALE_TOLERANCE = 8, 3
-#: A column is tiny under this fraction of that scale. Standardising it would magnify slight noise.
-_MAX_TINY_RATIO = 1e-3
-#: Tiny columns are kept if they hold this share of the between-class signal, with F-tests that are
-#: significant at this level.
-_MIN_SIGNAL_SHARE, _SIGNIFICANCE = 0.05, 1e-3
-#: A placeholder is this many quartile deviations out, and this many times as far as other values.
-_MIN_DEVIATIONS, _MIN_GAP_RATIO = 20, 5
-#: A column has at most this many distinct placeholders. More distant values are a tail, or a class.
-_MAX_PLACEHOLDERS = 3
-#: With fewer ordinary values than this, a gap after them can be chance.
-_MIN_USUAL_VALUES = 16
-#: A value up to the first is a flag or a pixel, not a placeholder, if the column's other values are
-#: under the second times it, and so are only rounded zeros.
-_MAX_PIXEL, _MAX_RESIDUE_RATIO = 255, 1e-5
-#: A row is an outlier if its squared norm is this many times n typical rows' together.
-_MIN_OUTLIER_RATIO = 100
+#: A row is far if its squared norm is this many times a typical row's. Of the development sets,
+#: only those with the longest tails have such rows, and those are under a hundredth of theirs.
+_MIN_FAR_RATIO = 200
+#: A far row is an error if its squared norm is this many times all the others' together.
+_MIN_ERROR_RATIO = 100
 #: Above this count and this fraction, distant rows are a second cluster, not outliers.
 _MAX_OUTLIERS, _MAX_OUTLIER_FRACTION = 5, 0.03
 #: Fewer rows than this do not show what is typical.
 MIN_ROWS = 8
+#: What cancellation leaves has at most this many significant bits, and is under this size.
+_MAX_RESIDUE_BITS, _MAX_RESIDUE = 16, 2.0**-10
+#: One placeholder can hide another, so they are looked for up to so many times.
+_MAX_ROUNDS = 3
 
 
-def shared_scale(sizes: Array, many: int = _MIN_SHARING_COLUMNS) -> float:
-    """The scale of the larger columns if many share it, as pixels and embeddings do, or else 0."""
-    sizes = np.sort(sizes[sizes > 0])
-    if len(sizes) < _MIN_SHARING_COLUMNS:
-        return 0.0
-    scale = sizes[-1 - len(sizes) // 10]
-    is_near = (sizes > scale / _SCALE_TOLERANCE) & (sizes < scale * _SCALE_TOLERANCE)
-    return float(scale) if np.count_nonzero(is_near) >= max(many, _MIN_SHARING_COLUMNS) else 0.0
+@dataclass(frozen=True)
+class Survey:
+    """What one pass shows of a table: the rows at `sample_rows`, and the columns' variances."""
 
-
-def share_a_unit(std: Array) -> bool:
-    """Whether the columns' spreads are all near enough for them to be in one unit."""
-    return bool(std.max() < _MAX_STD_RATIO * std[std > 0].min())
-
-
-def is_tiny(sizes: Array) -> Array:
-    return np.asarray((sizes > 0) & (sizes < _MAX_TINY_RATIO * shared_scale(sizes)))
-
-
-class Anova(NamedTuple):
-    """Each column's variance and the part of it within groups, and their degrees of freedom."""
-
-    total: Array
-    within: Array
-    dof_between: float
-    dof_within: float
+    sample: Points
+    variances: Array
 
     @classmethod
-    def of(cls, X: Points, codes: Array, variances: Array) -> "Anova":
-        """From rows near the origin, their classes and their columns' variances."""
-        codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)[1:]
-        n_rows = len(codes)
-        members = csr_array((np.ones(n_rows), (codes, np.arange(n_rows))))
-        sums = members @ X
-        between = (1 / sizes) @ (sums * sums) / n_rows - (sums.sum(axis=0) / n_rows) ** 2
-        return cls(variances, variances - between, len(sizes) - 1, n_rows - len(sizes))
-
-    def _f_ratios(self) -> Array:
-        fractions = (self.within * reciprocal(self.total)).clip(1e-9, 1)
-        return np.asarray((1 / fractions - 1) * (self.total > 0) * self._dofs[1] / self._dofs[0])
-
-    @property
-    def _dofs(self) -> tuple[float, float]:
-        return max(self.dof_between, 1), max(self.dof_within, 1)
-
-    def _are_significant(self, is_asked: Array) -> Array:
-        is_significant = is_asked.copy()
-        is_significant[is_asked] = fdtrc(*self._dofs, self._f_ratios()[is_asked]) < _SIGNIFICANCE
-        return is_significant
-
-    def stand_out(self, is_asked: Array) -> Array:
-        """Which of some columns tell the groups apart clearly better than the others do."""
-        signals = self._f_ratios() - 1
-        usual = signals[~is_asked & (self.total > 0)].mean()
-        return self._are_significant(is_asked & (signals > _SCALE_TOLERANCE * usual))
-
-    def are_uninformative(self, is_asked: Array) -> Array:
-        """Which of some columns tell too little about the groups to be missed."""
-        f_ratios, is_significant = self._f_ratios(), self._are_significant(is_asked)
-        others = f_ratios[~is_asked & (self.total > 0)]
-        signal, rest = (f_ratios[is_significant] - 1).sum(), (others - 1).sum()
-        if signal > max(0, _MIN_SIGNAL_SHARE * (signal + rest)):
-            return np.asarray(is_asked & ~is_significant)
-        # If the groups' means differ nowhere, what parts them may lie in any column.
-        between, within = (dof * len(others) for dof in self._dofs)
-        return np.asarray(is_asked & (fdtrc(between, within, others.mean()) < _SIGNIFICANCE))
-
-
-def without_dead_columns(std: Array, anova: Callable[[], Anova]) -> Array:
-    """`std`, with 0 for the tiny columns that are uninformative. `anova` is seldom needed."""
-    tiny = is_tiny(std)
-    return std * ~anova().are_uninformative(tiny) if tiny.any() else std
-
-
-class Placeholder(NamedTuple):
-    value: float
-    column: int
-    first_row: int
-    n_rows: int
-
-
-def _far_cells(lengths: Array, limits: Array) -> Array:
-    """In each row of distances, those beyond a limit and a gap, if they hold most of its square."""
-    longest = lengths.max(axis=1)
-    is_far = lengths > np.maximum(longest / 2, limits)[:, None]
-    usual = lengths * ~is_far
-    is_apart = (longest > _MIN_GAP_RATIO * usual.max(axis=1)) & (
-        (~is_far).sum(axis=1) >= _MIN_USUAL_VALUES
-    )
-    matters = (lengths**2).sum(axis=1) > 2 * (usual**2).sum(axis=1)
-    return np.asarray(is_far & (is_apart & matters)[:, None])
-
-
-class UsualValues:
-    """The median and quartile deviation of each column's distinct values in a sample.
-
-    A placeholder counts once among those, however many cells it fills.
-    """
-
-    def __init__(self, sample: Array, columns: Array) -> None:
-        """`sample` has a row for each of the `columns`."""
-        ordered = np.sort(sample, axis=1)
-        is_new = np.ones(ordered.shape, bool)
-        is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-        values, counts = ordered[is_new], is_new.sum(axis=1)
-        middle, step = counts.cumsum() - 1 - counts // 2, (counts + 1) // 4
-        medians = values[middle]
-        units = np.minimum(medians - values[middle - step], values[middle + step] - medians)
-        units[counts == 2] = (ordered[:, -1] - ordered[:, 0])[counts == 2]
-        # Where columns share a scale, a value that is usual in the others is usual in all.
-        limits = np.where(
-            units > 0, _MIN_DEVIATIONS * np.maximum(units, shared_scale(units) / 2), np.inf
-        )
-        is_seen = np.maximum(medians - ordered[:, 0], ordered[:, -1] - medians) > limits
-        del ordered, values
-        if is_seen.any():
-            lengths = abs(sample[is_seen] - medians[is_seen, None])
-            is_seen[is_seen.copy()] = _far_cells(lengths, limits[is_seen]).any(axis=1)
-        self._columns, self._medians, self._units, self._limits = columns, medians, units, limits
-        #: A column is read if its variance passes this.
-        self._variance_limits = np.where(
-            is_seen, -np.inf, np.where(units > 0, 2 * sample.var(axis=1), np.inf)
-        )
-
-    def suspects(self, variances: Array | None) -> Array:
-        """The columns where the sample shows some, or the whole table's variance is too large."""
-        return np.flatnonzero(
-            self._variance_limits < (np.inf if variances is None else variances[self._columns])
-        )
-
-    def placeholders(self, X: Points, variances: Array | None, start: int) -> list[Placeholder]:
-        """Those in X, which is a block of the rows from `start` on."""
-        return [p for suspect in self.suspects(variances) for p in self._in(X, suspect, start)]
-
-    def _in(self, X: Points, suspect: int, start: int) -> list[Placeholder]:
-        column = int(self._columns[suspect])
-        values = dense(X[:, column : column + 1]).astype(np.float64).ravel()
-        lengths = abs(values - self._medians[suspect])
-        rows = np.flatnonzero(_far_cells(lengths[None], self._limits[[suspect]]))
-        kinds, firsts, counts = np.unique(values[rows], return_index=True, return_counts=True)
-        return [
-            Placeholder(float(value), column, start + int(row), int(count))
-            for value, row, count in zip(kinds, rows[firsts], counts, strict=True)
-            if len(kinds) <= _MAX_PLACEHOLDERS
-            and not self._units[suspect] / _MAX_RESIDUE_RATIO < abs(value) <= _MAX_PIXEL
-        ]
-
-
-def describe_placeholders(found: list[Placeholder], name: str) -> str:
-    """Name the commonest. A value that only one row has is no placeholder."""
-    by_value = defaultdict(list)
-    for each in found:
-        by_value[each.value].append(each)
-    repeated = [
-        same
-        for same in by_value.values()
-        if any(p.n_rows > 1 or p.first_row != same[0].first_row for p in same)
-    ]
-    if not repeated:
-        return ""
-    same = max(repeated, key=lambda same: sum(p.n_rows for p in same))
-    columns = sorted({p.column for p in same})
-    others = f" and {len(columns) - 1} more" if len(columns) > 1 else ""
-    return (
-        f"{name} has {same[0].value:.10g} in {sum(p.n_rows for p in same)} cells, of column "
-        f"{columns[0]}{others}, so far from the other values that it drowns them. If it is a "
-        "placeholder for missing values, impute them."
-    )
-
-
-class FarRow(NamedTuple):
-    #: Its squared norm, as a multiple of a typical row's.
-    ratio: float
-    row: int
-
-
-Outliers: TypeAlias = list[FarRow | Placeholder]
-
-
-def _upper_decile(values: Array) -> Array:
-    return np.array(np.sort(values)[..., int(0.9 * (values.shape[-1] - 1))])
-
-
-def _squared_norms(X: Points, centre: Array, scale: Array) -> Array:
-    blocks = (scaled(centred(X[rows], centre), scale) for rows in row_blocks(*X.shape))
-    return np.concatenate([(block * block).sum(axis=1) for block in blocks])
-
-
-def _own_or_whole(units: Array, length: float) -> Array:
-    """A feature that is mostly constant, to rounding, has no unit, and takes a row's length."""
-    return np.where((units > 1e-13 * length) & ~is_tiny(units), units, length)
-
-
-def _far_rows(ratios: Array, n_rows: int, start: int) -> Outliers:
-    rows = np.flatnonzero(ratios > _MIN_OUTLIER_RATIO * n_rows)
-    return [FarRow(float(ratios[row]), start + int(row)) for row in rows]
-
-
-class RobustScale:
-    """Scales each feature by its deviations' 90th percentile, so that none hides the others."""
-
-    @np.errstate(over="ignore")
-    def __init__(self, X: Points, centre: Array) -> None:
-        self._X, self._centre = X, centre
-        rows = X[sample_rows(X.shape[0])].astype(np.float64, copy=False)
-        self._n_sampled, units = rows.shape[0], np.zeros(X.shape[1])
-        filled = np.flatnonzero(10 * (centred(rows, centre) != 0).sum(axis=0) >= self._n_sampled)
-        units[filled] = _upper_decile(abs(dense(rows[:, filled]) - centre[filled]).T)
-        self._filled = filled
-        length = float(_upper_decile(_squared_norms(rows, centre, np.ones_like(units)))) ** 0.5
-        self.scale = reciprocal(_own_or_whole(units, length))
-        #: The 90th percentile of the scaled rows' squared norms.
-        self.typical = float(_upper_decile(_squared_norms(rows, centre, self.scale)))
+    def of(cls, rows: Rows) -> "Survey":
+        centre = sampled_median(sample := rows.take(sample_rows(rows.shape[0])))
+        mean, mean_square = rows.sum(lambda block: column_sums(block.X, centre)) / rows.shape[0]
+        return cls(sample, mean_square - mean**2)
 
     @cached_property
-    def _usual(self) -> UsualValues:
-        columns = dense(self._X[sample_rows(self._X.shape[0])][:, self._filled]).T
-        columns = np.ascontiguousarray(columns, np.float64)
-        return UsualValues(columns, self._filled)
+    def robust(self) -> RobustScale:
+        return RobustScale(self.sample, sampled_median(self.sample))
 
-    @np.errstate(over="ignore")
-    def _allows_far_rows(self, variances: Array | None) -> bool:
-        total = np.inf if variances is None else (variances * self.scale * self.scale).sum()
-        has_scale = self._n_sampled >= MIN_ROWS and self.typical > 0
-        return bool(has_scale and total >= _MIN_OUTLIER_RATIO * self.typical / 4)
+    @cached_property
+    def usual(self) -> UsualValues:
+        columns = dense(self.sample[:, self.robust.filled]).T
+        return UsualValues(np.ascontiguousarray(columns, np.float64), self.robust.filled)
 
-    @np.errstate(over="ignore")
-    def suspects_outliers(self, variances: Array) -> bool:
-        """Whether the features' variances are large enough for any. If not, a pass is saved."""
-        return self._allows_far_rows(variances) or len(self._usual.suspects(variances)) > 0
+    @cached_property
+    def tiny_columns(self) -> Array:
+        std = np.sqrt(self.variances.clip(0))
+        return np.flatnonzero(is_tiny(std) & (std < _MAX_RESIDUE))
 
-    @np.errstate(over="ignore", invalid="ignore")
-    def outliers(
-        self, X: Points, n_rows: int, start: int = 0, variances: Array | None = None
-    ) -> Outliers:
-        """Those in X, a block of `n_rows` rows from `start` on. `variances` can spare a pass."""
-        found = self._usual.placeholders(X, variances, start)
-        if not self._allows_far_rows(variances):
-            return [*found]
-        norms = _squared_norms(X, self._centre, self.scale)
-        few = max(_MAX_OUTLIERS, int(_MAX_OUTLIER_FRACTION * len(norms)))
-        # Placeholders can make any number of rows distant, and those are no second cluster.
-        may_be_a_cluster = len(norms) > few and not describe_placeholders(found, "")
-        typical = max(
-            self.typical, np.partition(norms, -1 - few)[-1 - few] if may_be_a_cluster else 0
-        )
-        return [*found, *_far_rows(norms / typical, n_rows, start)]
+    @cached_property
+    def may_have_far_rows(self) -> bool:
+        """Whether the variances hold half a typical row more than the sample's usual rows do."""
+        robust = self.robust
+        if len(robust.norms) < MIN_ROWS or not robust.typical > 0:
+            return False
+        usual = robust.norms[robust.norms <= _MIN_FAR_RATIO * robust.typical].mean()
+        with np.errstate(over="ignore"):
+            total = (self.variances * robust.scale * robust.scale).sum()
+        return bool(total > usual + robust.typical / 2)
+
+    @property
+    def is_clean(self) -> bool:
+        """If not, it may still be."""
+        with np.errstate(over="ignore"):
+            n_suspects = len(self.usual.suspects(self.variances))
+        return not (n_suspects or len(self.tiny_columns) or self.may_have_far_rows)
 
 
-def find_outliers(
-    X: Points, centre: Array, variances: Array, n_rows: int, start: int = 0
-) -> Outliers:
-    """The same, on X's own scale."""
-    return RobustScale(X, centre).outliers(X, n_rows, start, variances)
+class Screened(NamedTuple):
+    rows: Rows
+    far_rows: Array
+    #: For the fitted model to fill in new rows.
+    placeholders: Placeholders | None
+
+
+def _row_of_X(row: int) -> str:
+    return f"Row {row} of X"
 
 
 @np.errstate(over="ignore")
-def outliers_beside(X: Points, mean: Array, variances: Array, n_seen: int) -> Outliers:
-    """Those of a batch that is too small to have a scale, on that of the rows seen before."""
-    variances = variances.clip(0)
-    scale = reciprocal(_own_or_whole(np.sqrt(variances), np.sqrt(variances.sum())))
-    typical = (variances * scale * scale).sum() or 1
-    return _far_rows(_squared_norms(dense(X), mean, scale) / typical, n_seen + 1, 0)
+def screen(
+    rows: Rows,
+    codes: Array,
+    is_exact: bool,
+    survey: Survey | None = None,
+    name: str = "X",
+    row_name: Callable[[int], str] = _row_of_X,
+) -> Screened:
+    """`codes` are the rows' groups, or negative for none.
 
-
-def warn_of_outliers(outliers: Outliers, name: str = "X") -> Array:
-    """Return the far rows' numbers. Placeholders are only named."""
-    far = [each for each in outliers if isinstance(each, FarRow)]
-    message = describe_placeholders([p for p in outliers if isinstance(p, Placeholder)], name)
-    if far:
-        ratio, row = max(far)
-        others = f", as do {len(far) - 1} more" if len(far) > 1 else ""
-        message = (
-            f"Row {row} of {name} lies {np.sqrt(ratio):.2g} times as far out as a typical row and "
-            f"can dominate the fit{others}. Drop or clip it if it is an error. {message}"
-        )
-    if message:
-        warn(message.rstrip())
-    return np.array([each.row for each in far], np.intp)
-
-
-def robust_std(X: Points, centre: Array, codes: Array | None = None) -> tuple[Array, Array]:
-    """Return the features' standard deviations without the outliers, and those, with a warning.
-
-    Given the rows' classes as `codes`, dead columns get 0.
+    If the problem `is_exact`, as in a paper, no value is changed, and only errors count as far.
     """
+    survey, placeholders = survey or Survey.of(rows), None
+    for _ in range(_MAX_ROUNDS):
+        if (found := _find_placeholders(rows, codes, survey, name, is_exact)) is None or is_exact:
+            break
+        rows = _edited(rows, found.fill)
+        survey, placeholders = Survey.of(rows), placeholders + found if placeholders else found
+    if not is_exact and not (factors := _without_residue(rows, survey)).all():
+        rows = _edited(rows, lambda X: scaled(X, factors.astype(X.dtype)))
+        survey = Survey.of(rows)
+    ratios = _far_ratios(rows, survey, may_be_a_cluster=found is None)
+    return Screened(rows, _far_rows(ratios, codes, is_exact, row_name), placeholders)
 
-    def variances(is_kept: Array) -> Array:
-        sums = np.zeros((2, X.shape[1]))
-        for rows in row_blocks(*X.shape):
-            block = centred(X[rows][is_kept[rows]], centre)
-            sums += block.sum(axis=0), (block * block).sum(axis=0)
-        mean, mean_square = sums / is_kept.sum()
-        return np.asarray(mean_square - mean**2)
 
-    is_kept = np.ones(X.shape[0], bool)
-    found = variances(is_kept)
-    outliers = warn_of_outliers(find_outliers(X, centre, found, X.shape[0]))
-    is_kept[outliers] = False
-    std = feature_std(found if is_kept.all() else variances(is_kept), centre)
-    if codes is not None:
-        std = without_dead_columns(
-            std, lambda: Anova.of(centred(X[is_kept], centre), codes[is_kept], std**2)
+def _edited(rows: Rows, edit: Callable[[Points], Points]) -> Rows:
+    if isinstance(rows, LocalRows) and isinstance(rows.X, np.ndarray):
+        way_out = "Impute its placeholders and drop its columns of rounding residue first."
+        check_memory("A mended copy of X", rows.shape, rows.X.itemsize, way_out)
+    return rows.edited(edit)
+
+
+def _find_placeholders(
+    rows: Rows, codes: Array, survey: Survey, name: str, is_exact: bool
+) -> Placeholders | None:
+    usual, variances = survey.usual, survey.variances
+    if len(usual.suspects(variances)) == 0:
+        return None
+    found = rows.sum(lambda block: usual.far_values(block.X, variances, block.start))
+    if not (values := recurring(found)):
+        return None
+    ranges, is_grouped, fills = usual_ranges(survey.sample, values), codes >= 0, []
+    for value in values:
+        columns = columns_for(value, found, ranges)
+        gaps = stack(rows.sum(lambda block, v=value, c=columns: [gaps_of(block.X, v, c)]))
+        fills.append(fills_for(value, columns, ranges, gaps[is_grouped], codes[is_grouped]))
+        first, *others = columns[np.unique(gaps.indices)]
+        warn(
+            f"{name} has {value:.10g} in {gaps.nnz} cells, of column {first}"
+            + f" and {len(others)} more" * bool(others)
+            + ", far from the other values, as a placeholder would be. "
+            + (
+                "These settings use it as an amount, so impute it or use the defaults."
+                if is_exact
+                else "It counts as missing, in new rows too."
+            )
         )
-    return std, outliers
+    return Placeholders(np.array(values), np.array(fills))
+
+
+def _without_residue(rows: Rows, survey: Survey) -> Array:
+    """A factor for each column: 0 for rounding residue, such as a total less its parts, else 1.
+
+    Residue can depend on the class, and be a billion times larger in rows from another program.
+    What tells it from a column in tiny units is that most of its values have few significant bits.
+    """
+    columns, factors = survey.tiny_columns, np.ones(rows.shape[1])
+    centre = survey.robust.centre[columns]
+
+    def count(block: Block) -> Array:
+        counts = np.zeros((2, len(columns)))
+        for some in row_blocks(block.X.shape[0], len(columns)):
+            digits = np.frexp(dense(block.X[some][:, columns]) - centre)[0] * 2**_MAX_RESIDUE_BITS
+            counts += (digits != 0).sum(axis=0), (digits != digits.round()).sum(axis=0)
+        return counts
+
+    if len(columns) > 0:
+        n_values, n_long = rows.sum(count)
+        factors[columns] = 2 * n_long > n_values
+    return factors
+
+
+def _far_ratios(rows: Rows, survey: Survey, may_be_a_cluster: bool) -> Array:
+    """Each row's squared norm as a multiple of a typical row's, or nothing if none can be far."""
+    if not survey.may_have_far_rows:
+        return np.empty(0)
+    centre, scale = survey.robust.centre, survey.robust.scale
+    norms = np.concatenate(rows.sum(lambda block: [squared_norms(block.X, centre, scale)]))
+    ratios = norms / survey.robust.typical
+    few = max(_MAX_OUTLIERS, int(_MAX_OUTLIER_FRACTION * len(ratios)))
+    # Placeholders that were left can make any number of rows distant, and those are no cluster.
+    if may_be_a_cluster and np.count_nonzero(ratios > _MIN_FAR_RATIO) > few:
+        with np.errstate(invalid="ignore"):
+            ratios /= np.partition(ratios, -1 - few)[-1 - few]
+    return np.asarray(ratios)
+
+
+def _far_rows(
+    ratios: Array,
+    codes: Array,
+    is_exact: bool,
+    row_name: Callable[[int], str],
+    n_rows: int | None = None,
+) -> Array:
+    """Errors, with a warning, and other far rows if together they outweigh the `n_rows` rows."""
+    n_rows = n_rows or len(codes)
+    if len(errors := np.flatnonzero(ratios > _MIN_ERROR_RATIO * n_rows)) > 0:
+        others = f", as do {len(errors) - 1} more" if len(errors) > 1 else ""
+        warn(
+            f"{row_name(int(np.nanargmax(ratios)))} lies {np.nanmax(ratios) ** 0.5:.2g} times as "
+            f"far out as a typical row{others}. The fit leaves such rows out."
+        )
+    far = np.flatnonzero(ratios > _MIN_FAR_RATIO)
+    if is_exact or ratios[far].sum() <= n_rows:
+        return errors
+    # Where most of a group is far, that is what tells it from the others.
+    groups = codes[far].clip(-1) + 1
+    n_far, sizes = np.bincount(groups)[groups], np.bincount(codes.clip(-1) + 1)[groups]
+    return np.union1d(errors, far[(groups == 0) | (n_far == 1) | (2 * n_far <= sizes)])
+
+
+@np.errstate(over="ignore")
+def far_beside(X: Points, mean: Array, variances: Array, n_seen: int, is_exact: bool) -> Array:
+    """The far rows of a batch that is too small to have a scale, on that of the rows before it."""
+    variances = variances.clip(0)
+    scale = scale_of(np.sqrt(variances), np.sqrt(variances.sum()))
+    ratios = squared_norms(dense(X), mean, scale) / ((variances * scale * scale).sum() or 1)
+    return _far_rows(ratios, np.full(len(ratios), -1), is_exact, _row_of_X, n_seen + 1)
+
+
+def usual_rows(n_rows: int, far_rows: Array) -> Any:
+    """The others' numbers, or a slice if that is all of them."""
+    return np.delete(np.arange(n_rows), far_rows) if len(far_rows) > 0 else slice(None)
+
+
+def screen_labelled(
+    rows: LocalRows, labels: Labels, is_exact: bool
+) -> tuple[LocalRows, Labels, Placeholders | None]:
+    """Without the far rows, unless there would be nothing left to learn from."""
+    mended, far_rows, placeholders = screen(rows, labels.codes, is_exact)
+    kept = usual_rows(len(labels), far_rows)
+    if len(far_rows) > 0 and 1 < (others := labels.subset(kept)).n_classes < len(kept):
+        mended, labels = mended[kept], others
+    return LocalRows(mended.take(slice(None)), rows.engine), labels, placeholders
+
+
+def screen_tuples(
+    tables: dict[str, Points], weights: Array, is_similar: Array, is_exact: bool, engine: Engine
+) -> tuple[list[Points], Array, Placeholders | None]:
+    """For tables that match row for row: the same mended, and a weight of 0 where a row is far.
+
+    `is_similar` says which rows of the first table are similar to the second's.
+    """
+    names, used = list(tables), np.flatnonzero(weights)
+    if len(used) == 0:
+        return list(tables.values()), weights, None
+    stacked = LocalRows(stack([X[used] for X in tables.values()]), engine)
+    codes = np.full((len(names), len(used)), -1)
+    codes[:2] = np.where(is_similar[used], np.arange(len(used)), -1)
+
+    def row_name(row: int) -> str:
+        return f"Row {used[row % len(used)]} of {names[row // len(used)]}"
+
+    mended, far_rows, placeholders = screen(
+        stacked, codes.ravel(), is_exact, None, " or ".join(names), row_name
+    )
+    weights = weights.copy()
+    weights[used[far_rows % len(used)]] = 0
+    if mended is stacked:
+        return list(tables.values()), weights, None
+    # A row that does not count takes the place of one that does.
+    places = np.searchsorted(used, np.arange(len(weights))).clip(max=len(used) - 1)
+    return [mended.take(places + at * len(used)) for at in range(len(names))], weights, placeholders
+
+
+def screen_similar(
+    rows: Rows, supervision: Similar, is_exact: bool, survey: Survey | None = None
+) -> tuple[Rows, Similar, Placeholders | None]:
+    """Without the far rows. If there is nothing to mend, they are the same objects."""
+    if isinstance(supervision, Pairs):
+        tables = {"A": rows.take(slice(None)), "B": supervision.partners}
+        (A, B), weights, placeholders = screen_tuples(
+            tables, supervision.weights, supervision.is_similar, is_exact, rows.engine
+        )
+        if A is tables["A"] and np.array_equal(weights, supervision.weights):
+            return rows, supervision, None
+        mended: Rows = LocalRows(A, rows.engine)
+        pairs = replace(supervision, partners=B)
+        return *without_rows(mended, pairs, np.flatnonzero(weights == 0)), placeholders
+
+    codes = supervision.chunklets() if isinstance(supervision, Constraints) else gathered(supervision).codes
+    mended, far_rows, placeholders = screen(rows, codes, is_exact, survey)
+    return *without_rows(mended, supervision, far_rows), placeholders
+
+
+def without_rows(rows: Rows, supervision: Similar, dropped: Array) -> tuple[Rows, Similar]:
+    if len(dropped) == 0:
+        return rows, supervision
+    kept = usual_rows(rows.shape[0], dropped)
+    if isinstance(supervision, Groups):
+        return rows[kept], Groups(gathered(supervision).codes[kept])
+    with quietly():  # any contradiction has been named
+        return rows[kept], supervision.subset(kept)

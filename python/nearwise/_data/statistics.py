@@ -1,12 +1,13 @@
-"""From rows, and what is known of them, to sufficient statistics. X is read once."""
+"""From rows, and what is known of them, to sufficient statistics. A clean X is read once."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from nearwise._base.arrays import check_values
 from nearwise._data.constraints import Constraints
-from nearwise._data.duplicates import DUPLICATE, without_duplicates
+from nearwise._data.duplicates import DUPLICATE, has_duplicates, probed_rows, without_duplicates
 from nearwise._data.moments import (
     Moments,
     PartialMoments,
@@ -16,38 +17,52 @@ from nearwise._data.moments import (
     pair_moments,
     row_moments,
 )
+from nearwise._data.placeholders import Placeholders
 from nearwise._data.rows import Block, LocalRows, Rows
-from nearwise._data.screening import (
-    MIN_ROWS,
-    Outliers,
-    find_outliers,
-    outliers_beside,
-    warn_of_outliers,
-)
+from nearwise._data.screening import MIN_ROWS, Survey, far_beside, screen_similar, without_rows
 from nearwise._data.supervision import Groups, Pairs, Similar
-from nearwise._linalg.points import sampled_median
+from nearwise._linalg.points import sample_rows, sampled_median, stack
 from nearwise._typing import Array, Indices, Points
 
+#: With variances above this, some value may be too large, infinite or NaN.
+_MAX_VARIANCE = 1e250
 
-def sufficient_stats(
-    rows: Rows, supervision: Similar, seen: SufficientStats | None, *, count_once: bool
-) -> SufficientStats:
+
+class _Pass(NamedTuple):
+    stats: SufficientStats
+    #: The rows at `sample_rows`.
+    sample: Points
+
+
+def sufficient_stats(rows: Rows, supervision: Similar, *, count_once: bool) -> SufficientStats:
+    """Of rows that have been screened. With `count_once`, copies and weights add no evidence."""
+    return _checked(_read(rows, supervision, count_once).stats)
+
+
+def screened_stats(
+    rows: Rows, supervision: Similar, seen: SufficientStats | None, count_once: bool, is_exact: bool
+) -> tuple[SufficientStats, Placeholders | None]:
     """Those of a batch, added to any `seen` before. X's values need not have been checked.
 
-    With `count_once`, neither copies nor weights add to the evidence. A cluster finds no copies.
+    The sums serve the screening too, so they are taken again only if it mends something.
     """
-    if count_once and isinstance(rows, LocalRows):
-        supervision = without_duplicates(rows.X, supervision)
-    if isinstance(supervision, Groups):
-        stats = _of_groups(rows, supervision)
-    elif isinstance(supervision, Pairs):
-        stats = rows.sum(partial(_of_pairs, supervision, count_once))
-    else:
-        stats = rows.sum(partial(_of_listed, supervision))
+    stats, sample = _read(rows, supervision, count_once)
+    survey = Survey(sample, (stats.grouped + stats.ungrouped).variances)
+    mended, kept, placeholders = rows, supervision, None
     if seen is not None and rows.shape[0] < MIN_ROWS <= seen.n_rows:
-        X, before = rows.take(slice(None)), seen.grouped
-        warn_of_outliers(outliers_beside(X, before.mean, before.variances, int(before.count)))
-    stats = stats if seen is None else seen + stats
+        before = seen.grouped
+        far_rows = far_beside(sample, before.mean, before.variances, int(before.count), is_exact)
+        if len(far_rows) == rows.shape[0]:
+            return seen, None
+        mended, kept = without_rows(rows, supervision, far_rows)
+    elif not survey.is_clean:
+        mended, kept, placeholders = screen_similar(rows, supervision, is_exact, survey)
+    if mended is not rows:
+        stats = _read(mended, kept, count_once).stats
+    return _checked(stats if seen is None else seen + stats), placeholders
+
+
+def _checked(stats: SufficientStats) -> SufficientStats:
     if stats.grouped.count == 0:
         raise ValueError(
             "There are no similar pairs to learn from: no two rows share a group id in y, or are "
@@ -56,19 +71,45 @@ def sufficient_stats(
     return stats
 
 
-def _of_groups(rows: Rows, groups: Groups) -> SufficientStats:
-    n_rows, spanning = rows.shape[0], groups.spanning
-    read = partial(_read_groups, spanning=spanning, n_rows=n_rows)
-    grouped, ungrouped, dof, centres, outliers = rows.sum(read, groups.codes)
-    warn_of_outliers(outliers)
-    dof += int((spanning - 1).sum())
-    return SufficientStats(grouped.moments, ungrouped, n_rows, dof, centres[0])
+def _read(rows: Rows, supervision: Similar, count_once: bool) -> _Pass:
+    n_rows = rows.shape[0]
+    probed = probed_rows(n_rows) if count_once else np.empty(0, np.intp)
+    if isinstance(supervision, Groups) and not isinstance(rows, LocalRows):
+        # To fetch the probed rows by themselves would read every chunk.
+        found, some = _of_groups(rows, supervision, probed)
+        if not (count_once and has_duplicates(some, n_rows)):
+            return found
+        return _of_groups(rows, without_duplicates(rows, supervision), probed[:0])[0]
+
+    if count_once and has_duplicates(rows.take(probed), n_rows):
+        check_values(rows.take(slice(None)))
+        supervision = without_duplicates(rows, supervision)
+    if isinstance(supervision, Groups):
+        return _of_groups(rows, supervision, probed[:0])[0]
+    if isinstance(supervision, Pairs):
+        return rows.sum(partial(_of_pairs, supervision, count_once))
+    return rows.sum(partial(_of_listed, supervision))
+
+
+def _of_groups(rows: Rows, groups: Groups, probed: Array) -> tuple[_Pass, Points]:
+    """Also return the `probed` rows."""
+    n_rows, codes, spanning = rows.shape[0], groups.codes, groups.spanning
+    if isinstance(codes, np.ndarray) and not isinstance(rows, LocalRows):
+        # Any group of over one row may span blocks.
+        sizes = np.bincount(codes.clip(-1) + 1)[1:]
+        numbers = np.where(sizes > 1, np.cumsum(sizes > 1) - 1, -1)
+        codes, spanning = np.r_[numbers, DUPLICATE, -1][codes], sizes[sizes > 1]
+    read = partial(_read_groups, spanning=spanning, wanted=(sample_rows(n_rows), probed))
+    grouped, ungrouped, dof, sample, some = rows.sum(read, codes)
+    dof, sample = dof + int((spanning - 1).sum()), stack(sample)
+    stats = SufficientStats(grouped.moments, ungrouped, n_rows, dof, sampled_median(sample))
+    return _Pass(stats, sample), stack(some)
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _read_groups(
-    block: Block, codes: Indices, spanning: Array, n_rows: int
-) -> tuple[PartialMoments, Moments, int, list[Array], Outliers]:
+    block: Block, codes: Indices, spanning: Array, wanted: tuple[Array, Array]
+) -> tuple[PartialMoments, Moments, int, list[Points], list[Points]]:
     """The degrees of freedom are those of the groups that are whole in this block."""
     X, start, engine = block
     is_duplicate, codes = codes == DUPLICATE, codes.clip(-1)
@@ -77,41 +118,31 @@ def _read_groups(
         codes = np.where(np.isin(codes, len(spanning) + np.flatnonzero(sizes == 1)), -1, codes)
     grouped = block_moments(X, codes, spanning, engine)
     ungrouped = row_moments(X, np.flatnonzero((codes < 0) & ~is_duplicate), engine)
-    centre = sampled_median(X)
-    outliers = _screen(X, "X", centre, (grouped.moments + ungrouped).variances, n_rows, start)
-    return grouped, ungrouped, int((sizes - 1).clip(0).sum()), [centre] * (start == 0), outliers
+    if not (grouped.moments + ungrouped).variances.sum() < _MAX_VARIANCE:
+        check_values(X, "X", start)
+    first, second = (X[rows[(rows >= start) & (rows < start + len(codes))] - start] for rows in wanted)
+    return grouped, ungrouped, int((sizes - 1).clip(0).sum()), [first], [second]
 
 
-def _of_pairs(pairs: Pairs, count_once: bool, block: Block) -> SufficientStats:
+def _of_pairs(pairs: Pairs, count_once: bool, block: Block) -> _Pass:
     A, B, engine = block.X, pairs.partners, block.engine
     similar, others = pairs.weights * pairs.is_similar, pairs.weights * ~pairs.is_similar
-    grouped, centre = pair_moments(A, B, similar, engine), sampled_median(A)
+    grouped, sample = pair_moments(A, B, similar, engine), A[sample_rows(len(similar))]
     ungrouped = pair_moments(A, B, others, engine) if others.any() else Moments.empty(A.shape[1])
-    variances = (grouped + ungrouped).variances
-    for name, X in (("A", A), ("B", B)):
-        warn_of_outliers(_screen(X, name, centre, variances, len(similar)), name)
     # Weights that are fractions, not counts, still leave the pairs Kish's effective sample size.
     relative = similar / (similar.max() or 1)
     dof = relative.sum() ** 2 / ((relative**2).sum() or 1)
     dof = dof if count_once else max(dof, similar.sum())
-    return SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), centre)
+    stats = SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), sampled_median(sample))
+    return _Pass(stats, stack([sample, B[sample_rows(len(similar))]]))
 
 
-def _of_listed(constraints: Constraints, block: Block) -> SufficientStats:
+def _of_listed(constraints: Constraints, block: Block) -> _Pass:
     """The similar pairs as they are given, with no closure taken."""
     X, n_rows = block.X, constraints.n_samples
     check_values(X)
-    grouped, centre = listed_pair_moments(X, constraints.similar, block.engine), sampled_median(X)
-    warn_of_outliers(_screen(X, "X", centre, grouped.variances, n_rows))
+    grouped, sample = listed_pair_moments(X, constraints.similar, block.engine), X[sample_rows(n_rows)]
     # Pairs that share rows are not independent: a chunklet has one fewer than its rows.
     dof = len(np.unique(constraints.similar)) - (int(constraints.chunklets().max()) + 1)
-    return SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, centre)
-
-
-def _screen(
-    X: Points, name: str, centre: Array, variances: Array, n_rows: int, start: int = 0
-) -> Outliers:
-    """Look for bad values and outliers, reading the rows again only if `variances` show some."""
-    if not variances.sum() < 1e250:
-        check_values(X, name, start)
-    return find_outliers(X, centre, variances, n_rows, start)
+    stats = SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, sampled_median(sample))
+    return _Pass(stats, sample)

@@ -5,16 +5,19 @@ from threading import RLock
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
-from nearwise._base.estimator import Estimator, with_parameters
+from nearwise._base.arrays import check_values
+from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_n_components, check_real_or_auto
 from nearwise._base.state import NUMBER, Field
 from nearwise._data.constraints import Constraints
 from nearwise._data.moments import SufficientStats
+from nearwise._data.placeholders import Placeholders
 from nearwise._data.rows import LocalRows, Rows
-from nearwise._data.statistics import sufficient_stats
+from nearwise._data.screening import screen_similar
+from nearwise._data.statistics import screened_stats
 from nearwise._data.supervision import Pairs, Similar, check_groups_or_constraints
 from nearwise._engine import running
-from nearwise._learner import LearnedMap, LinearLearner
+from nearwise._learner import LearnedMap, Learner, LinearLearner
 from nearwise._linalg.points import in_one_precision
 from nearwise._linear.discriminant import Discriminant
 from nearwise._typing import Array, Table
@@ -26,6 +29,16 @@ CORRELATIONS = Field("f", "d", holds=lambda self: (abs(self.correlations_) < 1).
 
 
 class PairLearner(LinearLearner):
+    @property
+    def _is_exact(self) -> bool:
+        """Whether the parameters ask for the paper's problem, on the rows as they are."""
+        raise NotImplementedError
+
+    def _screen_and_fit(self, rows: Rows, supervision: Similar) -> None:
+        check_values(rows.take(slice(None)))
+        rows, supervision, self._placeholders = screen_similar(rows, supervision, self._is_exact)
+        self._fit(rows, supervision)
+
     def fit(
         self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
     ) -> _Self:
@@ -42,7 +55,8 @@ class PairLearner(LinearLearner):
         """
         X = self._check_features(X, reset=True, scan=False, min_rows=2)
         with running(self.backend, self.n_jobs) as engine:
-            self._fit(LocalRows(X, engine), check_groups_or_constraints(y, constraints, X.shape[0]))
+            supervision = check_groups_or_constraints(y, constraints, X.shape[0])
+            self._screen_and_fit(LocalRows(X, engine), supervision)
         return self
 
     def fit_pairs(
@@ -60,7 +74,7 @@ class PairLearner(LinearLearner):
         """
         A, B = in_one_precision(self._check_tables({"A": A, "B": B}))
         with running(self.backend, self.n_jobs) as engine:
-            self._fit(LocalRows(A, engine), Pairs.check(B, y, sample_weight))
+            self._screen_and_fit(LocalRows(A, engine), Pairs.check(B, y, sample_weight))
         return self
 
 
@@ -68,6 +82,10 @@ class ShrinkageLearner(PairLearner):
     """One whose covariances are drawn towards a diagonal matrix."""
 
     _state: ClassVar[dict[str, Field]] = LinearLearner._state | {"shrinkage_": NUMBER}
+
+    @property
+    def _is_exact(self) -> bool:
+        return self._check_parameters()[1] == 0
 
     def _check_parameters(self) -> tuple[int | None, float | None]:
         """Return the number of components and the shrinkage, each None if left to the data."""
@@ -98,14 +116,13 @@ class ClosedFormLearner(ShrinkageLearner):
 
     def _sum(
         self, rows: Rows, supervision: Similar, seen: SufficientStats | None
-    ) -> SufficientStats:
-        return sufficient_stats(
-            rows, supervision, seen, count_once=self._check_parameters()[1] is None
-        )
+    ) -> tuple[SufficientStats, Placeholders | None]:
+        count_once = self._check_parameters()[1] is None
+        return screened_stats(rows, supervision, seen, count_once, self._is_exact)
 
-    def _fit(self, rows: Rows, supervision: Similar) -> None:
+    def _screen_and_fit(self, rows: Rows, supervision: Similar) -> None:
         settings = self._settings()
-        self._stats = self._sum(rows, supervision, None)
+        self._stats, self._placeholders = self._sum(rows, supervision, None)
         self._solve(*settings)
         self.__dict__.pop("_unsolved", None)
 
@@ -125,7 +142,7 @@ class ClosedFormLearner(ShrinkageLearner):
 
     @classmethod
     def _is_solved_for(cls, name: str) -> bool:
-        return name in cls._state and name not in ("_stats", *Estimator._state)
+        return name in cls._state and name not in ("_stats", *Learner._state)
 
     def partial_fit(
         self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
@@ -145,7 +162,9 @@ class ClosedFormLearner(ShrinkageLearner):
             supervision = check_groups_or_constraints(y, constraints, X.shape[0])
             settings = self._settings()
             with running(self.backend, self.n_jobs) as engine:
-                stats = self._sum(LocalRows(X, engine), supervision, self._stats)
+                stats, found = self._sum(LocalRows(self._filled(X), engine), supervision, self._stats)
+            if found is not None:
+                self._placeholders = self._placeholders + found if self._placeholders else found
             self._stats, self._unsolved = stats, settings
             for name in filter(self._is_solved_for, list(vars(self))):
                 delattr(self, name)

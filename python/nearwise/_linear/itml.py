@@ -17,7 +17,7 @@ from nearwise._linalg.points import reciprocal
 from nearwise._linear.from_pairs import PairLearner
 from nearwise._linear.logdet import Derivatives, minimize_logdet
 from nearwise._linear.prior_space import PriorSpace
-from nearwise._linear.tuples import LabelledPairs, tuple_fit
+from nearwise._linear.tuples import LabelledPairs, is_auto, tuple_fit
 from nearwise._optim.stopping import Callback
 from nearwise._typing import Array, Points, Seed
 
@@ -103,6 +103,10 @@ class ITML(PairLearner, MahalanobisLearner):
     random_state: Seed = None
     n_jobs: int | None = None
     backend: str = "native"
+
+    @property
+    def _is_exact(self) -> bool:
+        return not is_auto(self.prior)
 
     def _fit(self, rows: LocalRows, supervision: Similar) -> None:
         is_hard = isinstance(self.gamma, float) and self.gamma == inf

@@ -16,6 +16,7 @@ from nearwise._base.parameters import (
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._base.warnings import warn
 from nearwise._data.rows import LocalRows
+from nearwise._data.screening import screen_labelled
 from nearwise._data.supervision import Groups, Labels
 from nearwise._engine import Engine, running
 from nearwise._learner import LearnedMap, MahalanobisLearner
@@ -92,8 +93,11 @@ class LFDA(MahalanobisLearner):
         scaling = check_choice("scaling", self.scaling, ("weighted", "plain", "orthonormal"))
         shrinkage = check_real_or_auto("shrinkage", self.shrinkage, 1)
         with running(self.backend, self.n_jobs) as engine:
+            rows, labels, self._placeholders = screen_labelled(
+                LocalRows(X, engine), labels, shrinkage == 0
+            )
             learned, self.eigenvalues_, self.shrinkage_ = fit_lfda(
-                LocalRows(X, engine), labels, d, k, scaling, shrinkage
+                rows, labels, d, k, scaling, shrinkage
             )
         self._keep(learned)
         return self

@@ -159,10 +159,10 @@ class MLKR(MahalanobisLearner):
         if targets.min() == targets.max():
             raise ValueError(f"y is {targets[0]:g} in every row, so there is nothing to learn.")
         alpha = check_real_or_auto("alpha", self.alpha, 1e12)
-        start = check_start(self, X.shape[1])
+        start, bins = check_start(self, X.shape[1]), quantile_bins(targets)
         with (
             running(self.backend, self.n_jobs) as engine,
-            fit_context(self, LocalRows(X, engine), quantile_bins(targets), start) as context,
+            fit_context(self, LocalRows(X, engine), bins, start, alpha == 0) as context,
         ):
             learned, self.alpha_, self.batch_size_, result = fit_mlkr(context, targets, alpha)
         self._keep(learned, result)
@@ -218,7 +218,7 @@ def _training_set(
 
 def _weighted(data: TrainingSet, targets: Array, plain: Prior) -> Prior:
     """The prior with more weight on the features that predict the target."""
-    rows = np.setdiff1d(sample_rows(len(targets), _MAX_WEIGHTING_ROWS), data.outliers)
+    rows = np.setdiff1d(sample_rows(len(targets), _MAX_WEIGHTING_ROWS), data.context.far_rows)
     factor = small_sample_factor(data.labels, int(np.count_nonzero(data.basis.std)))
     ridge = _WEIGHTING_PENALTY.scaled(_noise(data, targets, plain) * len(rows) ** 0.5, factor)
 
@@ -251,9 +251,9 @@ def _vote_scores(pools: Pools, engine: Engine, Z: Array, held: Array) -> Array:
 
 def _without_outliers(sample: Sample, data: TrainingSet) -> Indices | None:
     """A sample's anchors. A far row is nobody's neighbour, but its own error would be steep."""
-    if len(data.outliers) == 0:
+    if len(data.context.far_rows) == 0:
         return sample.anchors
-    is_usual = ~np.isin(np.arange(len(data.labels))[sample.rows], data.outliers)
+    is_usual = ~np.isin(np.arange(len(data.labels))[sample.rows], data.context.far_rows)
     anchors = np.arange(len(is_usual), dtype=np.int32) if sample.anchors is None else sample.anchors
     return anchors[is_usual[anchors]]
 

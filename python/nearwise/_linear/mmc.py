@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._base.arrays import check_values, row_blocks
+from nearwise._base.arrays import row_blocks
 from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_flag
 from nearwise._base.state import saved
@@ -113,7 +113,6 @@ class MMC(ShrinkageLearner, MahalanobisLearner):
     backend: str = "native"
 
     def _fit(self, rows: LocalRows, supervision: Similar) -> None:
-        check_values(rows.X)
         previous, diagonal = previous_components(self), check_flag("diagonal", self.diagonal)
         if previous is not None and previous.shape[1] != self.n_features_in_:
             raise ValueError(f"warm_start needs the last fit's {previous.shape[1]} features.")
@@ -146,7 +145,7 @@ def fit_mmc(
 ) -> tuple[LearnedMap, float, Result]:
     """Also return the shrinkage. `previous` is the components to start from, or None."""
     first, second, weights = dissimilar_pairs(supervision, seed)
-    stats = sufficient_stats(rows, supervision, None, count_once=shrinkage is None)
+    stats = sufficient_stats(rows, supervision, count_once=shrinkage is None)
     take_second = supervision.partners.__getitem__ if isinstance(supervision, Pairs) else rows.take
 
     def differences(whiten: Callable[[Points], Points]) -> Points:

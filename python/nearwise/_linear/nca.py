@@ -16,7 +16,8 @@ from nearwise._base.parameters import check_choice, check_flag, check_real_or_au
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows, Rows
 from nearwise._data.sampling import ALL_ROWS, Sample
-from nearwise._data.screening import robust_std
+from nearwise._data.scales import column_std
+from nearwise._data.screening import usual_rows
 from nearwise._data.supervision import Labels
 from nearwise._engine import running
 from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
@@ -172,7 +173,8 @@ class NCA(MahalanobisLearner):
         alpha = check_real_or_auto("alpha", self.alpha, 1e12)
         diagonal = check_flag("diagonal", self.diagonal)
         fit = fit_diagonal_nca if diagonal else fit_nca
-        with fit_context(self, rows, labels, check_start(self, rows.shape[1], diagonal)) as context:
+        start = check_start(self, rows.shape[1], diagonal)
+        with fit_context(self, rows, labels, start, alpha == 0) as context:
             learned, self.alpha_, self.batch_size_, result = fit(context, LOG_EPSILONS[loss], alpha)
         self._keep(learned, result)
 
@@ -260,9 +262,9 @@ def _best_penalty(problem: SoftmaxProblem, path: Sequence[Ridge], labels: Labels
 def fit_diagonal_nca(context: FitContext, log_epsilon: float, alpha: float | None) -> SoftmaxFit:
     """The same for a map that only weighs the features. Nothing larger than X is ever made."""
     init, engine, X = context.init, context.rows.engine, context.rows.take(ALL_ROWS.rows)
-    centre = sampled_median(X)
-    std, outliers = robust_std(X, centre, context.labels.codes)
-    labels, ones = context.labels.isolate(outliers), 1.0 * (std > 0)
+    centre, usual = sampled_median(X), usual_rows(X.shape[0], context.far_rows)
+    std = column_std(context.rows.take(usual), centre, context.labels.codes[usual])
+    labels, ones = context.labels.isolate(context.far_rows), 1.0 * (std > 0)
     n_weights = int(ones.sum())
     if alpha == 0:
         warn_if_underdetermined(labels, n_weights)

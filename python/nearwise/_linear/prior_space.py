@@ -8,7 +8,7 @@ import numpy as np
 from nearwise._base.arrays import row_blocks
 from nearwise._data.moments import Moments, SufficientStats
 from nearwise._data.rows import LocalRows
-from nearwise._data.screening import share_a_unit
+from nearwise._data.scales import share_a_unit
 from nearwise._data.statistics import sufficient_stats
 from nearwise._data.supervision import Pairs, Similar
 from nearwise._engine import Engine
@@ -76,7 +76,7 @@ class PriorSpace:
         is_auto = isinstance(prior, str) and prior == "auto"
         if isinstance(supervision, Pairs) and not is_auto:
             supervision = replace(supervision, is_similar=np.ones_like(supervision.is_similar))
-        stats = sufficient_stats(rows, supervision, None, count_once=is_auto)
+        stats = sufficient_stats(rows, supervision, count_once=is_auto)
         total = stats.grouped + stats.ungrouped
         total = total if others is None else total + others
         if is_auto:

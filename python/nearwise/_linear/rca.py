@@ -4,6 +4,7 @@ import numpy as np
 
 from nearwise._base.state import saved
 from nearwise._data.moments import SufficientStats
+from nearwise._data.placeholders import Placeholders
 from nearwise._data.rows import Rows
 from nearwise._data.supervision import Similar, transitive_closure
 from nearwise._learner import MahalanobisLearner
@@ -45,7 +46,7 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
 
     def _sum(
         self, rows: Rows, supervision: Similar, seen: SufficientStats | None
-    ) -> SufficientStats:
+    ) -> tuple[SufficientStats, Placeholders | None]:
         return super()._sum(rows, transitive_closure(supervision), seen)
 
     def _solve(self, d: int | None, shrinkage: float | None) -> None:

@@ -20,7 +20,7 @@ from nearwise._linalg.algebra import congruent, descending_eigh, matmul
 from nearwise._linalg.points import dense
 from nearwise._linear.from_pairs import PairLearner
 from nearwise._linear.prior_space import PriorSpace
-from nearwise._linear.tuples import LabelledPairs, TupleFit, tuple_fit
+from nearwise._linear.tuples import LabelledPairs, TupleFit, is_auto, tuple_fit
 from nearwise._optim.descent import follow
 from nearwise._optim.stopping import Callback, Result
 from nearwise._typing import Array, Seed
@@ -93,6 +93,10 @@ class SDML(PairLearner, MahalanobisLearner):
     random_state: Seed = None
     n_jobs: int | None = None
     backend: str = "native"
+
+    @property
+    def _is_exact(self) -> bool:
+        return not is_auto(self.prior)
 
     def _fit(self, rows: LocalRows, supervision: Similar) -> None:
         settings = [

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearwise._data.moments import SufficientStats
-from nearwise._data.screening import is_tiny, share_a_unit, shared_scale
+from nearwise._data.scales import is_tiny, share_a_unit, shared_scale
 from nearwise._linalg.algebra import generalized_eigh
 from nearwise._linalg.points import reciprocal
 from nearwise._typing import Array

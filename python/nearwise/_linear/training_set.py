@@ -23,7 +23,7 @@ from nearwise._data.duplicates import Distinct, find_distinct
 from nearwise._data.moments import Moments, block_moments
 from nearwise._data.rows import Rows, project
 from nearwise._data.sampling import Sample, Sampler
-from nearwise._data.screening import RobustScale, warn_of_outliers
+from nearwise._data.screening import screen
 from nearwise._data.supervision import Labels
 from nearwise._learner import LearnedMap, monitored, previous_components
 from nearwise._linalg.algebra import congruent, descending_eigh, in_coordinates, matmul, whiten
@@ -52,6 +52,8 @@ class FitContext:
 
     rows: Rows
     labels: Labels
+    #: The numbers of the rows that the fit is to learn nothing from.
+    far_rows: Array
     n_components: int | None
     #: The name of a start, or components to be used as they are, and what errors call those.
     init: str | Array
@@ -69,7 +71,8 @@ class FitContext:
     def subset(self, rows: Array) -> "FitContext":
         labels = self.labels.subset(rows)
         sampler = Sampler(labels.codes, self.sampler.batch_size, self.random)
-        return replace(self, rows=self.rows[rows], labels=labels, sampler=sampler)
+        far_rows = np.flatnonzero(np.isin(rows, self.far_rows))
+        return replace(self, rows=self.rows[rows], labels=labels, far_rows=far_rows, sampler=sampler)
 
 
 def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[str | Array, str]:
@@ -98,14 +101,19 @@ def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[
 
 @contextmanager
 def fit_context(
-    learner: Any, rows: Rows, labels: Labels, start: tuple[str | Array, str] = ("auto", "init")
+    learner: Any,
+    rows: Rows,
+    labels: Labels,
+    start: tuple[str | Array, str] = ("auto", "init"),
+    is_exact: bool = False,
 ) -> Iterator[FitContext]:
-    """`monitored`, and also check `n_components`, `dtype`, `random_state` and any `batch_size`."""
+    """`monitored`, with the rows screened, and the parameters that these learners share checked."""
     d = check_n_components(learner.n_components, rows.shape[1])
     dtype, random = check_precision(learner.dtype), check_seed(learner.random_state)
     sampler = Sampler(labels.codes, getattr(learner, "batch_size", None), random)
     with monitored(learner) as (stopping, monitor):
-        yield FitContext(rows, labels, d, *start, dtype, random, sampler, stopping, monitor)
+        rows, far_rows, learner._placeholders = screen(rows, labels.codes, is_exact)
+        yield FitContext(rows, labels, far_rows, d, *start, dtype, random, sampler, stopping, monitor)
 
 
 def rows_to_keep(context: FitContext, alpha: float | None) -> Distinct | None:
@@ -135,23 +143,11 @@ def warn_if_underdetermined(labels: Labels, n_features: int) -> None:
         )
 
 
-def class_moments(rows: Rows, labels: Labels) -> tuple[Array, Moments, Array]:
-    """Return a robust centre, the classes' moments without the outliers, and those rows."""
-
-    def moments_of(codes: Array) -> Moments:
-        sizes = np.bincount(codes + 1)[1:]
-        codes = codes.astype(np.min_scalar_type(-1 - len(sizes)))  # on a cluster they travel
-        return rows.sum(lambda b, own: block_moments(b.X, own, sizes, b.engine), codes).moments
-
-    n_rows, outliers = len(labels), np.empty(0, np.intp)
-    sample = rows.take(sample_rows(n_rows))
-    centre, moments = sampled_median(sample), moments_of(labels.codes)
-    scale = RobustScale(sample, centre)
-    if scale.suspects_outliers(moments.variances):
-        outliers = warn_of_outliers(rows.sum(lambda b: scale.outliers(b.X, n_rows, b.start)))
-    if len(outliers) > 0:
-        moments = moments_of(np.where(np.isin(np.arange(n_rows), outliers), -1, labels.codes))
-    return centre, moments, outliers
+def class_moments(rows: Rows, codes: Array) -> Moments:
+    """Without the rows whose code is −1."""
+    sizes = np.bincount(codes + 1)[1:]
+    codes = codes.astype(np.min_scalar_type(-1 - len(sizes)))  # on a cluster they travel
+    return rows.sum(lambda b, own: block_moments(b.X, own, sizes, b.engine), codes).moments
 
 
 class TrainingSet:
@@ -167,19 +163,20 @@ class TrainingSet:
         if context.sampler.batch_size is None:
             width = min(context.n_components or rows.shape[1], rows.shape[0])
             rows.check_memory(width, _EMBEDDING_COPIES * context.dtype.itemsize)
-        self.centre, self._moments, outliers = class_moments(rows, context.labels)
+        codes = context.labels.codes.copy()
+        codes[context.far_rows] = -1
+        self.centre = sampled_median(rows.take(sample_rows(len(codes))))
+        self._moments = class_moments(rows, codes)
         self.basis = basis = self._moments.whitened_basis()
         #: What the loss sees, in which each outlier is a class of its own.
-        self.labels = context.labels.isolate(outliers)
+        self.labels = context.labels.isolate(context.far_rows)
 
         self.distinct = Distinct()
         if finds_duplicates:
             distinct = rows_to_keep(context, alpha)
         if distinct:
             self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
-            context, outliers = context.subset(distinct.kept), distinct.positions[outliers]
-        #: The far rows' numbers among those kept.
-        self.outliers = outliers
+            context = context.subset(distinct.kept)
         #: Its rows, labels and sampler are those without the copies.
         self.context, self.rows = context, context.rows
         #: The pilot sample, on which the start and P are chosen: all the rows in an exact fit.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy.linalg
 
-from nearwise._base.arrays import MAX_ROWS, MAX_SPAN, check_map, check_values
+from nearwise._base.arrays import MAX_ROWS, MAX_SPAN, check_map
 from nearwise._base.labels import check_weights
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_n_components, check_seed
@@ -16,6 +16,7 @@ from nearwise._data.constraints import Constraints
 from nearwise._data.duplicates import first_rows, row_groups
 from nearwise._data.moments import pair_moments, row_moments
 from nearwise._data.rows import LocalRows
+from nearwise._data.screening import screen_labelled, screen_tuples
 from nearwise._data.supervision import (
     Groups,
     Labels,
@@ -141,7 +142,6 @@ class LabelledPairs(NamedTuple):
         cls, rows: LocalRows, supervision: Similar, fit: TupleFit, is_exact: bool
     ) -> "LabelledPairs":
         """If the problem `is_exact` and its pairs are listed, no dissimilar ones are drawn."""
-        check_values(rows.X)
         kinds, others = [similar_pairs(supervision, fit.random)], None
         if not is_exact or isinstance(supervision, Groups) or lists_dissimilar(supervision):
             kinds.append(dissimilar_pairs(supervision, fit.random))
@@ -183,7 +183,7 @@ class ComparedPairs(NamedTuple):
         space = PriorSpace.of(rows, Groups(labels.codes), fit.prior)
         Z = space.embed(rows.X)
         anchors = np.flatnonzero(np.bincount(labels.codes)[labels.codes] > 1)
-        if isinstance(fit.prior, str) and fit.prior == "auto":
+        if is_auto(fit.prior):
             anchors = anchors[sample_rows(len(anchors), _MAX_ANCHORS)]
         found = neighbor_comparisons(
             Z, labels.codes, n_neighbors, n_impostors, rows.engine, anchors.astype(np.int32)
@@ -209,6 +209,10 @@ class ComparedPairs(NamedTuple):
         space = PriorSpace.of(rows, near, fit.prior, far)
         given = given.renumbered(_first_copies(X := stack(tables)))
         return cls(space, space.differences(X, given.pairs), given)
+
+
+def is_auto(prior: Any) -> bool:
+    return isinstance(prior, str) and prior == "auto"
 
 
 def _check_prior(prior: Any, n_features: int) -> str | Array:
@@ -262,7 +266,10 @@ class ComparisonLearner(MahalanobisLearner):
         counts = [check_integer(n, getattr(self, n), 1) for n in ("n_neighbors", "n_impostors")]
         prior = self._checked_prior(has_labels=True)
         with running(self.backend, self.n_jobs) as engine, tuple_fit(self, prior) as fit:
-            self._fit(ComparedPairs.of_labels(LocalRows(X, engine), labels, fit, *counts), fit)
+            rows, labels, self._placeholders = screen_labelled(
+                LocalRows(X, engine), labels, not is_auto(prior)
+            )
+            self._fit(ComparedPairs.of_labels(rows, labels, fit, *counts), fit)
         return self
 
     def fit_triplets(
@@ -299,7 +306,11 @@ class ComparisonLearner(MahalanobisLearner):
         return self
 
     def _fit_tables(self, sample_weight: Table, **named: Table) -> None:
-        X, *others = in_one_precision(self._check_tables(named))
-        weights, prior = check_weights(sample_weight, X.shape[0]), self._checked_prior(False)
+        tables = dict(zip(named, in_one_precision(self._check_tables(named)), strict=True))
+        weights = check_weights(sample_weight, next(iter(tables.values())).shape[0])
+        prior = self._checked_prior(has_labels=False)
         with running(self.backend, self.n_jobs) as engine, tuple_fit(self, prior) as fit:
+            (X, *others), weights, self._placeholders = screen_tuples(
+                tables, weights, weights > 0, not is_auto(prior), engine
+            )
             self._fit(ComparedPairs.of_tables(LocalRows(X, engine), others, weights, fit), fit)

@@ -17,9 +17,10 @@ from nearwise._base.state import Field, saved
 from nearwise._base.warnings import quietly, warn
 from nearwise._data.duplicates import find_distinct
 from nearwise._data.rows import LocalRows
-from nearwise._data.screening import robust_std
+from nearwise._data.scales import column_std
+from nearwise._data.screening import screen_labelled
 from nearwise._data.supervision import Labels
-from nearwise._engine import Engine, running
+from nearwise._engine import NUMPY, Engine, running
 from nearwise._learner import MahalanobisLearner
 from nearwise._linalg.coordinates import diagonal_map
 from nearwise._linalg.points import reciprocal, sample_rows, sampled_median, scaled
@@ -104,8 +105,10 @@ class AutoMetric(MahalanobisLearner):
         check_n_components(self.n_components, X.shape[1])
         k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
         n_folds = check_integer("cv", self.cv, 2)
+        usual, labels, self._placeholders = screen_labelled(LocalRows(X, NUMPY), labels, False)
+        X = usual.X
         self._centre = centre = sampled_median(X)
-        self._std = std = robust_std(X, centre, labels.codes)[0]
+        self._std = std = column_std(X, centre, labels.codes)
 
         # Any warning about the data has been given once, above.
         with running(self.backend, self.n_jobs) as engine, quietly():
@@ -153,7 +156,7 @@ def euclidean(scale: Array, n_components: int | None, engine: Engine) -> Candida
     def fit(X: Points, y: Indices) -> Any:
         if (d := n_components) is None:
             return diagonal_map(scale)
-        basis = class_moments(LocalRows(X, engine), Labels(y).subset(y >= 0))[1].whitened_basis()
+        basis = class_moments(LocalRows(X, engine), y).whitened_basis()
         return basis.canonical(basis.to_features(basis.principal_map(scale)[:d], scale), d)
 
     return fit

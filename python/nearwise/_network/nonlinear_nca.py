@@ -14,9 +14,11 @@ from nearwise._base.parameters import check_choice, check_integer, check_seed
 from nearwise._base.state import Field, saved
 from nearwise._base.warnings import warn
 from nearwise._data.duplicates import first_rows, row_groups
-from nearwise._data.screening import Anova, without_dead_columns
+from nearwise._data.scales import Anova, without_dead_columns
+from nearwise._data.screening import screen, usual_rows
+from nearwise._data.rows import LocalRows
 from nearwise._data.supervision import Labels
-from nearwise._engine import running
+from nearwise._engine import NUMPY, running
 from nearwise._index.similarity import Similarity
 from nearwise._learner import REPORT, Learner, progress, report
 from nearwise._linalg.algebra import descending_eigh
@@ -172,6 +174,9 @@ class NonlinearNCA(Learner):
                 "y is the same in every row that counts, so there is nothing to learn."
             )
 
+        rows, far_rows, self._placeholders = screen(LocalRows(X, NUMPY), strata(targets), False)
+        kept = usual_rows(len(targets), far_rows)
+        X, targets, weights = rows.take(kept), targets[kept], weights[kept]
         standardiser = Standardiser.fit(X, strata(targets))
         if not standardiser.scale.any():
             raise ValueError("Every row of X is the same point, so there is nothing to learn.")

@@ -20,8 +20,6 @@ from nearwise.dask._rows import check_rows
 from nearwise.dask._tasks import task_engine
 
 _Learner = TypeVar("_Learner")
-#: In one pass a block must judge its own outliers, and needs this many rows to know what is usual.
-_MIN_BLOCK_ROWS = 32
 
 
 def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
@@ -33,7 +31,7 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
     ----------
     learner : RCA, ConstraintFLD, CodingSimilarity, LMNN, or NCA with a full map
     X : Dask array of shape (n_samples, n_features)
-        The first three read it once. NCA and LMNN read it several times, and once more for each
+        The first three read it once, unless it has copies of rows or needs mending. NCA and LMNN read it several times, and once more for each
         batch of a sampled fit, so persist it if it fits in the cluster's memory.
     y : Dask array or array-like of shape (n_samples,)
         As in the learner's own `fit`. A group may have rows in several chunks.
@@ -56,11 +54,10 @@ def _fit_blocks(learner: Any, X: Any, y: Any) -> Any:
         vars(learner).pop("feature_names_in_", None)
         learner.n_features_in_ = rows.n_columns
         if isinstance(learner, PairLearner):
-            rows = rows.coarsened(_MIN_BLOCK_ROWS)
             if isinstance(y, da.Array):
                 # Cutting and joining blocks would drop their masks.
                 y = y.map_blocks(masked_to_none, meta=np.empty((0,) * y.ndim, y.dtype))
-            learner._fit(rows, check_groups(y, rows))
+            learner._screen_and_fit(rows, check_groups(y, rows))
             return learner
         labels = Labels.check(y.compute() if isinstance(y, da.Array) else y, rows.shape[0])
         check_spanning(np.hstack([np.unique(labels.codes[r]) for r in rows.ranges]), rows.n_columns)

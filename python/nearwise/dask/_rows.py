@@ -103,6 +103,9 @@ class DaskRows:
             mapped = mapped.recut(np.arange(count + 1) * self.shape[0] // count, is_placed=True)
         return replace(mapped, blocks=list(dask.persist(*mapped.blocks)))
 
+    def edited(self, edit: Callable[[Array], Array]) -> "DaskRows":
+        return replace(self, blocks=self.each(lambda block: edit(block.X)))
+
     def sum(self, function: Callable[..., Any], *per_row: Any, by: Any = None) -> Any:
         if by is None:
             return tree_sum(self.each(function, *per_row)).compute()
@@ -145,14 +148,6 @@ class DaskRows:
                 parts.append(part if is_whole else task(_take, part, rows=rows))
             blocks.append(task(_stack, *parts, on=self.slots[at] if is_placed else None))
         return replace(self, blocks=blocks, bounds=bounds, is_placed=is_placed)
-
-    def coarsened(self, min_rows: int) -> "DaskRows":
-        """The same rows, with blocks of fewer than so many joined to their neighbours."""
-        bounds, end = [0], self.shape[0]
-        for bound in self.bounds.tolist():
-            if bounds[-1] + min_rows <= bound <= end - min_rows:
-                bounds.append(bound)
-        return self if len(bounds) == len(self.blocks) else self.recut(np.array([*bounds, end]))
 
 
 def check_table(X: Any, name: str) -> None:

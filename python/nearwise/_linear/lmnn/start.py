@@ -6,7 +6,7 @@ import numpy as np
 
 from nearwise._data.rows import Rows
 from nearwise._data.sampling import Sample
-from nearwise._data.screening import share_a_unit
+from nearwise._data.scales import share_a_unit
 from nearwise._linalg.algebra import in_coordinates, whiten
 from nearwise._linalg.points import sample_rows, scaled
 from nearwise._linear.lmnn.loss import LMNNLoss
