@@ -29,7 +29,7 @@ NARROW = 150
 FROM_PAIRS = {
     name: getattr(nw, name)
     for name in ("RCA", "ConstraintFLD", "CodingSimilarity", "MMC", "ITML", "SDML")
-}
+} | {"MMC, diagonal": partial(nw.MMC, diagonal=True)}
 FROM_LABELS = {
     "NCA": nw.NCA,
     "NCA, diagonal": partial(nw.NCA, diagonal=True),

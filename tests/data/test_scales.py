@@ -5,7 +5,7 @@ import pytest
 
 import nearwise as nw
 from helpers import OF_DIFFERENCES
-from nearwise._data.screening import robust_std
+from nearwise._data.scales import column_std
 from nearwise._linalg.points import sampled_median
 
 Y = np.arange(240) % 4
@@ -26,7 +26,6 @@ def table(signal, signal_of_last, unit):
 
 @every
 @pytest.mark.parametrize("signal_of_last", [0, 2], ids=["residue", "as good as the others"])
-@pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
 def test_a_dead_column_gets_no_weight(learner, signal_of_last):
     X = table(2, signal_of_last, 1e-6)
     moved = learner.fit(X, Y).transform(X + np.eye(40)[-1])
@@ -38,7 +37,7 @@ def test_a_column_in_tiny_units_counts(learner):
     assert learner.fit(table(0, 8, 1e-9), Y).feature_importances_.argmax() == 39
 
 
-def test_robust_std_tells_them_apart_by_the_classes():
+def test_column_std_tells_them_apart_by_the_classes():
     dead, tiny = table(2, 2, 1e-6), table(0, 8, 1e-6)
-    assert robust_std(dead, sampled_median(dead), Y)[0][-1] == 0
-    assert robust_std(tiny, sampled_median(tiny), Y)[0][-1] == pytest.approx(tiny[:, -1].std())
+    assert column_std(dead, sampled_median(dead), Y)[-1] == 0
+    assert column_std(tiny, sampled_median(tiny), Y)[-1] == pytest.approx(tiny[:, -1].std())

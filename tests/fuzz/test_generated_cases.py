@@ -18,7 +18,6 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:X has .* it is a placeholder",
     "ignore:alpha outweighs",
     "ignore:.*With alpha=0",
-    "ignore:MMC's map has collapsed",
     "ignore:With shrinkage=0",
     "ignore:With beta=",
     "ignore:.*LFDA's scatter cannot be inverted",

@@ -21,7 +21,6 @@ def data():
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
 @pytest.mark.parametrize("learner", LEARNERS, ids=repr)
-@pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
 def test_search_ranks_by_similarity(learner, backend, data):
     X, y = data
     index = nw.Index(X, learner.fit(X, y), backend=backend)

@@ -138,7 +138,6 @@ def test_duplicate_rows_with_different_labels(Learner, iris):
 
 @linear
 @pytest.mark.filterwarnings("ignore:Similar rows are no more alike")
-@pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
 def test_an_outlier_is_named(Learner, iris):
     X, y = iris
     X[17] = 1e8

@@ -54,7 +54,9 @@ class Placeholders:
                 continue
             for rows in row_blocks(*X.shape):
                 if (is_gap := _matches(filled[rows], value) & ~np.isnan(fills)).any():
-                    filled = X.astype(np.result_type(X.dtype, np.float32)) if filled is X else filled
+                    filled = (
+                        X.astype(np.result_type(X.dtype, np.float32)) if filled is X else filled
+                    )
                     np.copyto(filled[rows], fills, where=is_gap)
         return filled
 

@@ -144,7 +144,9 @@ def squared_norms(X: Points, centre: Array, scale: Array) -> Array:
 def scale_of(units: Array, length: float) -> Array:
     """The inverse units. A column that is mostly constant has none, and takes a row's length."""
     has_unit = (units > 1e-13 * length) & ~is_tiny(units)
-    return reciprocal(np.where(has_unit, units.clip(shared_scale(units) / _SCALE_TOLERANCE), length))
+    return reciprocal(
+        np.where(has_unit, units.clip(shared_scale(units) / _SCALE_TOLERANCE), length)
+    )
 
 
 class RobustScale:

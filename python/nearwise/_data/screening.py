@@ -33,11 +33,13 @@ from nearwise._engine import Engine
 from nearwise._linalg.points import dense, sample_rows, sampled_median, scaled, stack
 from nearwise._typing import Array, Points
 
-#: A row is far if its squared norm is this many times a typical row's. Of the development sets,
-#: only those with the longest tails have such rows, and those are under a hundredth of theirs.
-_MIN_FAR_RATIO = 200
-#: A far row is an error if its squared norm is this many times all the others' together.
+#: A row is distant if its squared norm is this many times a typical row's.
+_MIN_DISTANT_RATIO = 200
+#: It is an error, and is named, if that is this many times as much as all the other rows have.
 _MIN_ERROR_RATIO = 100
+#: Otherwise it may be in a column's long tail, which new rows will have too. It is not if it is
+#: still distant without its farthest few columns, or if the next row is this many times nearer.
+_MAX_TAIL_COLUMNS, _MIN_GAP_RATIO = 3, 25
 #: Above this count and this fraction, distant rows are a second cluster, not outliers.
 _MAX_OUTLIERS, _MAX_OUTLIER_FRACTION = 5, 0.03
 #: Fewer rows than this do not show what is typical.
@@ -81,7 +83,7 @@ class Survey:
         robust = self.robust
         if len(robust.norms) < MIN_ROWS or not robust.typical > 0:
             return False
-        usual = robust.norms[robust.norms <= _MIN_FAR_RATIO * robust.typical].mean()
+        usual = robust.norms[robust.norms <= _MIN_DISTANT_RATIO * robust.typical].mean()
         with np.errstate(over="ignore"):
             total = (self.variances * robust.scale * robust.scale).sum()
         return bool(total > usual + robust.typical / 2)
@@ -127,8 +129,14 @@ def screen(
     if not is_exact and not (factors := _without_residue(rows, survey)).all():
         rows = _edited(rows, lambda X: scaled(X, factors.astype(X.dtype)))
         survey = Survey.of(rows)
-    ratios = _far_ratios(rows, survey, may_be_a_cluster=found is None)
-    return Screened(rows, _far_rows(ratios, codes, is_exact, row_name), placeholders)
+    if not survey.may_have_far_rows:
+        return Screened(rows, np.empty(0, np.intp), placeholders)
+    # Placeholders that were left can make any number of rows distant, and those are no cluster.
+    ratios = _ratios(rows, survey.robust, may_be_a_cluster=found is None)
+    far_rows = _named_errors(ratios, len(codes), row_name)
+    if not is_exact:
+        far_rows = np.union1d(far_rows, _lesser_far_rows(rows, ratios, codes, survey.robust))
+    return Screened(rows, far_rows, placeholders)
 
 
 def _edited(rows: Rows, edit: Callable[[Points], Points]) -> Rows:
@@ -188,43 +196,44 @@ def _without_residue(rows: Rows, survey: Survey) -> Array:
     return factors
 
 
-def _far_ratios(rows: Rows, survey: Survey, may_be_a_cluster: bool) -> Array:
-    """Each row's squared norm as a multiple of a typical row's, or nothing if none can be far."""
-    if not survey.may_have_far_rows:
-        return np.empty(0)
-    centre, scale = survey.robust.centre, survey.robust.scale
+def _ratios(rows: Rows, robust: RobustScale, may_be_a_cluster: bool) -> Array:
+    """Each row's squared norm, as a multiple of a typical row's."""
+    centre, scale = robust.centre, robust.scale
     norms = np.concatenate(rows.sum(lambda block: [squared_norms(block.X, centre, scale)]))
-    ratios = norms / survey.robust.typical
+    ratios = (norms / robust.typical).clip(max=1e300)
     few = max(_MAX_OUTLIERS, int(_MAX_OUTLIER_FRACTION * len(ratios)))
-    # Placeholders that were left can make any number of rows distant, and those are no cluster.
-    if may_be_a_cluster and np.count_nonzero(ratios > _MIN_FAR_RATIO) > few:
-        with np.errstate(invalid="ignore"):
-            ratios /= np.partition(ratios, -1 - few)[-1 - few]
+    if may_be_a_cluster and np.count_nonzero(ratios > _MIN_DISTANT_RATIO) > few:
+        ratios /= np.partition(ratios, -1 - few)[-1 - few]
     return np.asarray(ratios)
 
 
-def _far_rows(
-    ratios: Array,
-    codes: Array,
-    is_exact: bool,
-    row_name: Callable[[int], str],
-    n_rows: int | None = None,
-) -> Array:
-    """Errors, with a warning, and other far rows if together they outweigh the `n_rows` rows."""
-    n_rows = n_rows or len(codes)
+def _named_errors(ratios: Array, n_rows: int, row_name: Callable[[int], str]) -> Array:
     if len(errors := np.flatnonzero(ratios > _MIN_ERROR_RATIO * n_rows)) > 0:
         others = f", as do {len(errors) - 1} more" if len(errors) > 1 else ""
         warn(
-            f"{row_name(int(np.nanargmax(ratios)))} lies {np.nanmax(ratios) ** 0.5:.2g} times as "
-            f"far out as a typical row{others}. The fit leaves such rows out."
+            f"{row_name(int(ratios.argmax()))} lies {ratios.max() ** 0.5:.2g} times as far out as "
+            f"a typical row{others}. The fit leaves such rows out."
         )
-    far = np.flatnonzero(ratios > _MIN_FAR_RATIO)
-    if is_exact or ratios[far].sum() <= n_rows:
-        return errors
+    return errors
+
+
+def _lesser_far_rows(rows: Rows, ratios: Array, codes: Array, robust: RobustScale) -> Array:
+    """The distant rows that are in no tail, if together they outweigh all the others."""
+    distant = np.flatnonzero(ratios > _MIN_DISTANT_RATIO)
+    if len(distant) == 0:
+        return distant
+    distant = distant[np.argsort(-ratios[distant], kind="stable")]
+    following = np.r_[ratios[distant[1:]], np.delete(ratios, distant).max(initial=0)]
+    is_far = np.logical_or.accumulate((ratios[distant] > _MIN_GAP_RATIO * following)[::-1])[::-1]
+    for some in row_blocks(len(distant), rows.shape[1]):
+        squares = ((dense(rows.take(distant[some])) - robust.centre) * robust.scale) ** 2
+        rest = np.sort(squares)[:, :-_MAX_TAIL_COLUMNS].sum(axis=1)
+        is_far[some] |= rest > _MIN_DISTANT_RATIO * robust.typical
     # Where most of a group is far, that is what tells it from the others.
-    groups = codes[far].clip(-1) + 1
-    n_far, sizes = np.bincount(groups)[groups], np.bincount(codes.clip(-1) + 1)[groups]
-    return np.union1d(errors, far[(groups == 0) | (n_far == 1) | (2 * n_far <= sizes)])
+    far, groups = distant[is_far], codes.clip(-1) + 1
+    n_far, sizes = np.bincount(groups[far])[groups[far]], np.bincount(groups)[groups[far]]
+    far = far[(groups[far] == 0) | (n_far == 1) | (2 * n_far <= sizes)]
+    return np.asarray(far if ratios[far].sum() > len(ratios) else far[:0])
 
 
 @np.errstate(over="ignore")
@@ -233,7 +242,8 @@ def far_beside(X: Points, mean: Array, variances: Array, n_seen: int, is_exact: 
     variances = variances.clip(0)
     scale = scale_of(np.sqrt(variances), np.sqrt(variances.sum()))
     ratios = squared_norms(dense(X), mean, scale) / ((variances * scale * scale).sum() or 1)
-    return _far_rows(ratios, np.full(len(ratios), -1), is_exact, _row_of_X, n_seen + 1)
+    errors = _named_errors(ratios, n_seen + 1, _row_of_X)
+    return errors if is_exact else np.flatnonzero(ratios > max(_MIN_DISTANT_RATIO, n_seen))
 
 
 def usual_rows(n_rows: int, far_rows: Array) -> Any:
@@ -296,7 +306,11 @@ def screen_similar(
         pairs = replace(supervision, partners=B)
         return *without_rows(mended, pairs, np.flatnonzero(weights == 0)), placeholders
 
-    codes = supervision.chunklets() if isinstance(supervision, Constraints) else gathered(supervision).codes
+    codes = (
+        supervision.chunklets()
+        if isinstance(supervision, Constraints)
+        else gathered(supervision).codes
+    )
     mended, far_rows, placeholders = screen(rows, codes, is_exact, survey)
     return *without_rows(mended, supervision, far_rows), placeholders
 

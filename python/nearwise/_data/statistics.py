@@ -120,7 +120,9 @@ def _read_groups(
     ungrouped = row_moments(X, np.flatnonzero((codes < 0) & ~is_duplicate), engine)
     if not (grouped.moments + ungrouped).variances.sum() < _MAX_VARIANCE:
         check_values(X, "X", start)
-    first, second = (X[rows[(rows >= start) & (rows < start + len(codes))] - start] for rows in wanted)
+    first, second = (
+        X[rows[(rows >= start) & (rows < start + len(codes))] - start] for rows in wanted
+    )
     return grouped, ungrouped, int((sizes - 1).clip(0).sum()), [first], [second]
 
 
@@ -133,7 +135,9 @@ def _of_pairs(pairs: Pairs, count_once: bool, block: Block) -> _Pass:
     relative = similar / (similar.max() or 1)
     dof = relative.sum() ** 2 / ((relative**2).sum() or 1)
     dof = dof if count_once else max(dof, similar.sum())
-    stats = SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), sampled_median(sample))
+    stats = SufficientStats(
+        grouped, ungrouped, 2 * len(similar), float(dof), sampled_median(sample)
+    )
     return _Pass(stats, stack([sample, B[sample_rows(len(similar))]]))
 
 
@@ -141,7 +145,10 @@ def _of_listed(constraints: Constraints, block: Block) -> _Pass:
     """The similar pairs as they are given, with no closure taken."""
     X, n_rows = block.X, constraints.n_samples
     check_values(X)
-    grouped, sample = listed_pair_moments(X, constraints.similar, block.engine), X[sample_rows(n_rows)]
+    grouped, sample = (
+        listed_pair_moments(X, constraints.similar, block.engine),
+        X[sample_rows(n_rows)],
+    )
     # Pairs that share rows are not independent: a chunklet has one fewer than its rows.
     dof = len(np.unique(constraints.similar)) - (int(constraints.chunklets().max()) + 1)
     stats = SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, sampled_median(sample))

@@ -10,6 +10,7 @@ from nearwise._index.similarity import Map, Similarity, SymmetricForm
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linear.discriminant import Discriminant, pair_discriminant
 from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormLearner
+from nearwise._linear.guard import max_reward
 from nearwise._linear.optimism import variance_inflation
 from nearwise._typing import Array, Points, Table
 
@@ -105,7 +106,8 @@ def _shrunk_odds(
     evidence = (n_pairs * max(rho[0], 0) / _HALF_CAP_PAIRS) ** 3
     # What the floor adds to an axis is plain distance, and has no quadratic term.
     ratio = (1 - floored) * rho.clip(0) / floored
-    effective = 1 - ratio.clip(max=evidence / (1 + evidence)).clip(1e-15)
+    cap = min(evidence / (1 + evidence), max_reward(1 - rho[0]))
+    effective = 1 - ratio.clip(max=cap).clip(1e-15)
     b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
 
     # A log-likelihood ratio s has E exp(−s / 2) over similar pairs = E exp(s / 2) over the others.

@@ -162,7 +162,9 @@ class ClosedFormLearner(ShrinkageLearner):
             supervision = check_groups_or_constraints(y, constraints, X.shape[0])
             settings = self._settings()
             with running(self.backend, self.n_jobs) as engine:
-                stats, found = self._sum(LocalRows(self._filled(X), engine), supervision, self._stats)
+                stats, found = self._sum(
+                    LocalRows(self._filled(X), engine), supervision, self._stats
+                )
             if found is not None:
                 self._placeholders = self._placeholders + found if self._placeholders else found
             self._stats, self._unsolved = stats, settings

@@ -14,40 +14,30 @@ from nearwise._base.arrays import row_blocks
 from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_flag
 from nearwise._base.state import saved
-from nearwise._base.warnings import warn
 from nearwise._data.moments import Moments, SufficientStats
 from nearwise._data.rows import LocalRows
 from nearwise._data.statistics import sufficient_stats
 from nearwise._data.supervision import Pairs, Similar, dissimilar_pairs
 from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner, monitored, previous_components
-from nearwise._linalg.algebra import descending_eigh, in_coordinates
+from nearwise._linalg.algebra import descending_eigh, generalized_eigh, in_coordinates
 from nearwise._linalg.coordinates import DenseCoordinates, diagonal_map
 from nearwise._linalg.points import (
-    centred,
     reciprocal,
-    sampled_median,
     scaled,
     stack,
     times_transposed,
 )
 from nearwise._linear.discriminant import Discriminant, pair_discriminant, pair_variances
 from nearwise._linear.from_pairs import ShrinkageLearner
-from nearwise._linear.shrinkage import full_rank_share
+from nearwise._linear.guard import guarded_priors, prior_share, unseen_prior
+from nearwise._linear.shrinkage import plainer_target
 from nearwise._optim.descent import minimize
 from nearwise._optim.quasi_newton import QuasiNewton
 from nearwise._optim.stopping import Callback, Monitor, Result, Stopping
-from nearwise._selection.folds import paired_test
-from nearwise._selection.priors import grouped_sample
 from nearwise._typing import Array, Points, Seed
 
-#: Neighbours are compared among about this many rows.
-_SAMPLE_ROWS = 768
-#: So many rows' distances stay in the cache.
-_BLOCK = 64
-#: One axis can do the work of _MAX_AXES_RATIO, and any map that of FEW_AXES.
-FEW_AXES, _MAX_AXES_RATIO = 5, 3
-#: Few axes are enough if similar rows spread along them by less than this fraction of all rows.
-_MAX_SIMILAR_SPREAD = 0.2
+#: A warm start takes this much of the prior out. An axis of length 0 could never grow again.
+_MOST = 1 - 1e-6
 
 
 @saved("MMC", **REPORT)
@@ -56,8 +46,8 @@ class MMC(ShrinkageLearner, MahalanobisLearner):
     """The Mahalanobis metric for clustering of Xing, Ng, Jordan and Russell (2002).
 
     Maximises the sum of the distances within dissimilar pairs, while the squared distances within
-    similar pairs sum to 1. The optimum often has a low rank, and the fit warns if that is likely to
-    cost it its neighbours.
+    similar pairs sum to 1. The optimum often has a rank too low for nearest neighbours, so by
+    default some of `ITML`'s prior is mixed in.
 
     If no dissimilar pairs are given, `fit` draws them from the rows that are not in one chunklet,
     and `fit_pairs` from the rows of different pairs.
@@ -69,8 +59,9 @@ class MMC(ShrinkageLearner, MahalanobisLearner):
     diagonal : bool, default=False
         Only weigh the features. `n_components` then keeps the strongest of them.
     shrinkage : float in [0, 1] or "auto", default="auto"
-        How far the similar pairs' scatter is drawn towards a diagonal matrix. 0 is the paper's
-        problem, which has no finite optimum if that scatter is singular.
+        How far the similar pairs' scatter is drawn towards a diagonal matrix. A number also
+        leaves the prior out. 0 is the paper's problem, which has no finite optimum if that scatter
+        is singular.
     max_iter : int, default=1000
     tol : float, default=1e-6
         The fit ends when the last few steps raise the objective by less than this fraction in all.
@@ -145,7 +136,8 @@ def fit_mmc(
 ) -> tuple[LearnedMap, float, Result]:
     """Also return the shrinkage. `previous` is the components to start from, or None."""
     first, second, weights = dissimilar_pairs(supervision, seed)
-    stats = sufficient_stats(rows, supervision, count_once=shrinkage is None)
+    is_guarded = shrinkage is None
+    stats = sufficient_stats(rows, supervision, count_once=is_guarded)
     take_second = supervision.partners.__getitem__ if isinstance(supervision, Pairs) else rows.take
 
     def differences(whiten: Callable[[Points], Points]) -> Points:
@@ -154,7 +146,7 @@ def fit_mmc(
         return stack([whiten(a.astype(np.float64) - b) for a, b in pairs])
 
     if diagonal:
-        solution, shrinkage = None, 1.0 if shrinkage is None else shrinkage
+        shrinkage = 1.0 if shrinkage is None else shrinkage
         std, variances = pair_variances(stats, shrinkage)
         scale = (std > 0) * reciprocal(np.sqrt(variances))
         whitened = differences(lambda rows: scaled(rows, scale) ** 2)
@@ -163,18 +155,18 @@ def fit_mmc(
             start = np.sqrt(variances * (previous * previous).sum(axis=0))
     else:
         solution = pair_discriminant(stats, d, shrinkage)
-        floor = AxisFloor(solution, stats.degrees_of_freedom) if shrinkage is None else None
         basis, std, shrinkage = solution.basis, solution.basis.std, solution.shrinkage.within
         n_axes = solution.n_components
         preconditioner = (
             solution.vectors @ solution.rotation / np.sqrt(solution.eigenvalues)[:, None]
         )
+        guard = Guard(solution, stats.degrees_of_freedom, preconditioner) if is_guarded else None
         W = basis.to_features(preconditioner, solution.scale)
         mapped = differences(lambda rows: times_transposed(rows, W))
         whitened = DenseCoordinates(mapped, rows.engine)
         if previous is not None and previous.shape[0] == n_axes and mapped.any():
             start = in_coordinates(basis.from_features(previous), preconditioner)
-            start = start if floor is None else floor.taken_from(start)
+            start = start if guard is None else guard.taken_from(start)
         else:
             # The dissimilar pairs' principal axes.
             squares, directions = descending_eigh(whitened.backproject(mapped))
@@ -184,27 +176,21 @@ def fit_mmc(
 
     def to_components(theta: Array) -> Any:
         if diagonal:
-            L = diagonal_map(abs(theta) * scale, std, d)
-        elif floor is None:
+            weights = _guarded_weights(theta, stats, std, variances) if is_guarded else abs(theta)
+            L = diagonal_map(weights * scale, std, d)
+        elif guard is None:
             L = basis.canonical(theta @ W, n_axes)
         else:
-            L = basis.canonical(floor.added_to(theta) @ W, n_axes)
-            L[basis.rank :][: len(floor.unseen)] = floor.unseen
+            mixed, unseen = guard.added_to(theta)
+            L = basis.canonical(mixed @ W, n_axes)
+            L[basis.rank :][: len(unseen)] = unseen
         total = _similar_total(L, stats.grouped, diagonal)
         return L / np.sqrt(total) if total > 0 else L
 
     stopping = replace(stopping, on_step=monitor.observer(to_components))
     loss, optimiser = MMCLoss(whitened, weights), QuasiNewton(start.size, nonsmooth=False)
     result = minimize(loss, start / np.linalg.norm(start), stopping, optimiser)
-    L = to_components(result.x)
-    is_asked_for = d is not None and d <= FEW_AXES and d < rows.shape[1]
-    if not is_asked_for and has_collapsed(L, rows.X, supervision, stats, solution):
-        warn(
-            "MMC's map has collapsed onto a few axes, as its objective tends to, and its "
-            "neighbours are likely to be worse than Euclidean distance's. To find neighbours, "
-            "use RCA, ConstraintFLD or CodingSimilarity."
-        )
-    return LearnedMap(L, stats.centre, std), shrinkage, result
+    return LearnedMap(to_components(result.x), stats.centre, std), shrinkage, result
 
 
 def _similar_total(L: Any, similar: Moments, diagonal: bool) -> float:
@@ -243,74 +229,33 @@ def _root(metric: Array, n_axes: int) -> Array:
     return np.asarray(directions * np.sqrt(squares.clip(0))[:, None])[:n_axes]
 
 
-class AxisFloor:
-    """The least weight of each of Fisher's axes, in coordinates that whiten the similar pairs."""
+class Guard:
+    """Mixes the guarded prior into theta, in whose coordinates the similar pairs are white."""
 
-    def __init__(self, solution: Discriminant, dof: float) -> None:
-        self._n_axes = solution.n_components
-        self._share = full_rank_share(solution.shrinkage.n_features, dof)
-        unseen, eigenvalues = solution.unseen_axes()
-        weights = solution.floored(1 - np.append(solution.eigenvalues, eigenvalues))
-        self._weights, missed = np.split(
-            self._share * weights / weights.max(), [solution.basis.rank]
-        )
-        #: The map's rows for the directions that no pair reaches, over the features.
-        self.unseen = unseen * np.sqrt(missed / eigenvalues)[:, None]
+    def __init__(self, solution: Discriminant, dof: float, preconditioner: Array) -> None:
+        self._solution, self._dof = solution, dof
+        prior = in_coordinates(guarded_priors(solution, dof)[0], preconditioner)
+        size = np.linalg.norm(prior)
+        self._metric, self._unseen = prior.T @ prior / size**2, unseen_prior(solution) / size
 
-    def added_to(self, theta: Array) -> Array:
-        own = (1 - self._share) * theta.T @ theta / np.vdot(theta, theta)
-        return _root(own + np.diag(self._weights), self._n_axes)
+    def added_to(self, theta: Array) -> tuple[Array, Array]:
+        """Also return the map's rows for the directions that no pair reaches, over the features."""
+        solution, own = self._solution, theta.T @ theta / np.vdot(theta, theta)
+        overlap = 1 / (np.diag(own) @ (1 / solution.eigenvalues))
+        share = prior_share(solution.shrinkage.n_features, self._dof, overlap)
+        mixed = _root((1 - share) * own + share * self._metric, solution.n_components)
+        return mixed, np.sqrt(share) * self._unseen
 
     def taken_from(self, theta: Array) -> Array:
-        """The inverse, up to scale, if no axis was cut."""
-        size = (1 - self._share + self._weights.sum()) / (np.vdot(theta, theta) or 1)
-        return _root(size * theta.T @ theta - np.diag(self._weights), self._n_axes)
+        """About the inverse, up to scale: theta has a low rank, so all of the prior that can go."""
+        mixed = theta.T @ theta
+        amount = _MOST * generalized_eigh(mixed, self._metric)[0][-1]
+        return _root(mixed - amount * self._metric, self._solution.n_components)
 
 
-def _mistakes(Z: Points, codes: Array) -> Array:
-    """Whether each row's nearest neighbour is in another group."""
-    Z = Z / (abs(Z).max() or 1)
-    half_norms, nearest = (Z * Z).sum(axis=1) / 2, []
-    for start in range(0, len(codes), _BLOCK):
-        closeness = times_transposed(Z[start : start + _BLOCK], Z)
-        closeness -= half_norms
-        np.fill_diagonal(closeness[:, start:], -np.inf)
-        nearest.append(closeness.argmax(axis=1))
-    return np.asarray(codes[np.concatenate(nearest)] != codes)
-
-
-def _is_worse(learned: Array, plain: Array) -> bool:
-    """Whether the learned map errs more by a third and two points, and by more than chance.
-
-    The rows are those that the map was fitted to, so on new ones it would be worse still.
-    """
-    excess = 1.0 * learned - plain
-    return bool(excess.mean() > plain.mean() / 3 + 0.02 and paired_test(excess) > 2.5)
-
-
-def _effective_rank(variances: Array) -> float:
-    shares = variances[variances > 0] / variances.sum()
-    return float(np.exp(-shares @ np.log(shares)))
-
-
-def has_collapsed(
-    L: Array, X: Points, supervision: Similar, stats: SufficientStats, solution: Discriminant | None
-) -> bool:
-    """`solution` is what a full map started from."""
-    rows, codes = grouped_sample(X, supervision, _SAMPLE_ROWS)
-    rows = centred(rows.astype(np.float64), sampled_median(rows))
-    plain, learned = (_mistakes(Z, codes) for Z in (rows, times_transposed(rows, L)))
-    if _is_worse(learned, plain):
-        return True
-    dof = stats.degrees_of_freedom
-    if solution is None or (plain.mean() < 0.5 and dof > 3 * solution.basis.rank):
-        return False
-    # An overfitted map looks perfect on its own rows, and pairs from large classes are seldom
-    # neighbours. There the map's rank is compared with the number of axes that tell groups apart.
-    rho = (1 - solution.eigenvalues[: len(L)]).clip(0)
-    n_informative = min(rho.sum() / (rho[0] or 1), stats.n_groups - 1)
-    A = solution.basis.from_features(L)
-    weights = (in_coordinates(A, solution.vectors @ solution.rotation) ** 2).sum(axis=0)
-    is_tight = np.average(solution.eigenvalues, weights=weights) < _MAX_SIMILAR_SPREAD**2
-    rank = _effective_rank((A * A).sum(axis=1))
-    return bool(not is_tight and n_informative > max(FEW_AXES, _MAX_AXES_RATIO * rank))
+def _guarded_weights(theta: Array, stats: SufficientStats, std: Array, variances: Array) -> Array:
+    """The same for a diagonal map, of features that are divided by the roots of `variances`."""
+    own, plain = theta**2, variances * reciprocal(plainer_target(stats, variances, std)) * (std > 0)
+    overlap = own.sum() / (own @ (std**2 * reciprocal(variances)))
+    share = prior_share(np.count_nonzero(std), stats.degrees_of_freedom, overlap)
+    return np.asarray(np.sqrt((1 - share) * own / own.sum() + share * plain / plain.sum()))

@@ -8,7 +8,6 @@ import numpy as np
 from nearwise._base.arrays import row_blocks
 from nearwise._data.moments import Moments, SufficientStats
 from nearwise._data.rows import LocalRows
-from nearwise._data.scales import share_a_unit
 from nearwise._data.statistics import sufficient_stats
 from nearwise._data.supervision import Pairs, Similar
 from nearwise._engine import Engine
@@ -18,33 +17,13 @@ from nearwise._linalg.basis import WhitenedBasis
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linalg.differences import Differences, GraphDifferences
 from nearwise._linalg.points import Product, dense
-from nearwise._linear.discriminant import Discriminant, solve_discriminant
+from nearwise._linear.discriminant import solve_discriminant
+from nearwise._linear.guard import guarded_priors, unseen_prior
 from nearwise._selection.priors import Prior, choose_prior, measure_on_groups
 from nearwise._typing import Array, Points
 
-#: The shares of a plain metric that are tried in the estimated prior.
-_PLAIN_SHARES = 0.2, 0.6
 #: Under this purity, similar rows are seldom neighbours, so purity cannot choose among the priors.
 _MIN_PURITY = 0.05
-
-
-def _mixtures(fisher: Array, solution: Discriminant) -> list[Array]:
-    """Fisher's metric with some of the raw or the scaled features', the safest first, and alone.
-
-    With many pairs it keeps only the axes between the groups' means. That loses a class with
-    several modes, and the detail that nearest neighbours go by.
-    """
-    std = solution.basis.std
-    plains = [solution.basis.orthonormal_map((std > 0) / std.max()), solution.rotation]
-    if not share_a_unit(std):
-        plains.reverse()
-    fisher, *plains = (A / np.linalg.norm(A) for A in (fisher, *plains))
-    stacked = (
-        np.vstack([np.sqrt(1 - share) * fisher, np.sqrt(share) * plain])
-        for plain in plains
-        for share in _PLAIN_SHARES
-    )
-    return [np.asarray(np.linalg.qr(A, mode="r")) for A in stacked] + [fisher]
 
 
 @dataclass(frozen=True)
@@ -95,22 +74,16 @@ class PriorSpace:
     ) -> "PriorSpace":
         """Fisher's axes with shrinkage, which stay near the plain metric if the pairs are few."""
         solution = solve_discriminant(stats, total, stats.grouped.half_differences, None, None)
-        basis, axes = solution.basis, matmul(solution.vectors, solution.rotation)
-
-        def weighted(axes: Array, eigenvalues: Array) -> Array:
-            return solution.by_signal_to_noise(axes, 1 - eigenvalues.clip(1e-15))
-
-        spread = weighted(axes, solution.eigenvalues)
-        if stats.degrees_of_freedom > basis.rank:
-            mixtures = list(map(Prior, _mixtures(spread, solution)))
+        basis = solution.basis
+        chosen, *others = map(Prior, guarded_priors(solution, stats.degrees_of_freedom))
+        if others:
             measure = measure_on_groups(rows, supervision, stats.centre, basis.whitening)
-            chosen = choose_prior(measure, mixtures)
-            spread = (chosen if chosen.neighborhoods.purity > _MIN_PURITY else mixtures[0]).A
-        root = basis.to_features(spread, solution.scale)
+            purest = choose_prior(measure, [chosen, *others])
+            chosen = purest if purest.neighborhoods.purity > _MIN_PURITY else chosen
+        root, spread = basis.to_features(chosen.A, solution.scale), chosen.A
         if solution.n_unseen > 0:
-            unseen, eigenvalues = solution.unseen_axes()
-            root = np.vstack([dense(root), weighted(unseen, eigenvalues)])
-            spread = np.pad(spread, [(0, len(unseen)), (0, 0)])
+            root = np.vstack([dense(root), unseen_prior(solution)])
+            spread = np.pad(spread, [(0, solution.n_unseen), (0, 0)])
         return cls(root, spread, basis, stats, solution.n_components, rows.engine)
 
     @property

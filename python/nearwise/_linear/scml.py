@@ -22,6 +22,7 @@ from nearwise._learner import REPORT, LearnedMap
 from nearwise._linalg.algebra import descending_eigh
 from nearwise._linalg.differences import Differences
 from nearwise._linalg.points import dense, reciprocal
+from nearwise._linear.guard import prior_share
 from nearwise._linear.shrinkage import full_rank_share
 from nearwise._linear.tuples import ComparedPairs, ComparisonLearner, Comparisons, TupleFit
 from nearwise._optim.descent import minimize
@@ -34,8 +35,8 @@ _PER_DIMENSION, _MIN_BASIS, _MAX_BASIS = 20, 100, 1000
 #: Each stage divides the smoothing by this.
 _SHARPENING = 4
 #: With beta="auto": the penalty on a direction's mean squared distance, as a number of misplaced
-#: rows, and the least share of the metric that is the prior's.
-_PENALTY, _PRIOR_SHARE = 4, 0.2
+#: rows.
+_PENALTY = 4
 #: A region holds so many of the rows of each class that are nearest its centre.
 _REGION_SIZES = 10, 30
 #: It is drawn from at most this many classes.
@@ -219,11 +220,14 @@ def fit_scml(
     standardised = differences.mapped(np.diag(reciprocal(std)))
     rescaled = Differences(directions * std, space.engine)
     loss = SCMLLoss(standardised, comparisons, rescaled, costs, space.engine)
-    share = _PRIOR_SHARE + (1 - _PRIOR_SHARE) * doubt
+    weights = np.bincount(comparisons.near, comparisons.weights, n_pairs)
+    within = differences.scatter(weights / 2)
 
     def to_map(theta: Array) -> Array:
         A = theta[:, None] * directions
         if beta is None:
+            overlap = np.vdot(A @ within, A) / (np.linalg.norm(A @ space.spread) ** 2 or 1)
+            share = prior_share(space.width, dof, overlap)
             prior = np.eye(space.width) * np.sqrt(share / (std @ std))
             A = np.vstack([A * np.sqrt((1 - share) / (theta @ theta or 1)), prior])
         return np.asarray(np.linalg.qr(A, mode="r"))

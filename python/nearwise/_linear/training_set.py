@@ -72,7 +72,9 @@ class FitContext:
         labels = self.labels.subset(rows)
         sampler = Sampler(labels.codes, self.sampler.batch_size, self.random)
         far_rows = np.flatnonzero(np.isin(rows, self.far_rows))
-        return replace(self, rows=self.rows[rows], labels=labels, far_rows=far_rows, sampler=sampler)
+        return replace(
+            self, rows=self.rows[rows], labels=labels, far_rows=far_rows, sampler=sampler
+        )
 
 
 def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[str | Array, str]:
@@ -113,7 +115,9 @@ def fit_context(
     sampler = Sampler(labels.codes, getattr(learner, "batch_size", None), random)
     with monitored(learner) as (stopping, monitor):
         rows, far_rows, learner._placeholders = screen(rows, labels.codes, is_exact)
-        yield FitContext(rows, labels, far_rows, d, *start, dtype, random, sampler, stopping, monitor)
+        yield FitContext(
+            rows, labels, far_rows, d, *start, dtype, random, sampler, stopping, monitor
+        )
 
 
 def rows_to_keep(context: FitContext, alpha: float | None) -> Distinct | None:
