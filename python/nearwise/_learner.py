@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, csr_matrix, issparse
+from scipy.sparse import csr_array, issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
@@ -108,8 +108,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ScreeningEstima
         -------
         ndarray of shape (n_x, n_y)
         """
-        X = self._check_input(X)
-        Y = X if Y is None else self._check_input(Y, "Y")
+        X, Y = [self._check_input(X)] * 2 if Y is None else self._check_inputs(X, Y)
         shape, dtype = (X.shape[0], Y.shape[0]), np.result_type(X.dtype, Y.dtype)
         way_out = "Use nearwise.Index for the most similar rows, or paired_similarity."
         check_memory("The similarity matrix", shape, dtype.itemsize, way_out)
@@ -126,7 +125,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ScreeningEstima
         -------
         ndarray of shape (n_pairs,)
         """
-        X, Y = self._check_input(X), self._check_input(Y, "Y")
+        X, Y = self._check_inputs(X, Y)
         check_same_length("X", X.shape[0], "Y", Y.shape[0])
         return self.__nearwise_similarity__().paired(X, Y)
 
@@ -180,8 +179,9 @@ class LinearLearner(Learner):
         X = self._check_input(X)
         if issparse(X) and issparse(self.components_):
             Z = (X @ self.components_.T).astype(X.dtype)
-            # liblinear and the trees need 32-bit indices, which only a matrix picks where they fit.
-            return csr_array(csr_matrix((Z.data, Z.indices, Z.indptr), Z.shape))
+            # liblinear and the trees need 32-bit indices.
+            kind = np.int32 if max(Z.nnz, *Z.shape) < 2**31 else np.int64
+            return csr_array((Z.data, Z.indices.astype(kind), Z.indptr.astype(kind)), Z.shape)
         return self._mapped(X, None, self._centre)
 
     def _mapped(self, X: Points, origin: Array | None, centre: Array) -> Array:

@@ -7,7 +7,8 @@ process may, release the GIL, and never hold an n×n array. Distances are square
 import numpy as np
 
 from nearwise._base.arrays import check_map, check_points, check_targets, check_values
-from nearwise._base.labels import encode_groups, encode_labels
+from nearwise._base.frames import check_same_columns
+from nearwise._base.labels import as_column, encode_labels, factorize_groups
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_real
 from nearwise._data.moments import list_groups
@@ -35,7 +36,7 @@ _MAX_IMPOSTORS = 2**28
 
 def _check(L: Table, X: Table, y: Table) -> tuple[Array, Points, Indices]:
     X = check_points(X)
-    return check_map(L, "L", X.shape[1]), X, encode_labels(y, len(X))[1]
+    return check_map(L, "L", X.shape[1]), X, encode_labels(y, len(X), may_be_codes=True)[1]
 
 
 def _centred(X: Points, engine: Engine) -> Coordinates:
@@ -105,7 +106,7 @@ def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
     The result has shape (n_samples, n_neighbors), with −1 where a class has too few.
     """
     X = check_points(X)
-    labels = encode_labels(y, len(X))[1]
+    labels = encode_labels(y, len(X), may_be_codes=True)[1]
     k = check_integer("n_neighbors", n_neighbors, 1)
     check_memory("The targets", (len(X), k), 8, "Ask for fewer n_neighbors.")
     with running() as engine:
@@ -119,7 +120,8 @@ def chunklet_covariance(X: Table, chunklets: Table) -> Array:
     chunklet. The sums are in float64 for any X.
     """
     X = check_points(X, scan=False)
-    members, bounds = list_groups(encode_groups(chunklets, len(X), "chunklets"))
+    ids = as_column(chunklets, len(X), "chunklets")
+    members, bounds = list_groups(factorize_groups(ids, "chunklets")[1])
     if len(members) == 0:
         raise ValueError("No two rows share an id in chunklets, so there is no covariance.")
     check_memory("The covariance", (X.shape[1],) * 2, 64, "Use RCA, which works in the span.")
@@ -136,6 +138,7 @@ def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
 
     Both have shape (n_queries, k), nearest first, with ties to the lower row.
     """
+    check_same_columns("X", X, "Q", Q)
     X = check_points(X)
     Q = check_map(Q, "Q", X.shape[1]).astype(X.dtype, copy=False)
     k = check_integer("k", k, 1, len(X), "the rows of X")

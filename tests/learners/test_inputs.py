@@ -237,8 +237,7 @@ def test_rows_may_be_in_no_group(Learner, iris):
     wanted = Learner().fit(X, ids)
     same_fit(Learner().fit(X, np.where(ids < 0, np.nan, ids)), wanted)
     same_fit(Learner().fit(X, [None if id_ < 0 else "abc"[id_] for id_ in ids]), wanted)
-    with pytest.warns(UserWarning, match=r"only -1 and \+1"):
-        Learner().fit(X, np.where(y > 0, 1, -1))
+    same_fit(Learner().fit(X, np.where(y > 0, 1, -1)), Learner().fit(X, y > 0))
 
 
 @pytest.mark.parametrize("Learner", FROM_CLASSES + FROM_GROUPS)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import bmat, csr_array
+from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from nearwise._adapter.corpus import Corpus
@@ -45,8 +45,10 @@ def related_queries(corpus: Corpus) -> Array:
     links = relevance.query_keys + incidence(
         rows, corpus.own_items[rows], relevance.query_keys.shape
     )
-    graph = bmat([[None, links], [links.T, None]], format="csr")
-    linked = connected_components(csr_array(graph), directed=False)[1][: len(everyone)]
+    queries, keys = links.nonzero()
+    edges = queries.astype(np.int32), (len(everyone) + keys).astype(np.int32)
+    graph = coo_array((np.ones(len(keys), bool), edges), (sum(links.shape),) * 2)
+    linked = connected_components(graph, directed=False)[1][: len(everyone)]
     sizes = np.unique(linked[corpus.answerable], return_counts=True)[1]
     are_small = sizes.mean() <= _MAX_MEAN_COMPONENT_SIZE and _MAX_FOLDS * sizes.max() <= sizes.sum()
     found, given = linked if are_small else everyone, relevance.groups

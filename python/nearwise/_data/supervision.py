@@ -1,5 +1,6 @@
 """What is known about the rows: classes, groups, numeric targets or pairs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -8,9 +9,9 @@ import numpy as np
 from nearwise._base.labels import (
     check_pair_labels,
     check_weights,
-    encode_groups,
     encode_labels,
     factorize,
+    read_groups,
 )
 from nearwise._base.parameters import check_seed
 from nearwise._data.constraints import Constraints
@@ -33,7 +34,7 @@ class Labels:
     @classmethod
     def check(cls, y: Table, n_rows: int) -> "Labels":
         """Refuse labels that no metric can be learned from."""
-        classes, codes = encode_labels(y, n_rows)
+        classes, codes = encode_labels(y, n_rows, may_be_codes=True)
         if len(classes) < 2:
             only = classes.tolist()[0]
             raise ValueError(f"y has one class, {only!r}, but at least two are needed.")
@@ -72,10 +73,18 @@ class Groups:
     codes: Any
     #: Groups that span blocks have the lowest codes, and these sizes.
     spanning: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    #: The `outline` of the user's labels, with those of any earlier batches.
+    outline: Collection[int] = ()
 
     @classmethod
-    def check(cls, y: Table, n_rows: int) -> "Groups":
-        return cls(encode_groups(y, n_rows))
+    def check(cls, y: Table, n_rows: int, earlier: Collection[int] = ()) -> "Groups":
+        _, codes, outline = read_groups(y, n_rows, "y", earlier)
+        if outline == {-1} and not earlier:
+            raise ValueError(
+                "y holds only -1, which means 'in no group' here, so there are no similar pairs to "
+                "learn from. If it is a class, number the classes from 0."
+            )
+        return cls(codes, outline=outline)
 
 
 def quantile_bins(targets: Array, max_bins: int = 5, min_rows: int = 4) -> Labels:
@@ -129,7 +138,9 @@ class Pairs:
 Similar: TypeAlias = Groups | Constraints | Pairs
 
 
-def check_groups_or_constraints(y: Table, constraints: object, n_rows: int) -> Groups | Constraints:
+def check_groups_or_constraints(
+    y: Table, constraints: object, n_rows: int, earlier: Collection[int] = ()
+) -> Groups | Constraints:
     if isinstance(y, Constraints):
         raise TypeError("Constraints must be passed by name, as fit(X, constraints=...).")
     if constraints is None:
@@ -138,7 +149,7 @@ def check_groups_or_constraints(y: Table, constraints: object, n_rows: int) -> G
                 "This learner requires y to be passed, but the target y is None. Give group ids "
                 "as y, or pairs as constraints."
             )
-        return Groups.check(y, n_rows)
+        return Groups.check(y, n_rows, earlier)
     if y is not None:
         raise ValueError("Pass y or constraints, not both.")
     if not isinstance(constraints, Constraints):
@@ -146,8 +157,8 @@ def check_groups_or_constraints(y: Table, constraints: object, n_rows: int) -> G
     if constraints.n_samples != n_rows:
         raise ValueError(
             f"constraints are for {constraints.n_samples} rows, but X has {n_rows}. "
-            "Cross-validation slices X and y but not constraints: there, pass "
-            "y=constraints.chunklets(), or use PairClassifier."
+            "Cross-validation slices X and y but not constraints: give each fold "
+            "constraints.subset(rows), or cross-validate a PairClassifier on the pairs."
         )
     return constraints
 

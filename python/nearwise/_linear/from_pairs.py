@@ -49,7 +49,8 @@ class PairLearner(LinearLearner):
         X : array-like or sparse matrix of shape (n_samples, n_features)
             A C-ordered float32 or float64 array, memory-mapped or not, is read in place.
         y : array-like of shape (n_samples,), optional
-            Each row's class or chunklet. −1, None and NaN mean that it is in none.
+            Each row's class or chunklet. −1, None and NaN mean that it is in none. But −1 is a
+            class where the only other label is 1, or where −2 is a label too.
         constraints : Constraints, optional
             In place of y. Only `ITML`, `MMC` and `SDML` use its dissimilar pairs.
         """
@@ -101,7 +102,13 @@ class ClosedFormLearner(ShrinkageLearner):
     arguments for `_solve`, as they were when the batch came.
     """
 
-    _state = ShrinkageLearner._state | {"_stats": Field(SufficientStats, saved_as="_evidence")}
+    _state = ShrinkageLearner._state | {
+        "_stats": Field(SufficientStats, saved_as="_evidence"),
+        # Of the labels so far, so that −1 means the same in every batch.
+        "_outline": Field(
+            list, required=False, holds=lambda self: set(self._outline) <= set(range(-3, 3))
+        ),
+    }
     _runs_on_dask = True
 
     n_components: int | None = None
@@ -123,6 +130,7 @@ class ClosedFormLearner(ShrinkageLearner):
     def _screen_and_fit(self, rows: Rows, supervision: Similar) -> None:
         settings = self._settings()
         self._stats, self._placeholders = self._sum(rows, supervision, None)
+        self._outline = sorted(getattr(supervision, "outline", ()))
         self._solve(*settings)
         self.__dict__.pop("_unsolved", None)
 
@@ -142,7 +150,7 @@ class ClosedFormLearner(ShrinkageLearner):
 
     @classmethod
     def _is_solved_for(cls, name: str) -> bool:
-        return name in cls._state and name not in ("_stats", *Learner._state)
+        return name in cls._state and name not in ("_stats", "_outline", *Learner._state)
 
     def partial_fit(
         self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
@@ -159,7 +167,8 @@ class ClosedFormLearner(ShrinkageLearner):
                 # Not self.fit, which a subclass may have built on this method.
                 return PairLearner.fit(self, X, y, constraints=constraints)
             X = self._check_features(X, reset=False, scan=False)
-            supervision = check_groups_or_constraints(y, constraints, X.shape[0])
+            earlier = getattr(self, "_outline", ())
+            supervision = check_groups_or_constraints(y, constraints, X.shape[0], earlier)
             settings = self._settings()
             with running(self.backend, self.n_jobs) as engine:
                 stats, found = self._sum(
@@ -168,6 +177,7 @@ class ClosedFormLearner(ShrinkageLearner):
             if found is not None:
                 self._placeholders = self._placeholders + found if self._placeholders else found
             self._stats, self._unsolved = stats, settings
+            self._outline = sorted(getattr(supervision, "outline", earlier))
             for name in filter(self._is_solved_for, list(vars(self))):
                 delattr(self, name)
         return self

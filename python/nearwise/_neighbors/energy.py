@@ -4,10 +4,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import clone
 
 from nearwise._base.arrays import check_same_length, row_blocks
-from nearwise._base.estimator import with_parameters
+from nearwise._base.estimator import Classifier, with_parameters
 from nearwise._base.labels import encode_labels
 from nearwise._base.memory import check_memory
 from nearwise._base.state import Field, is_numbering, saved
@@ -34,7 +34,7 @@ _RULES: WeakKeyDictionary[Any, tuple[Array, EnergyRule]] = WeakKeyDictionary()
     _margins=Field("f", "nk", is_finite=False, holds=lambda self: (self._margins < np.inf).all()),
 )
 @with_parameters
-class EnergyClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
+class EnergyClassifier(Classifier, LearnerWrapper):
     """Gives a query the class in which it would add least to LMNN's loss.
 
     That counts its distance to its targets in the class, the rows of other classes inside its

@@ -110,7 +110,8 @@ class _KNN(VotingEstimator, LearnerWrapper):
     ) -> None:
         """`weights` are the `given` sample weights, times any weights of the classes."""
         params = params if is_plain(self.learner) else self._learner_params(params)
-        training = TrainingRows(X, y, weights, params).subset(np.flatnonzero(weights))
+        classes = getattr(self, "classes_", None)
+        training = TrainingRows(X, y, weights, params, classes).subset(np.flatnonzero(weights))
         rule, held_out = self._rule(len(training.y)), None
         if is_plain(self.learner):
             self.learner_ = self.learner

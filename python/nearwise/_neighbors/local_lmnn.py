@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 
-from nearwise._base.estimator import Estimator, with_parameters
+from nearwise._base.estimator import Classifier, Estimator, with_parameters
 from nearwise._base.labels import encode_labels, factorize
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_push_weight, check_real, check_seed
@@ -65,7 +64,7 @@ def _has_an_index_of_each_region(model: "LocalLMNN") -> bool:
     **REPORT,
 )
 @with_parameters
-class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
+class LocalLMNN(Classifier, Estimator):
     """A kNN classifier with one metric for each class, or each region (Weinberger and Saul, 2009).
 
     The distance from anything to a training row is measured by that row's metric. All the metrics

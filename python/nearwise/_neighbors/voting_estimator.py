@@ -6,9 +6,9 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.base import is_classifier
 
-from nearwise._base.estimator import Estimator
+from nearwise._base.estimator import Classifier, Estimator
 from nearwise._base.frames import as_frame
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer
@@ -109,7 +109,7 @@ class VotingEstimator(Estimator):
         return _as_records(columns) if backend is None else _as_native(columns, backend)
 
 
-class VotingClassifier(ClassifierMixin, VotingEstimator):  # type: ignore[misc]
+class VotingClassifier(Classifier, VotingEstimator):
     def predict_proba(self, X: Table) -> Array:
         """Return each class's share of the vote, of shape (n_queries, n_classes)."""
         self._require_fitted()

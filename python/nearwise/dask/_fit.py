@@ -51,7 +51,8 @@ def _fit_blocks(learner: Any, X: Any, y: Any) -> Any:
         engine = task_engine(learner.backend, learner.n_jobs)
         rows = check_rows(X, engine, min_rows=2, read=reader_for_fit(learner))
         check_n_components(learner.n_components, rows.n_columns)
-        vars(learner).pop("feature_names_in_", None)
+        for name in "feature_names_in_", "_column_labels":
+            vars(learner).pop(name, None)
         learner.n_features_in_ = rows.n_columns
         if isinstance(learner, PairLearner):
             if isinstance(y, da.Array):

@@ -8,13 +8,7 @@ import dask.array as da
 import numpy as np
 
 from nearwise._base.arrays import check_same_length
-from nearwise._base.labels import (
-    as_column,
-    count_missing,
-    encode_labels,
-    factorize_groups,
-    warn_of_signs,
-)
+from nearwise._base.labels import as_column, factorize_groups, outline, settle_minus_one
 from nearwise._data.supervision import Groups
 from nearwise._typing import Array
 from nearwise.dask._rows import DaskRows
@@ -36,15 +30,15 @@ def check_spanning(codes: Array, n_features: int) -> Array:
     return spans
 
 
-def _count(y: Array) -> tuple[Array, Array, int]:
-    """A block's ids, how many rows each has, and how many rows have None or NaN."""
-    ids, codes = factorize_groups(y, "y")
-    return ids, np.bincount(codes + 1)[1:].astype(np.int32), count_missing(y)
+def _count(y: Array, is_class: bool) -> tuple[Array, Array]:
+    """A block's ids, and how many rows each has. `is_class` says whether −1 is one."""
+    ids, codes = factorize_groups(y, "y", keeps_minus_one=is_class)
+    return ids, np.bincount(codes + 1)[1:].astype(np.int32)
 
 
-def _renumber(y: Array, spanning: Array, numbers: Array, n_spanning: int) -> Array:
+def _renumber(y: Array, spanning: Array, numbers: Array, n_spanning: int, is_class: bool) -> Array:
     """The block's `spanning` groups get the given numbers, and its others come after all those."""
-    ids, codes = factorize_groups(y, "y")
+    ids, codes = factorize_groups(y, "y", keeps_minus_one=is_class)
     table = np.append(n_spanning + np.arange(len(ids)), -1)  # the last serves the code −1
     table[spanning] = numbers
     return np.asarray(table[codes], np.int32)
@@ -60,17 +54,17 @@ def check_groups(y: Any, X: DaskRows) -> Groups:
     check_same_length("X", n_rows, "y", column.shape[0])
     column = column.recut(X.bounds)
 
-    counted = dask.compute(*(task(_count, block) for block in column.blocks))
-    ids, counts, missing = zip(*counted, strict=True)
-    names, codes = encode_labels(np.concatenate(ids), None)
+    labels = set().union(*dask.compute(*(task(outline, block) for block in column.blocks)))
+    is_class = settle_minus_one(labels, "y")
+    counted = dask.compute(*(task(_count, block, is_class=is_class) for block in column.blocks))
+    ids, counts = zip(*counted, strict=True)
+    codes = factorize_groups(np.concatenate(ids), "y", keeps_minus_one=True)[1]
     sizes = np.bincount(codes, np.concatenate(counts)).astype(np.int64)
-    if sizes.sum() < n_rows and not any(missing):
-        warn_of_signs(names, "y")
     spans = check_spanning(codes, X.n_columns)
     numbers, blocks = np.cumsum(spans) - 1, []
     by_block = np.split(codes, np.cumsum([len(each) for each in ids[:-1]], dtype=np.intp))
     for block, own in zip(column.blocks, by_block, strict=True):
         spanning = np.flatnonzero(spans[own])
         fixed = {"spanning": spanning, "numbers": numbers[own[spanning]], "n_spanning": spans.sum()}
-        blocks.append(task(_renumber, block, **fixed))
-    return Groups(replace(column, blocks=blocks), sizes[spans])
+        blocks.append(task(_renumber, block, is_class=is_class, **fixed))
+    return Groups(replace(column, blocks=blocks), sizes[spans], labels)

@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from nearwise._base.estimator import with_parameters
 from nearwise._base.warnings import warn
 from nearwise._linear import rca as learner
@@ -15,11 +17,13 @@ from nearwise.metric_learn.constraints import Constraints
 class _RCA(Transformer):
     def _learn(self, points: Array, chunks: Array) -> None:
         size = points.shape[1] if self.n_components is None else self.n_components
+        # From 2 up, so that -1 cannot be taken for a class.
+        ids = np.where(chunks < 0, -1, chunks + 2)
         try:
-            fitted = learner.RCA(size, shrinkage=0).fit(points, chunks.clip(-1))
+            fitted = learner.RCA(size, shrinkage=0).fit(points, ids)
         except ValueError:
             # Any fault but a singular covariance is raised again here.
-            fitted = learner.RCA(size).fit(points, chunks.clip(-1))
+            fitted = learner.RCA(size).fit(points, ids)
             warn("The covariance within the chunks is singular, so it was shrunk to invert it.")
         self.components_ = fitted.components_
 
