@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import nearwise as nw
@@ -62,6 +63,10 @@ CASES = {
     "margins": (rewritten("energy", _margins=np.full((24, 3), np.nan)), "_margins is out of range"),
     "two classes": (rewritten("pairs", classes_=np.arange(3)), "classes_ has the wrong shape"),
     "moments": (rewritten("coding", **{"_evidence/grouped/sums": np.ones((3, 5, 5))}), "sums is"),
+    "no width": (
+        rewritten("energy", lambda h: h["model"]["state"].pop("n_features_in_")),
+        "lacks n_features_in_",
+    ),
     "class": (rewritten(edit=lambda h: h["model"].update(type="os.system")), "not a class"),
     "deep": (rewritten(header=np.array(b"[" * 100_000)), "no nearwise header"),
 }
@@ -98,9 +103,29 @@ def test_a_file_open_as_text_is_refused():
         nw.load(io.StringIO())
 
 
-def test_a_classifier_that_lacks_its_number_of_features_is_refused(iris):
-    model = nw.EnergyClassifier().fit(*iris)
-    del model.n_features_in_
-    nw.save(model, stream := io.BytesIO())
-    with pytest.raises(ValueError, match="lacks n_features_in_"):
+def test_a_model_that_would_not_load_does_not_replace_a_file(tmp_path):
+    (path := tmp_path / "model.npz").write_bytes(SOUND)
+    model = nw.load(path)
+    model.components_[0, 0] = np.nan
+    with pytest.raises(ValueError, match=r"cannot be saved.*components_ is not finite"):
+        nw.save(model, path)
+    assert path.read_bytes() == SOUND
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"_names/lengths": np.array([1, 2])},
+        {"_names/lengths": np.array([2, -1])},
+        {"_names/lengths": np.array([1.0, 1.0])},
+        {"_names/text": np.array([97, 255], np.uint8)},
+        {"_encodings/0/rare": np.array([2, 1], np.uint64)},
+    ],
+)
+def test_damaged_text_is_refused(changes):
+    nw.save(nw.TableEncoder().fit(pd.DataFrame({"a": ["x", "y"], "b": 0})), stream := io.BytesIO())
+    with np.load(io.BytesIO(stream.getvalue())) as arrays:
+        assert set(changes) < set(arrays)
+        np.savez(stream := io.BytesIO(), **dict(arrays) | changes)
+    with pytest.raises(ValueError, match="is damaged"):
         nw.load(io.BytesIO(stream.getvalue()))

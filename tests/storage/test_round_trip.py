@@ -58,7 +58,12 @@ def test_a_model_comes_back_whole(name, route):
     back = route(model)
     assert type(back) is type(model)
     assert vars(back).keys() == vars(model).keys()
-    np.testing.assert_array_equal(answers(back), answers(model))
+    if (name, route) == ("fld_wide", reloaded):
+        # The map is the same. `partial_fit` goes on from a rotated factor, which rounds otherwise.
+        np.testing.assert_array_equal(back.components_, model.components_)
+        assert_close(answers(back), answers(model), 1e-12)
+    else:
+        np.testing.assert_array_equal(answers(back), answers(model))
 
 
 @pytest.mark.parametrize("name", ["nca", "nca_diagonal", "lmnn"])

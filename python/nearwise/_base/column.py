@@ -60,12 +60,8 @@ class Column:
         """These rows, with only the values that they use."""
         if self.codes is None:
             return replace(self, values=self.values[rows])
-        codes = self.codes[rows]
-        is_used = np.zeros(len(self.values) + 1, bool)
-        is_used[codes] = True
-        places = np.cumsum(is_used, dtype=np.int32) - 1
-        places[-1] = -1
-        return replace(self, values=self.values[is_used[:-1]], codes=places[codes])
+        used, codes = in_use(self.codes[rows], len(self.values))
+        return replace(self, values=self.values[used], codes=codes)
 
     def distinct(self) -> "Column":
         """The same cells, with codes into values that are neither missing nor repeated."""
@@ -76,6 +72,15 @@ class Column:
         codes = np.full(len(self.values), -1)
         codes[is_present] = places
         return replace(self, values=values, codes=self.by_row(codes, -1))
+
+
+def in_use(codes: Array, count: int) -> tuple[Array, Array]:
+    """Those of so many values that the codes point to, and codes into them alone. −1 stays."""
+    is_used, places = np.zeros(count + 1, bool), np.empty(count + 1, np.int32)
+    is_used[codes] = True
+    used = np.flatnonzero(is_used[:-1])
+    places[used], places[-1] = np.arange(len(used)), -1
+    return used, places[codes]
 
 
 def with_gaps(present: Column, is_missing: Array) -> Column:

@@ -36,7 +36,7 @@ class Moments:
 
     `sums` stacks Σ n_g (m_g − mean)(m_g − mean)ᵀ, Σ S_g and Σ S_g n_g / (n_g − 1). For wide data
     each is kept in dual form, as the M of Bᵀ M B, where B is `dual_basis`: the centred rows
-    themselves. Nothing is then D×D, and sparse rows stay sparse.
+    themselves, or after `load` a rotated factor. Nothing is then D×D, and sparse rows stay sparse.
     """
 
     count: float
@@ -106,6 +106,12 @@ class Moments:
     def over(self, rows: Points, origin: Array) -> "Moments":
         """Given the moments of coefficients c, those of the points origin + c @ rows."""
         return Moments(self.count, origin + self.mean @ rows, self._over_features(), rows)
+
+    def ungrouped(self) -> "Moments":
+        """The same points, each as a group of one."""
+        sums = np.zeros_like(self.sums)
+        sums[_BETWEEN] = self.sums[_BETWEEN] + self.sums[_WITHIN]
+        return replace(self, sums=sums)
 
     def as_parts(self, size: int) -> "Moments":
         """Count each group here as a part of one with so many rows."""

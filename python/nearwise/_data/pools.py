@@ -1,9 +1,9 @@
 """Training rows as voters. Equal rows can be pooled, so that they count as one neighbour."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -26,6 +26,20 @@ class PoolTargets(NamedTuple):
     weights: Array
     #: Where each one's rows begin in `Pools.rows`.
     starts: Array
+
+
+def counted_classes(
+    classes: Array, labels: Array, weights: Array, class_weight: Any
+) -> tuple[Array, Array]:
+    """The classes and labels without the classes that only rows of weight 0 have.
+
+    Those rows get the label 0. A class that `class_weight` names stays.
+    """
+    is_kept = np.bincount(labels[weights > 0], minlength=len(classes)) > 0
+    if isinstance(class_weight, Mapping):
+        is_kept |= [name in class_weight for name in classes.tolist()]
+    numbers = ((is_kept.cumsum() - 1) * is_kept).astype(labels.dtype)
+    return classes[is_kept], numbers[labels]
 
 
 def _lists_each_row_once(pools: "Pools") -> bool:

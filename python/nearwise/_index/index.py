@@ -14,6 +14,7 @@ from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_precision
 from nearwise._base.selections import check_mask, check_row_numbers, check_thresholds
 from nearwise._base.state import Field, saved
+from nearwise._base.values import is_missing
 from nearwise._base.warnings import warn
 from nearwise._engine import engine_for, running
 from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
@@ -33,6 +34,21 @@ from nearwise._typing import Array, Points, Table
 _DTYPES = ("float16", "float32", "float64")
 #: BLAS rounds a mapped query differently in another batch, by less than this much of its length.
 _MAX_BATCH_ROUNDING = 1e-12
+
+
+def _plain(name: Any) -> Any:
+    """A column's name as a file can hold it. A date or an interval, say, is known by its text."""
+    if isinstance(name, tuple):
+        return tuple(map(_plain, name))
+    if is_missing(name):
+        return None
+    is_plain_value = isinstance(name, str | int | float | np.bool_ | np.floating | np.integer)
+    return name if is_plain_value and not isinstance(name, np.timedelta64) else str(name)
+
+
+def _names_of(X: Table) -> list[Any] | None:
+    names = column_names(X)
+    return names and [name if type(name) is str else _plain(name) for name in names]
 
 
 @saved(
@@ -74,7 +90,7 @@ class Index:
         n_jobs: int | None = None,
         backend: str = "native",
     ) -> None:
-        self._start(snapshot(metric), column_names(X), dtype, n_jobs, backend)
+        self._start(snapshot(metric), _names_of(X), dtype, n_jobs, backend)
         if X is not None:
             self.add(X)
 
@@ -122,7 +138,7 @@ class Index:
     def _check(self, X: Table, name: str) -> Points:
         # A metric that knows its columns decides which it needs.
         is_ours = self._columns is not None and not hasattr(self._metric, "feature_names_in_")
-        if is_ours and (names := column_names(X)) and not are_same_names(names, self._columns):
+        if is_ours and (names := _names_of(X)) and not are_same_names(names, self._columns):
             raise ValueError(f"{name}'s columns must be the index's, in order: {self._columns}.")
         if is_half_table(X) and len(X) > 0 and len(steps_of(self._metric)) == 1:
             # As float64, they would take four times the memory that they came in.
@@ -163,7 +179,7 @@ class Index:
     def _add(self, X: Table, name: str) -> "Index":
         with running(self._backend, self.n_jobs) as engine, self._lock:
             rows, end = self._check(X, name), len(self)
-            columns = self._columns if self._segments else column_names(X)
+            columns = self._columns if self._segments else _names_of(X)
             if rows.shape[0] == 0:
                 self._segments, self._columns = self._segments or (self._segment(rows),), columns
                 return self
@@ -323,7 +339,7 @@ def index_of(
     index = Index(None, metric, **options)
     if choose is None:
         return index._add(X, name)
-    index._columns = column_names(X)
+    index._columns = _names_of(X)
     with running(index._backend, index.n_jobs) as engine:
         sides = index._segment(index._check(X, name)).sides
         order = choose(sides[0])

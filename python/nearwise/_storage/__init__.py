@@ -1,12 +1,27 @@
 """Saving and loading models, without pickle."""
 
 import os
+from dataclasses import dataclass
 from typing import IO, Any
 
 from nearwise._index.index import Index
-from nearwise._storage.archive import Archive, write_archive
+from nearwise._storage.archive import Archive, Refusal, write_archive
 from nearwise._storage.decoding import check_fitted, decode
 from nearwise._storage.encoding import Encoder
+from nearwise._storage.migrations import current_format
+from nearwise._typing import Array
+
+
+@dataclass
+class _Draft:
+    """A file before it is written, so that one that would not load never replaces another."""
+
+    model: Any
+    arrays: dict[str, Array]
+    format: int
+
+    def take(self, name: str) -> Array:
+        return self.arrays[name]
 
 
 def save(model: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:
@@ -16,6 +31,9 @@ def save(model: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:
     file whole, and one that succeeds keeps its permissions and, where allowed, its owner. A
     `callback` is left out, with a warning. Steps from other libraries, such as a scaler in a
     `Pipeline`, cannot be saved this way; joblib can pickle those models.
+
+    The file holds what the model needs to answer. Rows of weight 0, ignored columns and removed
+    rows are left out, and a loaded model's `explain` does not show ignored columns.
 
     Parameters
     ----------
@@ -30,6 +48,10 @@ def save(model: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:
         raise TypeError(f"model must be a nearwise estimator or Index, not {type(model).__name__}.")
     if not isinstance(model, Index):
         check_fitted(model)
+    try:
+        decode(_Draft(tree, encoder.arrays, current_format()))
+    except Refusal as refusal:
+        raise ValueError(f"model cannot be saved: load would say that it {refusal}.") from None
     write_archive(file, tree, encoder.arrays)
 
 

@@ -17,6 +17,7 @@ from numpy.lib import format as npy
 
 from nearwise._storage.atomic import replacing
 from nearwise._storage.migrations import current_format
+from nearwise._storage.text import UTF8
 from nearwise._typing import Array
 
 #: `save` does not compress. A file that was compressed later may grow by this factor, or to this.
@@ -54,7 +55,8 @@ class _InOrder:
 
 def write_archive(file: Any, model: Any, arrays: dict[str, Array]) -> None:
     header = {"library": "nearwise", "format": current_format(), "version": version("nearwise")}
-    text = np.array(json.dumps({**header, "model": model}).encode())
+    # Not as escapes, in which JSON would join two lone surrogates into one character.
+    text = np.array(json.dumps({**header, "model": model}, ensure_ascii=False).encode(*UTF8))
     opened: Any = replacing(file) if _is_path(file, "write") else nullcontext(_InOrder(file))
     with opened as stream, zipfile.ZipFile(stream, "w") as container:
         for name, array in {"header": text, **arrays}.items():

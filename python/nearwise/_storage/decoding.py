@@ -1,6 +1,6 @@
 """Rebuilds a model from its tree. Only `@saved` classes and pipelines can come of it."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,12 +9,23 @@ from sklearn.pipeline import Pipeline
 from nearwise._base.estimator import Estimator
 from nearwise._base.state import SAVED_CLASSES, require
 from nearwise._index.index import Index
-from nearwise._storage.archive import Archive, Refusal
+from nearwise._storage.archive import Refusal
 from nearwise._storage.migrations import Record, migrated
+from nearwise._storage.text import UTF8, unpacked
 from nearwise._storage.ticks import MARKER, read_ticks
+from nearwise._typing import Array
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _MALFORMED = (TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
+
+class Contents(Protocol):
+    """Those of a file, or of one that is about to be written."""
+
+    model: Any
+    format: int
+
+    def take(self, name: str) -> Array: ...
 
 
 def check_fitted(model: Any) -> None:
@@ -25,7 +36,7 @@ def check_fitted(model: Any) -> None:
         model._require_fitted()
 
 
-def decode(archive: Archive) -> Any:
+def decode(archive: Contents) -> Any:
     try:
         model = _decode(archive.model, archive)
         require(isinstance(model, Estimator | Pipeline | Index), "it holds no model")
@@ -38,16 +49,20 @@ def decode(archive: Archive) -> Any:
     return model
 
 
-def _decode(node: Any, archive: Archive) -> Any:
+def _decode(node: Any, archive: Contents) -> Any:
     if node is None or isinstance(node, bool | int | float | str):
         return node
     kind = node["type"]
     if kind == "array":
-        return archive.take(node["name"])
+        array = archive.take(node["name"])
+        return np.char.decode(array, *UTF8) if node.get("is_text") else array
     if kind in ("list", "tuple", "mapping", "objects"):
         items = [_decode(item, archive) for item in node["items"]]
+        if "text" in node:
+            text, lengths = (archive.take(node[part]) for part in ("text", "lengths"))
+            items = list(unpacked(text, lengths, items))
         if kind == "objects":
-            return np.fromiter(items, object, len(items))
+            return np.fromiter(items, object, len(items)).reshape(node.get("shape", -1))
         return {"list": list, "tuple": tuple, "mapping": dict}[kind](items)
 
     state = _fields(node["state"], archive)
@@ -64,7 +79,7 @@ def _decode(node: Any, archive: Archive) -> Any:
     return model if output is None else model.set_output(transform=output)
 
 
-def _fields(nodes: dict[str, Any], archive: Archive) -> dict[str, Any]:
+def _fields(nodes: dict[str, Any], archive: Contents) -> dict[str, Any]:
     return {name: _decode(node, archive) for name, node in nodes.items()}
 
 

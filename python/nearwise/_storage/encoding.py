@@ -1,16 +1,19 @@
 """Turns a model into a tree that JSON can hold, and arrays named by their place in it."""
 
 from collections.abc import Collection, Mapping
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from nearwise._base.estimator import Estimator
 from nearwise._base.state import SAVED_CLASSES
 from nearwise._base.warnings import warn
-from nearwise._index.index import Index
+from nearwise._storage.essentials import essentials
+from nearwise._storage.text import UTF8, packed
 from nearwise._storage.ticks import MARKER, reads_ticks
 from nearwise._typing import Array
 
@@ -25,14 +28,18 @@ class Encoder:
 
     def encode(self, value: Any, path: str) -> Any:
         kind = type(value)
-        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        if isinstance(value, np.generic) and value.dtype.kind in "biuU":
             return value.item()
         if value is None or isinstance(value, bool | int | float | str):
             return value
+        if isinstance(value, np.floating | Fraction):
+            return float(value)
         if isinstance(value, np.ndarray) or issparse(value):
             return self._array(value, path)
-        if kind in (list, tuple):
-            return {"type": kind.__name__, "items": self._items(value, path)}
+        if kind is tuple:
+            return {"type": "tuple", "items": self._items(value, path)}
+        if kind is list:
+            return {"type": "list", **self._sequence(value, path)}
         if kind is dict and all(isinstance(key, str) for key in value):
             return {"type": "dict", "state": self._fields(value, path)}
         if isinstance(value, Mapping):
@@ -59,6 +66,15 @@ class Encoder:
     def _items(self, values: Any, path: str) -> list[Any]:
         return list(self._fields(dict(enumerate(values)), path).values())
 
+    def _sequence(self, values: list[Any], path: str) -> dict[str, Any]:
+        """Its texts go in two arrays, since there may be one for each row."""
+        others = {at: value for at, value in enumerate(values) if not isinstance(value, str)}
+        node: dict[str, Any] = {"items": list(self._fields(others, path).values())}
+        if len(others) < len(values):
+            for part, array in zip(("text", "lengths"), packed(values), strict=True):
+                node[part] = self._array(array, _join(path, part))["name"]
+        return node
+
     def _array(self, array: Any, path: str) -> dict[str, Any]:
         if issparse(array):
             rows = csr_array(array)
@@ -66,7 +82,10 @@ class Encoder:
             state = self._fields({**parts, "shape": np.array(rows.shape)}, path)
             return {"type": "csr_array", "state": state}
         if array.dtype.hasobject:
-            return {"type": "objects", "items": self._items(array.tolist(), path)}
+            node = {"type": "objects", **self._sequence(array.ravel().tolist(), path)}
+            return node if array.ndim == 1 else node | {"shape": list(array.shape)}
+        if array.dtype.kind == "U":
+            return self._array(np.char.encode(array, *UTF8), path) | {"is_text": True}
         self.arrays[path] = np.asarray(array)
         return {"type": "array", "name": path}
 
@@ -84,13 +103,21 @@ def _parameters(model: Any) -> dict[str, Any]:
     if parameters.get("callback") is not None:
         warn("A callback cannot be saved, so the loaded model will have none.")
         parameters["callback"] = None
-    if hasattr(parameters.get("init"), "columns"):
-        parameters["init"] = np.asarray(parameters["init"])
     if isinstance(listed := parameters.get("categorical"), Collection) and not isinstance(
         listed, str
     ):
         parameters["categorical"] = list(listed)
-    return parameters
+    if isinstance(model, Pipeline):
+        return parameters
+    return {name: _argument(value) for name, value in parameters.items()}
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, Estimator | Pipeline):
+        # A fit starts from a clone, so what the given one had learned, from other rows, is unused.
+        return clone(value)
+    is_table = hasattr(value, "__array__") and not isinstance(value, np.generic | np.ndarray | type)
+    return np.asarray(value) if is_table else value
 
 
 def _state(value: Any) -> dict[str, Any]:
@@ -98,6 +125,6 @@ def _state(value: Any) -> dict[str, Any]:
     is_unfitted = isinstance(value, Estimator) and not value.__sklearn_is_fitted__()
     if is_unfitted or isinstance(value, Pipeline):
         return {}
-    values = value._saved_state() if isinstance(value, Index) else vars(value)
+    values = essentials(value)
     state = {f.saved_as or name: values[name] for name, f in value._state.items() if name in values}
     return state | {MARKER: True} if reads_ticks(value) else state

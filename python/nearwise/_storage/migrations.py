@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise._storage.ticks import MARKER
+from nearwise._tables.categories import hashes_of
 
 
 class Record(NamedTuple):
@@ -61,11 +62,13 @@ def _to_format_4(record: Record) -> Record:
 
 
 def _to_format_5(record: Record) -> Record:
-    """Every vote has `Pools`, whose classes are integers, and a table's has a `VoteRule`."""
+    """Every vote has `Pools` of integer classes, a table's a `VoteRule`, and rare values hashes."""
     kind, state, names = record.type, dict(record.state), ("targets", "weights", "rows", "sizes")
     match kind if state else None:
         case "Pools":
             state = {name: state[name] for name in names}
+        case "CategoryEncoding":
+            state["rare"] = np.unique(hashes_of(state["rare"]))
         case "CalibratedVote":
             renamed = {"copy_factor": "duplicate_factor", "reserve": "smoothing"}
             kind, state = "VoteRule", {renamed.get(old, old): value for old, value in state.items()}

@@ -1,6 +1,9 @@
 """The encodings of categories and of free text: indicators of the most frequent values or words."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +23,17 @@ def _are_labels(labels: list[Any]) -> bool:
     return all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels)
 
 
+def hashes_of(labels: Iterable[str]) -> Array:
+    """64 bits for each. Files hold them, so this must never change."""
+    texts = (label.encode("utf-8", "surrogatepass") for label in labels)
+    digests = b"".join(blake2b(text, digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests, "<u8").astype(np.uint64)
+
+
+def _are_hashes(hashes: Array) -> bool:
+    return hashes.dtype == np.uint64 and hashes.ndim == 1 and bool((hashes[1:] > hashes[:-1]).all())
+
+
 def _most_frequent(totals: Array, count: int) -> Array:
     """Whether each is among the largest. Of those equal but for rounding, the first is taken."""
     order = np.argsort(-np.round(totals / totals.max(initial=0), 9), kind="stable")
@@ -36,16 +50,16 @@ def _value_weights(column: Column, weights: Array | None) -> Array:
 
 @saved(
     "CategoryEncoding",
-    frequent=Field(list, holds=lambda self: _are_labels(self.frequent + self.rare)),
-    rare=Field(list),
+    frequent=Field(list, holds=lambda self: _are_labels(self.frequent)),
+    rare=Field(np.ndarray, holds=lambda self: _are_hashes(self.rare)),
     flags_missing=Field(bool),
 )
 @dataclass(eq=False)
 class CategoryEncoding:
     kind: ClassVar[str] = "category"
     frequent: list[str]
-    #: These share one output, which values that training never had do not get.
-    rare: list[str]
+    #: The sorted hashes of the values that share one output, which unseen values do not get.
+    rare: Array
     flags_missing: bool
 
     @classmethod
@@ -55,26 +69,43 @@ class CategoryEncoding:
         # Values may share a label, as 1 and "1" do.
         labels, places = np.unique(np.array(labels_of(column), object), return_inverse=True)
         is_kept = _most_frequent(np.bincount(places, totals[1:]), max_categories)
-        return cls(labels[is_kept].tolist(), labels[~is_kept].tolist(), bool(totals[0] > 0))
+        rare = np.unique(hashes_of(labels[~is_kept]))
+        return cls(labels[is_kept].tolist(), rare, bool(totals[0] > 0))
 
-    def _slots(self) -> list[str]:
-        others = ["_other"] * bool(self.rare) + ["_missing"] * self.flags_missing
-        return [f"={label}" for label in self.frequent] + others
+    @cached_property
+    def _suffixes(self) -> list[str]:
+        others = ["_other"] * (len(self.rare) > 0) + ["_missing"] * self.flags_missing
+        slots = [f"={label}" for label in self.frequent] + others
+        return slots if len(slots) > 2 else slots[1:]
 
     def suffixes(self) -> list[str]:
-        slots = self._slots()
-        return slots if len(slots) > 2 else slots[1:]
+        return self._suffixes
+
+    @cached_property
+    def _slots(self) -> dict[str, int]:
+        """Those of the frequent values, and of every spelling of a boolean that training had."""
+        slots = {label: at for at, label in enumerate(self.frequent)}
+        for spellings in _SPELLINGS:
+            found = self._look_up(spellings, slots)
+            if (is_known := found != _UNSEEN).any():
+                found[~is_known] = found[is_known][0]
+                slots.update(zip(spellings, found.tolist(), strict=True))
+        return slots
+
+    def _look_up(self, labels: Sequence[str], slots: dict[str, int]) -> Array:
+        found = np.array([slots.get(label, _UNSEEN) for label in labels], np.int32)
+        if len(self.rare) > 0:
+            others = np.flatnonzero(found == _UNSEEN)
+            hashes = hashes_of(labels[at] for at in others.tolist())
+            nearest = self.rare.take(np.searchsorted(self.rare, hashes), mode="clip")
+            found[others[nearest == hashes]] = len(self.frequent)
+        return found
 
     def read(self, column: Column, name: str) -> Array:
         """Return each row's slot."""
-        slots = dict.fromkeys(self.rare, len(self.frequent))
-        slots.update(zip(self.frequent, range(len(self.frequent)), strict=True))
-        for spellings in _SPELLINGS:
-            for known in [spelling for spelling in spellings if spelling in slots][:1]:
-                slots = dict.fromkeys(spellings, slots[known]) | slots
         column = column.distinct()
-        found = np.array([slots.get(label, _UNSEEN) for label in labels_of(column)], np.int32)
-        missing = len(self.frequent) + bool(self.rare) if self.flags_missing else _UNSEEN
+        found = self._look_up(labels_of(column), self._slots)
+        missing = len(self.frequent) + (len(self.rare) > 0) if self.flags_missing else _UNSEEN
         return column.by_row(found, np.int32(missing))
 
     def write(self, cells: Array, out: Array) -> None:
@@ -104,14 +135,21 @@ class WordEncoding:
         words = vectorizer.get_feature_names_out()[is_shared]
         return cls(words[_most_frequent(totals, max_words)].tolist())
 
-    def suffixes(self) -> list[str]:
+    @cached_property
+    def _suffixes(self) -> list[str]:
         return [f"_has_{word}" for word in self.words]
+
+    def suffixes(self) -> list[str]:
+        return self._suffixes
+
+    @cached_property
+    def _vectorizer(self) -> CountVectorizer:
+        return CountVectorizer(binary=True, vocabulary=self.words, dtype=np.float32).fit([])
 
     def read(self, column: Column, name: str) -> Points:
         """Return a sparse row of indicators for each row. A missing text has no words."""
         column = column.distinct()
-        vectorizer = CountVectorizer(binary=True, vocabulary=self.words, dtype=np.float32)
-        return vectorizer.transform([*labels_of(column), ""])[column.codes]
+        return self._vectorizer.transform([*labels_of(column), ""])[column.codes]
 
     def write(self, cells: Points, out: Array) -> None:
         out[:] = cells.toarray().T

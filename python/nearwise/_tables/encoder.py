@@ -46,7 +46,8 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     gets an output for them. Constant columns and identifiers give nothing.
 
     Each column's kind is fixed by `fit`. A frame's columns are then matched by name, and may come
-    in any order, in other types, or from another library.
+    in any order, in other types, or from another library. Of a category that is too rare for an
+    output of its own, only a hash is kept.
 
     Parameters
     ----------

@@ -17,7 +17,7 @@ from nearwise._base.labels import (
 from nearwise._base.parameters import check_integer
 from nearwise._base.state import Field, saved
 from nearwise._data.duplicates import row_groups
-from nearwise._data.pools import Pools
+from nearwise._data.pools import Pools, counted_classes
 from nearwise._engine import Engine, running
 from nearwise._index.index import Index
 from nearwise._index.neighbors import nearest, without_selves
@@ -190,6 +190,7 @@ class TableClassifier(VotingClassifier, _TableEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        Without those that only rows of weight 0 have, unless `class_weight` names them.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the rise in the held-out loss when it is shuffled.
     encoder_ : TableEncoder
@@ -224,9 +225,10 @@ class TableClassifier(VotingClassifier, _TableEstimator):
             They count in training, and multiply the votes. A row of weight 0 is no neighbour.
         """
         table = StoredTable.of(X)
-        self.classes_, labels = encode_labels(y, table.n_rows)
+        classes, labels = encode_labels(y, table.n_rows)
         weights = check_row_weights(sample_weight, table.n_rows)
-        weights = with_class_weights(weights, self.class_weight, self.classes_, labels)
+        weights = with_class_weights(weights, self.class_weight, classes, labels)
+        self.classes_, labels = counted_classes(classes, labels, weights, self.class_weight)
         self._fit(table, labels, weights)
         return self
 

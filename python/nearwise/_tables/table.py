@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array
 
 from nearwise._base.arrays import check_row_count
-from nearwise._base.column import Column
+from nearwise._base.column import Column, with_gaps
 from nearwise._base.frames import (
     UnreadableColumn,
     as_frame,
@@ -61,9 +61,11 @@ class InputTable:
         try:
             if self._frame is None:
                 return read_array(self._cells[:, at])
-            return read_frame_column(self._frame, at)
+            column = read_frame_column(self._frame, at)
         except UnreadableColumn as fault:
             raise ValueError(f"X's column {self.names[at]!r} {fault}.") from None
+        # A slice of a frame still declares the categories of all its other rows.
+        return column.take(np.arange(self.n_rows)) if column.is_categorical else column
 
 
 def default_names(count: int) -> list[str]:
@@ -143,10 +145,11 @@ _WRITERS = {"pandas": _to_pandas, "polars": _to_polars, "pyarrow": _to_arrow}
 
 
 def _is_sound(table: "StoredTable") -> bool:
+    kept = [each for each in table.columns if each is not None]
     return (
         len(table.names) == len(table.columns) > 0
         and all(isinstance(name, str) for name in table.names)
-        and all(isinstance(each, Column) and len(each) == table.n_rows for each in table.columns)
+        and all(isinstance(each, Column) and len(each) == table.n_rows for each in kept)
     )
 
 
@@ -164,19 +167,31 @@ class StoredTable:
     n_rows: int
     names: list[str]
     is_named: bool
-    columns: list[Column]
+    #: None for a column that a file did not keep.
+    columns: list[Column | None]
 
     @classmethod
     def of(cls, X: Table) -> "StoredTable":
         table = open_table(X)
-        columns = []
+        columns: list[Column | None] = []
         for column in map(table.column, range(len(table.names))):
             codes = None if column.codes is None else column.codes.copy()
             columns.append(replace(column, values=column.values.copy(), codes=codes))
         return cls(table.n_rows, table.names, table.is_named, columns)
 
     def column(self, at: int) -> Column:
-        return self.columns[at]
+        column = self.columns[at]
+        assert column is not None
+        return column
+
+    def only(self, has_row: Array, has_column: Array) -> "StoredTable":
+        """Without the other columns, and with every cell of the other rows missing."""
+        rows = np.flatnonzero(has_row)
+        columns = [
+            with_gaps(column.take(rows), ~has_row) if column is not None and is_kept else None
+            for column, is_kept in zip(self.columns, has_column, strict=True)
+        ]
+        return replace(self, columns=columns)
 
     def take(self, rows: Array, backend: nw.Implementation | None) -> dict[str, Any]:
         """Return these rows of each column, as a narwhals series, or with None a numpy array."""
@@ -184,6 +199,7 @@ class StoredTable:
         taken = {
             name: column.take(rows)
             for name, column in zip(without_repeats(self.names), self.columns, strict=True)
+            if column is not None
         }
         if backend is None:
             return {name: _to_numpy(column) for name, column in taken.items()}
