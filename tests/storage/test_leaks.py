@@ -179,9 +179,10 @@ def test_no_sums_of_one_or_two_rows_are_kept_apart(width, n_lone):
 
 
 @pytest.mark.parametrize("kind", CLOSED_FORMS)
-def test_a_fit_on_a_few_rows_has_no_row_for_its_centre(kind):
-    X = np.sort(points(np.random.default_rng(0), 4, 5), axis=0)
-    assert not File(kind().fit_pairs(X[:2], X[2:])).has_row(X)
+def test_a_median_that_is_a_row_is_not_the_centre(kind):
+    X = np.sort(points(np.random.default_rng(0), 20, 5), axis=0)
+    assert not File(kind().fit_pairs(X[:2], X[2:4])).has_row(X)
+    assert not File(kind().fit_pairs(X[[0] * 19], X[1:])).has_row(X)
     assert not File(kind().fit(X[:3], [0, 0, 0])).has_row(X)
 
 
