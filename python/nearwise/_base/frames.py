@@ -12,7 +12,7 @@ import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow, is_polars_lazyframe
 from scipy.sparse import csc_array
 
-from nearwise._base.column import PLAIN, Column, with_gaps
+from nearwise._base.column import PLAIN, Column, in_use, with_gaps
 from nearwise._base.values import holds_times, is_missing, times_to_numbers
 from nearwise._typing import Array, Points, Table
 
@@ -292,6 +292,7 @@ def read_array(cells: Array) -> Column:
 
 
 def _categorical(categories: Column, codes: Array) -> Column:
+    """Give it only those `in_use`: a slice of a frame still declares those of every other row."""
     return replace(categories.indexed(codes), is_categorical=True)
 
 
@@ -301,7 +302,8 @@ def _read_pandas(series: Any) -> Column:
     if isinstance(dtype, np.dtype):
         return read_array(series.to_numpy())
     if isinstance(dtype, pandas.CategoricalDtype):
-        return _categorical(_read_pandas(dtype.categories), series.array.codes)
+        used, codes = in_use(series.array.codes, len(dtype.categories))
+        return _categorical(_read_pandas(dtype.categories[used]), codes)
     if isinstance(dtype, pandas.StringDtype):
         codes, values = series.array.factorize()
         return Column("text", np.asarray(values, object)).indexed(codes)
@@ -325,7 +327,8 @@ def _read_arrow(array: Any) -> Column:
     types, dtype = arrow.types, array.type
     if types.is_dictionary(dtype):
         codes = array.indices.cast(arrow.int32()).fill_null(-1).to_numpy()
-        return _categorical(_read_arrow(array.dictionary), codes)
+        used, codes = in_use(codes, len(array.dictionary))
+        return _categorical(_read_arrow(array.dictionary.take(used)), codes)
     if types.is_nested(dtype):
         raise UnreadableColumn(_NESTED_FAULT)
     if types.is_string(dtype) or types.is_large_string(dtype):

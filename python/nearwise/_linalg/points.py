@@ -49,10 +49,23 @@ def dense(matrix: Any) -> Array:
     return cast(Array, matrix.toarray() if hasattr(matrix, "toarray") else matrix)
 
 
+def _is_filled(X: Points) -> Array:
+    """Which columns of a sparse table BLAS multiplies faster, as it does a loaded factor's."""
+    return np.asarray(8 * np.bincount(csr_array(X).indices, minlength=X.shape[1]) > X.shape[0])
+
+
+def _inner_products(A: Points, B: Points) -> Array:
+    if not (issparse(A) and issparse(B) and (is_filled := _is_filled(A) & _is_filled(B)).any()):
+        return dense(matmul(A, B.T))
+    filled, others = np.flatnonzero(is_filled), np.flatnonzero(~is_filled)
+    products = matmul(dense(A[:, filled]), dense(B[:, filled]).T)
+    return np.asarray(products + dense(A[:, others] @ B[:, others].T))
+
+
 def times_transposed(X: Points, L: Any) -> Array:
     """X Lᵀ, where L may also be a `Product`."""
     if isinstance(L, Product):
-        return np.asarray(matmul(dense(X @ L.right.T), L.left.T))
+        return np.asarray(matmul(_inner_products(X, L.right), L.left.T))
     return dense(matmul(X, L.T))
 
 
@@ -122,11 +135,17 @@ def centred(X: Points, median: Array) -> Points:
 def gram(X: Points, scale: Array) -> Array:
     """The inner products of the scaled rows."""
     rows = scaled(X, scale)
-    return times_transposed(rows, rows)
+    return _inner_products(rows, rows)
 
 
 def quadratic_forms(matrix: Array, X: Points) -> Array:
     """The diagonal of Xᵀ matrix X."""
+    if issparse(X) and (is_filled := _is_filled(X)).any():
+        forms = np.empty(X.shape[1])
+        forms[is_filled] = quadratic_forms(matrix, dense(X[:, np.flatnonzero(is_filled)]))
+        if not is_filled.all():
+            forms[~is_filled] = quadratic_forms(matrix, X[:, np.flatnonzero(~is_filled)])
+        return forms
     columns = X.T.tocsr() if issparse(X) else X.T
     blocks = (columns[some] for some in row_blocks(*columns.shape))
     return np.concatenate([(block * matmul(block, matrix)).sum(axis=1) for block in blocks])

@@ -19,6 +19,7 @@ from nearwise._base.labels import (
 )
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._base.state import Field, saved
+from nearwise._data.pools import counted_classes
 from nearwise._index.index import Index, query_coordinates
 from nearwise._index.metrics import final_learner, is_plain, steps_of
 from nearwise._neighbors.held_out import held_out_neighbors
@@ -212,9 +213,10 @@ class KNNClassifier(VotingClassifier, _KNN):
             weight 0 is no neighbour, and the learner does not see it.
         """
         X, n_rows = self._check_rows(X, params)
-        self.classes_, labels = encode_labels(y, n_rows)
+        classes, labels = encode_labels(y, n_rows)
         given = check_row_weights(sample_weight, n_rows)
-        weights = with_class_weights(given, self.class_weight, self.classes_, labels)
+        weights = with_class_weights(given, self.class_weight, classes, labels)
+        self.classes_, labels = counted_classes(classes, labels, weights, self.class_weight)
         self._fit(X, labels, weights, given, params, soft_error)
         self._has_row_numbers = True
         return self

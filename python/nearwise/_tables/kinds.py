@@ -110,8 +110,7 @@ class EncodingFitter:
 def counted_rows(column: Column, rows: Array | None) -> Column:
     """The column as it would have been read if it had only these rows. None is all of them."""
     if rows is None:
-        # A declared category may have no rows.
-        return column.take(np.arange(len(column))) if column.is_categorical else column
+        return column
     column = column.take(rows)
     if column.kind == "text" and column.codes is not None and not column.is_categorical:
         # The only text among numbers may have been in another row.

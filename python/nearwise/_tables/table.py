@@ -61,11 +61,9 @@ class InputTable:
         try:
             if self._frame is None:
                 return read_array(self._cells[:, at])
-            column = read_frame_column(self._frame, at)
+            return read_frame_column(self._frame, at)
         except UnreadableColumn as fault:
             raise ValueError(f"X's column {self.names[at]!r} {fault}.") from None
-        # A slice of a frame still declares the categories of all its other rows.
-        return column.take(np.arange(self.n_rows)) if column.is_categorical else column
 
 
 def default_names(count: int) -> list[str]:
