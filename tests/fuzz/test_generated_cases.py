@@ -11,11 +11,12 @@ from helpers import dense
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning",
-    "ignore:Row .* can dominate",
+    "ignore:Row .* times as far out",
     "ignore:Similar rows are no more alike",
-    "ignore:y holds only -1",
+    "ignore:y holds .* different whole numbers",
+    "ignore:y holds .*-1",
     "ignore:X has under 20 distinct rows",
-    "ignore:X has .* it is a placeholder",
+    "ignore:X has .* as a placeholder would be",
     "ignore:alpha outweighs",
     "ignore:.*With alpha=0",
     "ignore:With shrinkage=0",

@@ -1,4 +1,4 @@
-"""Part of `make study-collapse`: on little data, no default is far worse than no learning."""
+"""Part of `make study-collapse`: on few rows or many pairs, no default is far worse than none."""
 
 import warnings
 
@@ -41,13 +41,11 @@ def few_of_each(count, X, y, *test):
 
 
 def has_collapsed(fit, split):
-    """MMC may say so instead."""
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a warning excuses nothing
         model = fit()
-    is_owned_up = any("MMC's map has collapsed" in str(each.message) for each in said)
     plain = None if type(model) in OF_DIFFERENCES else "cosine"
-    return vote_error(model, *split) > 1.5 * vote_error(plain, *split) + 0.03 and not is_owned_up
+    return vote_error(model, *split) > 1.5 * vote_error(plain, *split) + 0.03
 
 
 @every_set
@@ -67,6 +65,35 @@ def test_a_few_pairs(Learner, name):
     for count in 20, 50, 200:
         pairs = X[nw.Constraints.from_labels(y, count).similar.T]
         assert not has_collapsed(lambda p=pairs: Learner().fit_pairs(*p), split), count
+
+
+def scattered_modes(n_classes):
+    """Each class has several modes, so its neighbours need axes that its mean does not show."""
+    random = np.random.default_rng(0)
+    modes, own = random.normal(size=(24, 6)), random.integers(24, size=3000)
+    X, y = modes[own] + 0.3 * random.normal(size=(3000, 6)), own % n_classes
+    return X[:2500], y[:2500], X[2500:], y[2500:]
+
+
+@pytest.mark.parametrize("n_classes", [2, 8])
+@pytest.mark.parametrize("Learner", [kind for kind in OF_DIFFERENCES if hasattr(kind, "fit_pairs")])
+def test_many_pairs(Learner, n_classes):
+    X, y, *_ = split = scattered_modes(n_classes)
+    pairs = X[nw.Constraints.from_labels(y, 5000).similar.T]
+    assert not has_collapsed(lambda: Learner().fit_pairs(*pairs), split)
+    if Learner in (nw.MMC, nw.CodingSimilarity):
+        assert has_collapsed(lambda: Learner(shrinkage=0).fit_pairs(*pairs), split)
+
+
+@pytest.mark.parametrize("Learner", [nw.LSML, nw.SCML])
+@pytest.mark.parametrize("count", [12, 1500])
+def test_triplets(Learner, count):
+    X, y, *_ = split = scattered_modes(8)
+    anchors, positives = nw.Constraints.from_labels(y, count).similar.T
+    negatives = [np.flatnonzero(y != y[row])[at] for at, row in enumerate(anchors)]
+    assert not has_collapsed(
+        lambda: Learner().fit_triplets(X[anchors], X[positives], X[negatives]), split
+    )
 
 
 def test_the_papers_lmnn_does_collapse_there_and_says_so():

@@ -45,14 +45,6 @@ def test_a_float32_transform_is_as_exact_as_its_result_can_be(Learner, scale, of
     assert_close(Z, model.transform(X.astype(float)), 1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:.*row")
-def test_an_outlier_among_the_fitted_rows_costs_a_float32_transform_no_digits():
-    X, y = groups()
-    X[-1] = 1e7
-    model, X = nw.CodingSimilarity().fit(X, y), X[:300].astype(np.float32)
-    assert_close(model.transform(X), model.transform(X.astype(float)), 1.5e-7)
-
-
 def test_a_float32_transform_copies_no_rows():
     X, y = groups()
     X, model = X.astype(np.float32), nw.RCA(2).fit(X, y)

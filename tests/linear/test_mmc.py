@@ -5,7 +5,6 @@ import scipy.sparse
 
 import nearwise as nw
 from helpers import blobs
-from nearwise._linear import mmc
 
 
 @pytest.mark.parametrize("diagonal", [False, True])
@@ -54,24 +53,13 @@ def test_dissimilar_pairs_are_drawn_where_none_are_given():
         nw.MMC().fit(A, np.zeros(300))
 
 
-def test_it_warns_when_its_neighbours_are_worse_than_plain_ones(digits):
-    X, y = digits
-    with pytest.warns(UserWarning, match="collapsed.*use RCA"):
-        nw.MMC(shrinkage=0.1).fit(X[:400], y[:400])
-
-
-@pytest.mark.parametrize(
-    ("only_mmc", "only_plain", "both", "n_rows", "is_worse"),
-    [(18, 4, 13, 300, True), (3, 0, 1, 30, False), (300, 200, 800, 3000, False)],
-    ids=["twice the mistakes", "within chance", "slightly more"],
-)
-def test_worse_is_judged_row_by_row(only_mmc, only_plain, both, n_rows, is_worse):
-    kinds = np.repeat([1, 2, 3, 0], [only_mmc, only_plain, both, n_rows])[:n_rows]
-    assert mmc._is_worse(kinds & 1 > 0, kinds & 2 > 0) == is_worse
-
-
-def test_it_warns_of_a_low_rank_that_its_own_pairs_do_not_show(digits):
-    X, y = digits
-    first, second = nw.Constraints.from_labels(y, 40).similar.T
-    with pytest.warns(UserWarning, match="collapsed"):
-        nw.MMC(shrinkage=0.5).fit_pairs(X[first], X[second])
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_only_the_default_keeps_every_axis(diagonal):
+    X, y = blobs(3000, 8, n_classes=2)
+    conditions = [
+        np.linalg.cond(
+            nw.MMC(diagonal=diagonal, shrinkage=amount).fit(X, y).get_mahalanobis_matrix()
+        )
+        for amount in ("auto", 0)
+    ]
+    assert 100 * conditions[0] < conditions[1]

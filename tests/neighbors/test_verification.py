@@ -79,7 +79,7 @@ def test_a_frozen_learner_only_gets_a_threshold(monkeypatch):
     with pytest.raises(NotFittedError):
         nw.PairClassifier(FrozenEstimator(nw.RCA())).fit(pairs, same)
     with monkeypatch.context() as patch:
-        patch.setattr(nw.CodingSimilarity, "_fit", None)
+        patch.setattr(nw.CodingSimilarity, "_solve", None)
         model = nw.PairClassifier(FrozenEstimator(taught.learner_)).fit(pairs, same)
     expected = taught.calibrate(pairs, same).decision_function(pairs)
     taught.learner_.fit_pairs(pairs[:, 0], pairs[:, 1], same)

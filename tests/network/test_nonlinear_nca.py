@@ -56,7 +56,8 @@ def test_a_constant_column_has_no_say():
 def test_an_outlier_does_no_harm(iris):
     X, y = iris
     clean = nw.evaluation.neighbor_purity(X, y, 1, metric=nw.NonlinearNCA().fit(X, y))[0]
-    model = nw.NonlinearNCA().fit(np.vstack([X, np.full(4, 1e30)]), [*y, 0])
+    with pytest.warns(UserWarning, match="Row 150 of X"):
+        model = nw.NonlinearNCA().fit(np.vstack([X, np.full(4, 1e30)]), [*y, 0])
     assert nw.evaluation.neighbor_purity(X, y, 1, metric=model)[0] > clean - 0.03 > 0.9
 
 

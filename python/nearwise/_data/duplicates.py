@@ -141,15 +141,15 @@ def find_distinct(X: Points | Rows, labels: Labels) -> Distinct | None:
 def without_duplicates(rows: Rows, supervision: Similar) -> Similar:
     """The same supervision, with repeated rows, groups and pairs counted once."""
     if isinstance(supervision, Groups):
-        return _distinct_groups(row_groups(rows), gathered(supervision))
+        return distinct_groups(rows, supervision)
     X = rows.take(slice(None))
     if isinstance(supervision, Constraints):
         similar = supervision.similar
         return Constraints(supervision.n_samples, similar[_distinct_pairs(row_groups(X)[similar])])
     ids, weights = row_groups(stack([X, supervision.partners])), supervision.weights.copy()
     for is_of_kind in supervision.is_similar, ~supervision.is_similar:
-        rows = np.flatnonzero(is_of_kind & (weights > 0))
-        weights[rows] *= _distinct_pairs(ids.reshape(2, -1).T[rows])
+        used = np.flatnonzero(is_of_kind & (weights > 0))
+        weights[used] *= _distinct_pairs(ids.reshape(2, -1).T[used])
     return replace(supervision, weights=weights)
 
 
@@ -168,17 +168,18 @@ def has_duplicates(probed: Points, n_rows: int) -> bool:
     return bool(probed.shape[0] - 1 - row_groups(probed).max() >= needed)
 
 
-def _distinct_groups(ids: Indices, groups: Groups) -> Groups:
+def distinct_groups(rows: Rows, groups: Groups) -> Groups:
+    ids, groups = row_groups(rows), gathered(groups)
     is_kept = _representatives(ids, groups.codes) == np.arange(len(ids))
-    rows = np.flatnonzero(is_kept & (groups.codes >= 0))
-    codes, members = factorize(groups.codes[rows])
-    if len(codes) == len(rows):
+    used = np.flatnonzero(is_kept & (groups.codes >= 0))
+    codes, members = factorize(groups.codes[used])
+    if len(codes) == len(used):
         return groups  # no group would be left with two rows
     # Groups of the same rows get the same sum.
     sums = np.zeros(len(codes), np.int64)
     salts = np.random.default_rng(0).integers(2**62, size=len(ids))
-    np.add.at(sums, members, salts[ids[rows]])
-    is_kept[rows] = _are_first(sums, ids[rows])[members]
+    np.add.at(sums, members, salts[ids[used]])
+    is_kept[used] = _are_first(sums, ids[used])[members]
     return Groups(np.where(is_kept, groups.codes, DUPLICATE))
 
 

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from nearwise._base.arrays import check_span
 from nearwise._base.state import NUMBER, Field, saved
-from nearwise._data.screening import Anova, without_dead_columns
+from nearwise._data.scales import Anova, without_dead_columns
 from nearwise._engine import Engine
 from nearwise._linalg.algebra import matmul
 from nearwise._linalg.basis import WhitenedBasis, feature_std
@@ -210,6 +210,7 @@ class SufficientStats:
     n_rows: int
     #: How many independent differences between similar rows there were.
     degrees_of_freedom: float
+    #: A point near the rows: the first batch's mean.
     centre: Array
 
     @property

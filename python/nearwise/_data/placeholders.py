@@ -1,7 +1,9 @@
 """Placeholders: values such as −999 that recur far from the rest of a column, for "missing"."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from nearwise._typing import Array, Points
 
 #: A placeholder is this many quartile deviations out, and this many times as far as other values.
 _MIN_DEVIATIONS, _MIN_GAP_RATIO = 20, 5
-#: A column has at most this many distinct placeholders. More distant values are a tail, or a class.
+#: A table has at most this many distinct placeholders. More distant values are a tail, or a class.
 _MAX_PLACEHOLDERS = 3
 #: With fewer ordinary values than this, a gap after them can be chance.
 _MIN_USUAL_VALUES = 16
@@ -24,7 +26,7 @@ _MIN_USUAL_VALUES = 16
 _MAX_PIXEL, _MAX_RESIDUE_RATIO = 255, 1e-5
 #: A cell matches a placeholder to float32's precision, since new rows may come in another.
 _TOLERANCE = 2.0**-23
-#: Where the gaps tell the groups apart, they go up to this many standard deviations from the median.
+#: Gaps that tell the groups apart are filled up to this many standard deviations from the median.
 _MAX_OFFSET = 6
 
 
@@ -78,16 +80,12 @@ class FarValue(NamedTuple):
     n_rows: int
 
 
-def _far_cells(lengths: Array, limits: Array) -> Array:
-    """In each row of distances, those beyond a limit and a gap, if they hold most of its square."""
-    longest = lengths.max(axis=1)
-    is_far = lengths > np.maximum(longest / 2, limits)[:, None]
-    usual = lengths * ~is_far
-    is_apart = (longest > _MIN_GAP_RATIO * usual.max(axis=1)) & (
-        (~is_far).sum(axis=1) >= _MIN_USUAL_VALUES
-    )
-    matters = (lengths**2).sum(axis=1) > 2 * (usual**2).sum(axis=1)
-    return np.asarray(is_far & (is_apart & matters)[:, None])
+def _follow_a_gap(lengths: Array, limits: Array | float) -> Array:
+    """In rows of ascending distances, those beyond a limit and many times the one before."""
+    follows = np.zeros(lengths.shape, bool)
+    before, own = lengths[..., _MIN_USUAL_VALUES - 1 : -1], lengths[..., _MIN_USUAL_VALUES:]
+    follows[..., _MIN_USUAL_VALUES:] = (own > _MIN_GAP_RATIO * before) & (own > limits)
+    return follows
 
 
 class UsualValues:
@@ -113,8 +111,8 @@ class UsualValues:
         is_seen = np.maximum(medians - ordered[:, 0], ordered[:, -1] - medians) > limits
         del ordered, values
         if is_seen.any():
-            lengths = abs(sample[is_seen] - medians[is_seen, None])
-            is_seen[is_seen.copy()] = _far_cells(lengths, limits[is_seen]).any(axis=1)
+            lengths = np.sort(abs(sample[is_seen] - medians[is_seen, None]))
+            is_seen[is_seen.copy()] = _follow_a_gap(lengths, limits[is_seen, None]).any(axis=1)
         self._columns, self._medians, self._units, self._limits = columns, medians, units, limits
         #: A column is read if its variance passes this.
         self._variance_limits = np.where(
@@ -129,18 +127,23 @@ class UsualValues:
         """Those in X, which is a block of the rows from `start` on."""
         return [p for suspect in self.suspects(variances) for p in self._in(X, suspect, start)]
 
-    def _in(self, X: Points, suspect: int, start: int) -> list[FarValue]:
+    def _in(self, X: Points, suspect: int, start: int) -> Iterator[FarValue]:
+        """The values between each gap and the next, if they are few and outweigh those before."""
         column = int(self._columns[suspect])
         values = dense(X[:, column : column + 1]).astype(np.float64).ravel()
-        lengths = abs(values - self._medians[suspect])
-        rows = np.flatnonzero(_far_cells(lengths[None], self._limits[[suspect]]))
-        kinds, firsts, counts = np.unique(values[rows], return_index=True, return_counts=True)
-        return [
-            FarValue(float(value), column, start + int(row), int(count))
-            for value, row, count in zip(kinds, rows[firsts], counts, strict=True)
-            if len(kinds) <= _MAX_PLACEHOLDERS
-            and not self._units[suspect] / _MAX_RESIDUE_RATIO < abs(value) <= _MAX_PIXEL
-        ]
+        order = np.argsort(lengths := abs(values - self._medians[suspect]), kind="stable")
+        lengths = lengths[order]
+        gaps = np.flatnonzero(_follow_a_gap(lengths, self._limits[suspect]))
+        n_usual = gaps[0] if len(gaps) > 0 else 0
+        for first, end in pairwise([*gaps, len(order)]):
+            rows, own = order[first:end], lengths[first:end]
+            kinds, firsts, counts = np.unique(values[rows], return_index=True, return_counts=True)
+            are_few = len(kinds) <= _MAX_PLACEHOLDERS and own[-1] < 2 * own[0]
+            if not (are_few and own @ own > lengths[:n_usual] @ lengths[:n_usual]):
+                continue
+            for value, row, count in zip(kinds, rows[firsts], counts, strict=True):
+                if not self._units[suspect] / _MAX_RESIDUE_RATIO < abs(value) <= _MAX_PIXEL:
+                    yield FarValue(float(value), column, start + int(row), int(count))
 
 
 def recurring(found: list[FarValue]) -> list[float]:
@@ -173,13 +176,15 @@ def usual_ranges(sample: Points, values: list[float]) -> Array:
     return np.hstack(parts)
 
 
-def columns_for(value: float, found: list[FarValue], ranges: Array) -> Array:
+def columns_for(value: float, found: list[FarValue], sample: Points, ranges: Array) -> Array:
     """Those in which it was found, and others whose values it lies well outside.
 
-    A value such as 0 or 1 is usual in too many columns for that.
+    There are no others if it is usual in most of the columns that have it, as 0 and 255 can be.
     """
     low, high = ranges[:2]
     is_outside = (np.maximum(low - value, value - high) > (high - low) / 2) & (abs(value) > 1)
+    holders = np.unique(gaps_of(sample, value, np.arange(len(low))).indices)
+    is_outside &= 2 * np.count_nonzero(is_outside[holders]) >= len(holders)
     is_outside[[each.column for each in found if each.value == value]] = True
     return np.flatnonzero(is_outside)
 

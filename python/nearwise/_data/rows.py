@@ -102,7 +102,7 @@ def gathered(groups: Groups) -> Groups:
     def renumbered(block: Block) -> list[Array]:
         # Each block numbers the groups that it alone has from `n_spanning` on.
         return [
-            np.where(block.X < n_spanning, block.X, block.X.astype(np.int64) + 2**32 * block.start)
+            np.where(n_spanning > block.X, block.X, block.X.astype(np.int64) + 2**32 * block.start)
         ]
 
     codes = np.concatenate(groups.codes.sum(renumbered))

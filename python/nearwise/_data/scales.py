@@ -46,11 +46,14 @@ def share_a_unit(std: Array) -> bool:
     return bool(std.max() < _MAX_STD_RATIO * std[std > 0].min())
 
 
-def is_tiny(sizes: Array) -> Array:
+def tiny_limit(sizes: Array) -> float:
     ordered = np.sort(sizes[sizes > 0])
     median = ordered[len(ordered) // 2] if len(ordered) > 0 else 0
-    limit = _MAX_TINY_RATIO * shared_scale(sizes) or _MAX_TINY_RATIO_TO_MEDIAN * median
-    return np.asarray((sizes > 0) & (sizes < limit))
+    return float(_MAX_TINY_RATIO * shared_scale(sizes) or _MAX_TINY_RATIO_TO_MEDIAN * median)
+
+
+def is_tiny(sizes: Array) -> Array:
+    return np.asarray((sizes > 0) & (sizes < tiny_limit(sizes)))
 
 
 class Anova(NamedTuple):
@@ -85,7 +88,7 @@ class Anova(NamedTuple):
         return is_significant
 
     def explained(self) -> Array:
-        """The share of each column's variance that lies between groups, or 0 if it may be chance."""
+        """Each column's share of variance between groups, or 0 if that may be chance."""
         excess, (between, within) = (self._f_ratios() - 1).clip(0), self._dofs
         shares = excess / (excess + 1 + within / between)
         return np.asarray(shares * self.are_significant(self.total > 0))
@@ -158,7 +161,8 @@ class RobustScale:
         is_filled = 10 * (centred(rows, centre) != 0).sum(axis=0) >= rows.shape[0]
         #: The columns in which at least a tenth of the rows are off the centre.
         self.filled = filled = np.flatnonzero(is_filled)
-        units = np.zeros(X.shape[1])
+        #: That percentile, or 0 for the others.
+        self.units = units = np.zeros(X.shape[1])
         units[filled] = _upper_decile(abs(dense(rows[:, filled]) - centre[filled]).T)
         length = float(_upper_decile(squared_norms(rows, centre, np.ones_like(units)))) ** 0.5
         self.centre, self.scale = centre, scale_of(units, length)

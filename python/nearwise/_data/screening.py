@@ -1,7 +1,7 @@
 """The screening that a fit's rows pass through: placeholders, rounding residue and far rows.
 
 A sample and the columns' variances show whether there can be any, so a clean table is not read
-again. Placeholders are filled and residue is set to 0, in a copy. Far rows are only named here, and
+again. Placeholders are filled and residue is flattened, in a copy. Far rows are only named here, and
 the fit leaves them out. Copies of rows depend on the supervision, and are in `duplicates.py`.
 """
 
@@ -25,12 +25,12 @@ from nearwise._data.placeholders import (
     recurring,
     usual_ranges,
 )
-from nearwise._data.rows import Block, LocalRows, Rows, gathered
-from nearwise._data.scales import RobustScale, column_sums, is_tiny, scale_of, squared_norms
-from nearwise._data.scales import Anova, without_dead_columns  # TEMP
+from nearwise._data.residue import Residue
+from nearwise._data.rows import LocalRows, Rows, gathered
+from nearwise._data.scales import RobustScale, column_sums, scale_of, squared_norms
 from nearwise._data.supervision import Groups, Labels, Pairs, Similar
 from nearwise._engine import Engine
-from nearwise._linalg.points import dense, sample_rows, sampled_median, scaled, stack
+from nearwise._linalg.points import dense, sample_rows, sampled_median, stack
 from nearwise._typing import Array, Points
 
 #: A row is distant if its squared norm is this many times a typical row's.
@@ -44,10 +44,6 @@ _MAX_TAIL_COLUMNS, _MIN_GAP_RATIO = 3, 25
 _MAX_OUTLIERS, _MAX_OUTLIER_FRACTION = 5, 0.03
 #: Fewer rows than this do not show what is typical.
 MIN_ROWS = 8
-#: What cancellation leaves has at most this many significant bits, and is under this size.
-_MAX_RESIDUE_BITS, _MAX_RESIDUE = 16, 2.0**-10
-#: One placeholder can hide another, so they are looked for up to so many times.
-_MAX_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -73,9 +69,8 @@ class Survey:
         return UsualValues(np.ascontiguousarray(columns, np.float64), self.robust.filled)
 
     @cached_property
-    def tiny_columns(self) -> Array:
-        std = np.sqrt(self.variances.clip(0))
-        return np.flatnonzero(is_tiny(std) & (std < _MAX_RESIDUE))
+    def residue(self) -> Residue:
+        return Residue.suspected(self.sample, self.robust, self.variances)
 
     @cached_property
     def may_have_far_rows(self) -> bool:
@@ -93,7 +88,7 @@ class Survey:
         """If not, it may still be."""
         with np.errstate(over="ignore"):
             n_suspects = len(self.usual.suspects(self.variances))
-        return not (n_suspects or len(self.tiny_columns) or self.may_have_far_rows)
+        return not (n_suspects or len(self.residue.columns) or self.may_have_far_rows)
 
 
 class Screened(NamedTuple):
@@ -121,18 +116,17 @@ def screen(
     If the problem `is_exact`, as in a paper, no value is changed, and only errors count as far.
     """
     survey, placeholders = survey or Survey.of(rows), None
-    for _ in range(_MAX_ROUNDS):
-        if (found := _find_placeholders(rows, codes, survey, name, is_exact)) is None or is_exact:
-            break
-        rows = _edited(rows, found.fill)
-        survey, placeholders = Survey.of(rows), placeholders + found if placeholders else found
-    if not is_exact and not (factors := _without_residue(rows, survey)).all():
-        rows = _edited(rows, lambda X: scaled(X, factors.astype(X.dtype)))
+    found = _find_placeholders(rows, codes, survey, name, is_exact)
+    if found is not None and not is_exact:
+        rows, placeholders = _edited(rows, found.fill), found
+        survey = Survey.of(rows)
+    if not is_exact and len((residue := survey.residue.confirmed(rows)).columns) > 0:
+        rows = _edited(rows, residue.flatten)
         survey = Survey.of(rows)
     if not survey.may_have_far_rows:
         return Screened(rows, np.empty(0, np.intp), placeholders)
     # Placeholders that were left can make any number of rows distant, and those are no cluster.
-    ratios = _ratios(rows, survey.robust, may_be_a_cluster=found is None)
+    ratios = _ratios(rows, survey.robust, may_be_a_cluster=found is placeholders)
     far_rows = _named_errors(ratios, len(codes), row_name)
     if not is_exact:
         far_rows = np.union1d(far_rows, _lesser_far_rows(rows, ratios, codes, survey.robust))
@@ -157,7 +151,7 @@ def _find_placeholders(
         return None
     ranges, is_grouped, fills = usual_ranges(survey.sample, values), codes >= 0, []
     for value in values:
-        columns = columns_for(value, found, ranges)
+        columns = columns_for(value, found, survey.sample, ranges)
         gaps = stack(rows.sum(lambda block, v=value, c=columns: [gaps_of(block.X, v, c)]))
         fills.append(fills_for(value, columns, ranges, gaps[is_grouped], codes[is_grouped]))
         first, *others = columns[np.unique(gaps.indices)]
@@ -172,28 +166,6 @@ def _find_placeholders(
             )
         )
     return Placeholders(np.array(values), np.array(fills))
-
-
-def _without_residue(rows: Rows, survey: Survey) -> Array:
-    """A factor for each column: 0 for rounding residue, such as a total less its parts, else 1.
-
-    Residue can depend on the class, and be a billion times larger in rows from another program.
-    What tells it from a column in tiny units is that most of its values have few significant bits.
-    """
-    columns, factors = survey.tiny_columns, np.ones(rows.shape[1])
-    centre = survey.robust.centre[columns]
-
-    def count(block: Block) -> Array:
-        counts = np.zeros((2, len(columns)))
-        for some in row_blocks(block.X.shape[0], len(columns)):
-            digits = np.frexp(dense(block.X[some][:, columns]) - centre)[0] * 2**_MAX_RESIDUE_BITS
-            counts += (digits != 0).sum(axis=0), (digits != digits.round()).sum(axis=0)
-        return counts
-
-    if len(columns) > 0:
-        n_values, n_long = rows.sum(count)
-        factors[columns] = 2 * n_long > n_values
-    return factors
 
 
 def _ratios(rows: Rows, robust: RobustScale, may_be_a_cluster: bool) -> Array:

@@ -7,7 +7,13 @@ import numpy as np
 
 from nearwise._base.arrays import check_values
 from nearwise._data.constraints import Constraints
-from nearwise._data.duplicates import DUPLICATE, has_duplicates, probed_rows, without_duplicates
+from nearwise._data.duplicates import (
+    DUPLICATE,
+    distinct_groups,
+    has_duplicates,
+    probed_rows,
+    without_duplicates,
+)
 from nearwise._data.moments import (
     Moments,
     PartialMoments,
@@ -21,7 +27,7 @@ from nearwise._data.placeholders import Placeholders
 from nearwise._data.rows import Block, LocalRows, Rows
 from nearwise._data.screening import MIN_ROWS, Survey, far_beside, screen_similar, without_rows
 from nearwise._data.supervision import Groups, Pairs, Similar
-from nearwise._linalg.points import sample_rows, sampled_median, stack
+from nearwise._linalg.points import sample_rows, stack
 from nearwise._typing import Array, Indices, Points
 
 #: With variances above this, some value may be too large, infinite or NaN.
@@ -79,7 +85,7 @@ def _read(rows: Rows, supervision: Similar, count_once: bool) -> _Pass:
         found, some = _of_groups(rows, supervision, probed)
         if not (count_once and has_duplicates(some, n_rows)):
             return found
-        return _of_groups(rows, without_duplicates(rows, supervision), probed[:0])[0]
+        return _of_groups(rows, distinct_groups(rows, supervision), probed[:0])[0]
 
     if count_once and has_duplicates(rows.take(probed), n_rows):
         check_values(rows.take(slice(None)))
@@ -102,7 +108,7 @@ def _of_groups(rows: Rows, groups: Groups, probed: Array) -> tuple[_Pass, Points
     read = partial(_read_groups, spanning=spanning, wanted=(sample_rows(n_rows), probed))
     grouped, ungrouped, dof, sample, some = rows.sum(read, codes)
     dof, sample = dof + int((spanning - 1).sum()), stack(sample)
-    stats = SufficientStats(grouped.moments, ungrouped, n_rows, dof, sampled_median(sample))
+    stats = SufficientStats(grouped.moments, ungrouped, n_rows, dof, grouped.moments.mean)
     return _Pass(stats, sample), stack(some)
 
 
@@ -135,9 +141,7 @@ def _of_pairs(pairs: Pairs, count_once: bool, block: Block) -> _Pass:
     relative = similar / (similar.max() or 1)
     dof = relative.sum() ** 2 / ((relative**2).sum() or 1)
     dof = dof if count_once else max(dof, similar.sum())
-    stats = SufficientStats(
-        grouped, ungrouped, 2 * len(similar), float(dof), sampled_median(sample)
-    )
+    stats = SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), grouped.mean)
     return _Pass(stats, stack([sample, B[sample_rows(len(similar))]]))
 
 
@@ -151,5 +155,5 @@ def _of_listed(constraints: Constraints, block: Block) -> _Pass:
     )
     # Pairs that share rows are not independent: a chunklet has one fewer than its rows.
     dof = len(np.unique(constraints.similar)) - (int(constraints.chunklets().max()) + 1)
-    stats = SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, sampled_median(sample))
+    stats = SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, grouped.mean)
     return _Pass(stats, sample)

@@ -10,7 +10,7 @@ from nearwise._index.similarity import Map, Similarity, SymmetricForm
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linear.discriminant import Discriminant, pair_discriminant
 from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormLearner
-from nearwise._linear.guard import max_reward
+from nearwise._linear.guard import MAX_CODING_FLOOR, max_reward, with_floor
 from nearwise._linear.optimism import variance_inflation
 from nearwise._typing import Array, Points, Table
 
@@ -67,6 +67,7 @@ class CodingSimilarity(ClosedFormLearner):
 
     def _solve(self, d: int | None, shrinkage: float | None) -> None:
         solution = pair_discriminant(self._stats, d, shrinkage)
+        solution = with_floor(solution, MAX_CODING_FLOOR) if shrinkage is None else solution
         axes, rho = solution.fisher_axes()
         self._keep_solution(solution.by_signal_to_noise(axes, rho), solution.basis.mean, solution)
         # A negative correlation is sampling noise, which only the paper's own formula keeps.
@@ -87,7 +88,7 @@ class CodingSimilarity(ClosedFormLearner):
 
         Those distances are weighted FLD's. To rank by coding similarity itself, use `embed`.
         """
-        # An outlier can move the mean far from every other row, but not the median.
+        # In a model from an earlier release an outlier can have moved the mean, but not this.
         return self._mapped(self._check_input(X), self.mean_, self._stats.centre)
 
 

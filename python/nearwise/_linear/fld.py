@@ -9,6 +9,7 @@ from nearwise._base.state import saved
 from nearwise._learner import MahalanobisLearner
 from nearwise._linear.discriminant import pair_discriminant
 from nearwise._linear.from_pairs import CORRELATIONS, ClosedFormLearner
+from nearwise._linear.guard import with_floor
 
 
 @saved("ConstraintFLD", correlations_=CORRELATIONS)
@@ -55,6 +56,7 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
 
     def _solve(self, d: int | None, shrinkage: float | None, weighted: bool) -> None:
         solution = pair_discriminant(self._stats, d, shrinkage)
+        solution = with_floor(solution) if shrinkage is None else solution
         axes, self.correlations_ = solution.fisher_axes()
         L = solution.by_signal_to_noise(axes, self.correlations_) if weighted else axes
         self._keep_solution(L, self._stats.centre, solution)

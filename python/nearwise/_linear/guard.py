@@ -5,8 +5,11 @@ nearest neighbours go by. Nor can they show that a map has lost it. So the guard
 that they do show: how many they are, and the overlap, which is the share of the rows' spread
 under the map that lies within similar pairs.
 
-ITML, LSML, SDML and LFDA learn near a guarded prior, and MMC and SCML mix it back in.
+ITML, LSML, SDML and LFDA learn near a guarded prior, and MMC and SCML mix it back in. FLD and coding
+similarity keep Fisher's axes, and give each a least weight. RCA drops no axis.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +24,8 @@ _PLAIN_SHARES = 0.2, 0.6
 #: However many pairs there are, the prior weighs this many times the overlap beside a map of low
 #: rank. Under 2, MMC's neighbours collapse on digits and letters, and more costs it its clusters.
 _WEIGHT_PER_OVERLAP = 2.5
+#: More of a floor than this dilutes coding similarity's reward, which its clusters rest on.
+MAX_CODING_FLOOR = 0.03
 
 
 def _weighted(solution: Discriminant, axes: Array, eigenvalues: Array) -> Array:
@@ -54,10 +59,23 @@ def unseen_prior(solution: Discriminant) -> Array:
     return _weighted(solution, *solution.unseen_axes())
 
 
-def prior_share(n_features: int, dof: float, overlap: float) -> float:
-    """The prior's share of the pairs' mean squared distance, beside a map of low rank."""
-    odds = _WEIGHT_PER_OVERLAP * min(overlap, 1)
-    return max(full_rank_share(n_features, dof), odds / (1 + odds))
+def prior_share(n_features: int, dof: float, overlap: float, n_axes: float = 1) -> float:
+    """The prior's share of the pairs' mean squared distance, beside a map of low rank.
+
+    What the pairs' number asks for goes to each of the prior's `n_axes`.
+    """
+    doubt = full_rank_share(n_features, dof)
+    odds = max(n_axes * doubt / (1 - doubt), _WEIGHT_PER_OVERLAP * min(overlap, 1))
+    return odds / (1 + odds)
+
+
+def with_floor(solution: Discriminant, most: float = 1) -> Discriminant:
+    """The same, with each axis's correlation drawn far enough towards 1 that it keeps a weight."""
+    rho = (1 - solution.eigenvalues).clip(0, 1 - 1e-15)
+    overlap = rho.sum() / ((rho / (1 - rho)).sum() or 1)
+    floor = min(_WEIGHT_PER_OVERLAP * overlap * rho.sum() / (1 - rho).sum(), most)
+    shrinkage = replace(solution.shrinkage, floor=max(floor, solution.shrinkage.floor))
+    return replace(solution, shrinkage=shrinkage)
 
 
 def max_reward(overlap: float) -> float:

@@ -237,12 +237,13 @@ class Guard:
         prior = in_coordinates(guarded_priors(solution, dof)[0], preconditioner)
         size = np.linalg.norm(prior)
         self._metric, self._unseen = prior.T @ prior / size**2, unseen_prior(solution) / size
+        self._n_axes = 1 / np.diag(self._metric).max()
 
     def added_to(self, theta: Array) -> tuple[Array, Array]:
         """Also return the map's rows for the directions that no pair reaches, over the features."""
         solution, own = self._solution, theta.T @ theta / np.vdot(theta, theta)
         overlap = 1 / (np.diag(own) @ (1 / solution.eigenvalues))
-        share = prior_share(solution.shrinkage.n_features, self._dof, overlap)
+        share = prior_share(solution.shrinkage.n_features, self._dof, overlap, self._n_axes)
         mixed = _root((1 - share) * own + share * self._metric, solution.n_components)
         return mixed, np.sqrt(share) * self._unseen
 
@@ -257,5 +258,5 @@ def _guarded_weights(theta: Array, stats: SufficientStats, std: Array, variances
     """The same for a diagonal map, of features that are divided by the roots of `variances`."""
     own, plain = theta**2, variances * reciprocal(plainer_target(stats, variances, std)) * (std > 0)
     overlap = own.sum() / (own @ (std**2 * reciprocal(variances)))
-    share = prior_share(np.count_nonzero(std), stats.degrees_of_freedom, overlap)
+    share = prior_share(int(np.count_nonzero(std)), stats.degrees_of_freedom, overlap)
     return np.asarray(np.sqrt((1 - share) * own / own.sum() + share * plain / plain.sum()))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.cluster import KMeans
 
-from nearwise._base.estimator import Classifier, Estimator, with_parameters
+from nearwise._base.estimator import Classifier, with_parameters
 from nearwise._base.labels import encode_labels, factorize
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_push_weight, check_real, check_seed
@@ -20,7 +20,7 @@ from nearwise._engine import running
 from nearwise._index.index import Index
 from nearwise._index.neighbors import Found, Neighbors, merge_top_k
 from nearwise._index.similarity import linear_map, map_in_tiles
-from nearwise._learner import REPORT, LearnedMap, previous_components, report
+from nearwise._learner import REPORT, LearnedMap, ScreeningEstimator, previous_components, report
 from nearwise._linalg.algebra import in_coordinates
 from nearwise._linalg.coordinates import apply_map
 from nearwise._linear.lmnn.learner import LMNNSettings, fit_lmnn, stopping_rule
@@ -64,7 +64,7 @@ def _has_an_index_of_each_region(model: "LocalLMNN") -> bool:
     **REPORT,
 )
 @with_parameters
-class LocalLMNN(Classifier, Estimator):
+class LocalLMNN(Classifier, ScreeningEstimator):
     """A kNN classifier with one metric for each class, or each region (Weinberger and Saul, 2009).
 
     The distance from anything to a training row is measured by that row's metric. All the metrics
@@ -144,7 +144,7 @@ class LocalLMNN(Classifier, Estimator):
                     context, settings, regions, alpha, previous, self.random_state
                 )
         self.components_, self._centre = learned.components, learned.centre
-        self._index_regions(X, codes)
+        self._index_regions(self._filled(X), codes)
         report(self, result)
         return self
 

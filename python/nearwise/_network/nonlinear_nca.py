@@ -14,9 +14,9 @@ from nearwise._base.parameters import check_choice, check_integer, check_seed
 from nearwise._base.state import Field, saved
 from nearwise._base.warnings import warn
 from nearwise._data.duplicates import first_rows, row_groups
+from nearwise._data.rows import LocalRows
 from nearwise._data.scales import Anova, without_dead_columns
 from nearwise._data.screening import screen, usual_rows
-from nearwise._data.rows import LocalRows
 from nearwise._data.supervision import Labels
 from nearwise._engine import NUMPY, running
 from nearwise._index.similarity import Similarity
