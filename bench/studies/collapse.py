@@ -1,7 +1,7 @@
 """Every learner at its defaults on few rows, on pairs, on triplets and on spoiled tables.
 
 A fit has collapsed if its error on new rows is over 1.5 times Euclidean distance's, plus 3 points.
-For a spoiled table, that is Euclidean distance's error on the clean one.
+For a spoiled table, Euclidean distance gets the clean one, with medians in place of placeholders.
 """
 
 import warnings
@@ -117,7 +117,7 @@ def triplets(split: Split, random: np.random.Generator) -> Iterator[Case]:
         yield voted(f"{count} triplets", FROM_TRIPLETS, voters, "fit_triplets", *tables)
 
 
-def with_residue(clean: Split, random: np.random.Generator) -> Split:
+def with_residue(clean: Split, random: np.random.Generator) -> tuple[Split, Split]:
     """A total less its parts, which new rows have worked out in single precision."""
     columns = random.choice(np.flatnonzero(clean.X.std(axis=0)), 2, replace=False)
 
@@ -125,39 +125,39 @@ def with_residue(clean: Split, random: np.random.Generator) -> Split:
         a, b = X[:, columns].T.astype(np.float64) / 7
         return np.c_[X, (a.astype(dtype) + b.astype(dtype)) - a - b]
 
-    return clean._replace(X=widened(clean.X, np.float64), X_test=widened(clean.X_test, np.float32))
+    X, X_test = widened(clean.X, np.float64), widened(clean.X_test, np.float32)
+    return clean._replace(X=X, X_test=X_test), clean
 
 
-def with_placeholders(clean: Split, random: np.random.Generator) -> Split:
+def with_placeholders(clean: Split, random: np.random.Generator) -> tuple[Split, Split]:
     """In a fiftieth of the cells of up to twenty columns."""
-    is_spoiled = random.permutation(clean.X.shape[1]) < 20
-    value = random.choice([-999, 9999])
-    X, X_test = (
-        np.where(is_spoiled & (random.random(X.shape) < 0.02), value, X)
-        for X in (clean.X, clean.X_test)
-    )
-    return clean._replace(X=X, X_test=X_test)
+    tables, is_spoiled = (clean.X, clean.X_test), random.permutation(clean.X.shape[1]) < 20
+    gaps = [is_spoiled & (random.random(X.shape) < 0.02) for X in tables]
+
+    def filled(value: Any) -> Split:
+        X, X_test = (np.where(gap, value, X) for gap, X in zip(gaps, tables, strict=True))
+        return clean._replace(X=X, X_test=X_test)
+
+    return filled(random.choice([-999, 9999])), filled(np.median(clean.X, axis=0))
 
 
-def with_far_rows(clean: Split, random: np.random.Generator) -> Split:
+def with_far_rows(clean: Split, random: np.random.Generator) -> tuple[Split, Split]:
     """Two rows in other units."""
     factors = np.ones((len(clean.y), 1))
     factors[random.choice(len(factors), 2, replace=False), 0] = 1e3, 10.0 ** random.integers(2, 7)
-    return clean._replace(X=clean.X * factors)
+    return clean._replace(X=clean.X * factors), clean
 
 
 def spoiled(split: Split, random: np.random.Generator) -> Iterator[Case]:
     clean = sampled(split, random.permutation(len(split.y))[:SPOILED_ROWS])
-    if issparse(clean.X):
-        return
-    for spoil in with_residue, with_placeholders, with_far_rows:
-        bad = spoil(clean, random)
+    for spoil in () if issparse(clean.X) else (with_residue, with_placeholders, with_far_rows):
+        bad, mended = spoil(clean, random)
         case = voted(spoil.__name__[5:], FROM_LABELS | FROM_PAIRS, bad, "fit", bad.X, bad.y)
-        yield case._replace(error=partial(error_beside_clean, clean, bad))
+        yield case._replace(error=partial(error_beside_mended, mended, bad))
 
 
-def error_beside_clean(clean: Split, bad: Split, learner: Any) -> float:
-    return vote_error(clean if learner is None else bad, learner)
+def error_beside_mended(mended: Split, bad: Split, learner: Any) -> float:
+    return vote_error(mended if learner is None else bad, learner)
 
 
 KINDS = {"rows": few_rows, "pairs": pairs, "triplets": triplets, "spoiled": spoiled}
@@ -172,7 +172,7 @@ def retrieval_cases(name: str, random: np.random.Generator) -> Iterator[Case]:
         hits = zip(tested, pairwise_distances_argmin(*sides), strict=True)
         return 100 * float(np.mean([hit not in relevant for hit in hits]))
 
-    for count in PAIRS:
+    for count in sorted({min(count, len(known)) for count in PAIRS}):
         first, second = random.permutation(known)[:count].T
         fit = partial(fitted, "fit_pairs", (queries[first], items[second]))
         yield Case(f"{count} pairs", FROM_PAIRS, fit, top_error, len(tested))

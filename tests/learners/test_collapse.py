@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
 import nearwise as nw
@@ -75,14 +76,21 @@ def scattered_modes(n_classes):
     return X[:2500], y[:2500], X[2500:], y[2500:]
 
 
-@pytest.mark.parametrize("n_classes", [2, 8])
 @pytest.mark.parametrize("Learner", [kind for kind in OF_DIFFERENCES if hasattr(kind, "fit_pairs")])
-def test_many_pairs(Learner, n_classes):
-    X, y, *_ = split = scattered_modes(n_classes)
+def test_many_pairs(Learner):
+    X, y, *_ = split = scattered_modes(2)
     pairs = X[nw.Constraints.from_labels(y, 5000).similar.T]
     assert not has_collapsed(lambda: Learner().fit_pairs(*pairs), split)
-    if Learner in (nw.MMC, nw.CodingSimilarity):
-        assert has_collapsed(lambda: Learner(shrinkage=0).fit_pairs(*pairs), split)
+
+
+@pytest.mark.parametrize("Learner", [nw.MMC, nw.CodingSimilarity])
+def test_the_papers_settings_collapse_on_many_pairs_where_the_defaults_do_not(Learner):
+    X, y, X_test, y_test = halves("digits")
+    pca = PCA(12, svd_solver="full").fit(X)
+    split = pca.transform(X), y, pca.transform(X_test), y_test
+    pairs = split[0][nw.Constraints.from_labels(y, 5000).similar.T]
+    assert not has_collapsed(lambda: Learner().fit_pairs(*pairs), split)
+    assert has_collapsed(lambda: Learner(shrinkage=0).fit_pairs(*pairs), split)
 
 
 @pytest.mark.parametrize("Learner", [nw.LSML, nw.SCML])

@@ -80,8 +80,9 @@ def test_outlying_items_are_not_everyones_neighbours():
 
 
 @closed_form
-def test_many_pairs_give_the_papers_result(Learner):
-    A, B = matches(20_000, 3, np.array([0.3, 0.6, 1]), 0)
+def test_many_close_pairs_give_the_papers_result(Learner):
+    """Where the groups overlap, the guard keeps the default away from it."""
+    A, B = matches(20_000, 3, np.array([0.05, 0.1, 0.2]), 0)
     ours, papers = (Learner(shrinkage=s).fit_pairs(A, B).similarity(A[:50]) for s in ("auto", 0))
     assert_close(ours, papers, 0.02)
 

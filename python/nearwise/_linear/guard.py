@@ -72,8 +72,10 @@ def prior_share(n_features: int, dof: float, overlap: float, n_axes: float = 1) 
 def with_floor(solution: Discriminant, most: float = 1) -> Discriminant:
     """The same, with each axis's correlation drawn far enough towards 1 that it keeps a weight."""
     rho = (1 - solution.eigenvalues).clip(0, 1 - 1e-15)
-    overlap = rho.sum() / ((rho / (1 - rho)).sum() or 1)
-    floor = min(_WEIGHT_PER_OVERLAP * overlap * rho.sum() / (1 - rho).sum(), most)
+    # The weak axes, whose correlations are mostly noise, may hold enough already.
+    strong = (rho @ rho) / (rho[0] or 1)
+    lacking = _WEIGHT_PER_OVERLAP * (1 - rho[0]) * strong - (rho.sum() - strong)
+    floor = min(lacking / (1 - rho).sum(), most)
     shrinkage = replace(solution.shrinkage, floor=max(floor, solution.shrinkage.floor))
     return replace(solution, shrinkage=shrinkage)
 

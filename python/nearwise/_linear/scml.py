@@ -226,7 +226,10 @@ def fit_scml(
     def to_map(theta: Array) -> Array:
         A = theta[:, None] * directions
         if beta is None:
-            overlap = np.vdot(A @ within, A) / (np.linalg.norm(A @ space.spread) ** 2 or 1)
+            near = np.vdot(A @ within, A)
+            overlap = near / (np.linalg.norm(A @ space.spread) ** 2 or 1)
+            # The share below is of all the pairs' distances, and the guard's is of the near ones'.
+            overlap *= near / (theta @ theta or 1) / (np.trace(within) / (std @ std) or 1)
             share = prior_share(space.width, dof, overlap)
             prior = np.eye(space.width) * np.sqrt(share / (std @ std))
             A = np.vstack([A * np.sqrt((1 - share) / (theta @ theta or 1)), prior])
