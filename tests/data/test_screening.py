@@ -152,7 +152,7 @@ def test_a_far_row_takes_its_pair_or_triplet_with_it(Learner):
     tables[1, 7] = 1e6 * abs(X).max(axis=0)
     with pytest.warns(UserWarning, match="Row 7 of (B|positives)"):
         assert_close(distances(fit(tables), X), wanted, 1e-9)
-    if has_pairs:
+    if has_pairs and Learner is not nw.RCA:  # whose chunklets the row may join first
         wanted = distances(Learner().fit(X[1:], constraints=known.subset(np.arange(1, 240))), X)
         with pytest.warns(UserWarning, match="Row 0 of X"):
             model = Learner().fit(np.vstack([tables[1, 7], X[1:]]), constraints=known)

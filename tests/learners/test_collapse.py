@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
-from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
 import nearwise as nw
@@ -83,12 +82,10 @@ def test_many_pairs(Learner):
     assert not has_collapsed(lambda: Learner().fit_pairs(*pairs), split)
 
 
-@pytest.mark.parametrize("Learner", [nw.MMC, nw.CodingSimilarity])
-def test_the_papers_settings_collapse_on_many_pairs_where_the_defaults_do_not(Learner):
-    X, y, X_test, y_test = halves("digits")
-    pca = PCA(12, svd_solver="full").fit(X)
-    split = pca.transform(X), y, pca.transform(X_test), y_test
-    pairs = split[0][nw.Constraints.from_labels(y, 5000).similar.T]
+@pytest.mark.parametrize(("Learner", "n_classes"), [(nw.MMC, 4), (nw.CodingSimilarity, 2)])
+def test_the_papers_settings_collapse_on_many_pairs(Learner, n_classes):
+    X, y, *_ = split = scattered_modes(n_classes)
+    pairs = X[nw.Constraints.from_labels(y, 5000).similar.T]
     assert not has_collapsed(lambda: Learner().fit_pairs(*pairs), split)
     assert has_collapsed(lambda: Learner(shrinkage=0).fit_pairs(*pairs), split)
 
