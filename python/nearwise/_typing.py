@@ -10,7 +10,7 @@ Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int32]
 #: Whatever a user may pass as a table or as labels: an array, a list, a data frame.
 Table: TypeAlias = Any
-#: A checked table: a C-contiguous array, or a SciPy `csr_array`.
+#: A checked table: a C-contiguous array, or a SciPy `csr_array`, or if asked for, `LazyPoints`.
 Points: TypeAlias = Any
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 #: Count, total, and the between-group, within-group and unbiased within-group sums of squares.

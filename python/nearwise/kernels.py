@@ -8,7 +8,7 @@ import numpy as np
 
 from nearwise._base.arrays import check_map, check_points, check_targets, check_values
 from nearwise._base.labels import encode_groups, encode_labels
-from nearwise._base.memory import check_memory
+from nearwise._base.memory import check_memory, memory_limit
 from nearwise._base.parameters import check_choice, check_integer, check_real
 from nearwise._data.moments import list_groups
 from nearwise._engine import Engine, running
@@ -29,13 +29,15 @@ __all__ = [
     "target_neighbors",
 ]
 
-#: `find_impostors` refuses to list more pairs than this.
-_MAX_IMPOSTORS = 2**28
+#: `find_impostors` refuses to list more pairs than this, or than there is room for at so many bytes.
+_MAX_IMPOSTORS, _IMPOSTOR_BYTES = 2**28, 48
 
 
 def _check(L: Table, X: Table, y: Table) -> tuple[Array, Points, Indices]:
     X = check_points(X)
-    return check_map(L, "L", X.shape[1]), X, encode_labels(y, len(X))[1]
+    L = check_map(L, "L", X.shape[1])
+    check_memory("The embedding", (len(X), len(L)), 6 * X.itemsize, "Give L fewer rows.")
+    return L, X, encode_labels(y, len(X))[1]
 
 
 def _centred(X: Points, engine: Engine) -> Coordinates:
@@ -90,10 +92,11 @@ def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
     L, X, labels = _check(L, X, y)
     with running() as engine:
         loss = LMNNLoss(_centred(X, engine), None, labels, check_targets(targets, labels))
-        found = loss.impostors(L, 1.0, _MAX_IMPOSTORS)
+        most = min(_MAX_IMPOSTORS, memory_limit()[0] // _IMPOSTOR_BYTES)
+        found = loss.impostors(L, 1.0, most)
     if found is None:
         raise ValueError(
-            f"There are more than {_MAX_IMPOSTORS:,} impostors, too many to list. "
+            f"There are more than {most:,} impostors, too many to list. "
             "lmnn_objective sums over them without a list."
         )
     return found[0].pairs()
@@ -139,7 +142,6 @@ def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
     X = check_points(X)
     Q = check_map(Q, "Q", X.shape[1]).astype(X.dtype, copy=False)
     k = check_integer("k", k, 1, len(X), "the rows of X")
-    check_memory("The neighbours", (len(Q), k), 16, "Search for fewer queries at a time.")
     check_extent(X)
     with running() as engine:
         distances, rows = neighbors.nearest(X, Q, k, engine)

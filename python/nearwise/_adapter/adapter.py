@@ -7,7 +7,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nearwise._adapter.fit import Settings, fit_adapter
 from nearwise._adapter.relevance import Relevance, incidence
-from nearwise._base.arrays import MAX_SPAN, check_same_length, widened
+from nearwise._base.arrays import MAX_SPAN, check_same_length
+from nearwise._base.blocks import LazyPoints
 from nearwise._base.estimator import with_parameters
 from nearwise._base.labels import as_column, factorize_groups
 from nearwise._base.memory import check_memory
@@ -129,7 +130,7 @@ class EmbeddingAdapter(LinearLearner):
         sample_weight : array-like of shape (n_pairs,), optional
             How much each matching pair counts in the loss. A pair of weight 0 is left out.
         """
-        A, B = self._check_tables({"A": A, "B": B}, keep_half=True)
+        A, B = self._check_tables({"A": A, "B": B}, lazy=True)
         pairs, shape = Pairs.check(B, y, sample_weight), (A.shape[0], A.shape[0])
         same, other = (
             np.flatnonzero(kind & (pairs.weights > 0))
@@ -151,10 +152,17 @@ class EmbeddingAdapter(LinearLearner):
         anchors, positives, negatives : array-like of shape (n_triplets, n_features)
         """
         tables = {"anchors": anchors, "positives": positives, "negatives": negatives}
-        A, P, N = self._check_tables(tables, keep_half=True)
+        A, P, N = self._check_tables(tables, lazy=True)
         rows = np.arange(n := A.shape[0])
         matches, given = (incidence(rows, first + rows, (n, 2 * n)) for first in (0, n))
-        self._fit(A, stack([widened(P), widened(N)]), Relevance.of_pairs(matches, given))
+
+        def read(some: Array) -> Points:
+            """The corpus asks for rows in ascending order."""
+            parts = (P, some[some < n]), (N, some[some >= n] - n)
+            return stack([X[own] for X, own in parts if len(own) > 0])
+
+        items = LazyPoints(read, (2 * n, A.shape[1]), np.result_type(P.dtype, N.dtype))
+        self._fit(A, items, Relevance.of_pairs(matches, given))
         return self
 
     def fit_retrieval(
@@ -174,7 +182,7 @@ class EmbeddingAdapter(LinearLearner):
             if the queries to come will be of new groups. −1, None and NaN mean no group.
         """
         tables = {"queries": queries, "items": items}
-        Q, X = self._check_tables(tables, row_for_row=False, keep_half=True)
+        Q, X = self._check_tables(tables, row_for_row=False, lazy=True)
         shape = Q.shape[0], X.shape[0]
         matches = incidence(*check_relevant(relevant, *shape), shape)
         if groups is not None:
@@ -201,7 +209,7 @@ class EmbeddingAdapter(LinearLearner):
                 f"The map would have {d:,} rows, and can have at most {MAX_SPAN:,}. Set "
                 "n_components, or put TruncatedSVD before the adapter."
             )
-        check_memory("The map", (d, width), 8, "Set a lower n_components.")
+        check_memory("The map", (d, width), 32, "Set a lower n_components.")
         return d if d < width else None, maps_items
 
     def _fit(self, queries: Points, items: Points, relevance: Relevance) -> HeldOut | None:
@@ -235,5 +243,5 @@ class EmbeddingAdapter(LinearLearner):
 
 def fit_and_hold_out(adapter: EmbeddingAdapter, X: Table, y: Table) -> HeldOut | None:
     """The adapter's `fit`. Returns the neighbours of the rows that it held out, if any."""
-    X = adapter._check_features(X, reset=True, min_rows=2, keep_half=True)
+    X = adapter._check_features(X, reset=True, min_rows=2, lazy=True)
     return adapter._fit(X, X, Relevance.of_classes(Labels.check(y, X.shape[0]).codes))

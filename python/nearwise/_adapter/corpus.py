@@ -32,6 +32,7 @@ _MIN_VARIANCE = 1e-3
 _MAX_HARD_NEGATIVES, _MINING_DEPTH = 8, 16
 #: With this many queries, whose items are a standard deviation off centre, the update is halved.
 _HALF_UPDATE_QUERIES = 400
+_FEWER_FEATURES = "Reduce the features by TruncatedSVD first."
 
 
 def principal_axes(sample: Array, count: int, random: np.random.Generator) -> Array:
@@ -146,7 +147,7 @@ def _chosen_rows(relevance: Relevance, random: np.random.Generator) -> tuple[Arr
 def _unit_rows(*parts: tuple[Points, Array]) -> Array:
     """Some rows of each table, one after another, at unit length and in float32."""
     shape = sum(len(rows) for _, rows in parts), parts[0][0].shape[1]
-    check_memory("The rows to train on", shape, 8, "Reduce the features by TruncatedSVD first.")
+    check_memory("The rows to train on", shape, 8, _FEWER_FEATURES)
     U, start = np.empty(shape, np.float32), 0
     for X, rows in parts:
         for block in row_blocks(len(rows), shape[1]):
@@ -197,6 +198,13 @@ def gather_corpus(
     """`n_components` is None unless it is less than the features."""
     query_rows, item_rows = _chosen_rows(relevance, random)
     relevance = relevance.subset(query_rows, item_rows)
+    n_features = queries.shape[1]
+    n_axes = min(n_features, max(_MAX_AXES, (n_components or 0) + _MAX_AXES // 8))
+    n_sampled = min(
+        len(query_rows) + len(item_rows) * (not relevance.from_labels), 2 * _MAX_SAMPLE_ROWS
+    )
+    # `principal_axes` holds the sample in two precisions, and several copies of the axes.
+    check_memory("The principal axes", (n_axes + n_sampled // 2, n_features), 40, _FEWER_FEATURES)
     parts = [(queries, query_rows), *([] if relevance.from_labels else [(items, item_rows)])]
     U, cuts = _unit_rows(*parts), [len(query_rows)][: len(parts) - 1]
     # From classes there is one side, since the queries are the items.
@@ -223,10 +231,8 @@ def gather_corpus(
     own_items = own_items if relevance.from_labels else np.where(is_own, -1, own_items)
 
     # What a reduction drops is lost, so it must suit all the items, not just the queries seen.
-    n_features = queries.shape[1]
     by_items = n_components is not None and len(sides[-1]) >= 2 * min(n_features, _MAX_AXES)
     sample = _sample(sides[-1:] if by_items else sides)
-    n_axes = min(n_features, max(_MAX_AXES, (n_components or 0) + _MAX_AXES // 8))
     keeps_residual = n_components is None and n_axes < n_features
     basis = PrincipalBasis(principal_axes(sample, n_axes, random), keeps_residual)
     sides = list(map(basis.coordinates, sides))

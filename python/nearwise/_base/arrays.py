@@ -1,10 +1,15 @@
 """Checks of tables of points and of lists of row numbers."""
 
+from numbers import Integral
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_array
 
+from nearwise._base.blocks import LARGE_BLOCK, SMALL_BLOCK, LazyPoints, cut_rows, first_row
 from nearwise._base.frames import as_frame, read_frame
+from nearwise._base.memory import check_memory
 from nearwise._base.values import as_array, refuse_masked, times_to_numbers
 from nearwise._typing import Array, Indices, Points, Table
 
@@ -13,11 +18,12 @@ MAX_ROWS = 2**31 - 1
 MAX_VALUE = 1e140
 #: A fit solves dense eigenproblems of size min(rows, features), in cubic time.
 MAX_SPAN = 10_000
+_FEWER_FEATURES = "Put PCA or TruncatedSVD before the learner."
 
 
 def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
     """Cut the rows into blocks of a few megabytes."""
-    step = max(64, 2**18 // max(n_columns, 1))
+    step = max(64, SMALL_BLOCK // max(n_columns, 1))
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
@@ -40,11 +46,12 @@ def _first_bad_value(X: Points) -> tuple[int, int] | None:
     return None
 
 
-def check_values(X: Points, name: str = "X", first_row: int = 0) -> None:
+def check_values(X: Points, name: str = "X", start: int = 0) -> None:
     """Refuse NaN, infinity and values too large to square, saying where the first one is."""
     if (found := _first_bad_value(X)) is None:
         return
-    value, place = X[found], f"row {first_row + found[0]}, column {found[1]}"
+    row, column = found
+    value, place = X[row : row + 1][0, column], f"row {first_row() + start + row}, column {column}"
     if np.isfinite(value):
         raise ValueError(f"{name} has {value:g} at {place}, too large to square. Rescale it.")
     kind = "NaN" if np.isnan(value) else "infinity"
@@ -70,9 +77,45 @@ def _to_numbers(X: Table, name: str, sparse: bool) -> Table:
     return times_to_numbers(np.asarray(X)) if may_hold_times else X
 
 
-def is_half_table(X: Table) -> bool:
-    is_array = isinstance(X, np.ndarray) and not isinstance(X, np.ma.MaskedArray | np.matrix)
-    return is_array and X.dtype == np.float16 and X.ndim == 2 and X.shape[1] > 0
+class _FrameReader:
+    """Reads ahead, since each read of a frame pays again for every column's type."""
+
+    def __init__(self, frame: Any, name: str) -> None:
+        self._frame, self._name = frame, name
+        self._start, self._ahead = 0, np.empty(0)
+
+    def __call__(self, rows: Any) -> Points:
+        if not isinstance(rows, slice):
+            return read_frame(self._frame[np.asarray(rows)], self._name, False)
+        start, stop, _ = rows.indices(len(self._frame))
+        if start < self._start or stop > self._start + len(self._ahead):
+            end = max(stop, start + LARGE_BLOCK // self._frame.shape[1])
+            self._start, self._ahead = start, read_frame(self._frame[start:end], self._name, False)
+        return self._ahead[start - self._start : stop - self._start]
+
+
+def _unconverted(X: Table, name: str) -> LazyPoints | None:
+    """None unless X is a large dense array or frame, and `_convert` would copy it."""
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) != 2 or shape[0] * shape[1] <= SMALL_BLOCK:
+        return None
+    if (frame := as_frame(X)) is not None:
+        read = _FrameReader(frame, name)
+        return None if hasattr(X, "sparse") else LazyPoints(read, shape, read(slice(1)).dtype)
+    if type(X) not in (np.ndarray, np.memmap) or X.dtype.kind not in "biufmMO":
+        return None
+    X = np.asarray(X)
+    dtype = _convert(X[:1], name, False).dtype
+    if X.dtype == dtype and X.flags.c_contiguous and X.flags.aligned:
+        return None
+    if X.dtype.kind in "biuf":
+        return LazyPoints(lambda rows: np.array(X[rows], dtype, order="C"), shape, dtype)
+    return LazyPoints(lambda rows: _convert(X[rows], name, False), shape, dtype)
+
+
+def _is_narrow(X: Table) -> bool:
+    """Whether float32 holds every value of X's type."""
+    return bool(np.can_cast(np.asarray(cut_rows(X, slice(1))).dtype, np.float32))
 
 
 def _convert(X: Table, name: str, sparse: bool) -> Points:
@@ -106,12 +149,14 @@ def check_points(
     min_rows: int = 1,
     scan: bool = True,
     sparse: bool = False,
-    keep_half: bool = False,
+    lazy: bool = False,
+    narrow: bool = False,
 ) -> Points:
     """Return X as a C-contiguous or CSR matrix, in float32 if it was, else in float64.
 
     It is copied only if it must be. With `scan=False` the caller must use `check_values`.
-    `keep_half` leaves float16 as it is, for a caller that widens a few rows at a time.
+    With `lazy`, for a caller that takes a block at a time, `LazyPoints` stand for a large copy.
+    Otherwise, with `narrow`, a large copy is in float32 if that holds X's type exactly.
     """
     if scipy.sparse.issparse(X) and not sparse:
         raise TypeError(
@@ -121,12 +166,13 @@ def check_points(
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:
         check_row_count(shape[0], name)
-    is_kept = keep_half and is_half_table(X)
-    points = (
-        np.require(np.asarray(X), requirements=["C", "A"]) if is_kept else _convert(X, name, sparse)
-    )
+    points: Points = _unconverted(X, name)
+    if points is None:
+        points = _convert(X, name, sparse)
+    elif not lazy:
+        points = np.asarray(points, np.float32 if narrow and _is_narrow(X) else points.dtype)
     check_row_count(points.shape[0], name, min_rows)
-    if scan:
+    if scan and not (isinstance(X, np.ndarray) and X.dtype.kind in "biu"):
         check_values(points, name)
     return points
 
@@ -135,8 +181,25 @@ def check_span(size: int) -> None:
     if size > MAX_SPAN:
         raise ValueError(
             f"X has at least {size:,} rows and as many features, and a fit needs one of the two to "
-            f"be at most {MAX_SPAN:,}. Put PCA or TruncatedSVD before the learner."
+            f"be at most {MAX_SPAN:,}. {_FEWER_FEATURES}"
         )
+    check_memory("The fit's eigenproblem", (size, size), 160, _FEWER_FEATURES)
+
+
+def check_map_size(tables: list[Points], n_components: Any) -> None:
+    """Refuse a linear fit that could not hold its map, or the axes of wide rows."""
+    n_rows, n_features = sum(X.shape[0] for X in tables), tables[0].shape[1]
+    is_given = isinstance(n_components, Integral) and 0 < int(n_components) <= n_features
+    if is_given:
+        check_memory("The map", (int(n_components), n_features), 10, "Use fewer n_components.")
+    if n_rows >= n_features or n_rows > MAX_SPAN:  # `check_span` covers these
+        return
+    if not all(map(scipy.sparse.issparse, tables)):
+        shape = n_rows, n_features
+        check_memory("The axes of the rows", shape, 60 if is_given else 80, _FEWER_FEATURES)
+    else:
+        shape = min(int(n_components), n_rows) if is_given else n_rows, n_features
+        check_memory("The map", shape, 56, "Set a lower n_components.")
 
 
 def check_same_length(first: str, n_first: int, second: str, n_second: int) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from nearwise._base.arrays import row_blocks
+from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_real
 from nearwise._base.warnings import warn
 from nearwise._engine import running
@@ -19,6 +20,7 @@ def _is_distance_matrix(X: Points) -> bool:
     """Whether X is square, and to rounding symmetric, not negative and 0 on its diagonal."""
     if issparse(X) or not X.shape[0] == X.shape[1] > 2:
         return False
+    X = np.asarray(X)
     rounding = 1e-5 * X.max()
     is_hollow = abs(X.diagonal()).max() < rounding and X.min() > -rounding
     blocks = row_blocks(*X.shape)
@@ -32,6 +34,10 @@ def _linkage(similarity: Similarity, rows: Points, n_jobs: int | None, backend: 
             "X looks like a matrix of distances, but each of its rows is taken as a point. Pass "
             "the points, or give the distances to scipy.cluster.hierarchy.linkage."
         )
+    shape = rows.shape[0], similarity.width(rows.shape[1])
+    check_memory("The clusters' centres", shape, 30, "Use fewer rows or n_components.")
+    if backend == "numpy":
+        check_memory("The similarities", (shape[0], shape[0]), 32, "Use backend='native'.")
     with running(backend, n_jobs) as engine:
         points, signs, offsets = similarity.symmetric_form(rows)
         check_extent(points)

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.sparse import issparse
 
-from nearwise._base.arrays import check_points, row_blocks
+from nearwise._base.arrays import check_points
+from nearwise._base.blocks import tiled_blocks
 from nearwise._base.warnings import warn
 from nearwise._index.similarity import BY_ROW, Map, Similarity, SymmetricForm
-from nearwise._linalg.coordinates import apply_map
+from nearwise._linalg.coordinates import apply_map, empty_coordinates
 from nearwise._linalg.points import dense
 from nearwise._typing import Array, Points
 
@@ -19,8 +21,9 @@ _SHORT = 1e-140
 def unit_rows(X: Points, L: Any, dtype: Any, spare_columns: int = 0) -> Array:
     """X Lᵀ with each row at unit length, or at 0 if it was. L is as in `apply_map`."""
     width = X.shape[1] if L is None else L.shape[0]
-    result = np.zeros((X.shape[0], width + spare_columns), dtype)
-    for rows in row_blocks(*result.shape):
+    result = empty_coordinates((X.shape[0], width + spare_columns), dtype)
+    result[:, width:] = 0
+    for rows in tiled_blocks(X.shape[0], width if issparse(X) else X.shape[1]):
         Z = apply_map(dense(X[rows]) if L is None else X[rows], None, L, np.float64)
         lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
         if (is_short := lengths < _SHORT).any():

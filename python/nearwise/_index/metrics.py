@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from scipy.sparse import issparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
@@ -49,6 +50,15 @@ def as_similarity(metric: Any) -> Similarity:
         return cosine_similarity() if metric == "cosine" else Similarity()
     similarity: Similarity = final_learner(metric, "metric").__nearwise_similarity__()
     return replace(similarity, check=partial(_check_after, steps_of(metric)[:-1], similarity.check))
+
+
+def widest_row(metric: Any, X: Table) -> int:
+    """The most values that a row of X has on its way through the metric."""
+    *steps, last = steps_of(metric)
+    widths = [as_similarity(last).width(0)]
+    if steps or not issparse(X):
+        widths += [getattr(step, "n_features_in_", 0) for step in (*steps, last)]
+    return int(max(widths))
 
 
 def has_no_rows(X: Table) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from nearwise._base.arrays import row_blocks
+from nearwise._base.memory import check_memory
 from nearwise._engine import Engine
 from nearwise._linalg.points import centred, sampled_median, times_transposed
 from nearwise._typing import Array, Indices, Points
@@ -26,6 +27,7 @@ class Found(NamedTuple):
 
 def nearest(items: Array, queries: Array, k: int, engine: Engine, start: int = 0) -> Neighbors:
     """Each query's k nearest items, or all if they are fewer, numbered from `start`."""
+    check_memory("The neighbours", (len(queries), min(k, len(items))), 24, "Ask for fewer.")
     searcher = engine.core.searcher(items, len(queries), engine.threads)
     distances, rows = searcher.search(queries, min(k, len(items)), engine.threads)
     return distances, np.add(rows, start, out=rows)

@@ -155,12 +155,18 @@ def segments_state(segments: Sequence[Segment]) -> dict[str, Any]:
     return state
 
 
+def _checked_side(stored: Array, name: str) -> Array:
+    points = check_points(stored, name, min_rows=0, lazy=True)
+    is_half = stored.dtype == np.float16
+    return np.require(stored, requirements=["C", "A"]) if is_half else np.asarray(points)
+
+
 def restored_segments(state: dict[str, Any], similarity: Similarity) -> tuple[Segment, ...]:
     n_rows, numbers = state["n_rows"], state["numbers"]
     if state["items"] is None and n_rows == 0:
         return ()
     names = _SIDES[: len(similarity.stored_maps)]
-    sides = [check_points(state[name], name, min_rows=0, keep_half=True) for name in names]
+    sides = [_checked_side(state[name], name) for name in names]
     n_stored, width = sides[0].shape
     # A metric with no map takes any number of features.
     spare = width - similarity.width(0)

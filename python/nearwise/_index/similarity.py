@@ -8,15 +8,14 @@ import numpy as np
 from scipy.sparse import issparse
 
 from nearwise._base.arrays import check_points, row_blocks
-from nearwise._linalg.coordinates import apply_map
+from nearwise._base.blocks import LARGE_BLOCK, TILE, in_blocks, tiled_blocks
+from nearwise._linalg.coordinates import apply_map, empty_coordinates
 from nearwise._typing import Array, Points, Table
 
 #: Gives checked rows their coordinates, in a given precision. It need not be linear.
 Map: TypeAlias = Callable[[Points, Any], Array]
 #: Points z, signs and offsets o, such that −similarity = Σ signs (z − z′)² + o + o′.
 SymmetricForm: TypeAlias = tuple[Array, Array, Array]
-#: BLAS rounds the rows that are left over from whole tiles differently. Its tiles divide this.
-_TILE = 64
 #: Lines up a value for each query with a row of results for each.
 BY_ROW = np.s_[:, None]
 
@@ -29,14 +28,14 @@ def map_in_tiles(map_: Map, X: Points, dtype: Any) -> Array:
     """A new array in which equal rows have equal coordinates, whatever batch they came in."""
     if issparse(X):
         return map_(X, dtype)
-    step = row_blocks(*X.shape)[0].stop // _TILE * _TILE
+    step = row_blocks(*X.shape)[0].stop // TILE * TILE
     for start in range(0, len(X), step):
         block = X[start : start + step]
-        if len(block) % _TILE > 0:
-            block = block.take(np.arange(len(block) + -len(block) % _TILE), axis=0, mode="clip")
+        if len(block) % TILE > 0:
+            block = block.take(np.arange(len(block) + -len(block) % TILE), axis=0, mode="clip")
         mapped = map_(block, dtype)[: len(X) - start]
         if start == 0:
-            result = np.empty((len(X), mapped.shape[1]), dtype)
+            result = empty_coordinates((len(X), mapped.shape[1]), dtype)
         result[start : start + step] = mapped
     return result
 
@@ -107,6 +106,10 @@ class Similarity:
         return np.sqrt(distances)
 
     def embed(self, X: Points, side: str, space: str) -> Array:
+        width = self.width(X.shape[1])
+        return np.asarray(in_blocks(lambda rows: self._embedded(rows, side, space), X, width))
+
+    def _embedded(self, X: Points, side: str, space: str) -> Array:
         Z = (self.query_map if side == "query" else self.item_map)(X, X.dtype)
         if space == "euclidean":
             return Z
@@ -117,10 +120,18 @@ class Similarity:
 
     def matrix(self, X: Points, Y: Points) -> Array:
         """Every row of X against every row of Y."""
-        items = self.item_map(Y, np.float64)
-        item_norms = np.einsum("ij,ij->i", items, items)
         result = np.empty((X.shape[0], Y.shape[0]), np.result_type(X.dtype, Y.dtype))
-        for rows in row_blocks(*result.shape):
+        for columns in tiled_blocks(Y.shape[0], max(self._held(Y), TILE), LARGE_BLOCK):
+            self._fill(result[:, columns], X, self.item_map(Y[columns], np.float64))
+        return result
+
+    def _held(self, X: Points) -> int:
+        """The values that it takes to map a row."""
+        return int(max(self.width(X.shape[1]), 0 if issparse(X) else X.shape[1]))
+
+    def _fill(self, result: Array, X: Points, items: Array) -> None:
+        item_norms = np.einsum("ij,ij->i", items, items)
+        for rows in row_blocks(X.shape[0], max(len(items), self._held(X))):
             queries = self.query_map(X[rows], np.float64)
             norms = np.einsum("ij,ij->i", queries, queries)[:, None] + item_norms
             distances = norms - 2 * queries @ items.T
@@ -128,12 +139,11 @@ class Similarity:
             for row in np.flatnonzero((lost := distances < 1e-6 * norms).any(axis=1)):
                 distances[row, lost[row]] = ((queries[row] - items[lost[row]]) ** 2).sum(axis=1)
             result[rows] = self.from_distances(queries, distances)
-        return result
 
     def paired(self, X: Points, Y: Points) -> Array:
         """Each row of X against the same row of Y."""
         result = np.empty(X.shape[0], np.result_type(X.dtype, Y.dtype))
-        for rows in row_blocks(*X.shape):
+        for rows in tiled_blocks(X.shape[0], max(self._held(X), self._held(Y))):
             queries = self.query_map(X[rows], np.float64)
             differences = queries - self.item_map(Y[rows], np.float64)
             result[rows] = self.from_distances(queries, (differences**2).sum(axis=1), np.s_[:])

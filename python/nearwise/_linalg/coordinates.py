@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from nearwise._base.arrays import check_span, row_blocks
+from nearwise._base.blocks import LazyPoints, in_blocks, tiled_blocks
 from nearwise._base.memory import check_memory
 from nearwise._engine import Engine
 from nearwise._linalg.algebra import descending_eigh
@@ -118,25 +119,37 @@ def apply_map(X: Points, centre: Array | None, L: Any, dtype: Any) -> Array:
     L may be an array, a sparse array, a `Product`, or None for the identity.
     """
     shape = X.shape[0], (X.shape[1] if L is None else L.shape[0])
+    result = empty_coordinates(shape, dtype)
     if issparse(X):
-        check_memory("The mapped rows", shape, np.dtype(dtype).itemsize, "Use fewer n_components.")
-        result = np.empty(shape, dtype)
-        # SciPy would copy a C-ordered map for every block.
-        L = np.asfortranarray(L) if isinstance(L, np.ndarray) else L
+        if isinstance(L, np.ndarray):
+            X, centre, L = _on_used_columns(X, centre, L)
         shift = 0 if centre is None else times_transposed(centre[None], L)
         for rows in row_blocks(*shape):
             result[rows] = times_transposed(X[rows], L) - shift
         return result
 
-    result = np.empty(shape, dtype)
-    for rows in row_blocks(*X.shape):
+    for rows in tiled_blocks(*X.shape):
         block = X[rows] if centre is None else X[rows] - centre
         result[rows] = block if L is None else times_transposed(block, L)
     return result
 
 
+def empty_coordinates(shape: tuple[int, int], dtype: Any) -> Array:
+    check_memory("The mapped rows", shape, np.dtype(dtype).itemsize, "Use fewer n_components.")
+    return np.empty(shape, dtype)
+
+
+def _on_used_columns(X: Points, centre: Array | None, L: Array) -> tuple[Points, Any, Array]:
+    """SciPy would copy a C-ordered map for every block. A few rows need only a few columns."""
+    if X.nnz >= X.shape[1]:
+        return X, centre, np.asfortranarray(L)
+    used = np.union1d(X.indices, X.indices[:0] if centre is None else np.flatnonzero(centre))
+    X = csr_array((X.data, np.searchsorted(used, X.indices), X.indptr), (X.shape[0], len(used)))
+    return X, None if centre is None else centre[used], np.asfortranarray(L[:, used])
+
+
 def suits_float32(X: Points, centre: Array, L: Any) -> bool:
-    if not (isinstance(X, np.ndarray) and isinstance(L, np.ndarray) and X.dtype == np.float32):
+    if issparse(X) or not (isinstance(L, np.ndarray) and X.dtype == np.float32):
         return False
     if len(X) < _MIN_ROWS or X.shape[1] < _MIN_FEATURES:
         return False
@@ -146,14 +159,18 @@ def suits_float32(X: Points, centre: Array, L: Any) -> bool:
 
 
 def map_in_float32(
-    X: Array, origin: Array | None, centre: Array, L: Array, engine: Engine
+    X: Points, origin: Array | None, centre: Array, L: Array, engine: Engine
 ) -> Array:
     """(X − origin) Lᵀ. It is summed about a centre near the rows, so no offset costs digits."""
     near = centre.astype(np.float32)
     offset = (L @ (near if origin is None else near - origin)).astype(np.float32)
-    return engine.core.affine_map(
-        X, near, np.ascontiguousarray(L, np.float32), offset, engine.threads
-    )
+    map_ = np.ascontiguousarray(L, np.float32)
+    check_memory("The mapped rows", (len(X), len(L)), 4, "Use fewer n_components.")
+
+    def mapped(rows: Points) -> Array:
+        return engine.core.affine_map(np.asarray(rows), near, map_, offset, engine.threads)
+
+    return in_blocks(mapped, X, len(L)) if isinstance(X, LazyPoints) else mapped(X)
 
 
 class Scratch:

@@ -1,18 +1,21 @@
 """LMNN's energy rule."""
 
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin, clone
 
-from nearwise._base.arrays import check_same_length, row_blocks
+from nearwise._base.arrays import check_same_length
+from nearwise._base.blocks import count_rows, in_blocks
 from nearwise._base.estimator import with_parameters
 from nearwise._base.labels import encode_labels
 from nearwise._base.memory import check_memory
 from nearwise._base.state import Field, is_numbering, saved
 from nearwise._engine import EnergyRule, running
-from nearwise._index.metrics import as_similarity, final_learner, steps_of
+from nearwise._index.metrics import as_similarity, final_learner, steps_of, widest_row
 from nearwise._index.neighbors import find_targets
 from nearwise._linalg.coordinates import DenseCoordinates
 from nearwise._linear.lmnn.learner import LMNN
@@ -72,17 +75,25 @@ class EnergyClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
             targets = lmnn.targets_
             # A sampled fit gives most rows no targets, and a frozen one has those of other rows.
             if lmnn.batch_size_ is not None or is_frozen(learner):
-                space = rows if lmnn.n_passes == 1 else points
+                space = (
+                    points if lmnn.n_passes > 1 else rows if issparse(rows) else np.asarray(rows)
+                )
                 targets = find_targets(space, labels, None, targets.shape[1], engine)
             loss = LMNNLoss(DenseCoordinates(points, engine), None, labels, targets)
             self._margins = loss.pull(np.eye(points.shape[1]))[2]
         self._points, self._labels = points, labels
         return self
 
-    def _queries(self, X: Table) -> Array:
-        self._require_fitted()
+    def _in_blocks(self, answer: Callable[[Array], Array], X: Table) -> Array:
+        """`answer` takes a block's energies."""
         similarity = as_similarity(self.learner_)
-        return similarity.query_map(similarity.check(X, "X"), self._points.dtype)
+
+        def from_rows(rows: Table) -> Array:
+            queries = similarity.query_map(similarity.check(rows, "X"), self._points.dtype)
+            return answer(self._energies(queries))
+
+        width = max(widest_row(self.learner_, X), 2 * len(self.classes_))
+        return np.asarray(in_blocks(from_rows, X, width))
 
     def _energies(self, queries: Array) -> Array:
         lmnn = final_learner(self.learner_, "learner")
@@ -96,14 +107,13 @@ class EnergyClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
 
     def decision_function(self, X: Table) -> Array:
         """Return minus each class's energy, or for two classes the first's less the second's."""
-        queries = self._queries(X)
-        check_memory("The energies", (len(queries), len(self.classes_)), 16, "Use predict.")
-        energies = self._energies(queries)
-        return energies[:, 0] - energies[:, 1] if len(self.classes_) == 2 else -energies
+        self._require_fitted()
+        if len(self.classes_) == 2:
+            return self._in_blocks(lambda energies: energies[:, 0] - energies[:, 1], X)
+        check_memory("The energies", (count_rows(X), len(self.classes_)), 8, "Use predict.")
+        return self._in_blocks(np.negative, X)
 
     def predict(self, X: Table) -> Array:
         """Return each row's class."""
-        queries = self._queries(X)
-        blocks = row_blocks(len(queries), len(self.classes_))
-        winners = [self._energies(queries[rows]).argmin(axis=1) for rows in blocks]
-        return np.asarray(self.classes_[np.concatenate(winners)])
+        self._require_fitted()
+        return self._in_blocks(lambda energies: self.classes_[energies.argmin(axis=1)], X)

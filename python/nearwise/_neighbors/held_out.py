@@ -12,7 +12,7 @@ from nearwise._linalg.points import sample_rows
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.wrapper import TrainingRows, is_frozen, silent_clone, take_rows
 from nearwise._selection.folds import folds
-from nearwise._selection.votes import MAX_VOTERS, HeldOut, VoteRule, spread
+from nearwise._selection.votes import MAX_VOTERS, HeldOut, VoteRule, check_tuning, spread
 from nearwise._typing import Array
 
 #: Neighbours are found for at most this many pools of an index, or of a fold.
@@ -53,6 +53,7 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> Held
 def _leave_one_out(index: Index, rule: VoteRule) -> tuple[Array, Array, Array]:
     """Some of an index's rows, their nearest other rows, and the distances to those."""
     rows, depth = sample_rows(len(index), _MAX_QUERIES), rule.n_neighbors or MAX_VOTERS
+    check_tuning(len(rows), min(depth, len(index)))
     found = find_neighbors(index, own_coordinates(index, rows), depth + 1)
     distances, others = without_selves(rule.distances(found), found.rows, rows)
     return rows, others, distances

@@ -20,7 +20,7 @@ from nearwise._base.labels import (
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._base.state import Field, saved
 from nearwise._index.index import Index, query_coordinates
-from nearwise._index.metrics import final_learner, is_plain, steps_of
+from nearwise._index.metrics import final_learner, is_plain, steps_of, widest_row
 from nearwise._neighbors.held_out import held_out_neighbors
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.voting_estimator import VotingClassifier, VotingEstimator
@@ -143,6 +143,9 @@ class _KNN(VotingEstimator, LearnerWrapper):
             raise ValueError("'auto' is worked out by fit, and was set after it. Fit again.")
         self._index.n_jobs = self.n_jobs
         return Vote(self._index, self._pools, replace(rule, n_neighbors=k, temperature=temperature))
+
+    def _row_width(self, X: Table) -> int:
+        return widest_row(self.learner_, X)
 
     def _queries(self, X: Table) -> Array:
         return query_coordinates(

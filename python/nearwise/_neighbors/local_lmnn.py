@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 
+from nearwise._base.arrays import check_map_size
+from nearwise._base.blocks import count_rows, in_blocks
 from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import encode_labels, factorize
 from nearwise._base.memory import check_memory
@@ -129,6 +131,7 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
         """
         previous, alpha = previous_components(self), check_real("alpha", self.alpha, 0, 1e12)
         X = self._check_features(X, reset=True, min_rows=2)
+        check_map_size([X], self.n_components)
         n_rows = X.shape[0]
         self.classes_, codes = encode_labels(y, n_rows)
         k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
@@ -163,12 +166,18 @@ class LocalLMNN(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Table) -> Array:
         """Return each class's share of the vote, of shape (n_queries, n_classes)."""
-        return self._vote().probabilities(self._check_input(X))
+        vote, shape = self._vote(), (count_rows(X), len(self.classes_))
+        check_memory("The probabilities", shape, 8, "Use predict.")
+        return self._in_blocks(vote.probabilities, X, max(vote.width, shape[1]))
 
     def predict(self, X: Table) -> Array:
         """Return each row's class."""
-        winners = self._vote().predict(self._check_input(X))
-        return np.asarray(self.classes_[winners])
+        vote = self._vote()
+        return self._in_blocks(lambda rows: self.classes_[vote.predict(rows)], X, vote.width)
+
+    def _in_blocks(self, answer: Callable[[Points], Array], X: Table, width: int) -> Array:
+        width = max(width, self.components_.shape[1])
+        return np.asarray(in_blocks(lambda rows: answer(self._check_input(rows)), X, width))
 
     def _vote(self) -> Vote:
         self._require_fitted()

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearwise._base.arrays import check_same_length, row_blocks
+from nearwise._base.arrays import check_same_length
+from nearwise._base.blocks import LARGE_BLOCK, SMALL_BLOCK, uneven_blocks
 from nearwise._base.labels import factorize
 from nearwise._base.memory import check_memory
 from nearwise._data.duplicates import first_rows, row_groups
@@ -17,15 +18,19 @@ from nearwise._linalg.points import ranks_in_runs
 from nearwise._selection.votes import HeldOut, Loss, VoteRule, tune_vote
 from nearwise._typing import Array, Points, Table
 
+#: Up to so many classes, a search of each costs less than a ranking of all the pools.
+_FEW_CLASSES = 64
+
 
 class Voters(NamedTuple):
-    """Each is of shape (n_queries, m), nearest first. An entry of weight 0 is padding."""
+    """An entry for each query and row that votes on it: by query, and then the heaviest first."""
 
-    distances: Array
+    queries: Array
     #: Positions in the rows that `fit` was given.
     rows: Array
     #: Each query's sum to 1.
     weights: Array
+    distances: Array
 
 
 def voting_order(X: Points, targets: Array) -> Array:
@@ -57,7 +62,7 @@ def _pool_numbers(X: Points, targets: Array) -> Array:
 
 @dataclass(frozen=True)
 class Vote:
-    """Row i of the index stands for pool i. Queries are given as `query_coordinates`."""
+    """Row i of the index stands for pool i. Queries are a block of `query_coordinates`."""
 
     index: Index
     pools: Pools
@@ -86,6 +91,11 @@ class Vote:
 
         return cls(index_of(X, metric, first_of_each_pool, **options), made[0], rule)
 
+    @property
+    def width(self) -> int:
+        """About how many values it holds for a query, for `in_blocks`."""
+        return 4 * min(int(self.rule.n_neighbors), len(self.pools))
+
     def search(self, queries: Array, k: int) -> Found:
         return find_neighbors(self.index, queries, k)
 
@@ -100,10 +110,19 @@ class Vote:
 
     def _tallies(self, queries: Array) -> Iterator[tuple[slice, Tally, Array]]:
         """For each block of queries: its tally, and the totals as shares of each query's vote."""
-        for block in row_blocks(queries.shape[0], min(self.rule.n_neighbors, len(self.pools)) // 4):
-            found, weights = self._cast(queries[block])
-            tally = Tally(self.pools, found.rows)
-            yield block, tally, tally.totals(weights)[0] / weights.sum(axis=1)[tally.queries]
+        starts, n_queries = self.pools.means.indptr, queries.shape[0]
+        # An estimator's block has some hundreds of rows, however many voters each has.
+        step = max(2 * LARGE_BLOCK // self.width, 1)
+        for first in range(0, n_queries, step):
+            found, weights = self._cast(queries[first : first + step])
+            blocks = [slice(0, len(weights))]
+            if starts[-1] > len(self.pools):  # a pool casts a vote for each of its classes
+                n_votes = (starts[1:][found.rows] - starts[found.rows]).sum(axis=1)
+                blocks = uneven_blocks(n_votes, SMALL_BLOCK)
+            for block in blocks:
+                tally, some = Tally(self.pools, found.rows[block]), weights[block]
+                shares = tally.totals(some)[0] / some.sum(axis=1)[tally.queries]
+                yield slice(first + block.start, first + block.stop), tally, shares
 
     def predict(self, queries: Array) -> Array:
         """The number of the class with the most votes, or the voters' weighted mean target."""
@@ -117,7 +136,6 @@ class Vote:
     def probabilities(self, queries: Array) -> Array:
         """Each class's share of the vote. The winner of a tie leads by the least that it can."""
         shape, smoothing = (queries.shape[0], self.pools.means.shape[1]), self.rule.smoothing
-        check_memory("The probabilities", shape, 8, "Use predict.")
         result, classes = np.zeros(shape), self.pools.distinct_targets
         result[:, classes if smoothing else []] = floor = smoothing / len(classes)
         for block, tally, shares in self._tallies(queries):
@@ -129,31 +147,65 @@ class Vote:
 
     def explain(self, queries: Array) -> Voters:
         """The rows of the pools that vote, with weights that reproduce the prediction."""
-        pools, smoothing = self.pools, self.rule.smoothing
-        classes = pools.distinct_targets[: None if smoothing else 0]
-        shape = len(queries), min(self.rule.n_neighbors, len(pools)) + len(classes)
-        check_memory("The explanation", shape, 24, "Explain fewer rows at a time.")
-        found, weights = self._cast(queries)
+        pools, (found, weights) = self.pools, self._cast(queries)
+        sizes = np.where(weights > 0, pools.sizes[found.rows], 0).ravel()
+        count = int(sizes.sum()) + len(queries) * self.n_smoothed
+        check_memory("The explanation", (count, 4), 32, "Explain fewer rows at a time.")
         per_unit = weights / weights.sum(axis=1, keepdims=True) / pools.totals[found.rows]
-        distances, rows, ranks = pools.members(found.distances, found.rows)
-        weights = np.take_along_axis(per_unit, ranks, 1) * pools.weights[rows] * (rows >= 0)
-        labels = np.where(rows >= 0, pools.targets[rows], -1)
+        places = np.arange(sizes.size).repeat(sizes)
+        rows = pools.rows[pools.starts[found.rows.flat[places]] + ranks_in_runs(sizes)]
+        shares = per_unit.flat[places] * pools.weights[rows] * (1 - self.rule.smoothing)
+        voters = Voters(places // weights.shape[1], rows, shares, found.distances.flat[places])
+        if self.n_smoothed:
+            voters = self._smoothed(voters, queries)
+        # Of those that weigh the same, the nearer stays first.
+        order = np.lexsort((-voters.weights, voters.queries))
+        order = order[voters.weights[order] > 0]
+        return Voters(*(part[order] for part in voters))
 
-        # Each class's part of the smoothing goes to its nearest row, which may not be a voter.
-        parts = distances, rows, weights * (1 - smoothing)
-        distances, rows, weights = (np.pad(part, ((0, 0), (0, len(classes)))) for part in parts)
-        for extra, code in enumerate(classes, labels.shape[1]):
-            is_of_class, members = pools.by_target.targets == code, np.full(len(pools), -1)
-            members[pools.by_target.pools[is_of_class]] = pools.rows[
-                pools.by_target.starts[is_of_class]
-            ]
-            lacks = ~(labels == code).any(axis=1)
-            nearest = find_neighbors(self.index, queries[lacks], 1, members >= 0)
-            distances[lacks, extra] = nearest.distances[:, 0]
-            rows[lacks, extra] = members[nearest.rows[:, 0]]
-            places = np.where(lacks, extra, (labels == code).argmax(axis=1))
-            weights[np.arange(len(queries)), places] += smoothing / len(classes)
-        return Voters(distances, rows, weights)
+    @property
+    def n_smoothed(self) -> int:
+        """The number of classes that get a part of the smoothing."""
+        return len(self.pools.distinct_targets) if self.rule.smoothing else 0
+
+    def _smoothed(self, voters: Voters, queries: Array) -> Voters:
+        """Each class's part of the smoothing goes to its nearest row, which may not be a voter."""
+        classes = self.pools.distinct_targets
+        codes = np.searchsorted(classes, self.pools.targets[voters.rows])
+        present, firsts = np.unique(voters.queries * len(classes) + codes, return_index=True)
+        voters.weights[firsts] += (part := self.rule.smoothing / len(classes))
+        lacks = np.ones((len(queries), len(classes)), bool)
+        lacks.flat[present] = False
+        distances, entries = self._nearest_of_classes(queries, lacks)
+        rows = self.pools.rows[self.pools.by_target.starts[entries[lacks]]]
+        others = lacks.nonzero()[0], rows, np.full(len(rows), part), distances[lacks]
+        return Voters(*map(np.concatenate, zip(voters, others, strict=True)))
+
+    def _nearest_of_classes(self, queries: Array, is_wanted: Array) -> tuple[Array, Array]:
+        """For each query and wanted class, its distance and its place in `Pools.by_target`."""
+        owners, targets = self.pools.by_target[:2]
+        classes, n_pools = self.pools.distinct_targets, len(self.pools)
+        distances, entries = np.zeros(is_wanted.shape), np.zeros(is_wanted.shape, np.intp)
+        if len(wanted := np.flatnonzero(is_wanted.any(axis=0))) <= _FEW_CLASSES:
+            for at in wanted:
+                own, asks = np.flatnonzero(targets == classes[at]), is_wanted[:, at]
+                places = np.full(n_pools, -1)
+                places[owners[own]] = own
+                found = find_neighbors(self.index, queries[asks], 1, places >= 0)
+                distances[asks, at] = found.distances[:, 0]
+                entries[asks, at] = places[found.rows[:, 0]]
+            return distances, entries
+
+        order = np.argsort(targets)
+        starts = np.flatnonzero(np.diff(targets[order], prepend=-1))
+        for block in uneven_blocks(np.full(len(queries), len(order)), SMALL_BLOCK):
+            found = self.search(queries[block], n_pools)
+            ranks = np.empty_like(found.rows)
+            np.put_along_axis(ranks, found.rows, np.arange(n_pools), 1)
+            keys = np.minimum.reduceat(ranks[:, owners[order]] * len(order) + order, starts, axis=1)
+            best, entries[block] = np.divmod(keys, len(order))
+            distances[block] = np.take_along_axis(found.distances, best, 1)
+        return distances, entries
 
     def kneighbors(self, queries: Array | None, k: int) -> Neighbors:
         """Distances and training rows. With None, each training row's nearest others."""

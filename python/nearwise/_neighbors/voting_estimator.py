@@ -1,5 +1,6 @@
 """What the estimators that predict by a `Vote` share: `predict`, `kneighbors` and `explain`."""
 
+from collections.abc import Callable
 from datetime import date, time, timedelta
 from numbers import Number
 from typing import Any
@@ -8,11 +9,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import ClassifierMixin, is_classifier
 
+from nearwise._base.blocks import count_rows, for_blocks, in_blocks
 from nearwise._base.estimator import Estimator
 from nearwise._base.frames import as_frame
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer
-from nearwise._neighbors.vote import Vote, Voters
+from nearwise._neighbors.vote import Vote
 from nearwise._typing import Array, Table
 
 #: The bytes that a value of an explanation takes, here and in the frame that is made of it.
@@ -32,6 +34,15 @@ class VotingEstimator(Estimator):
         """X's coordinates for the vote."""
         raise NotImplementedError
 
+    def _row_width(self, X: Table) -> int:
+        """The most values that `_queries` holds for a row of X, beyond the row itself."""
+        raise NotImplementedError
+
+    def _in_blocks(self, answer: Callable[[Array], Any], X: Table, width: int) -> Any:
+        """`answer` takes coordinates, and holds `width` values for each."""
+        width = max(width, self._row_width(X))
+        return in_blocks(lambda rows: answer(self._queries(rows)), X, width)
+
     def _targets(self, targets: Array) -> Array:
         """The vote's targets as the user gave them."""
         return np.asarray(self.classes_[targets]) if is_classifier(self) else targets
@@ -43,7 +54,8 @@ class VotingEstimator(Estimator):
     def predict(self, X: Table) -> Array:
         """Return each row's class, or for a regressor its neighbours' weighted mean target."""
         self._require_fitted()
-        return self._targets(self._vote().predict(self._queries(X)))
+        vote = self._vote()
+        return np.asarray(self._in_blocks(lambda Q: self._targets(vote.predict(Q)), X, vote.width))
 
     def _cells_of(self, rows: Array, backend: Any) -> dict[str, Any]:
         """Those rows' own columns: series of a narwhals `Implementation`, or for None arrays."""
@@ -75,8 +87,14 @@ class VotingEstimator(Estimator):
         most, why = n_rows - (X is None), f"n_samples={n_rows}" + ", less the query" * (X is None)
         k = min(vote.rule.n_neighbors, max(most, 1)) if n_neighbors is None else n_neighbors
         k = check_integer("n_neighbors", k, 1, most, why)
-        distances, rows = vote.kneighbors(None if X is None else self._queries(X), k)
-        return (distances, rows) if return_distance else rows
+        shape = n_rows if X is None else count_rows(X), k
+        check_memory("The neighbours", shape, 8 + 8 * bool(return_distance), "Ask for fewer.")
+
+        def answer(queries: Array | None) -> Any:
+            distances, rows = vote.kneighbors(queries, k)
+            return (distances, rows) if return_distance else rows
+
+        return answer(None) if X is None else self._in_blocks(answer, X, 4 * k)
 
     def explain(self, X: Table) -> Any:
         """Return the training rows that decide each prediction, the heaviest first.
@@ -98,12 +116,23 @@ class VotingEstimator(Estimator):
         self._check_row_numbers()
         frame = as_frame(X)
         backend = None if frame is None else frame.implementation
-        voters = (vote := self._vote()).explain(self._queries(X))
-        n_cells = len(self._cells_of(voters.rows[voters.weights > 0][:1], backend))
-        shape = int(np.count_nonzero(voters.weights)), 5 + n_cells
-        check_memory("The explanation", shape, _VALUE_BYTES, "Explain fewer rows at a time.")
+        vote, way_out = self._vote(), "Explain fewer rows at a time."
+        n_voters = min(vote.rule.n_neighbors, len(vote.pools)) + vote.n_smoothed
+        n_columns = 5 + len(self._cells_of(vote.pools.rows[:1], backend))
+        # Pools of several rows give more lines, which are counted as they come.
+        shape = max(count_rows(X), 1) * n_voters, n_columns
+        check_memory("The explanation", shape, _VALUE_BYTES, way_out)
+        parts: dict[str, list[Array]] = {"query": [], "row": [], "weight": [], "distance": []}
 
-        columns = _lines(voters)
+        def visit(rows: slice, block: Table) -> None:
+            queries, *others = vote.explain(self._queries(block))
+            for column, part in zip(parts.values(), [rows.start + queries, *others], strict=True):
+                column.append(part)
+            shape = sum(map(len, parts["row"])), n_columns
+            check_memory("The explanation", shape, _VALUE_BYTES, way_out)
+
+        for_blocks(visit, X, max(8 * n_voters, self._row_width(X)))
+        columns: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
         columns["target"] = self._targets(vote.pools.targets[columns["row"]])
         columns = _with_cells(columns, self._cells_of(columns["row"], backend))
         return _as_records(columns) if backend is None else _as_native(columns, backend)
@@ -113,20 +142,9 @@ class VotingClassifier(ClassifierMixin, VotingEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Table) -> Array:
         """Return each class's share of the vote, of shape (n_queries, n_classes)."""
         self._require_fitted()
-        return self._vote().probabilities(self._queries(X))
-
-
-def _lines(voters: Voters) -> dict[str, Any]:
-    """A line for each voter. Of those that weigh the same, the nearer stays first."""
-    heaviest = np.argsort(-voters.weights, axis=1, kind="stable")
-    queries, ranks = np.nonzero(np.take_along_axis(voters.weights, heaviest, axis=1))
-    at = queries, heaviest[queries, ranks]
-    return {
-        "query": queries.astype(np.int64),
-        "row": voters.rows[at].astype(np.int64),
-        "weight": voters.weights[at],
-        "distance": voters.distances[at],
-    }
+        vote, shape = self._vote(), (count_rows(X), len(self.classes_))
+        check_memory("The probabilities", shape, 8, "Use predict.")
+        return np.asarray(self._in_blocks(vote.probabilities, X, max(vote.width, shape[1])))
 
 
 def _with_cells(columns: dict[str, Any], cells: dict[str, Any]) -> dict[str, Any]:

@@ -156,8 +156,13 @@ def fit_networks(
     engine: Engine,
 ) -> NetworkFit:
     """X is in float32, with features of about unit size. Those of a column are side by side."""
-    weights_shape = X.shape[1], shape.n_maps * (shape.n_hidden + shape.n_outputs)
-    check_memory("The networks", weights_shape, 28, "Use fewer features, maps or hidden units.")
+    n_units, way_out = shape.n_hidden + shape.n_outputs, "Use fewer features, maps or units."
+    size = X.shape[1] * n_units + shape.n_hidden * shape.n_outputs
+    check_memory("The networks", (shape.n_maps, size), 36, way_out)
+    n_threads = min(engine.threads, shape.n_maps)
+    batch = n_threads * min(len(X), _MAX_HELD_OUT_ROWS + _MAX_CANDIDATES), n_units + X.shape[1]
+    check_memory("The networks' batches", batch, 16, way_out)
+    check_memory("The maps' orders of the rows", (shape.n_maps, len(X)), 16, way_out)
     distinct = examples.distinct
     sample = X[distinct[sample_rows(len(distinct))]].astype(np.float64)
     radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0

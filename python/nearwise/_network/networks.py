@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -120,10 +121,17 @@ class Networks:
     def joined(self, X: Array, engine: Engine) -> Array:
         """The outputs side by side, scaled so that a squared distance is the mean of theirs."""
         Z = np.empty((len(X), len(self), self.n_outputs), X.dtype)
-        layers = [self.layers(at, X.dtype.type) for at in range(len(self))]
+        if (layers := (known := _LAYERS.setdefault(self, {})).get(X.dtype.type)) is None:
+            layers = known[X.dtype.type] = [
+                self.layers(at, X.dtype.type) for at in range(len(self))
+            ]
         for rows in row_blocks(len(X), X.shape[1] // 2 + self.n_hidden):
             centred = np.subtract(X[rows], self.centre, dtype=X.dtype)
             for at, each in enumerate(layers):
                 Z[rows, at] = each.outputs(product(centred, each.first, engine), engine)
         Z /= len(self) ** 0.5
         return Z.reshape(len(X), -1)
+
+
+#: By precision. They take longer to build than a few rows take to map, and would swell a pickle.
+_LAYERS: WeakKeyDictionary[Networks, dict[type, list[Layers]]] = WeakKeyDictionary()

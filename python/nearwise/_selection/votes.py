@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from nearwise._base.memory import check_memory
 from nearwise._base.state import Field, saved
 from nearwise._data.pools import Pools, Tally
 from nearwise._data.supervision import winsorized
@@ -60,13 +61,13 @@ class VoteRule:
         return found.dissimilarities if self.kernel == "similarity" else found.distances
 
     def weights(self, distances: Array) -> Array:
-        """For each query's voters, nearest first. One at an infinite distance weighs 0."""
+        """For each query's voters, nearest first."""
         nearest = distances[:, :1]
         if self.kernel == "inverse":
             # As in scikit-learn, only the voters at the query count if there are any.
             return np.divide(nearest, distances, out=np.ones(distances.shape), where=distances > 0)
         if self.temperature == np.inf:
-            return 1.0 * (distances < np.inf)
+            return np.ones(distances.shape)
         weights: Array = np.exp((nearest - distances).astype(np.float64) / self.temperature)
         if self.duplicate_factor != 1:
             weights[distances < SAME_POINT] *= self.duplicate_factor
@@ -110,8 +111,13 @@ class TunedVote(NamedTuple):
 
 def spread(distances: Array) -> float:
     """The median rise from a row's first neighbour to its last, among rows that have one, or 1."""
-    rises = np.ptp(np.where(distances < np.inf, distances, distances[:, :1]).astype(float), axis=1)
+    rises = np.ptp(distances.astype(float), axis=1)
     return float(np.median(rises[rises > 0])) if (rises > 0).any() else 1.0
+
+
+def check_tuning(n_queries: int, n_votes: int) -> None:
+    """Refuse to tune on so many votes for each held-out row, if they could not be held."""
+    check_memory("The held-out votes", (n_queries, n_votes), 128, "Use fewer n_neighbors.")
 
 
 class _VoteScorer:
@@ -134,6 +140,8 @@ class _VoteScorer:
         has_weight_left = removed[asked] < (1 - 1e-9) * pools.totals[own_pools]
         for part, first in (found, own_pools), (distances, distances[:, 0].clip(max=0)):
             part[has_weight_left] = np.column_stack([first, part[:, :-1]])[has_weight_left]
+        n_votes = int(np.diff(pools.means.indptr)[found].sum())  # one for each class of a pool
+        check_tuning(len(found), n_votes // len(found))
         self._distances, self._removed = distances, removed[asked] * has_weight_left
         self._pool_weights, self._tally = pools.totals[found], Tally(pools, found, counts)
         # A class is a value of 1 in its own column. A numeric target is the value in column 0.

@@ -25,8 +25,9 @@ _NEARLY_ALL = 0.9
 _MIN_IDENTIFIERS = 20
 #: Free text has more values than this, or a new one in each row, and so many words on average.
 _MANY_TEXTS, _MIN_WORDS = 128, 3
-#: A number in any country's style, perhaps with a currency or a per cent sign.
-_NUMBER_LIKE = re.compile(r"[\s$€£¥+-]*[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?[\s$€£¥%]*")
+#: A number in any country's style, perhaps with a currency or a per cent sign. No two repeats in a
+#: row take the same character, or a failed match would take time quadratic in the cell's length.
+_NUMBER_LIKE = re.compile(r"[\s$€£¥+-]*[.,]?\d[\d.,'\s]*(([eE][+-]?\d+|[$€£¥%])[\s$€£¥%]*)?")
 _DIGIT = re.compile(r"\d")
 _BLOCK_CELLS, _MIN_BLOCK_ROWS = 2**21, 1024
 
@@ -123,10 +124,12 @@ def encode(parts: list[tuple[Encoding, Any]], n_rows: int) -> Array:
     """Join the outputs of each encoding for the cells that it has read."""
     ends = np.cumsum([len(encoding.suffixes()) for encoding, _ in parts]).tolist()
     shape = (n_rows, ends[-1])
-    check_memory("The encoded table", shape, 4, "Lower n_bins or max_categories, or drop columns.")
+    way_out = "Lower n_bins or max_categories, or drop columns."
+    check_memory("The encoded table", shape, 4, way_out)
     encoded = np.empty(shape, np.float32)
     # An output is written fastest as a row, so a block of them is filled and then transposed.
     step = max(_BLOCK_CELLS // ends[-1], _MIN_BLOCK_ROWS)
+    check_memory("A block of the encoded table", (min(step, n_rows), ends[-1]), 12, way_out)
     buffer = np.empty((ends[-1], min(step, n_rows)), np.float32)
     for first in range(0, n_rows, step):
         rows, block = slice(first, first + step), buffer[:, : n_rows - first]
