@@ -29,7 +29,7 @@ __all__ = [
     "target_neighbors",
 ]
 
-#: `find_impostors` refuses to list more pairs than this, or than there is room for at so many bytes.
+#: `find_impostors` refuses to list more pairs than this, or than fit in memory at so many bytes.
 _MAX_IMPOSTORS, _IMPOSTOR_BYTES = 2**28, 48
 
 
@@ -110,7 +110,7 @@ def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
     X = check_points(X)
     labels = encode_labels(y, len(X))[1]
     k = check_integer("n_neighbors", n_neighbors, 1)
-    check_memory("The targets", (len(X), k), 8, "Ask for fewer n_neighbors.")
+    check_memory("The targets", (len(X), k), 16, "Ask for fewer n_neighbors.")
     with running() as engine:
         return neighbors.find_targets(X, labels, None, k, engine)
 

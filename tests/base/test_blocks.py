@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,11 @@ def test_a_map_reads_any_form_without_a_whole_copy(form):
     assert_close(results[0], BYTES @ model.components_.T, 1e-5 if form == "strided" else 1e-13)
 
 
+@cache
+def fitted(Learner):
+    return Learner(2).fit(TRAINING[0][:24], TRAINING[1][:24])
+
+
 CALLS = {
     "embed": lambda model, X: model.embed(X, "item", space="inner_product"),
     "similarity": lambda model, X: model.similarity(X[:3], X),
@@ -78,9 +84,8 @@ CALLS = {
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("Learner", [nw.CodingSimilarity, nw.EmbeddingAdapter])
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_bytes_are_never_all_widened(Learner, call):
-    model, results = Learner(2).fit(*TRAINING), []
+    model, results = fitted(Learner), []
     assert peak_bytes(lambda: results.append(CALLS[call](model, BYTES))) < 4 * BYTES.size
     assert_close(results[0], CALLS[call](model, BYTES.astype(float)), 1e-13)
 
@@ -126,6 +131,18 @@ def test_a_bad_value_is_named_by_its_row_in_the_whole(form):
         check_points(FORMS[form](X), lazy=True)
 
 
+def test_a_frame_that_wraps_an_array_is_not_copied():
+    X = BYTES[:9000].astype(np.float32)
+    assert np.shares_memory(check_points(pd.DataFrame(X, copy=False)), X)
+
+
+def test_a_large_frame_with_dates_is_read_as_a_small_one_is():
+    table = FORMS["Arrow"](BYTES[:5000])
+    table = table.append_column("day", pa.array(np.arange(5000).astype("M8[s]")))
+    whole = check_points(table, narrow=True)
+    np.testing.assert_array_equal(whole[-9:], check_points(table[-9:]), strict=True)
+
+
 def test_a_few_sparse_rows_do_not_copy_the_map():
     random = np.random.default_rng(0)
     X = csr_array(random.normal(size=(40, 20_000)) * (random.random((40, 20_000)) < 0.01))
@@ -139,7 +156,7 @@ def test_another_threads_warnings_are_not_held():
         other = threading.Thread(target=warnings.warn, args=["Theirs."])
         other.start()
         other.join()
-        warnings.warn("Column 'No. 1' is odd." + " Very." * (rows[0] == 256), stacklevel=1)
+        warnings.warn("Column 'No. 1' is odd." + " Very." * (256 in rows), stacklevel=1)
         warnings.warn("Column 'No. 2' is odd.", stacklevel=1)
         return rows
 

@@ -31,7 +31,7 @@ def assert_refused_early(call):
 @pytest.mark.parametrize("Learner", [*LINEAR, nw.NonlinearNCA, nw.LocalLMNN])
 @pytest.mark.parametrize("X", [WIDE, SPARSE], ids=["dense", "sparse"])
 def test_wide_rows(Learner, X):
-    assert_refused_early(lambda: Learner().fit(X, Y[:12]))
+    assert_refused_early(lambda: Learner(12).fit(X, Y[:12]))
 
 
 CALLS = {

@@ -97,11 +97,13 @@ class _FrameReader:
 def _unconverted(X: Table, name: str) -> LazyPoints | None:
     """None unless X is a large dense array or frame, and `_convert` would copy it."""
     shape: tuple[int, ...] = getattr(X, "shape", ())
-    if len(shape) != 2 or shape[0] * shape[1] <= SMALL_BLOCK:
+    if len(shape) != 2 or shape[0] * shape[1] <= SMALL_BLOCK or hasattr(X, "sparse"):
         return None
     if (frame := as_frame(X)) is not None:
-        read = _FrameReader(frame, name)
-        return None if hasattr(X, "sparse") else LazyPoints(read, shape, read(slice(1)).dtype)
+        # Two reads share their memory where the frame only wraps a suitable array.
+        first, second = (read_frame(frame[:2], name, False) for _ in range(2))
+        is_view = np.may_share_memory(first, second)
+        return None if is_view else LazyPoints(_FrameReader(frame, name), shape, first.dtype)
     if type(X) not in (np.ndarray, np.memmap) or X.dtype.kind not in "biufmMO":
         return None
     X = np.asarray(X)
@@ -115,6 +117,9 @@ def _unconverted(X: Table, name: str) -> LazyPoints | None:
 
 def _is_narrow(X: Table) -> bool:
     """Whether float32 holds every value of X's type."""
+    frame = as_frame(X)
+    if frame is not None and not all(kind.is_numeric() for kind in frame.schema.dtypes()):
+        return False
     return bool(np.can_cast(np.asarray(cut_rows(X, slice(1))).dtype, np.float32))
 
 

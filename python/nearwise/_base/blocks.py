@@ -71,21 +71,23 @@ def first_row() -> int:
 
 def cut_rows(X: Table, rows: Any) -> Table:
     """In X's own type."""
-    return getattr(X, "iloc", X)[rows]
+    return X.iloc[rows] if hasattr(type(X), "iloc") else X[rows]
 
 
 def count_rows(X: Table) -> int:
     """0 for what cannot be cut into rows, which may yet suit a pipeline's first step."""
-    if isinstance(X, list | tuple):
+    # The series of polars and Arrow have `slice`.
+    if isinstance(X, list | tuple) or as_frame(X) is not None or hasattr(type(X), "slice"):
         return len(X)
-    is_array = isinstance(X, np.ndarray | LazyPoints) or issparse(X) or hasattr(X, "iloc")
-    shape = X.shape if is_array or as_frame(X) is not None else ()
+    is_array = isinstance(X, np.ndarray | LazyPoints) or issparse(X) or hasattr(type(X), "iloc")
+    shape = X.shape if is_array else ()
     # The length of a Dask frame is not known.
     return shape[0] if shape and isinstance(shape[0], int) else 0
 
 
 def _blocks_of(X: Table, width: int) -> list[slice]:
-    if (n_rows := count_rows(X)) <= _MIN_ROWS:
+    # To cut a sparse frame costs about as much as to read all of it.
+    if (n_rows := count_rows(X)) <= _MIN_ROWS or hasattr(X, "sparse"):
         return []
     own = X.nnz // n_rows if issparse(X) else int(np.prod(getattr(X, "shape", ())[1:]))
     step = min(max(LARGE_BLOCK // max(width, own, 1), _MIN_ROWS), _MAX_ROWS)

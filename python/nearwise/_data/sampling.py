@@ -113,7 +113,9 @@ def draw_pairs(groups: Array, alike: bool, n_pairs: int, random: np.random.Gener
     counts = (group_ends if alike else len(rows)) - first_partners
     ends = np.cumsum(counts)
     total = int(counts.sum())
-    check_memory("The pairs", (min(n_pairs, total), 2), 32, "Ask for fewer.")
+    check_memory("The pairs", (min(n_pairs, total), 2), 48, "Ask for fewer.")
+    if total < 50 * n_pairs:  # numpy then shuffles all their numbers
+        check_memory("The numbers of all the pairs", (total, 1), 8, "Ask for fewer.")
     drawn = random.choice(total, min(n_pairs, total), replace=False)
     first = np.searchsorted(ends, drawn, side="right")
     second = first_partners[first] + drawn - (ends - counts)[first]

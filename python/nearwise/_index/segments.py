@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._base.arrays import MAX_ROWS, check_points
+from nearwise._base.memory import check_memory
 from nearwise._base.state import require
 from nearwise._base.warnings import warn
 from nearwise._engine import Engine, Searcher
@@ -18,6 +19,8 @@ from nearwise._typing import Array, Points
 #: Rounding moves centred rows by about 1/5,000 of their spread.
 _MAX_ERROR = 0.02
 _SAMPLE = 64
+#: From this width, as with float16, the core may keep int8 codes in place of copies of the rows.
+_MIN_CODED_WIDTH = 192
 _SIDES = ("items", "queries")
 
 
@@ -97,6 +100,9 @@ class Segment:
 
     def searcher(self, engine: Engine) -> Searcher:
         if (searcher := self._searcher) is None:
+            has_codes = self.items.itemsize == 2 or self.items.shape[1] >= _MIN_CODED_WIDTH
+            bytes_each = 1 if has_codes else 2 * self.items.itemsize
+            check_memory("The index", self.items.shape, bytes_each, "Use a smaller dtype.")
             searcher = self._searcher = engine.core.searcher(self.items, len(self), engine.threads)
         return searcher
 

@@ -48,6 +48,7 @@ def coordinates(X: Points, centre: Array, basis: Any, dtype: Any, engine: Engine
         return DenseCoordinates(apply_map(X, centre, basis, dtype), engine)
     if issparse(X) and is_wide(*X.shape):
         return _GramCoordinates(scaled(centred(X, centre), basis), dtype, engine)
+    check_memory("The weighted rows", X.shape, 6 * np.dtype(dtype).itemsize, "Set batch_size.")
     return _DiagonalCoordinates(apply_map(X, centre, diagonal_map(basis), dtype), engine)
 
 

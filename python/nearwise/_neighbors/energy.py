@@ -75,9 +75,10 @@ class EnergyClassifier(ClassifierMixin, LearnerWrapper):  # type: ignore[misc]
             targets = lmnn.targets_
             # A sampled fit gives most rows no targets, and a frozen one has those of other rows.
             if lmnn.batch_size_ is not None or is_frozen(learner):
-                space = (
-                    points if lmnn.n_passes > 1 else rows if issparse(rows) else np.asarray(rows)
-                )
+                shape = len(labels), targets.shape[1]
+                check_memory("The targets", shape, 64, "Give the learner fewer n_neighbors.")
+                space = rows if lmnn.n_passes == 1 else points
+                space = space if issparse(space) else np.asarray(space)
                 targets = find_targets(space, labels, None, targets.shape[1], engine)
             loss = LMNNLoss(DenseCoordinates(points, engine), None, labels, targets)
             self._margins = loss.pull(np.eye(points.shape[1]))[2]
