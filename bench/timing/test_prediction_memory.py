@@ -1,7 +1,10 @@
 """The memory that an answer for 2,000,000 rows takes, beyond the rows and the answer.
 
-It is the rise in the process's peak resident size, so it needs Linux. `-s` shows each figure.
+It is the rise in the process's peak resident size, so it needs Linux and glibc.
+`-s` shows each figure.
 """
+
+import ctypes
 
 import numpy as np
 import pandas as pd
@@ -71,6 +74,7 @@ def table(n_rows, kind, of_pairs):
 def test_two_million_rows(name, method, kind):
     training, X = (table(n, kind, name == "PairClassifier") for n in (N_TRAINING, N_ROWS))
     answer = getattr(MODELS[name].fit(training, np.arange(N_TRAINING) % 2), method)
+    ctypes.CDLL(None).malloc_trim(0)  # or pages that earlier cases freed would hide the rise
     reset_peak()
     before, result = resident_bytes(), answer(X)
     parts = result if isinstance(result, tuple) else [result]
