@@ -19,6 +19,7 @@ from nearwise._base.labels import (
 )
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._base.state import Field, saved
+from nearwise._data.pools import counted_classes
 from nearwise._index.index import Index, query_coordinates
 from nearwise._index.metrics import final_learner, is_plain, steps_of, widest_row
 from nearwise._neighbors.held_out import held_out_neighbors
@@ -110,7 +111,8 @@ class _KNN(VotingEstimator, LearnerWrapper):
     ) -> None:
         """`weights` are the `given` sample weights, times any weights of the classes."""
         params = params if is_plain(self.learner) else self._learner_params(params)
-        training = TrainingRows(X, y, weights, params).subset(np.flatnonzero(weights))
+        classes = getattr(self, "classes_", None)
+        training = TrainingRows(X, y, weights, params, classes).subset(np.flatnonzero(weights))
         rule, held_out = self._rule(len(training.y)), None
         if is_plain(self.learner):
             self.learner_ = self.learner
@@ -214,9 +216,10 @@ class KNNClassifier(VotingClassifier, _KNN):
             weight 0 is no neighbour, and the learner does not see it.
         """
         X, n_rows = self._check_rows(X, params)
-        self.classes_, labels = encode_labels(y, n_rows)
+        classes, labels = encode_labels(y, n_rows)
         given = check_row_weights(sample_weight, n_rows)
-        weights = with_class_weights(given, self.class_weight, self.classes_, labels)
+        weights = with_class_weights(given, self.class_weight, classes, labels)
+        self.classes_, labels = counted_classes(classes, labels, weights, self.class_weight)
         self._fit(X, labels, weights, given, params, soft_error)
         self._has_row_numbers = True
         return self
