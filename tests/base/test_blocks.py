@@ -131,6 +131,16 @@ def test_a_bad_value_is_named_by_its_row_in_the_whole(form):
         check_points(FORMS[form](X), lazy=True)
 
 
+def test_placeholders_are_filled_a_block_at_a_time():
+    X, y = TRAINING[0].copy(), TRAINING[1]
+    X[::9, 0] = -999
+    with pytest.warns(UserWarning, match="-999"):
+        model = nw.RCA(2).fit(X, y)
+    many, results = np.tile(X.astype(np.float16), (200, 1)), []
+    assert peak_bytes(lambda: results.append(model.transform(many))) < 2 * many.nbytes
+    assert_close(results[0][-200:], model.transform(many[:200].astype(float)), 1e-13)
+
+
 def test_a_frame_that_wraps_an_array_is_not_copied():
     X = BYTES[:9000].astype(np.float32)
     assert np.shares_memory(check_points(pd.DataFrame(X, copy=False)), X)

@@ -100,6 +100,8 @@ def _unconverted(X: Table, name: str) -> LazyPoints | None:
     if len(shape) != 2 or shape[0] * shape[1] <= SMALL_BLOCK or hasattr(X, "sparse"):
         return None
     if (frame := as_frame(X)) is not None:
+        if shape[0] * shape[1] <= 2 * LARGE_BLOCK:  # it is about one block, and is read only once
+            return None
         # Two reads share their memory where the frame only wraps a suitable array.
         first, second = (read_frame(frame[:2], name, False) for _ in range(2))
         is_view = np.may_share_memory(first, second)

@@ -211,7 +211,7 @@ class Vote:
         """Distances and training rows. With None, each training row's nearest others."""
         pools, count = self.pools, k + (queries is None)
         found = self.search(own_coordinates(self.index) if queries is None else queries, count)
-        distances, rows, _ = pools.members(found.distances, found.rows, count)
+        distances, rows = pools.members(found.distances, found.rows, count)
         if queries is not None:
             return distances, rows
         others = without_selves(

@@ -146,6 +146,16 @@ class NetworkFit(NamedTuple):
     result: Result
 
 
+def check_networks_size(n_rows: int, n_features: int, shape: Shape, n_threads: int = 1) -> None:
+    """Refuse networks that could not be trained in the memory that there is."""
+    n_units, way_out = shape.n_hidden + shape.n_outputs, "Use fewer features, maps or units."
+    size = n_features * n_units + shape.n_hidden * shape.n_outputs
+    check_memory("The networks", (shape.n_maps, size), 36, way_out)
+    n_batched = min(n_threads, shape.n_maps) * min(n_rows, _MAX_HELD_OUT_ROWS + _MAX_CANDIDATES)
+    check_memory("The networks' batches", (n_batched, n_units + n_features), 16, way_out)
+    check_memory("The maps' orders of the rows", (shape.n_maps, n_rows), 16, way_out)
+
+
 def fit_networks(
     X: Array,
     columns: Indices,
@@ -156,13 +166,7 @@ def fit_networks(
     engine: Engine,
 ) -> NetworkFit:
     """X is in float32, with features of about unit size. Those of a column are side by side."""
-    n_units, way_out = shape.n_hidden + shape.n_outputs, "Use fewer features, maps or units."
-    size = X.shape[1] * n_units + shape.n_hidden * shape.n_outputs
-    check_memory("The networks", (shape.n_maps, size), 36, way_out)
-    n_threads = min(engine.threads, shape.n_maps)
-    batch = n_threads * min(len(X), _MAX_HELD_OUT_ROWS + _MAX_CANDIDATES), n_units + X.shape[1]
-    check_memory("The networks' batches", batch, 16, way_out)
-    check_memory("The maps' orders of the rows", (shape.n_maps, len(X)), 16, way_out)
+    check_networks_size(*X.shape, shape, engine.threads)
     distinct = examples.distinct
     sample = X[distinct[sample_rows(len(distinct))]].astype(np.float64)
     radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0
