@@ -166,7 +166,7 @@ def fit_networks(
     engine: Engine,
 ) -> NetworkFit:
     """X is in float32, with features of about unit size. Those of a column are side by side."""
-    check_networks_size(*X.shape, shape, engine.threads)
+    check_networks_size(len(X), X.shape[1], shape, engine.threads)
     distinct = examples.distinct
     sample = X[distinct[sample_rows(len(distinct))]].astype(np.float64)
     radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0
