@@ -159,6 +159,7 @@ def test_a_few_sparse_rows_do_not_copy_the_map():
     model = nw.RCA().fit(X, np.arange(40) % 4)
     assert peak_bytes(lambda: model.embed(X[:2], "item")) < model.components_.nbytes / 4
     assert_close(model.embed(X[:2], "item"), model.embed(X[:2].toarray(), "item"), 1e-12)
+    assert not model.transform(csr_array((1, 20_000))).any()
 
 
 def test_another_threads_warnings_are_not_held():

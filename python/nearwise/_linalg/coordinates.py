@@ -122,9 +122,9 @@ def apply_map(X: Points, centre: Array | None, L: Any, dtype: Any) -> Array:
     shape = X.shape[0], (X.shape[1] if L is None else L.shape[0])
     result = empty_coordinates(shape, dtype)
     if issparse(X):
-        if isinstance(L, np.ndarray):
-            X, centre, L = _on_used_columns(X, centre, L)
         shift = 0 if centre is None else times_transposed(centre[None], L)
+        if isinstance(L, np.ndarray):
+            X, L = _on_used_columns(X, L)
         for rows in row_blocks(*shape):
             result[rows] = times_transposed(X[rows], L) - shift
         return result
@@ -140,13 +140,13 @@ def empty_coordinates(shape: tuple[int, int], dtype: Any) -> Array:
     return np.empty(shape, dtype)
 
 
-def _on_used_columns(X: Points, centre: Array | None, L: Array) -> tuple[Points, Any, Array]:
+def _on_used_columns(X: Points, L: Array) -> tuple[Points, Array]:
     """SciPy would copy a C-ordered map for every block. A few rows need only a few columns."""
     if X.nnz >= X.shape[1]:
-        return X, centre, np.asfortranarray(L)
-    used = np.union1d(X.indices, X.indices[:0] if centre is None else np.flatnonzero(centre))
-    X = csr_array((X.data, np.searchsorted(used, X.indices), X.indptr), (X.shape[0], len(used)))
-    return X, None if centre is None else centre[used], np.asfortranarray(L[:, used])
+        return X, np.asfortranarray(L)
+    used, columns = np.unique(X.indices, return_inverse=True)
+    X = csr_array((X.data, columns, X.indptr), (X.shape[0], len(used)))
+    return X, np.asfortranarray(L[:, used])
 
 
 def suits_float32(X: Points, centre: Array, L: Any) -> bool:
