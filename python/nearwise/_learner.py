@@ -9,7 +9,8 @@ from scipy.sparse import csr_array, issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from nearwise._base.arrays import check_same_length, split_pairs
+from nearwise._base.arrays import check_map_size, check_same_length, split_pairs
+from nearwise._base.blocks import LazyPoints
 from nearwise._base.estimator import Estimator
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_flag, check_integer, check_real
@@ -56,7 +57,10 @@ class ScreeningEstimator(Estimator):
         return X if self._placeholders is None else self._placeholders.fill(X)
 
     def _check_input(self, X: Table, name: str = "X") -> Points:
-        return self._filled(super()._check_input(X, name))
+        points = super()._check_input(X, name)
+        if self._placeholders is None or issparse(points):
+            return self._filled(points)
+        return LazyPoints(lambda rows: self._filled(points[rows]), points.shape, points.dtype)
 
 
 class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ScreeningEstimator):  # type: ignore[misc]
@@ -138,6 +142,19 @@ class LinearLearner(Learner):
         "_centre": Field("f", "D"),
         "_std": Field("f", "D", saved_as="_spread"),
     }
+
+    def _check_features(self, X: Table, name: str = "X", **options: Any) -> Points:
+        # A fit centres and sums in float64, so its copy of X need only be exact.
+        points = super()._check_features(X, name, narrow=True, **options)
+        return self._check_size([points], options)[0]
+
+    def _check_tables(self, tables: dict[str, Table], **options: Any) -> list[Points]:
+        return self._check_size(super()._check_tables(tables, **options), options)
+
+    def _check_size(self, tables: list[Points], options: dict[str, Any]) -> list[Points]:
+        if not (options.get("lazy") or getattr(self, "diagonal", False) is True):
+            check_map_size(tables, self.n_components)
+        return tables
 
     def _keep(self, learned: LearnedMap, descent: Result | None = None) -> None:
         self.components_, self._centre, self._std = learned

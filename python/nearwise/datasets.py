@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_real, check_seed
 from nearwise._typing import Array, Seed
 
@@ -17,6 +18,7 @@ __all__ = ["SYNTHETIC", "make_gaussian_classes", "make_rings"]
 
 def _labels(n_samples: int, n_classes: int) -> Array:
     n_samples = check_integer("n_samples", n_samples, 1)
+    check_memory("The rows", (n_samples, 2), 32, "Ask for fewer.")
     return np.arange(n_samples) * check_integer("n_classes", n_classes, 1, n_samples) // n_samples
 
 
@@ -33,7 +35,9 @@ def make_gaussian_classes(
     The classes share one random covariance, whose mean variance is `noise` squared.
     """
     y, random = _labels(n_samples, n_classes), check_seed(random_state)
-    mixing = random.normal(size=(check_integer("n_features", n_features, 1),) * 2)
+    n_features = check_integer("n_features", n_features, 1)
+    check_memory("The rows", (n_samples + n_features, n_features), 24, "Ask for fewer.")
+    mixing = random.normal(size=(n_features, n_features))
     mixing *= check_real("noise", noise) * np.sqrt(n_features) / np.linalg.norm(mixing)
     centres = random.normal(size=(n_classes, n_features))
     return centres[y] + random.normal(size=(n_samples, n_features)) @ mixing, y

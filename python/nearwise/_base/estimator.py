@@ -155,7 +155,7 @@ class Estimator(RestoredOnFailure):
 
     def _check_input(self, X: Table, name: str = "X") -> Points:
         self._require_fitted()
-        return self._check_features(X, name, reset=False)
+        return self._check_features(X, name, reset=False, lazy=True)
 
     def _check_inputs(self, X: Table, Y: Table) -> tuple[Points, Points]:
         """Two tables whose rows are to be compared."""

@@ -84,6 +84,7 @@ class Constraints:
 
         Chunklets are numbered from 0, in the order of their first rows.
         """
+        check_memory("The chunklets", (self.n_samples, 1), 40, "Check n_samples.")
         edges = (np.ones(len(self.similar), bool), tuple(self.similar.T.astype(np.int32)))
         _, parts = connected_components(coo_array(edges, (self.n_samples,) * 2), directed=False)
         is_shared = np.bincount(parts) > 1

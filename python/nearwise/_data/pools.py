@@ -120,13 +120,9 @@ class Pools:
         """Those of the rows of positive weight, in order."""
         return np.unique(self.by_target.targets)
 
-    def members(self, distances: Array, found: Array, most: int | None = None) -> tuple[Array, ...]:
-        """The rows of each query's `found` pools, up to `most`: their distances, rows and ranks.
-
-        A row's rank is that of its pool. A query with fewer rows than another is padded with −1.
-        """
-        ends = self.sizes[found].cumsum(axis=1).clip(max=most or len(self.rows))
-        shape = len(found), int(ends.max(initial=most or 1))
+    def members(self, distances: Array, found: Array, most: int) -> tuple[Array, Array]:
+        """The distances and rows of each query's `found` pools, cut or padded to `most`."""
+        ends, shape = self.sizes[found].cumsum(axis=1).clip(max=most), (len(found), most)
         check_memory("The neighbours", shape, 64, "Ask about fewer rows at a time.")
         counts = np.diff(ends, axis=1, prepend=0).ravel()
         voters = np.arange(found.size).repeat(counts)
@@ -134,7 +130,7 @@ class Pools:
         is_filled = np.arange(shape[1]) < ends[:, -1:]
         rows[is_filled] = self.rows[self.starts[found.ravel()[voters]] + ranks_in_runs(counts)]
         ranks[is_filled] = voters % found.shape[1]
-        return np.take_along_axis(distances, ranks, 1), rows, ranks
+        return np.take_along_axis(distances, ranks, 1), rows
 
 
 class Tally:

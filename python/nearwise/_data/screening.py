@@ -1,8 +1,8 @@
 """The screening that a fit's rows pass through: placeholders, rounding residue and far rows.
 
 A sample and the columns' variances show whether there can be any, so a clean table is not read
-again. Placeholders are filled and residue is flattened, in a copy. Far rows are only named here, and
-the fit leaves them out. Copies of rows depend on the supervision, and are in `duplicates.py`.
+again. Placeholders are filled and residue is flattened, in a copy. Far rows are only named here,
+and the fit leaves them out. Copies of rows depend on the supervision, and are in `duplicates.py`.
 """
 
 from collections.abc import Callable

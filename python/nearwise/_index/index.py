@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._base.arrays import check_points, is_half_table, widened
+from nearwise._base.arrays import check_points, widened
+from nearwise._base.blocks import SMALL_BLOCK, LazyPoints
 from nearwise._base.frames import are_same_names, column_names
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_precision
@@ -17,7 +18,7 @@ from nearwise._base.state import Field, saved
 from nearwise._base.values import is_missing
 from nearwise._base.warnings import warn
 from nearwise._engine import engine_for, running
-from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
+from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot
 from nearwise._index.neighbors import Found
 from nearwise._index.scan import Scan, sparse_rows
 from nearwise._index.segments import (
@@ -140,13 +141,9 @@ class Index:
         is_ours = self._columns is not None and not hasattr(self._metric, "feature_names_in_")
         if is_ours and (names := _names_of(X)) and not are_same_names(names, self._columns):
             raise ValueError(f"{name}'s columns must be the index's, in order: {self._columns}.")
-        if is_half_table(X) and len(X) > 0 and len(steps_of(self._metric)) == 1:
-            # As float64, they would take four times the memory that they came in.
-            self._check(np.zeros((1, X.shape[1])), name)
-            return check_points(X, name, keep_half=True)
         if not is_plain(self._metric):
             return np.empty((0, X.shape[-1])) if has_no_rows(X) else self._similarity.check(X, name)
-        rows = check_points(X, name, min_rows=0)
+        rows = check_points(X, name, min_rows=0, lazy=True)
         if self._segments:
             width = self._segments[0].items.shape[1] - self._similarity.width(0)
             if rows.shape[1] != width:
@@ -224,8 +221,7 @@ class Index:
             −1, with a similarity of −inf.
         """
         scan, queries, selves = self._begin(self._check_queries(Q, k), mask)
-        distances, rows = scan.nearest(queries, k, selves)
-        similarities = self._similarity.from_distances(queries, distances)
+        similarities, rows = scan.scored(queries, k, selves, self._similarity.from_distances)
         if selves is None or len(selves) == scan.n_rows:
             return similarities, rows
         check_memory("The neighbours", (scan.n_rows, k), 16, "Pass the queries as Q.")
@@ -276,8 +272,7 @@ class Index:
             Each query's entries are stored nearest first.
         """
         scan, queries, selves = self._begin(self._check_queries(Q, k), None)
-        squares, rows = scan.nearest(queries, k, selves)
-        distances = self._similarity.plain_distances(queries, squares)
+        distances, rows = scan.scored(queries, k, selves, self._similarity.plain_distances)
         if selves is not None:
             distances, rows = np.pad(distances, ((0, 0), (1, 0))), np.column_stack([selves, rows])
         is_found = rows >= 0
@@ -307,11 +302,15 @@ class Index:
         with self._running():
             return self._similarity.query_map(asked, dtype)
 
-    def _begin(self, asked: Points | None, mask: Table) -> tuple[Scan, Array, Array | None]:
+    def _begin(self, asked: Points | None, mask: Table) -> tuple[Scan, Points, Array | None]:
         """A scan, the queries' coordinates and, if they are the index's own rows, their numbers."""
         scan = self._scan(mask)
         if asked is not None:
-            return scan, self._mapped(asked), None
+            shape = asked.shape[0], self._similarity.width(asked.shape[1])
+            if shape[0] * shape[1] <= SMALL_BLOCK:
+                return scan, self._mapped(asked), None
+            dtype = self._mapped(asked[:0]).dtype
+            return scan, LazyPoints(lambda rows: self._mapped(asked[rows]), shape, dtype), None
         with self._running():
             return scan, *scan.own_queries()
 

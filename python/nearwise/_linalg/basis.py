@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._base.memory import check_memory
 from nearwise._linalg.algebra import congruent, descending_eigh, matmul
 from nearwise._linalg.points import (
     dense,
@@ -96,6 +97,7 @@ class WhitenedBasis:
     def complement(self, scale: Array) -> Array:
         """An orthonormal basis of what `to_features` ignores in x × scale, as maps of x."""
         varying = np.flatnonzero(self.std)
+        check_memory("The axes", (len(varying), len(scale)), 56, "Set a lower n_components.")
         span = dense(self._axes)[:, varying] * scale[varying]
         rows = np.zeros((len(varying) - self.rank, len(scale)))
         rows[:, varying] = np.linalg.qr(span.T, mode="complete")[0].T[self.rank :]

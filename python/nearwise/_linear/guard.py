@@ -5,8 +5,8 @@ nearest neighbours go by. Nor can they show that a map has lost it. So the guard
 that they do show: how many they are, and the overlap, which is the share of the rows' spread
 under the map that lies within similar pairs.
 
-ITML, LSML, SDML and LFDA learn near a guarded prior, and MMC and SCML mix it back in. FLD and coding
-similarity keep Fisher's axes, and give each a least weight. RCA drops no axis.
+ITML, LSML, SDML and LFDA learn near a guarded prior, and MMC and SCML mix it back in. FLD and
+coding similarity keep Fisher's axes, and give each a least weight. RCA drops no axis.
 """
 
 from dataclasses import replace

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearwise._base.arrays import row_blocks
 from nearwise._base.estimator import with_parameters
+from nearwise._base.memory import check_memory
 from nearwise._base.parameters import (
     check_choice,
     check_integer,
@@ -90,6 +91,10 @@ class LFDA(MahalanobisLearner):
         X = self._check_features(X, reset=True, min_rows=2)
         labels, d = Labels.check(y, X.shape[0]), check_n_components(self.n_components, X.shape[1])
         k = check_integer("n_neighbors", self.n_neighbors, 1)
+        shape = X.shape[0], min(k, np.bincount(labels.codes).max()) + 2 * min(X.shape)
+        check_memory(
+            "The rows and their neighbours", shape, 16, "Use fewer n_neighbors or features."
+        )
         scaling = check_choice("scaling", self.scaling, ("weighted", "plain", "orthonormal"))
         shrinkage = check_real_or_auto("shrinkage", self.shrinkage, 1)
         with running(self.backend, self.n_jobs) as engine:

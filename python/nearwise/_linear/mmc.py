@@ -12,6 +12,7 @@ import numpy as np
 
 from nearwise._base.arrays import row_blocks
 from nearwise._base.estimator import with_parameters
+from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_flag
 from nearwise._base.state import saved
 from nearwise._data.moments import Moments, SufficientStats
@@ -136,6 +137,7 @@ def fit_mmc(
 ) -> tuple[LearnedMap, float, Result]:
     """Also return the shrinkage. `previous` is the components to start from, or None."""
     first, second, weights = dissimilar_pairs(supervision, seed)
+    check_memory("The differences", (len(first), min(rows.shape)), 24, "Use fewer pairs.")
     is_guarded = shrinkage is None
     stats = sufficient_stats(rows, supervision, count_once=is_guarded)
     take_second = supervision.partners.__getitem__ if isinstance(supervision, Pairs) else rows.take

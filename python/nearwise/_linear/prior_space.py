@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._base.arrays import row_blocks
+from nearwise._base.memory import check_memory
 from nearwise._data.moments import Moments, SufficientStats
 from nearwise._data.rows import LocalRows
 from nearwise._data.statistics import sufficient_stats
@@ -103,6 +104,9 @@ class PriorSpace:
         used, places = np.unique(pairs, return_inverse=True)
         if 2 * len(used) < len(pairs):
             return GraphDifferences(self.embed(X[used]), places.reshape(-1, 2), self.engine)
+        check_memory(
+            "The differences", (len(pairs), self.width), 24, "Use fewer pairs or features."
+        )
         Z = np.empty((len(pairs), self.width))
         for some in row_blocks(*Z.shape):
             Z[some] = self.embed(X[pairs[some, 0]]) - self.embed(X[pairs[some, 1]])

@@ -180,6 +180,7 @@ class ComparedPairs(NamedTuple):
     def of_labels(
         cls, rows: LocalRows, labels: Labels, fit: TupleFit, n_neighbors: int, n_impostors: int
     ) -> "ComparedPairs":
+        check_memory("The mapped rows", (len(labels), min(rows.shape)), 40, "Use fewer rows.")
         space = PriorSpace.of(rows, Groups(labels.codes), fit.prior)
         Z = space.embed(rows.X)
         anchors = np.flatnonzero(np.bincount(labels.codes)[labels.codes] > 1)
@@ -226,6 +227,7 @@ def _check_prior(prior: Any, n_features: int) -> str | Array:
                 f"X has {n_features:,} features, and only the 'auto' settings take more than "
                 f"{MAX_SPAN:,}. Use those, or put PCA or TruncatedSVD before the learner."
             )
+        check_memory("The prior", (n_features, n_features), 160, "Use the 'auto' settings.")
         return np.eye(n_features)
     M = check_map(dense(prior), "prior", n_features).astype(np.float64)
     sizes = np.sqrt(abs(np.diag(M)))

@@ -160,7 +160,7 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _scores(self, A: Array, B: Array) -> Array:
         if not is_plain(self.learner_):
             return np.asarray(self.learner_.paired_similarity(A, B), np.float64)
-        sides = (self._check_features(side, reset=False) for side in (A, B))
+        sides = (self._check_features(side, reset=False, lazy=True) for side in (A, B))
         return as_similarity(self.learner_).paired(*sides).astype(np.float64)
 
     def decision_function(self, X: Table) -> Array:

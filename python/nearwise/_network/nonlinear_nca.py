@@ -22,8 +22,9 @@ from nearwise._engine import NUMPY, running
 from nearwise._index.similarity import Similarity
 from nearwise._learner import REPORT, Learner, progress, report
 from nearwise._linalg.algebra import descending_eigh
+from nearwise._linalg.coordinates import empty_coordinates
 from nearwise._linalg.points import dense, reciprocal, sample_rows
-from nearwise._network.fit import MIN_ROWS, Examples, fit_networks, strata
+from nearwise._network.fit import MIN_ROWS, Examples, check_networks_size, fit_networks, strata
 from nearwise._network.networks import OUTPUTS, Networks, Shape, product
 from nearwise._optim.stopping import Callback, Stopping
 from nearwise._typing import Array, Points, Seed, Table
@@ -49,6 +50,7 @@ class Standardiser:
         The rows' classes tell a dead column from one in small units.
         """
         rows = sample_rows(X.shape[0], 4096)
+        check_memory("A dense sample of X", (len(rows), X.shape[1]), 32, "Reduce its width first.")
         sample = dense(X[rows]).astype(np.float64)
         firsts = first_rows(row_groups(sample, tolerance=0))  # duplicates count once
         sample, codes = sample[firsts], codes[rows][firsts]
@@ -161,6 +163,7 @@ class NonlinearNCA(Learner):
         """
         X = self._check_features(X, reset=True, min_rows=2)
         check_span(min(X.shape))
+        check_networks_size(X.shape[0], X.shape[1], self._check_shape()[1])
         n_rows, task = X.shape[0], check_choice("task", self.task, ("auto", *_TASKS))
         is_regression = (guess_task(y, n_rows) if task == "auto" else task) == "regression"
         targets = (
@@ -229,10 +232,10 @@ class NonlinearNCA(Learner):
 
     def _mapped(self, X: Points, dtype: Any) -> Array:
         precision = np.promote_types(dtype, np.float32).type
-        Z: Array = np.empty((X.shape[0], self._n_features_out), dtype)
+        Z = empty_coordinates((X.shape[0], self._n_features_out), dtype)
         with running(self.backend, self.n_jobs) as engine:
             # In blocks, so that sparse rows are never all dense at once.
-            for rows in row_blocks(X.shape[0], X.shape[1] // 8):
+            for rows in row_blocks(X.shape[0], X.shape[1] // 8 + OUTPUTS * len(self._networks)):
                 block = dense(X[rows])
                 block = self._standardiser(block, precision) if self._standardiser else block
                 joined = self._networks.joined(block.astype(precision, copy=False), engine)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import TransformerMixin
 
+from nearwise._base.blocks import in_blocks
 from nearwise._base.column import Column
 from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import check_row_weights
@@ -121,6 +122,9 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
         ndarray of float32, of shape (n_samples, n_outputs)
         """
         self._require_fitted()
+        return in_blocks(self._encoded, X, len(self.output_columns_))
+
+    def _encoded(self, X: Table) -> Array:
         table = open_table(X)
         places = self._find_columns(table)
         parts = [

@@ -20,6 +20,7 @@ from nearwise._data.duplicates import row_groups
 from nearwise._data.pools import Pools, counted_classes
 from nearwise._engine import Engine, running
 from nearwise._index.index import Index
+from nearwise._index.metrics import widest_row
 from nearwise._index.neighbors import nearest, without_selves
 from nearwise._linalg.points import sample_rows
 from nearwise._neighbors.vote import Vote
@@ -32,6 +33,7 @@ from nearwise._selection.votes import (
     SAME_POINT,
     HeldOut,
     VoteRule,
+    check_tuning,
     log_loss,
     squared_error,
     tune_vote,
@@ -105,6 +107,7 @@ class _TableEstimator(VotingEstimator):
         k = check_integer("n_neighbors", self.n_neighbors, 1)
         self._table, weights = table, weights / weights.max()
         kept = np.flatnonzero(weights)
+        check_tuning(min(len(kept), _HELD_OUT_ROWS), min(len(kept), k))
         encoder = TableEncoder(n_bins=self.n_bins, categorical=self.categorical)
         self.encoder_ = encoder.set_output(transform="default")
         X = encoder.fit_transform(table, sample_weight=None if (weights == 1).all() else weights)
@@ -129,6 +132,9 @@ class _TableEstimator(VotingEstimator):
     def _vote(self) -> Vote:
         k, self._index.n_jobs = check_integer("n_neighbors", self.n_neighbors, 1), self.n_jobs
         return Vote(self._index, self._pools, replace(self._rule, n_neighbors=k, kernel="distance"))
+
+    def _row_width(self, X: Table) -> int:
+        return widest_row(self.learner_, None)
 
     def _queries(self, X: Table) -> Array:
         self.learner_.n_jobs = self.n_jobs

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearwise._base.arrays import check_targets
 from nearwise._base.estimator import with_parameters
+from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_push_weight, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows, Rows, project, target_neighbors
@@ -194,6 +195,7 @@ class LMNN(MahalanobisLearner):
 def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
     # Centre and whiten the rows. Unless the fit is sampled, `data.pilot` is all of them.
     alpha, given, k = settings.alpha, settings.targets, settings.n_neighbors
+    check_memory("The targets", (len(context.labels), k), 96, "Use fewer n_neighbors.")
     data = TrainingSet(context, alpha, finds_duplicates=given is None)
     context, n_rows = data.context, len(data.labels)
     given = None if given is None else _without_outliers(given, data.labels)

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._base.memory import check_memory
 from nearwise._engine import PairGraph
 from nearwise._linalg.coordinates import Coordinates, Scratch
 from nearwise._optim.descent import Overshoot
@@ -64,6 +65,9 @@ class LMNNLoss:
         self._n_listed = min(_SPARE_IMPOSTORS * self._n_counted, n_rows)
         self._n_anchors = n_rows if anchors is None else len(anchors)
         if self._n_counted < n_rows:
+            check_memory(
+                "The impostors", (self._n_anchors, self._n_listed), 32, "Lower n_impostors."
+            )
             self._cap = _MAX_JOINED * self._n_anchors * self._n_listed
         else:
             self._cap = self._n_anchors * min(_MAX_PAIRS_PER_ROW, n_rows // _LISTED_PAIR_COST)
