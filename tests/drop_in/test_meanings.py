@@ -71,7 +71,7 @@ def test_init_and_max_iter_steer_a_descent(kind):
 
 def test_lmnn_needs_enough_classmates_and_some_push():
     with pytest.raises(ValueError, match="smallest class has 30"):
-        fit(ml.LMNN, n_neighbors=30)
+        fit(ml.LMNN, n_neighbors=31)
     with pytest.raises(ValueError, match="regularization"):
         fit(ml.LMNN, regularization=1)
 

@@ -1,12 +1,13 @@
 """metric-learn's arguments, as nearwise's learners take them."""
 
+import sys
 from typing import Any
 
 import numpy as np
 from sklearn.datasets import make_spd_matrix
 from sklearn.utils import check_random_state
 
-from nearwise._base.arrays import check_points
+from nearwise._base.arrays import check_points, check_span
 from nearwise._base.parameters import check_choice, check_seed
 from nearwise._base.warnings import warn
 from nearwise._linalg.algebra import descending_eigh
@@ -24,6 +25,11 @@ def is_given(old_name: str, value: Any, new_name: str) -> bool:
         return False
     warn(f"{old_name} is an old name. Use {new_name}.", FutureWarning)
     return True
+
+
+def whole(value: Any) -> Any:
+    """A count that is written as a float, such as 1e3, as an integer. The rest is unchanged."""
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
 
 
 def generator(random_state: Seed) -> np.random.Generator:
@@ -54,9 +60,18 @@ def check_metric(name: str, value: Any, size: int, seed: Seed, definite: bool) -
 
 def whitening_of(X: Array) -> Array:
     """A root of the covariance's pseudo-inverse, with a row of zeros for each axis that X lacks."""
-    variances, axes = descending_eigh(np.atleast_2d(np.cov(X.T, bias=len(X) == 1)))
-    is_real = variances > len(variances) * np.finfo(float).eps * variances[0]
-    return np.asarray(axes * reciprocal(np.sqrt(np.where(is_real, variances, 0)))[:, None])
+    n_rows, size = X.shape
+    check_span(min(n_rows, size))
+    if n_rows > size:
+        variances, axes = descending_eigh(np.atleast_2d(np.cov(X.T)))
+    else:
+        # The covariance's own eigenproblem would be cubic in the features.
+        _, lengths, axes = np.linalg.svd(X - X.mean(axis=0, dtype=np.float64), full_matrices=False)
+        variances = lengths**2 / max(n_rows - 1, 1)
+    is_real = variances > size * np.finfo(float).eps * variances[0]
+    root = np.zeros((size, size))
+    root[: len(axes)] = axes * reciprocal(np.sqrt(np.where(is_real, variances, 0)))[:, None]
+    return root
 
 
 def prior_of(model: Any, sides: list[Array]) -> str | Array:
@@ -76,7 +91,7 @@ def descent_of(model: Any, starts: tuple[str, ...]) -> dict[str, Any]:
     `alpha` stays "auto". metric-learn has no penalty, but it stops far short of the optimum, which
     keeps it from overfitting as a full descent would.
     """
-    init, n_components, seed = model.init, model.n_components, model.random_state
+    init, n_components, seed = model.init, whole(model.n_components), model.random_state
     if isinstance(init, str):
         check_choice("init", init, starts, ", or an array")
         # nearwise's None would stop at the rows' span, and fix the seed.
@@ -85,7 +100,7 @@ def descent_of(model: Any, starts: tuple[str, ...]) -> dict[str, Any]:
     return {
         "n_components": n_components,
         "init": init,
-        "max_iter": model.max_iter,
+        "max_iter": sys.maxsize if model.max_iter == np.inf else whole(model.max_iter),
         "verbose": bool(model.verbose),
         "random_state": seed,
     }

@@ -1,6 +1,11 @@
-"""The methods that all the classes have. They read no learned state but `components_`."""
+"""The methods that all the classes have. They read no learned state but `components_`.
+
+Each public method calls the one that it calls in metric-learn, so that a subclass's override has
+the same reach: `predict`, `decision_function`, `pair_score`, `pair_distance`, `transform`.
+"""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -8,11 +13,13 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearwise._base.estimator import RestoredOnFailure
+from nearwise._base.memory import check_memory
 from nearwise._base.warnings import warn
 from nearwise._learner import Distance
-from nearwise._typing import Array, Points, Table
-from nearwise.metric_learn._arguments import DEPRECATED, is_given
-from nearwise.metric_learn._inputs import check_preprocessor, read_points, read_tuples
+from nearwise._linalg.coordinates import apply_map
+from nearwise._typing import Array, Table
+from nearwise.metric_learn._arguments import DEPRECATED, is_given, whole
+from nearwise.metric_learn._inputs import Tuples, check_preprocessor, read_points
 
 _Self = TypeVar("_Self", bound="Metric")
 
@@ -22,58 +29,81 @@ class Metric(RestoredOnFailure):
 
     #: Old names of parameters, and their new ones.
     _renamed: ClassVar[dict[str, str]] = {}
+    #: A fit holds up to so many arrays of its map's size, and of its tuples' size.
+    _map_copies: ClassVar[int] = 4
+    _tuple_copies: ClassVar[int] = 4
     components_: Array
 
     def __post_init__(self) -> None:
-        for old, new in self._renamed.items():
-            if is_given(old, getattr(self, old), new):
-                setattr(self, new, getattr(self, old))
-                setattr(self, old, DEPRECATED)
+        for old in self._renamed:
+            self._move_to_new_name(old)
+
+    def _move_to_new_name(self, old: str) -> None:
+        if is_given(old, getattr(self, old), self._renamed[old]):
+            setattr(self, self._renamed[old], getattr(self, old))
+            setattr(self, old, DEPRECATED)
 
     def set_params(self: _Self, **params: Any) -> _Self:
-        """Set parameters, by their new names or their old ones."""
+        """Set parameters, by their new names or their old ones. Given both, the new one counts."""
         super().set_params(**params)
-        self.__post_init__()
+        for old in self._renamed.keys() & params.keys():
+            if self._renamed[old] in params:
+                # scikit-learn requires that `get_params` then gives both back as they were passed.
+                is_given(old, params[old], self._renamed[old])
+            else:
+                self._move_to_new_name(old)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
 
+    def _set_features(self, size: int) -> None:
+        """Refuse a map that there is no room to fit."""
+        self.n_features_in_, asked = size, whole(getattr(self, "n_components", None))
+        shape = min(int(asked), size) if isinstance(asked, Integral) else size, size
+        way_out = "Put PCA before it, or use nearwise's own learner, which works in the rows' span."
+        check_memory("The map", shape, 8 * self._map_copies, way_out)
+
+    def _check_room(self, n_points: int, way_out: str) -> None:
+        shape = n_points, self.n_features_in_
+        check_memory("The tuples' points", shape, 8 * self._tuple_copies, way_out)
+
     def _training_points(self, X: Table) -> Array:
         self.preprocessor_ = check_preprocessor(self.preprocessor)
         points: Array = read_points(X, self.preprocessor_, min_rows=2)
-        self.n_features_in_ = points.shape[1]
+        self._set_features(points.shape[1])
         return points
 
     def _training_tuples(self, tuples: Table, size: int) -> list[Array]:
         self.preprocessor_ = check_preprocessor(self.preprocessor)
-        sides = read_tuples(tuples, size, self.preprocessor_)
-        self.n_features_in_ = sides[0].shape[1]
-        return sides
+        given = Tuples(tuples, size, self.preprocessor_)
+        self._set_features(given.sides(slice(0, 1))[0].shape[1])
+        self._check_room(len(given) * size, "Pass fewer tuples.")
+        return given.sides()
 
-    def _tuples(self, tuples: Table, size: int) -> list[Array]:
+    def _over_tuples(self, measure: Callable[..., Array], tuples: Table, size: int) -> Array:
+        """`measure` takes the sides of some of the tuples, and gives a value for each tuple."""
         check_is_fitted(self)
-        return read_tuples(tuples, size, self.preprocessor_)
-
-    def _mapped(self, X: Points) -> Array:
-        if X.shape[1] != self.components_.shape[1]:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.components_.shape[1]} features as input."
-            )
-        return np.asarray(X @ self.components_.T)
-
-    def _distances(self, first: Array, second: Array) -> Array:
-        return np.asarray(np.linalg.norm(self._mapped(first - second), axis=1))
+        blocks = Tuples(tuples, size, self.preprocessor_).blocks(self.components_.shape[1])
+        return np.concatenate([measure(*sides) for sides in blocks])
 
     def transform(self, X: Table) -> Array:
         """Return `X @ components_.T`, for points or ids, in float64."""
         check_is_fitted(self)
-        return self._mapped(read_points(X, self.preprocessor_, sparse=True))
+        points, L = read_points(X, self.preprocessor_, sparse=True), self.components_
+        if points.shape[1] != L.shape[1]:
+            raise ValueError(
+                f"X has {points.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{L.shape[1]} features as input."
+            )
+        check_memory("The mapped rows", (points.shape[0], len(L)), 8, "Pass fewer at a time.")
+        return apply_map(points, None, L, np.float64)
 
     def pair_distance(self, pairs: Table) -> Array:
         """Return the distance within each pair: (n_pairs, 2, n_features), or (n_pairs, 2) ids."""
-        return self._distances(*self._tuples(pairs, 2))
+        return self._over_tuples(
+            lambda a, b: np.linalg.norm(self.transform(b - a), axis=1), pairs, 2
+        )
 
     def pair_score(self, pairs: Table) -> Array:
         """Return minus `pair_distance`, so that larger is more alike."""
@@ -87,6 +117,8 @@ class Metric(RestoredOnFailure):
     def get_mahalanobis_matrix(self) -> Array:
         """Return M = LᵀL, of shape (n_features, n_features), with L the `components_`."""
         check_is_fitted(self)
+        size = self.components_.shape[1]
+        check_memory("The Mahalanobis matrix", (size, size), 8, "Use components_ instead.")
         return self.components_.T @ self.components_
 
     def get_metric(self) -> Callable[..., float]:
@@ -97,3 +129,8 @@ class Metric(RestoredOnFailure):
 
 class Transformer(TransformerMixin, Metric):  # type: ignore[misc]
     """A metric that is fitted on points, and so can be a step of a Pipeline."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

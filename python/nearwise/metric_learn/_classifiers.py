@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import roc_auc_score
+from sklearn.utils import TransformerTags
 from sklearn.utils.validation import check_is_fitted
 
+from nearwise._base.labels import as_column
 from nearwise._base.parameters import check_choice
 from nearwise._linalg.points import reciprocal
 from nearwise._typing import Array, Table
@@ -64,7 +66,12 @@ class _OnTuples(ClassifierMixin, Metric):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array, tags.classifier_tags.multi_class = True, False
         tags.target_tags.required = isinstance(self, OnPairs)
+        tags.input_tags.two_d_array = self.preprocessor is not None
+        tags.transformer_tags = TransformerTags()
         return tags
+
+    def _scores(self, first: Array, second: Array) -> Array:
+        return self.pair_score(np.stack([first, second], axis=1))
 
 
 class OnPairs(_OnTuples):
@@ -72,23 +79,23 @@ class OnPairs(_OnTuples):
 
     def _fit_and_calibrate(self, pairs: Table, y: Table, goal: Any, *options: Any) -> None:
         """`goal` is checked first, so that a mistake in it does not cost a fit."""
-        goal = Goal(**(goal or {})).checked()
+        Goal(**(goal := goal or {})).checked()
         A, B = self._training_tuples(pairs, 2)
         is_similar = read_signs(y, len(A))
         self._learn(A, B, is_similar, *options)
-        self.threshold_ = best_threshold(self._distances(A, B), is_similar, goal)
+        self.calibrate_threshold(np.stack([A, B], axis=1), np.where(is_similar, 1, -1), **goal)
 
     def decision_function(self, pairs: Table) -> Array:
         """Return minus each pair's distance. The threshold plays no part."""
-        return self.pair_score(pairs)
+        return self._over_tuples(self._scores, pairs, 2)
 
     def predict(self, pairs: Table) -> Array:
         """Return +1 for each pair whose distance is at most `threshold_`, and −1 for the rest."""
-        return np.where(self.pair_distance(pairs) <= self.threshold_, 1, -1)
+        return np.where(-self.decision_function(pairs) <= self.threshold_, 1, -1)
 
     def score(self, pairs: Table, y: Table) -> float:
         """Return the area under the ROC curve."""
-        return float(roc_auc_score(y, self.decision_function(pairs)))
+        return float(roc_auc_score(as_column(y, None), self.decision_function(pairs)))
 
     def set_threshold(self: _Self, threshold: float) -> _Self:
         """Set `threshold_`, which is a distance."""
@@ -119,7 +126,8 @@ class OnPairs(_OnTuples):
             For "f_beta", the weight of recall against precision.
         """
         check_is_fitted(self)
-        goal, distances = Goal(strategy, min_rate, beta).checked(), self.pair_distance(pairs_valid)
+        goal = Goal(strategy, min_rate, beta).checked()
+        distances = -self.decision_function(pairs_valid)
         self.threshold_ = best_threshold(distances, read_signs(y_valid, len(distances)), goal)
         return self
 
@@ -129,8 +137,9 @@ class OnTriplets(_OnTuples):
 
     def decision_function(self, triplets: Table) -> Array:
         """Return the distance from a to c, less that from a to b."""
-        a, b, c = self._tuples(triplets, 3)
-        return np.asarray(self._distances(a, c) - self._distances(a, b))
+        return self._over_tuples(
+            lambda a, b, c: self._scores(a, b) - self._scores(a, c), triplets, 3
+        )
 
     def predict(self, triplets: Table) -> Array:
         """Return +1 for each triplet that the metric agrees with, and −1 for the rest."""
@@ -146,8 +155,9 @@ class OnQuadruplets(_OnTuples):
 
     def decision_function(self, quadruplets: Table) -> Array:
         """Return the distance from c to d, less that from a to b."""
-        a, b, c, d = self._tuples(quadruplets, 4)
-        return np.asarray(self._distances(c, d) - self._distances(a, b))
+        return self._over_tuples(
+            lambda a, b, c, d: self._scores(a, b) - self._scores(c, d), quadruplets, 4
+        )
 
     def predict(self, quadruplets: Table) -> Array:
         """Return +1.0 where the metric agrees, −1.0 where it disagrees, and 0.0 for a tie."""

@@ -4,7 +4,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from nearwise._base.parameters import check_integer
 from nearwise._typing import Array, Table
+from nearwise.metric_learn._arguments import whole
 from nearwise.metric_learn._base import Transformer
 from nearwise.metric_learn._inputs import read_partial_labels
 from nearwise.metric_learn.constraints import Constraints
@@ -21,6 +23,12 @@ class OnDrawnPairs(Transformer):
         if len(sizes) < 2 or sizes.max() < 2:
             raise ValueError("y needs two classes, and two rows in one. -1 is an unknown class.")
         count = 20 * len(sizes) ** 2 if self.n_constraints is None else self.n_constraints
+        count, known = check_integer("n_constraints", whole(count), 1), int(sizes.sum())
+        # A pair may be drawn in both orders.
+        alike = int(sizes @ sizes)
+        counts = min(count, alike - known), min(count, known**2 - alike)
+        n_pairs = 2 * min(counts) if same_length else sum(counts)
+        self._check_room(2 * n_pairs, "Set a lower n_constraints.")
         drawn = Constraints(labels).positive_negative_pairs(count, same_length, self.random_state)
         return [points[rows].astype(np.float64, copy=False) for rows in drawn]
 

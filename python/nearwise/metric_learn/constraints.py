@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 
 from nearwise._base.arrays import check_points, check_same_length
+from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer
 from nearwise._base.warnings import warn
 from nearwise._data.sampling import draw_pairs, draw_partners
 from nearwise._engine import running
 from nearwise._linear.tuples import neighbor_triplets
 from nearwise._typing import Array, Seed, Table
-from nearwise.metric_learn._arguments import DEPRECATED, generator, is_given
+from nearwise.metric_learn._arguments import DEPRECATED, generator, is_given, whole
 from nearwise.metric_learn._inputs import read_partial_labels
 
 __all__ = ["Constraints", "wrap_pairs"]
+
+#: What the draw holds for each row of a pair, while it sorts out those that repeat.
+_BYTES_TO_DRAW = 96
 
 
 class Constraints:
@@ -60,7 +64,10 @@ class Constraints:
         `same_length` then cuts the longer list to the shorter. `num_constraints` only warns.
         """
         is_given("num_constraints", num_constraints, "n_constraints")
-        count, random = check_integer("n_constraints", n_constraints, 1), generator(random_state)
+        count = check_integer("n_constraints", whole(n_constraints), 1)
+        shape = min(count, len(self.partial_labels) ** 2), 2
+        check_memory("The pairs", shape, _BYTES_TO_DRAW, "Set a lower n_constraints.")
+        random = generator(random_state)
         similar, dissimilar = self._pairs(True, count, random), self._pairs(False, count, random)
         if same_length:
             similar, dissimilar = similar[: len(dissimilar)], dissimilar[: len(similar)]
@@ -79,8 +86,8 @@ class Constraints:
         """
         if is_given("num_chunks", num_chunks, "n_chunks"):
             n_chunks = num_chunks
-        count = check_integer("n_chunks", n_chunks, 1)
-        size, random = check_integer("chunk_size", chunk_size, 1), generator(random_state)
+        count = check_integer("n_chunks", whole(n_chunks), 1)
+        size, random = check_integer("chunk_size", whole(chunk_size), 1), generator(random_state)
         rows, codes = self._known()
         order = np.lexsort((random.permutation(len(rows)), codes))
         rows, codes = rows[order], codes[order]
@@ -106,8 +113,8 @@ class Constraints:
         """
         points, (rows, codes) = check_points(X), self._known()
         check_same_length("X", len(points), "partial_labels", len(self.partial_labels))
-        genuine = check_integer("k_genuine", k_genuine, 1)
-        impostors = check_integer("k_impostor", k_impostor, 1)
+        genuine = check_integer("k_genuine", whole(k_genuine), 1)
+        impostors = check_integer("k_impostor", whole(k_impostor), 1)
         sizes = np.bincount(codes)
         if len(sizes) < 2 or sizes.max() < 2:
             raise ValueError("Triplets need two classes, and two rows in one of them.")
@@ -123,6 +130,8 @@ class Constraints:
 
 def wrap_pairs(X: Table, constraints: Any) -> tuple[Array, Array]:
     """Return the pairs of points and their labels, ±1, for `positive_negative_pairs`' result."""
-    a, b, c, d = constraints
+    a, b, c, d = map(np.asarray, constraints)
     rows = np.column_stack([np.concatenate([a, c]), np.concatenate([b, d])])
-    return np.asarray(X)[rows], np.repeat([1, -1], [len(a), len(c)])
+    points = np.asarray(X)
+    check_memory("The pairs' points", (rows.size, points[:1].size), points.itemsize, "Draw fewer.")
+    return points[rows], np.repeat([1, -1], [len(a), len(c)])

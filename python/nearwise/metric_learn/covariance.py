@@ -20,6 +20,11 @@ class Covariance(Transformer):
 
     preprocessor: Any = None
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags
+
     def fit(self, X: Table, y: Table = None) -> "Covariance":
         """Learn from points or ids. y is ignored."""
         # RCA on one chunk would give another inverse where the columns are dependent.

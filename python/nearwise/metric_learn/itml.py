@@ -28,7 +28,7 @@ def _default_bounds(A: Array, B: Array) -> Array:
 
 
 def _check_bounds(bounds: Table) -> Array:
-    values = np.array(bounds, np.float64).ravel()
+    values = np.asarray(bounds).astype(np.float64).ravel()
     if len(values) != 2 or not (np.isfinite(values) & (values >= 0)).all():
         raise ValueError(f"bounds must be two numbers of at least 0, not {bounds!r}.")
     # The loss divides by each bound.

@@ -6,6 +6,7 @@ from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._linear import lfda as learner
 from nearwise._typing import Table
+from nearwise.metric_learn._arguments import whole
 from nearwise.metric_learn._base import Transformer
 
 _SCALINGS = {"weighted": "weighted", "orthonormalized": "orthonormal", "plain": "plain"}
@@ -41,8 +42,9 @@ class LFDA(Transformer):
         """Learn from points or ids, and their classes."""
         scaling = _SCALINGS[check_choice("embedding_type", self.embedding_type, _SCALINGS)]
         points = self._training_points(X)
-        size = points.shape[1] if self.n_components is None else self.n_components
-        k = min(7, max(points.shape[1] - 1, 1)) if self.k is None else check_integer("k", self.k, 1)
+        size = points.shape[1] if self.n_components is None else whole(self.n_components)
+        k = min(7, max(points.shape[1] - 1, 1)) if self.k is None else whole(self.k)
+        k = check_integer("k", k, 1)
         # metric-learn's scales are far wider than the paper's, which steadies it as shrinking does.
         fitted = learner.LFDA(size, n_neighbors=k, scaling=scaling, shrinkage="auto").fit(points, y)
         self.components_ = fitted.components_

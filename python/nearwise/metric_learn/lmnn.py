@@ -9,7 +9,7 @@ from nearwise._base.parameters import check_integer, check_real
 from nearwise._data.supervision import Labels
 from nearwise._linear.lmnn import learner
 from nearwise._typing import Seed, Table
-from nearwise.metric_learn._arguments import DEPRECATED, descent_of
+from nearwise.metric_learn._arguments import DEPRECATED, descent_of, whole
 from nearwise.metric_learn._base import Transformer
 
 
@@ -24,7 +24,7 @@ class LMNN(Transformer):
     init : {"auto", "pca", "lda", "identity", "random"} or ndarray, default="auto"
         The start, as in `nearwise.LMNN`.
     n_neighbors : int, default=3
-        The classmates drawn in. Every class needs more rows than this. `k` is its old name.
+        The classmates drawn in. Every class needs at least so many rows. `k` is its old name.
     max_iter : int, default=1000
         The most quasi-Newton steps.
     regularization : float in [0, 1), default=0.5
@@ -66,7 +66,7 @@ class LMNN(Transformer):
         codes = Labels.check(y, len(points)).codes
         sizes = np.bincount(codes)
         why = f"the smallest class has {sizes.min()} rows"
-        k = check_integer("n_neighbors", self.n_neighbors, 1, sizes.min() - 1, why)
+        k = check_integer("n_neighbors", whole(self.n_neighbors), 1, sizes.min(), why)
         pull = check_real("regularization", self.regularization, 0, 1)
         if pull == 1:
             raise ValueError("regularization must be below 1, or every distance would shrink to 0.")

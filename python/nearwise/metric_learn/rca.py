@@ -6,7 +6,7 @@ from nearwise._base.estimator import with_parameters
 from nearwise._base.warnings import warn
 from nearwise._linear import rca as learner
 from nearwise._typing import Array, Seed, Table
-from nearwise.metric_learn._arguments import DEPRECATED
+from nearwise.metric_learn._arguments import DEPRECATED, whole
 from nearwise.metric_learn._base import Transformer
 from nearwise.metric_learn._inputs import read_partial_labels
 from nearwise.metric_learn.constraints import Constraints
@@ -14,7 +14,7 @@ from nearwise.metric_learn.constraints import Constraints
 
 class _RCA(Transformer):
     def _learn(self, points: Array, chunks: Array) -> None:
-        size = points.shape[1] if self.n_components is None else self.n_components
+        size = points.shape[1] if self.n_components is None else whole(self.n_components)
         try:
             fitted = learner.RCA(size, shrinkage=0).fit(points, chunks.clip(-1))
         except ValueError:

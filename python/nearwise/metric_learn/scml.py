@@ -7,7 +7,7 @@ from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._linear import scml as learner
 from nearwise._typing import Seed, Table
-from nearwise.metric_learn._arguments import generator
+from nearwise.metric_learn._arguments import generator, whole
 from nearwise.metric_learn._base import Transformer
 from nearwise.metric_learn._classifiers import OnTriplets
 from nearwise.metric_learn._inputs import read_partial_labels
@@ -19,9 +19,9 @@ def _learner_for(model: Any, bases: list[str], **options: Any) -> learner.SCML:
     basis = model.basis
     if isinstance(basis, str):
         basis = _BASES[check_choice("basis", basis, bases, ", or an array")]
-        if not (model.n_basis is None or isinstance(model.n_basis, Integral)):
-            raise ValueError(f"n_basis must be an integer or None, not {model.n_basis!r}.")
-        options["n_basis"] = model.n_basis
+        count = options["n_basis"] = whole(model.n_basis)
+        if not (count is None or isinstance(count, Integral)):
+            raise ValueError(f"n_basis must be an integer or None, not {count!r}.")
     return learner.SCML(
         model.n_features_in_,
         beta=model.beta,
@@ -108,8 +108,8 @@ class SCML_Supervised(Transformer):
         """Learn from points or ids, and their classes, with −1 for unknown."""
         points = self._training_points(X)
         labels = read_partial_labels(y, len(points))
-        genuine = check_integer("k_genuine", self.k_genuine, 1)
-        impostors = check_integer("k_impostor", self.k_impostor, 1)
+        genuine = check_integer("k_genuine", whole(self.k_genuine), 1)
+        impostors = check_integer("k_impostor", whole(self.k_impostor), 1)
         fitted = _learner_for(self, list(_BASES), n_neighbors=genuine, n_impostors=impostors)
         fitted.fit(points[labels >= 0], labels[labels >= 0])
         self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
