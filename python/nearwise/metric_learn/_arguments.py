@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from nearwise._base.arrays import check_points, check_span
 from nearwise._base.parameters import check_choice, check_seed
 from nearwise._base.warnings import warn
+from nearwise._data.duplicates import first_rows, row_groups
 from nearwise._linalg.algebra import descending_eigh
 from nearwise._linalg.points import reciprocal
 from nearwise._typing import Array, Seed
@@ -74,12 +75,17 @@ def whitening_of(X: Array) -> Array:
     return root
 
 
+def distinct_points(sides: list[Array]) -> Array:
+    points = np.vstack(sides)
+    return np.asarray(points[first_rows(row_groups(points, tolerance=0))])
+
+
 def prior_of(model: Any, sides: list[Array]) -> str | Array:
     """The covariance is that of the tuples' distinct points, however often each is used."""
     prior = check_metric("prior", model.prior, model.n_features_in_, model.random_state, True)
     if not isinstance(prior, str) or prior == "identity":
         return prior
-    whitening = whitening_of(np.unique(np.vstack(sides), axis=0))
+    whitening = whitening_of(distinct_points(sides))
     if not whitening.any(axis=1).all():
         raise np.linalg.LinAlgError("The points' covariance is singular, so it cannot be a prior.")
     return np.asarray(whitening.T @ whitening)

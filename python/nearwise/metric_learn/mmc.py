@@ -3,54 +3,74 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_real
-from nearwise._linalg.points import dense
+from nearwise._base.warnings import quietly
+from nearwise._linalg.algebra import descending_eigh
+from nearwise._linalg.points import dense, reciprocal
 from nearwise._linear import mmc as learner
 from nearwise._typing import Array, Seed, Table
-from nearwise.metric_learn._arguments import DEPRECATED, check_metric
+from nearwise.metric_learn._arguments import DEPRECATED, check_metric, distinct_points, whitening_of
 from nearwise.metric_learn._base import Metric
 from nearwise.metric_learn._classifiers import OnPairs
 from nearwise.metric_learn._supervised import OnDrawnPairs
-from nearwise.metric_learn.covariance import Covariance
 
 #: The share of their squared distances under `init` that metric-learn leaves the similar pairs.
 _SHARE = 0.01
 #: So much shrinkage leaves the paper's problem almost as it is, but with a finite optimum.
-_SLIGHT = 0.01
+_SHRINKAGE = 0.1
+#: The optimum is up to this share of the metric, and half of that at so many points a feature.
+_MAX_OPTIMUM, _POINTS_PER_FEATURE = 0.5, 2
+#: A metric's size is its similar pairs' mean square, which can be 0, plus this much of the others'.
+_DISSIMILAR_WEIGHT = 0.2
+
+
+def _total(root: Array, scatter: Array) -> float:
+    """The sum of the squared distances under a map, of the differences that have this scatter."""
+    return float(np.vdot(root @ scatter, root))
+
+
+def _with_plain_metrics(optimum: Array, start: Array, scatter: Array, n_points: int) -> Array:
+    """Mix the optimum with the start and the standardised features, each at size 1 on `scatter`.
+
+    The optimum has only a few axes, and neighbours need the others too. metric-learn keeps them
+    only as far as its solver stops short.
+    """
+    share = _MAX_OPTIMUM * n_points / (n_points + _POINTS_PER_FEATURE * len(scatter))
+    standardised = np.diag(reciprocal(np.sqrt(np.diag(scatter))))
+    parts = (optimum, share), (start, (1 - share) / 2), (standardised, (1 - share) / 2)
+    roots = [root * np.sqrt(weight / (_total(root, scatter) or np.inf)) for root, weight in parts]
+    return np.asarray(np.linalg.qr(np.vstack(roots), mode="r"))
 
 
 class _MMC(Metric):
     _renamed: ClassVar[dict[str, str]] = {"convergence_threshold": "tol"}
 
-    def _similar_total(self, A: Array, B: Array, is_similar: Array) -> float:
-        """What the similar pairs' squared distances are to sum to. It sets only the scale."""
-        start = check_metric("init", self.init, A.shape[1], self.random_state, definite=False)
-        if self.diagonal:
-            # Where the paper's Σ d² − c log Σ d is least along any ray.
-            return check_real("diagonal_c", self.diagonal_c) / 2
-        differences = A[is_similar] - B[is_similar]
-        if not isinstance(start, str):
-            return _SHARE * float(np.vdot(differences @ start, differences))
-        if start == "covariance":
-            whitening = Covariance().fit(np.unique(np.vstack([A, B]), axis=0))
-            differences = whitening.transform(differences)
-        return _SHARE * float(np.vdot(differences, differences))
+    def _start(self, points: Array) -> Array:
+        """A root of `init`."""
+        start = check_metric("init", self.init, points.shape[1], self.random_state, definite=False)
+        if isinstance(start, str):
+            return np.eye(points.shape[1]) if start == "identity" else whitening_of(points)
+        squares, axes = descending_eigh(start)
+        return np.asarray(axes * np.sqrt(squares.clip(0))[:, None])
 
     def _learn(self, A: Array, B: Array, is_similar: Array) -> None:
-        size, diagonal = A.shape[1], bool(self.diagonal)
-        fitted = learner.MMC(
-            None if diagonal else size, diagonal=diagonal, verbose=bool(self.verbose)
-        ).fit_pairs(A, B, is_similar)
-        # Shrinkage holds a handful of pairs to Euclidean distance, even if that ranks them wrongly.
-        has_both = 0 < is_similar.mean() < 1
-        if has_both and roc_auc_score(is_similar, fitted.paired_similarity(A, B)) <= 0.5:
-            fitted.set_params(shrinkage=_SLIGHT).fit_pairs(A, B, is_similar)
-        # nearwise's sum is 1, unless the similar pairs are all of equal points.
-        total = self._similar_total(A, B, is_similar) or 1
-        self.components_ = dense(fitted.components_) * np.sqrt(total)
+        points, diagonal = distinct_points([A, B]), bool(self.diagonal)
+        start = self._start(points)
+        # Where the paper's Σ d² − c log Σ d is least along any ray.
+        total = check_real("diagonal_c", self.diagonal_c) / 2 if diagonal else 0
+        fitted = learner.MMC(diagonal=diagonal, shrinkage=_SHRINKAGE, verbose=bool(self.verbose))
+        # It would warn that the bare optimum collapses, and advise classes that are not here.
+        with quietly():
+            L = dense(fitted.fit_pairs(A, B, is_similar).components_)
+        if not diagonal:
+            kinds = (A - B)[is_similar], (A - B)[~is_similar]
+            similar, dissimilar = (differences.T @ differences for differences in kinds)
+            weight = _DISSIMILAR_WEIGHT * len(kinds[0]) / max(len(kinds[1]), 1)
+            L = _with_plain_metrics(L, start, similar + weight * dissimilar, len(points))
+            total = _SHARE * _total(start, similar) / (_total(L, similar) or np.inf)
+        self.components_ = L * np.sqrt(total or 1)
         self.A_ = self.get_mahalanobis_matrix()
         self.n_iter_, self.converged_ = fitted.n_iter_, fitted.converged_
 
@@ -59,14 +79,17 @@ class _MMC(Metric):
 class MMC(_MMC, OnPairs):
     """Spreads the dissimilar pairs, while the similar pairs' squared distances have a fixed sum.
 
+    That optimum has too few axes to find neighbours by. So it is at most half of the metric, and
+    less if the points are few. The rest is `init` and the standardised features, in equal parts.
+
     Parameters
     ----------
     max_iter, max_proj, tol, convergence_threshold
         No effect: the problem is convex, and is solved to its optimum with no projections.
     init : {"identity", "covariance", "random"} or ndarray, default="identity"
-        It sets only the scale: that sum is a hundredth of what it is under this metric.
+        It also sets the scale: that sum is a hundredth of what it is under this metric.
     diagonal : bool, default=False
-        Only weigh the features.
+        Only weigh the features. The metric is then the optimum alone.
     diagonal_c : float, default=1.0
         If diagonal, that sum is half of this.
     verbose : bool, default=False
