@@ -138,6 +138,32 @@ def test_mmc_takes_its_scale_from_init(init):
     assert total == pytest.approx(np.vdot(differences @ M, differences) / 100)
 
 
+@pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
+def test_mmc_keeps_the_axes_that_its_optimum_drops():
+    # Twelve classes in a row, in four such rows. The optimum has only the long axis.
+    labels = np.arange(960) % 48
+    rows = np.c_[labels // 4, labels % 4] + np.random.default_rng(0).normal(0, 0.1, (960, 2))
+    pairs, signs = wrap_pairs(rows, ml.Constraints(labels).positive_negative_pairs(900, False, 0))
+    weights = np.linalg.svd(
+        nw.MMC(shrinkage=0).fit_pairs(*pairs.swapaxes(0, 1), signs).components_
+    )[1]
+    assert weights[1] < weights[0] / 10
+    mapped = ml.MMC().fit(pairs, signs).transform(rows)
+    assert nw.evaluation.neighbor_purity(mapped, labels, 3)[-1] > 0.95
+
+
+def test_mmc_stays_near_the_plain_metric_on_few_points():
+    rows = np.random.default_rng(0).normal(size=(16, 40))
+    model = ml.MMC_Supervised(n_constraints=50, random_state=0).fit(rows, np.arange(16) % 2)
+    weights = np.linalg.eigvalsh(model.A_)
+    assert weights[-1] < weights.sum() / 4
+
+
+def test_mmc_keeps_some_of_init():
+    heavy, light = (fit(ml.MMC, init=np.diag([1, 1, 1, last])).A_ for last in (100, 0))
+    assert heavy[3, 3] / np.trace(heavy) > light[3, 3] / np.trace(light) + 0.1
+
+
 def test_diagonal_mmc_has_the_scale_of_the_papers_optimum():
     model = fit(ml.MMC, diagonal=True, diagonal_c=3)
     np.testing.assert_array_equal(model.A_, np.diag(np.diag(model.A_)))

@@ -1,13 +1,13 @@
 """metric-learn's arguments, as nearwise's learners take them."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from sklearn.datasets import make_spd_matrix
 from sklearn.utils import check_random_state
 
-from nearwise._base.arrays import check_points, check_span
+from nearwise._base.arrays import MAX_SPAN, check_points, check_span, row_blocks
+from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_seed
 from nearwise._base.warnings import warn
 from nearwise._data.duplicates import first_rows, row_groups
@@ -18,6 +18,8 @@ from nearwise.metric_learn.exceptions import NonPSDError
 
 #: The default of a parameter that has a newer name.
 DEPRECATED = "deprecated"
+#: The count that stands for infinity.
+_ENDLESS = 2**53
 
 
 def is_given(old_name: str, value: Any, new_name: str) -> bool:
@@ -30,7 +32,9 @@ def is_given(old_name: str, value: Any, new_name: str) -> bool:
 
 def whole(value: Any) -> Any:
     """A count that is written as a float, such as 1e3, as an integer. The rest is unchanged."""
-    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
+    if isinstance(value, float | np.floating) and value == np.floor(value):
+        return int(np.clip(float(value), -_ENDLESS, _ENDLESS))
+    return value
 
 
 def generator(random_state: Seed) -> np.random.Generator:
@@ -40,6 +44,11 @@ def generator(random_state: Seed) -> np.random.Generator:
 
 def check_metric(name: str, value: Any, size: int, seed: Seed, definite: bool) -> str | Array:
     """Return "identity", "covariance" or a matrix, which "random" draws."""
+    if size > MAX_SPAN:
+        raise ValueError(
+            f"The points have {size:,} features, and a full metric can be learned over at most "
+            f"{MAX_SPAN:,}. Put PCA before it."
+        )
     if isinstance(value, str) or value is None:
         check_choice(name, value, ("identity", "covariance", "random"), ", or an array")
         if value != "random":
@@ -63,11 +72,15 @@ def whitening_of(X: Array) -> Array:
     """A root of the covariance's pseudo-inverse, with a row of zeros for each axis that X lacks."""
     n_rows, size = X.shape
     check_span(min(n_rows, size))
+    check_memory("The covariance's axes", (min(n_rows, size), size), 64, "Put PCA before it.")
+    mean = X.mean(axis=0, dtype=np.float64)
     if n_rows > size:
-        variances, axes = descending_eigh(np.atleast_2d(np.cov(X.T)))
+        blocks = (X[rows] - mean for rows in row_blocks(n_rows, size))
+        scatter = sum(block.T @ block for block in blocks)
+        variances, axes = descending_eigh(np.asarray(scatter) / (n_rows - 1))
     else:
         # The covariance's own eigenproblem would be cubic in the features.
-        _, lengths, axes = np.linalg.svd(X - X.mean(axis=0, dtype=np.float64), full_matrices=False)
+        _, lengths, axes = np.linalg.svd(X - mean, full_matrices=False)
         variances = lengths**2 / max(n_rows - 1, 1)
     is_real = variances > size * np.finfo(float).eps * variances[0]
     root = np.zeros((size, size))
@@ -106,7 +119,7 @@ def descent_of(model: Any, starts: tuple[str, ...]) -> dict[str, Any]:
     return {
         "n_components": n_components,
         "init": init,
-        "max_iter": sys.maxsize if model.max_iter == np.inf else whole(model.max_iter),
+        "max_iter": whole(model.max_iter),
         "verbose": bool(model.verbose),
         "random_state": seed,
     }

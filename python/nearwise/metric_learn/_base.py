@@ -22,6 +22,8 @@ from nearwise.metric_learn._arguments import DEPRECATED, is_given, whole
 from nearwise.metric_learn._inputs import Tuples, check_preprocessor, read_points
 
 _Self = TypeVar("_Self", bound="Metric")
+#: A fit holds its tuples' points up to so many times.
+_TUPLE_COPIES = 4
 
 
 class Metric(RestoredOnFailure):
@@ -29,9 +31,8 @@ class Metric(RestoredOnFailure):
 
     #: Old names of parameters, and their new ones.
     _renamed: ClassVar[dict[str, str]] = {}
-    #: A fit holds up to so many arrays of its map's size, and of its tuples' size.
-    _map_copies: ClassVar[int] = 4
-    _tuple_copies: ClassVar[int] = 4
+    #: A fit holds up to so many arrays of its map's size, however few the rows.
+    _map_copies: ClassVar[int] = 2
     components_: Array
 
     def __post_init__(self) -> None:
@@ -66,7 +67,7 @@ class Metric(RestoredOnFailure):
 
     def _check_room(self, n_points: int, way_out: str) -> None:
         shape = n_points, self.n_features_in_
-        check_memory("The tuples' points", shape, 8 * self._tuple_copies, way_out)
+        check_memory("The tuples' points", shape, 8 * _TUPLE_COPIES, way_out)
 
     def _training_points(self, X: Table) -> Array:
         self.preprocessor_ = check_preprocessor(self.preprocessor)

@@ -37,6 +37,7 @@ def _check_bounds(bounds: Table) -> Array:
 
 class _ITML(Metric):
     _renamed: ClassVar[dict[str, str]] = {"convergence_threshold": "tol"}
+    _map_copies = 12
 
     def _learn(self, A: Array, B: Array, is_similar: Array, bounds: Table) -> None:
         self.bounds_ = _check_bounds(_default_bounds(A, B) if bounds is None else bounds)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._linear import lfda as learner
@@ -24,7 +26,7 @@ class LFDA(Transformer):
         None keeps every feature.
     k : int, optional
         A row's scale is the distance to its k-th nearest classmate. None is 7, or one less than
-        the features if that is fewer.
+        the features if that is fewer. A fraction is rounded down.
     embedding_type : {"weighted", "orthonormalized", "plain"}, default="weighted"
         The axes times the roots of their eigenvalues, made orthonormal, or as they are.
 
@@ -43,8 +45,8 @@ class LFDA(Transformer):
         scaling = _SCALINGS[check_choice("embedding_type", self.embedding_type, _SCALINGS)]
         points = self._training_points(X)
         size = points.shape[1] if self.n_components is None else whole(self.n_components)
-        k = min(7, max(points.shape[1] - 1, 1)) if self.k is None else whole(self.k)
-        k = check_integer("k", k, 1)
+        k = min(7, max(points.shape[1] - 1, 1)) if self.k is None else self.k
+        k = check_integer("k", whole(np.floor(k)) if isinstance(k, float | np.floating) else k, 1)
         # metric-learn's scales are far wider than the paper's, which steadies it as shrinking does.
         fitted = learner.LFDA(size, n_neighbors=k, scaling=scaling, shrinkage="auto").fit(points, y)
         self.components_ = fitted.components_

@@ -13,6 +13,8 @@ from nearwise.metric_learn._supervised import OnDrawnPairs
 
 
 class _LSML(Metric):
+    _map_copies = 12
+
     def _learn(self, sides: list[Array], weights: Table) -> None:
         weights = check_weights(weights, len(sides[0]))
         fitted = learner.LSML(

@@ -26,26 +26,48 @@ _MAX_OPTIMUM, _POINTS_PER_FEATURE = 0.5, 2
 _DISSIMILAR_WEIGHT = 0.2
 
 
-def _total(root: Array, scatter: Array) -> float:
-    """The sum of the squared distances under a map, of the differences that have this scatter."""
-    return float(np.vdot(root @ scatter, root))
+class _PairScatters:
+    """The mean outer products of the similar pairs' differences, and of the dissimilar ones'."""
+
+    def __init__(self, differences: Array, is_similar: Array) -> None:
+        kinds = (
+            differences[is_similar],
+            differences[is_similar if is_similar.all() else ~is_similar],
+        )
+        self._similar, self._dissimilar = (some.T @ some / len(some) for some in kinds)
+
+    def similar_square(self, root: Array) -> float:
+        """The similar pairs' mean squared distance under a map."""
+        return float(np.vdot(root @ self._similar, root))
+
+    def standardising_root(self) -> Array:
+        squares = np.diag(self._similar) + _DISSIMILAR_WEIGHT * np.diag(self._dissimilar)
+        return np.diag(reciprocal(np.sqrt(squares)))
+
+    def sized(self, root: Array, size: float) -> Array:
+        """The map at that size, or smaller if it puts the similar pairs the further apart."""
+        near, far = self.similar_square(root), float(np.vdot(root @ self._dissimilar, root))
+        if far == 0:
+            return 0 * root
+        return np.asarray(
+            root * np.sqrt(size * (far / max(near, far)) / (near + _DISSIMILAR_WEIGHT * far))
+        )
 
 
-def _with_plain_metrics(optimum: Array, start: Array, scatter: Array, n_points: int) -> Array:
-    """Mix the optimum with the start and the standardised features, each at size 1 on `scatter`.
+def _with_plain_metrics(optimum: Array, start: Array, pairs: _PairScatters, n_points: int) -> Array:
+    """Mix the optimum with the start and the standardised features.
 
     The optimum has only a few axes, and neighbours need the others too. metric-learn keeps them
     only as far as its solver stops short.
     """
-    share = _MAX_OPTIMUM * n_points / (n_points + _POINTS_PER_FEATURE * len(scatter))
-    standardised = np.diag(reciprocal(np.sqrt(np.diag(scatter))))
-    parts = (optimum, share), (start, (1 - share) / 2), (standardised, (1 - share) / 2)
-    roots = [root * np.sqrt(weight / (_total(root, scatter) or np.inf)) for root, weight in parts]
-    return np.asarray(np.linalg.qr(np.vstack(roots), mode="r"))
+    share = _MAX_OPTIMUM * n_points / (n_points + _POINTS_PER_FEATURE * len(start))
+    plain = [pairs.sized(root, (1 - share) / 2) for root in (start, pairs.standardising_root())]
+    return np.asarray(np.linalg.qr(np.vstack([pairs.sized(optimum, share), *plain]), mode="r"))
 
 
 class _MMC(Metric):
     _renamed: ClassVar[dict[str, str]] = {"convergence_threshold": "tol"}
+    _map_copies = 16
 
     def _start(self, points: Array) -> Array:
         """A root of `init`."""
@@ -65,11 +87,9 @@ class _MMC(Metric):
         with quietly():
             L = dense(fitted.fit_pairs(A, B, is_similar).components_)
         if not diagonal:
-            kinds = (A - B)[is_similar], (A - B)[~is_similar]
-            similar, dissimilar = (differences.T @ differences for differences in kinds)
-            weight = _DISSIMILAR_WEIGHT * len(kinds[0]) / max(len(kinds[1]), 1)
-            L = _with_plain_metrics(L, start, similar + weight * dissimilar, len(points))
-            total = _SHARE * _total(start, similar) / (_total(L, similar) or np.inf)
+            pairs = _PairScatters(A - B, is_similar)
+            L = _with_plain_metrics(L, start, pairs, len(points))
+            total = _SHARE * pairs.similar_square(start) / (pairs.similar_square(L) or np.inf)
         self.components_ = L * np.sqrt(total or 1)
         self.A_ = self.get_mahalanobis_matrix()
         self.n_iter_, self.converged_ = fitted.n_iter_, fitted.converged_

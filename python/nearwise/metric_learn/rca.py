@@ -13,6 +13,8 @@ from nearwise.metric_learn.constraints import Constraints
 
 
 class _RCA(Transformer):
+    _map_copies = 12
+
     def _learn(self, points: Array, chunks: Array) -> None:
         size = points.shape[1] if self.n_components is None else whole(self.n_components)
         try:
@@ -43,6 +45,10 @@ class RCA(_RCA):
 
     def fit(self, X: Table, chunks: Table) -> "RCA":
         """Learn from points or ids, and each one's chunk, which is −1 if it is in none."""
+        if chunks is None:  # as from a Pipeline that is fitted without y
+            raise ValueError(
+                "RCA requires y to be passed, but the target y is None. Pass the chunks."
+            )
         points = self._training_points(X)
         self._learn(points, read_partial_labels(chunks, len(points), "chunks"))
         return self

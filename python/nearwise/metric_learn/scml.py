@@ -13,6 +13,7 @@ from nearwise.metric_learn._classifiers import OnTriplets
 from nearwise.metric_learn._inputs import read_partial_labels
 
 _BASES = {"triplet_diffs": "differences", "lda": "fisher"}
+_MAP_COPIES = 8
 
 
 def _learner_for(model: Any, bases: list[str], **options: Any) -> learner.SCML:
@@ -58,6 +59,8 @@ class SCML(OnTriplets):
     n_iter_ : int
     """
 
+    _map_copies = _MAP_COPIES
+
     beta: float = 1e-5
     basis: Any = "triplet_diffs"
     n_basis: int | None = None
@@ -90,6 +93,8 @@ class SCML_Supervised(Transformer):
     basis : {"lda", "triplet_diffs"} or array-like, default="lda"
         "lda" takes Fisher's directions in many small regions.
     """
+
+    _map_copies = _MAP_COPIES
 
     k_genuine: int = 3
     k_impostor: int = 10

@@ -13,6 +13,8 @@ from nearwise.metric_learn._supervised import OnDrawnPairs
 
 
 class _SDML(Metric):
+    _map_copies = 32
+
     def _learn(self, A: Array, B: Array, is_similar: Array) -> None:
         fitted = learner.SDML(
             A.shape[1],
