@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import nearwise as nw
 from drop_in.cases import PAIRS, QUADRUPLETS, SIGNS, TRIPLETS, X, fit, make, y
-from helpers import assert_close
+from helpers import assert_close, blobs
 from nearwise import metric_learn as ml
 from nearwise.metric_learn.constraints import wrap_pairs
 from nearwise.metric_learn.exceptions import NonPSDError
@@ -152,6 +152,16 @@ def test_mmc_keeps_the_axes_that_its_optimum_drops():
     assert nw.evaluation.neighbor_purity(mapped, labels, 3)[-1] > 0.95
 
 
+def test_far_rows_do_not_decide_mmc():
+    rows, labels = blobs(600, 6)
+    spoiled = np.vstack([1e3 * rows[:10], rows[10:]])
+    clean, found = (
+        pdist(ml.MMC_Supervised(random_state=0).fit(each, labels).transform(rows[:100]))
+        for each in (rows, spoiled)
+    )
+    assert np.corrcoef(clean, found)[0, 1] > 0.95
+
+
 def test_mmc_stays_near_the_plain_metric_on_few_points():
     rows = np.random.default_rng(0).normal(size=(16, 40))
     model = ml.MMC_Supervised(n_constraints=50, random_state=0).fit(rows, np.arange(16) % 2)
@@ -205,7 +215,7 @@ def test_a_random_prior_follows_the_seed():
 
 @pytest.mark.parametrize("Learner", [ml.ITML, ml.MMC])
 def test_four_pairs_overrule_euclidean_distance(Learner):
-    steps = np.array([[0.1, 5], [-0.2, 6], [2, 0.1], [1, -0.1]])
+    steps = np.array([[0.1, 5], [-0.2, 6], [2, 0.1], [0.8, -0.1]])
     first, signs = np.arange(8.0).reshape(4, 2), [1, 1, -1, -1]
     pairs = np.stack([first, first + steps], axis=1)
     assert Learner().fit(pairs, signs).predict(pairs).tolist() == signs

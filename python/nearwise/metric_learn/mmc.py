@@ -24,45 +24,43 @@ _SHRINKAGE = 0.1
 _MAX_OPTIMUM, _POINTS_PER_FEATURE = 0.5, 2
 #: A metric's size is its similar pairs' mean square, which can be 0, plus this much of the others'.
 _DISSIMILAR_WEIGHT = 0.2
+#: A pair fades out if it is over so many times as long as the median of its kind.
+_MAX_LENGTH = 5
 
 
-class _PairScatters:
-    """The mean outer products of the similar pairs' differences, and of the dissimilar ones'."""
-
-    def __init__(self, differences: Array, is_similar: Array) -> None:
-        kinds = (
-            differences[is_similar],
-            differences[is_similar if is_similar.all() else ~is_similar],
-        )
-        self._similar, self._dissimilar = (some.T @ some / len(some) for some in kinds)
-
-    def similar_square(self, root: Array) -> float:
-        """The similar pairs' mean squared distance under a map."""
-        return float(np.vdot(root @ self._similar, root))
-
-    def standardising_root(self) -> Array:
-        squares = np.diag(self._similar) + _DISSIMILAR_WEIGHT * np.diag(self._dissimilar)
-        return np.diag(reciprocal(np.sqrt(squares)))
-
-    def sized(self, root: Array, size: float) -> Array:
-        """The map at that size, or smaller if it puts the similar pairs the further apart."""
-        near, far = self.similar_square(root), float(np.vdot(root @ self._dissimilar, root))
-        if far == 0:
-            return 0 * root
-        return np.asarray(
-            root * np.sqrt(size * (far / max(near, far)) / (near + _DISSIMILAR_WEIGHT * far))
-        )
+def _weights(differences: Array, is_similar: Array) -> Array:
+    """1 for all but the longest pairs, so that a far row does not decide the metric."""
+    lengths, ratios = np.linalg.norm(differences, axis=1), np.ones(len(differences))
+    for kind in is_similar & (lengths > 0), ~is_similar & (lengths > 0):
+        if kind.any():
+            ratios[kind] = _MAX_LENGTH * np.median(lengths[kind]) / lengths[kind]
+    # The second power would only stop a pair's squared distance from counting more.
+    return ratios.clip(max=1) ** 4
 
 
-def _with_plain_metrics(optimum: Array, start: Array, pairs: _PairScatters, n_points: int) -> Array:
-    """Mix the optimum with the start and the standardised features.
+def _total(root: Array, scatter: Array) -> float:
+    """The sum of the squared distances under a map, of the differences that have this scatter."""
+    return float(np.vdot(root @ scatter, root))
+
+
+def _with_plain_metrics(optimum: Array, start: Array, kinds: list[Array], n_points: int) -> Array:
+    """Mix the optimum with the start and the standardised features, for these two kinds of pair.
 
     The optimum has only a few axes, and neighbours need the others too. metric-learn keeps them
     only as far as its solver stops short.
     """
+    similar, dissimilar = (some.T @ some / max(len(some), 1) for some in kinds)
+
+    def sized(root: Array, size: float) -> Array:
+        near, far = _total(root, similar), _total(root, dissimilar)
+        # A metric that puts the similar pairs the further apart gives up that much of its share.
+        size *= far / near if 0 < far < near else 1
+        return np.asarray(root * np.sqrt(size / (near + _DISSIMILAR_WEIGHT * far or np.inf)))
+
     share = _MAX_OPTIMUM * n_points / (n_points + _POINTS_PER_FEATURE * len(start))
-    plain = [pairs.sized(root, (1 - share) / 2) for root in (start, pairs.standardising_root())]
-    return np.asarray(np.linalg.qr(np.vstack([pairs.sized(optimum, share), *plain]), mode="r"))
+    squares = np.diag(similar) + _DISSIMILAR_WEIGHT * np.diag(dissimilar)
+    plain = [sized(root, (1 - share) / 2) for root in (start, np.diag(reciprocal(squares**0.5)))]
+    return np.asarray(np.linalg.qr(np.vstack([sized(optimum, share), *plain]), mode="r"))
 
 
 class _MMC(Metric):
@@ -77,22 +75,33 @@ class _MMC(Metric):
         squares, axes = descending_eigh(start)
         return np.asarray(axes * np.sqrt(squares.clip(0))[:, None])
 
-    def _learn(self, A: Array, B: Array, is_similar: Array) -> None:
-        points, diagonal = distinct_points([A, B]), bool(self.diagonal)
-        start = self._start(points)
-        # Where the paper's Σ d² − c log Σ d is least along any ray.
-        total = check_real("diagonal_c", self.diagonal_c) / 2 if diagonal else 0
-        fitted = learner.MMC(diagonal=diagonal, shrinkage=_SHRINKAGE, verbose=bool(self.verbose))
+    def _optimum(self, A: Array, B: Array, is_similar: Array, weights: Array | None) -> Array:
+        """Its similar pairs' squared distances sum to 1."""
+        fitted = learner.MMC(
+            diagonal=bool(self.diagonal), shrinkage=_SHRINKAGE, verbose=bool(self.verbose)
+        )
         # It would warn that the bare optimum collapses, and advise classes that are not here.
         with quietly():
-            L = dense(fitted.fit_pairs(A, B, is_similar).components_)
-        if not diagonal:
-            pairs = _PairScatters(A - B, is_similar)
-            L = _with_plain_metrics(L, start, pairs, len(points))
-            total = _SHARE * pairs.similar_square(start) / (pairs.similar_square(L) or np.inf)
+            fitted.fit_pairs(A, B, is_similar, sample_weight=weights)
+        self.n_iter_, self.converged_ = fitted.n_iter_, fitted.converged_
+        return dense(fitted.components_)
+
+    def _learn(self, A: Array, B: Array, is_similar: Array) -> None:
+        start = self._start(points := distinct_points([A, B]))
+        if self.diagonal:
+            # Where the paper's Σ d² − c log Σ d is least along any ray.
+            total = check_real("diagonal_c", self.diagonal_c) / 2
+            L = self._optimum(A, B, is_similar, None)
+        else:
+            weights = _weights(differences := A - B, is_similar)
+            scatter = differences[is_similar].T @ differences[is_similar]
+            optimum = self._optimum(A, B, is_similar, weights)
+            differences *= np.sqrt(weights)[:, None]
+            kinds = [differences[is_similar], differences[~is_similar]]
+            L = _with_plain_metrics(optimum, start, kinds, len(points))
+            total = _SHARE * _total(start, scatter) / (_total(L, scatter) or np.inf)
         self.components_ = L * np.sqrt(total or 1)
         self.A_ = self.get_mahalanobis_matrix()
-        self.n_iter_, self.converged_ = fitted.n_iter_, fitted.converged_
 
 
 @with_parameters
