@@ -22,8 +22,8 @@ from nearwise.metric_learn._arguments import DEPRECATED, is_given, whole
 from nearwise.metric_learn._inputs import Tuples, check_preprocessor, read_points
 
 _Self = TypeVar("_Self", bound="Metric")
-#: A fit holds its tuples' points up to so many times.
-_TUPLE_COPIES = 4
+#: A fit holds its tuples' points up to so many times, and so many more bytes for each.
+_TUPLE_COPIES, _BYTES_PER_POINT = 4, 128
 
 
 class Metric(RestoredOnFailure):
@@ -67,7 +67,8 @@ class Metric(RestoredOnFailure):
 
     def _check_room(self, n_points: int, way_out: str) -> None:
         shape = n_points, self.n_features_in_
-        check_memory("The tuples' points", shape, 8 * _TUPLE_COPIES, way_out)
+        bytes_each = 8 * _TUPLE_COPIES + _BYTES_PER_POINT // self.n_features_in_
+        check_memory("The tuples' points", shape, bytes_each, way_out)
 
     def _training_points(self, X: Table) -> Array:
         self.preprocessor_ = check_preprocessor(self.preprocessor)

@@ -18,7 +18,7 @@ from nearwise.metric_learn._inputs import read_partial_labels
 __all__ = ["Constraints", "wrap_pairs"]
 
 #: What the draw holds for each row of a pair, while it sorts out those that repeat.
-_BYTES_TO_DRAW = 96
+_BYTES_TO_DRAW = 128
 
 
 class Constraints:

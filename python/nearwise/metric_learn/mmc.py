@@ -35,7 +35,7 @@ def _weights(differences: Array, is_similar: Array) -> Array:
         if kind.any():
             ratios[kind] = _MAX_LENGTH * np.median(lengths[kind]) / lengths[kind]
     # The second power would only stop a pair's squared distance from counting more.
-    return ratios.clip(max=1) ** 4
+    return np.asarray(ratios.clip(max=1) ** 4)
 
 
 def _total(root: Array, scatter: Array) -> float:
