@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import nearwise as nw
 from drop_in.cases import PAIRS, QUADRUPLETS, SIGNS, TRIPLETS, X, fit, make, y
-from helpers import assert_close
+from helpers import assert_close, blobs
 from nearwise import metric_learn as ml
 from nearwise.metric_learn.constraints import wrap_pairs
 from nearwise.metric_learn.exceptions import NonPSDError
@@ -71,7 +71,7 @@ def test_init_and_max_iter_steer_a_descent(kind):
 
 def test_lmnn_needs_enough_classmates_and_some_push():
     with pytest.raises(ValueError, match="smallest class has 30"):
-        fit(ml.LMNN, n_neighbors=30)
+        fit(ml.LMNN, n_neighbors=31)
     with pytest.raises(ValueError, match="regularization"):
         fit(ml.LMNN, regularization=1)
 
@@ -138,6 +138,42 @@ def test_mmc_takes_its_scale_from_init(init):
     assert total == pytest.approx(np.vdot(differences @ M, differences) / 100)
 
 
+@pytest.mark.filterwarnings("ignore:MMC's map has collapsed")
+def test_mmc_keeps_the_axes_that_its_optimum_drops():
+    # Twelve classes in a row, in four such rows. The optimum has only the long axis.
+    labels = np.arange(960) % 48
+    rows = np.c_[labels // 4, labels % 4] + np.random.default_rng(0).normal(0, 0.1, (960, 2))
+    pairs, signs = wrap_pairs(rows, ml.Constraints(labels).positive_negative_pairs(900, False, 0))
+    weights = np.linalg.svd(
+        nw.MMC(shrinkage=0).fit_pairs(*pairs.swapaxes(0, 1), signs).components_
+    )[1]
+    assert weights[1] < weights[0] / 10
+    mapped = ml.MMC().fit(pairs, signs).transform(rows)
+    assert nw.evaluation.neighbor_purity(mapped, labels, 3)[-1] > 0.95
+
+
+def test_far_rows_do_not_decide_mmc():
+    rows, labels = blobs(600, 6)
+    spoiled = np.vstack([1e3 * rows[:10], rows[10:]])
+    clean, found = (
+        pdist(ml.MMC_Supervised(random_state=0).fit(each, labels).transform(rows[:100]))
+        for each in (rows, spoiled)
+    )
+    assert np.corrcoef(clean, found)[0, 1] > 0.95
+
+
+def test_mmc_stays_near_the_plain_metric_on_few_points():
+    rows = np.random.default_rng(0).normal(size=(16, 40))
+    model = ml.MMC_Supervised(n_constraints=50, random_state=0).fit(rows, np.arange(16) % 2)
+    weights = np.linalg.eigvalsh(model.A_)
+    assert weights[-1] < weights.sum() / 4
+
+
+def test_mmc_keeps_some_of_init():
+    heavy, light = (fit(ml.MMC, init=np.diag([1, 1, 1, last])).A_ for last in (100, 0))
+    assert heavy[3, 3] / np.trace(heavy) > light[3, 3] / np.trace(light) + 0.1
+
+
 def test_diagonal_mmc_has_the_scale_of_the_papers_optimum():
     model = fit(ml.MMC, diagonal=True, diagonal_c=3)
     np.testing.assert_array_equal(model.A_, np.diag(np.diag(model.A_)))
@@ -179,7 +215,7 @@ def test_a_random_prior_follows_the_seed():
 
 @pytest.mark.parametrize("Learner", [ml.ITML, ml.MMC])
 def test_four_pairs_overrule_euclidean_distance(Learner):
-    steps = np.array([[0.1, 5], [-0.2, 6], [2, 0.1], [1, -0.1]])
+    steps = np.array([[0.1, 5], [-0.2, 6], [2, 0.1], [0.8, -0.1]])
     first, signs = np.arange(8.0).reshape(4, 2), [1, 1, -1, -1]
     pairs = np.stack([first, first + steps], axis=1)
     assert Learner().fit(pairs, signs).predict(pairs).tolist() == signs

@@ -28,7 +28,7 @@ def _default_bounds(A: Array, B: Array) -> Array:
 
 
 def _check_bounds(bounds: Table) -> Array:
-    values = np.array(bounds, np.float64).ravel()
+    values = np.asarray(bounds).astype(np.float64).ravel()
     if len(values) != 2 or not (np.isfinite(values) & (values >= 0)).all():
         raise ValueError(f"bounds must be two numbers of at least 0, not {bounds!r}.")
     # The loss divides by each bound.
@@ -37,6 +37,7 @@ def _check_bounds(bounds: Table) -> Array:
 
 class _ITML(Metric):
     _renamed: ClassVar[dict[str, str]] = {"convergence_threshold": "tol"}
+    _map_copies = 12
 
     def _learn(self, A: Array, B: Array, is_similar: Array, bounds: Table) -> None:
         self.bounds_ = _check_bounds(_default_bounds(A, B) if bounds is None else bounds)

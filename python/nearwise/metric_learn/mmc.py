@@ -3,70 +3,122 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_real
-from nearwise._linalg.points import dense
+from nearwise._base.warnings import quietly
+from nearwise._linalg.algebra import descending_eigh
+from nearwise._linalg.points import dense, reciprocal
 from nearwise._linear import mmc as learner
 from nearwise._typing import Array, Seed, Table
-from nearwise.metric_learn._arguments import DEPRECATED, check_metric
+from nearwise.metric_learn._arguments import DEPRECATED, check_metric, distinct_points, whitening_of
 from nearwise.metric_learn._base import Metric
 from nearwise.metric_learn._classifiers import OnPairs
 from nearwise.metric_learn._supervised import OnDrawnPairs
-from nearwise.metric_learn.covariance import Covariance
 
 #: The share of their squared distances under `init` that metric-learn leaves the similar pairs.
 _SHARE = 0.01
 #: So much shrinkage leaves the paper's problem almost as it is, but with a finite optimum.
-_SLIGHT = 0.01
+_SHRINKAGE = 0.1
+#: The optimum is up to this share of the metric, and half of that at so many points a feature.
+_MAX_OPTIMUM, _POINTS_PER_FEATURE = 0.5, 2
+#: A metric's size is its similar pairs' mean square, which can be 0, plus this much of the others'.
+_DISSIMILAR_WEIGHT = 0.2
+#: A pair fades out if it is over so many times as long as the median of its kind.
+_MAX_LENGTH = 5
+
+
+def _weights(differences: Array, is_similar: Array) -> Array:
+    """1 for all but the longest pairs, so that a far row does not decide the metric."""
+    lengths, ratios = np.linalg.norm(differences, axis=1), np.ones(len(differences))
+    for kind in is_similar & (lengths > 0), ~is_similar & (lengths > 0):
+        if kind.any():
+            ratios[kind] = _MAX_LENGTH * np.median(lengths[kind]) / lengths[kind]
+    # The second power would only stop a pair's squared distance from counting more.
+    return np.asarray(ratios.clip(max=1) ** 4)
+
+
+def _total(root: Array, scatter: Array) -> float:
+    """The sum of the squared distances under a map, of the differences that have this scatter."""
+    return float(np.vdot(root @ scatter, root))
+
+
+def _with_plain_metrics(optimum: Array, start: Array, kinds: list[Array], n_points: int) -> Array:
+    """Mix the optimum with the start and the standardised features, for these two kinds of pair.
+
+    The optimum has only a few axes, and neighbours need the others too. metric-learn keeps them
+    only as far as its solver stops short.
+    """
+    similar, dissimilar = (some.T @ some / max(len(some), 1) for some in kinds)
+
+    def sized(root: Array, size: float) -> Array:
+        near, far = _total(root, similar), _total(root, dissimilar)
+        # A metric that puts the similar pairs the further apart gives up that much of its share.
+        size *= far / near if 0 < far < near else 1
+        return np.asarray(root * np.sqrt(size / (near + _DISSIMILAR_WEIGHT * far or np.inf)))
+
+    share = _MAX_OPTIMUM * n_points / (n_points + _POINTS_PER_FEATURE * len(start))
+    squares = np.diag(similar) + _DISSIMILAR_WEIGHT * np.diag(dissimilar)
+    plain = [sized(root, (1 - share) / 2) for root in (start, np.diag(reciprocal(squares**0.5)))]
+    return np.asarray(np.linalg.qr(np.vstack([sized(optimum, share), *plain]), mode="r"))
 
 
 class _MMC(Metric):
     _renamed: ClassVar[dict[str, str]] = {"convergence_threshold": "tol"}
+    _map_copies = 16
 
-    def _similar_total(self, A: Array, B: Array, is_similar: Array) -> float:
-        """What the similar pairs' squared distances are to sum to. It sets only the scale."""
-        start = check_metric("init", self.init, A.shape[1], self.random_state, definite=False)
-        if self.diagonal:
-            # Where the paper's Σ d² − c log Σ d is least along any ray.
-            return check_real("diagonal_c", self.diagonal_c) / 2
-        differences = A[is_similar] - B[is_similar]
-        if not isinstance(start, str):
-            return _SHARE * float(np.vdot(differences @ start, differences))
-        if start == "covariance":
-            whitening = Covariance().fit(np.unique(np.vstack([A, B]), axis=0))
-            differences = whitening.transform(differences)
-        return _SHARE * float(np.vdot(differences, differences))
+    def _start(self, points: Array) -> Array:
+        """A root of `init`."""
+        start = check_metric("init", self.init, points.shape[1], self.random_state, definite=False)
+        if isinstance(start, str):
+            return np.eye(points.shape[1]) if start == "identity" else whitening_of(points)
+        squares, axes = descending_eigh(start)
+        return np.asarray(axes * np.sqrt(squares.clip(0))[:, None])
+
+    def _optimum(self, A: Array, B: Array, is_similar: Array, weights: Array | None) -> Array:
+        """Its similar pairs' squared distances sum to 1."""
+        fitted = learner.MMC(
+            diagonal=bool(self.diagonal), shrinkage=_SHRINKAGE, verbose=bool(self.verbose)
+        )
+        # It would warn that the bare optimum collapses, and advise classes that are not here.
+        with quietly():
+            fitted.fit_pairs(A, B, is_similar, sample_weight=weights)
+        self.n_iter_, self.converged_ = fitted.n_iter_, fitted.converged_
+        return dense(fitted.components_)
 
     def _learn(self, A: Array, B: Array, is_similar: Array) -> None:
-        size, diagonal = A.shape[1], bool(self.diagonal)
-        fitted = learner.MMC(
-            None if diagonal else size, diagonal=diagonal, verbose=bool(self.verbose)
-        ).fit_pairs(A, B, is_similar)
-        # Shrinkage holds a handful of pairs to Euclidean distance, even if that ranks them wrongly.
-        has_both = 0 < is_similar.mean() < 1
-        if has_both and roc_auc_score(is_similar, fitted.paired_similarity(A, B)) <= 0.5:
-            fitted.set_params(shrinkage=_SLIGHT).fit_pairs(A, B, is_similar)
-        # nearwise's sum is 1, unless the similar pairs are all of equal points.
-        total = self._similar_total(A, B, is_similar) or 1
-        self.components_ = dense(fitted.components_) * np.sqrt(total)
+        start = self._start(points := distinct_points([A, B]))
+        if self.diagonal:
+            # Where the paper's Σ d² − c log Σ d is least along any ray.
+            total = check_real("diagonal_c", self.diagonal_c) / 2
+            L = self._optimum(A, B, is_similar, None)
+        else:
+            weights = _weights(differences := A - B, is_similar)
+            scatter = differences[is_similar].T @ differences[is_similar]
+            optimum = self._optimum(A, B, is_similar, weights)
+            differences *= np.sqrt(weights)[:, None]
+            kinds = [differences[is_similar], differences[~is_similar]]
+            L = _with_plain_metrics(optimum, start, kinds, len(points))
+            total = _SHARE * _total(start, scatter) / (_total(L, scatter) or np.inf)
+        self.components_ = L * np.sqrt(total or 1)
         self.A_ = self.get_mahalanobis_matrix()
-        self.n_iter_, self.converged_ = fitted.n_iter_, fitted.converged_
 
 
 @with_parameters
 class MMC(_MMC, OnPairs):
     """Spreads the dissimilar pairs, while the similar pairs' squared distances have a fixed sum.
 
+    That optimum has too few axes to find neighbours by. So it is at most half of the metric, and
+    less if the points are few. The rest is `init` and the standardised features, in equal parts.
+
     Parameters
     ----------
     max_iter, max_proj, tol, convergence_threshold
         No effect: the problem is convex, and is solved to its optimum with no projections.
     init : {"identity", "covariance", "random"} or ndarray, default="identity"
-        It sets only the scale: that sum is a hundredth of what it is under this metric.
+        It also sets the scale: that sum is a hundredth of what it is under this metric.
     diagonal : bool, default=False
-        Only weigh the features.
+        Only weigh the features. The metric is then the optimum alone.
     diagonal_c : float, default=1.0
         If diagonal, that sum is half of this.
     verbose : bool, default=False

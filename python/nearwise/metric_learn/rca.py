@@ -8,15 +8,17 @@ from nearwise._base.estimator import with_parameters
 from nearwise._base.warnings import warn
 from nearwise._linear import rca as learner
 from nearwise._typing import Array, Seed, Table
-from nearwise.metric_learn._arguments import DEPRECATED
+from nearwise.metric_learn._arguments import DEPRECATED, whole
 from nearwise.metric_learn._base import Transformer
 from nearwise.metric_learn._inputs import read_partial_labels
 from nearwise.metric_learn.constraints import Constraints
 
 
 class _RCA(Transformer):
+    _map_copies = 12
+
     def _learn(self, points: Array, chunks: Array) -> None:
-        size = points.shape[1] if self.n_components is None else self.n_components
+        size = points.shape[1] if self.n_components is None else whole(self.n_components)
         # From 2 up, so that -1 cannot be taken for a class.
         ids = np.where(chunks < 0, -1, chunks + 2)
         try:
@@ -47,6 +49,10 @@ class RCA(_RCA):
 
     def fit(self, X: Table, chunks: Table) -> "RCA":
         """Learn from points or ids, and each one's chunk, which is −1 if it is in none."""
+        if chunks is None:  # as from a Pipeline that is fitted without y
+            raise ValueError(
+                "RCA requires y to be passed, but the target y is None. Pass the chunks."
+            )
         points = self._training_points(X)
         self._learn(points, read_partial_labels(chunks, len(points), "chunks"))
         return self
