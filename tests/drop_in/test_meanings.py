@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist, squareform
+from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import nearwise as nw
@@ -230,3 +231,12 @@ def test_the_covariance_prior_counts_each_point_once():
         ml.ITML(prior="covariance").fit(pairs * [1, 1, 0], signs)
     with pytest.raises(np.linalg.LinAlgError, match="singular"):
         ml.ITML(prior="covariance").fit(0 * pairs + 1, signs, bounds=(1, 2))
+
+
+@pytest.mark.parametrize("kind", [ml.LFDA, ml.LMNN, ml.MLKR, ml.NCA])
+def test_a_placeholder_is_an_amount_in_the_fit_as_it_is_in_transform(kind):
+    rows, labels = load_wine(return_X_y=True)
+    rows[:, :6][np.random.default_rng(0).random((len(rows), 6)) < 0.06] = -999
+    with pytest.warns(UserWarning, match="as an amount"):
+        mapped = make(kind).fit_transform(rows, labels)
+    assert nw.evaluation.neighbor_purity(mapped, labels, 3)[-1] > 0.8

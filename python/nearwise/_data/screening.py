@@ -5,7 +5,9 @@ again. Placeholders are filled and residue is flattened, in a copy. Far rows are
 and the fit leaves them out. Copies of rows depend on the supervision, and are in `duplicates.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -91,6 +93,19 @@ class Survey:
         return not (n_suspects or len(self.residue.columns) or self.may_have_far_rows)
 
 
+_may_fill = ContextVar("may_fill", default=True)
+
+
+@contextmanager
+def placeholders_as_amounts() -> Iterator[None]:
+    """Fill none in this thread, for a caller that keeps only the map, and so cannot fill later."""
+    token = _may_fill.set(False)
+    try:
+        yield
+    finally:
+        _may_fill.reset(token)
+
+
 class Screened(NamedTuple):
     rows: Rows
     far_rows: Array
@@ -116,8 +131,9 @@ def screen(
     If the problem `is_exact`, as in a paper, no value is changed, and only errors count as far.
     """
     survey, placeholders = survey or Survey.of(rows), None
-    found = _find_placeholders(rows, codes, survey, name, is_exact)
-    if found is not None and not is_exact:
+    keeps_them = is_exact or not _may_fill.get()
+    found = _find_placeholders(rows, codes, survey, name, keeps_them)
+    if found is not None and not keeps_them:
         rows, placeholders = _edited(rows, found.fill), found
         survey = Survey.of(rows)
     if not is_exact and len((residue := survey.residue.confirmed(rows)).columns) > 0:
@@ -160,7 +176,7 @@ def _find_placeholders(
             + f" and {len(others)} more" * bool(others)
             + ", far from the other values, as a placeholder would be. "
             + (
-                "These settings use it as an amount, so impute it or use the defaults."
+                "These settings use it as an amount, so impute it."
                 if is_exact
                 else "It counts as missing, in new rows too."
             )

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_choice, check_integer
+from nearwise._data.screening import placeholders_as_amounts
 from nearwise._linear import lfda as learner
 from nearwise._typing import Table
 from nearwise.metric_learn._arguments import whole
@@ -48,6 +49,7 @@ class LFDA(Transformer):
         k = min(7, max(points.shape[1] - 1, 1)) if self.k is None else self.k
         k = check_integer("k", whole(np.floor(k)) if isinstance(k, float | np.floating) else k, 1)
         # metric-learn's scales are far wider than the paper's, which steadies it as shrinking does.
-        fitted = learner.LFDA(size, n_neighbors=k, scaling=scaling, shrinkage="auto").fit(points, y)
-        self.components_ = fitted.components_
+        model = learner.LFDA(size, n_neighbors=k, scaling=scaling, shrinkage="auto")
+        with placeholders_as_amounts():
+            self.components_ = model.fit(points, y).components_
         return self

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_integer, check_real
+from nearwise._data.screening import placeholders_as_amounts
 from nearwise._data.supervision import Labels
 from nearwise._linear.lmnn import learner
 from nearwise._typing import Seed, Table
@@ -73,7 +74,8 @@ class LMNN(Transformer):
         options = descent_of(self, ("auto", "pca", "lda", "identity", "random"))
         # The pull's weight is fixed at 1, so a pull of 0 is had by a push that dwarfs it.
         options["push_weight"] = (1 - pull) / max(pull, 1e-6)
-        fitted = learner.LMNN(n_neighbors=k, **options).fit(points, codes)
+        with placeholders_as_amounts():
+            fitted = learner.LMNN(n_neighbors=k, **options).fit(points, codes)
         self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
         self.labels_ = np.arange(len(sizes))
         return self

@@ -3,6 +3,7 @@
 from typing import Any
 
 from nearwise._base.estimator import with_parameters
+from nearwise._data.screening import placeholders_as_amounts
 from nearwise._linear import mlkr as learner
 from nearwise._typing import Seed, Table
 from nearwise.metric_learn._arguments import descent_of
@@ -48,6 +49,7 @@ class MLKR(Transformer):
         points = self._training_points(X)
         options = descent_of(self, ("auto", "pca", "identity", "random"))
         options |= {} if self.tol is None else {"tol": self.tol}
-        fitted = learner.MLKR(**options).fit(points, y)
+        with placeholders_as_amounts():
+            fitted = learner.MLKR(**options).fit(points, y)
         self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
         return self

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearwise._base.estimator import with_parameters
 from nearwise._base.warnings import warn
+from nearwise._data.screening import placeholders_as_amounts
 from nearwise._linear import rca as learner
 from nearwise._typing import Array, Seed, Table
 from nearwise.metric_learn._arguments import DEPRECATED, whole
@@ -25,7 +26,8 @@ class _RCA(Transformer):
             fitted = learner.RCA(size, shrinkage=0).fit(points, ids)
         except ValueError:
             # Any fault but a singular covariance is raised again here.
-            fitted = learner.RCA(size).fit(points, ids)
+            with placeholders_as_amounts():
+                fitted = learner.RCA(size).fit(points, ids)
             warn("The covariance within the chunks is singular, so it was shrunk to invert it.")
         self.components_ = fitted.components_
 
