@@ -46,7 +46,7 @@ class ScreeningEstimator(Estimator):
     _state: ClassVar[dict[str, Field]] = Estimator._state | {
         "_placeholders": Field(
             Placeholders,
-            holds=lambda self: self._placeholders.fills.shape[1] == self.n_features_in_,
+            holds=lambda self: self._placeholders.columns.max() < self.n_features_in_,
             required=False,
             may_be_none=True,
         )

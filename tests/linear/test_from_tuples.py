@@ -239,7 +239,7 @@ def test_classes_with_several_modes_survive_a_faint_difference_of_means(Learner)
     y = X[:, :6].prod(axis=1) > 0
     X[:, 6] += 2 * y
     split = X[:3000], y[:3000], X[3000:], y[3000:]
-    assert vote_error(nw.ConstraintFLD().fit(*split[:2]), *split) > 0.08
+    assert vote_error(nw.ConstraintFLD(shrinkage=0).fit(*split[:2]), *split) > 0.08
     assert vote_error(Learner().fit(*split[:2]), *split) < 0.04
 
 

@@ -210,7 +210,7 @@ class SufficientStats:
     n_rows: int
     #: How many independent differences between similar rows there were.
     degrees_of_freedom: float
-    #: A point near the rows: the first batch's mean.
+    #: A point near the rows: about the first batch's mean.
     centre: Array
 
     @property

@@ -1,8 +1,8 @@
 """Placeholders: values such as −999 that recur far from the rest of a column, for "missing"."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,16 +11,18 @@ from scipy.sparse import csr_array, issparse
 
 from nearwise._base.arrays import row_blocks
 from nearwise._base.state import Field, saved
+from nearwise._data.rows import Block, Rows
 from nearwise._data.scales import Anova, shared_scale
-from nearwise._linalg.points import dense, stack
+from nearwise._linalg.points import dense, sample_rows, stack
 from nearwise._typing import Array, Points
 
 #: A placeholder is this many quartile deviations out, and this many times as far as other values.
 _MIN_DEVIATIONS, _MIN_GAP_RATIO = 20, 5
-#: A table has at most this many distinct placeholders. More distant values are a tail, or a class.
-_MAX_PLACEHOLDERS = 3
-#: With fewer ordinary values than this, a gap after them can be chance.
-_MIN_USUAL_VALUES = 16
+#: At most so many distinct ones lie together, as 9995 to 9999 do. More are a tail, or a class.
+_MAX_PLACEHOLDERS = 5
+#: After fewer ordinary values than the first, a gap can be chance. The second will do for a value
+#: that follows a gap in several columns.
+_MIN_USUAL_VALUES, _MIN_SHARED_USUAL_VALUES = 16, 6
 #: A value up to the first is a flag or a pixel, not a placeholder, if the column's other values are
 #: under the second times it, and so are only rounded zeros.
 _MAX_PIXEL, _MAX_RESIDUE_RATIO = 255, 1e-5
@@ -28,64 +30,76 @@ _MAX_PIXEL, _MAX_RESIDUE_RATIO = 255, 1e-5
 _TOLERANCE = 2.0**-23
 #: Gaps that tell the groups apart are filled up to this many standard deviations from the median.
 _MAX_OFFSET = 6
+#: Gaps in this share of the rows are also tested with each other column, on so many rows.
+_MIN_COMMON_SHARE, _TESTED_ROWS = 0.05, 1000
+#: Of so many tests some pass by chance, so one must also explain this share.
+_MIN_JOINT_SHARE = 0.1
 
 
-def _matches(cells: Array, value: float) -> Array:
-    slack = _TOLERANCE * abs(np.float64(value))
-    with np.errstate(over="ignore"):
-        return np.asarray((cells >= value - slack) & (cells <= value + slack))
+def _matches(cells: Array, values: Array) -> Array:
+    slack = _TOLERANCE * abs(values)
+    return np.asarray((cells >= values - slack) & (cells <= values + slack))
 
 
-@saved("Placeholders", values=Field("f", "k"), fills=Field("f", "kD", is_finite=False))
+@saved(
+    "Placeholders",
+    columns=Field("i", "m", holds=lambda self: self.columns.min() >= 0),
+    values=Field("f", "m"),
+    fills=Field("f", "m"),
+)
 @dataclass(frozen=True)
 class Placeholders:
-    """`fills[i, j]` replaces `values[i]` in column j. It is NaN where that value is an amount."""
+    """In the column `columns[i]`, `fills[i]` replaces `values[i]`."""
 
+    columns: Array
     values: Array
     fills: Array
 
     def __add__(self, other: "Placeholders") -> "Placeholders":
-        return Placeholders(np.r_[self.values, other.values], np.r_[self.fills, other.fills])
+        return Placeholders(*map(np.append, vars(self).values(), vars(other).values()))
+
+    def gaps(self, X: Points) -> Points:
+        """A sparse table with a column for each i, and a 1 in the rows that have that value."""
+        found = [csr_array((0, len(self.columns)))]
+        if not issparse(X):
+            for rows in row_blocks(len(X), len(self.columns)):
+                found.append(
+                    csr_array(_matches(X[rows][:, self.columns], self.values), dtype=float)
+                )
+            return stack(found)
+        cells, zeros = X[:, self.columns].tocoo(), np.flatnonzero(self.values == 0)
+        is_gap = _matches(cells.data, self.values[cells.col]) & (cells.data != 0)
+        rows, places = np.nonzero(dense(X[:, self.columns[zeros]]) == 0)
+        at = np.r_[cells.row[is_gap], rows], np.r_[cells.col[is_gap], zeros[places]]
+        return csr_array((np.ones(len(at[0])), at), cells.shape)
 
     def fill(self, X: Points) -> Points:
         """A copy of X with them replaced, or X itself if it has none."""
-        filled = X
-        for value, fills in zip(self.values, self.fills, strict=True):
-            if issparse(X):
-                filled = _fill_sparse(filled, value, fills)
-                continue
-            for rows in row_blocks(*X.shape):
-                if (is_gap := _matches(filled[rows], value) & ~np.isnan(fills)).any():
-                    filled = (
-                        X.astype(np.result_type(X.dtype, np.float32)) if filled is X else filled
-                    )
-                    np.copyto(filled[rows], fills, where=is_gap)
-        return filled
+        rows, places = self.gaps(X).nonzero()
+        if len(rows) == 0:
+            return X
+        at, fills = (rows, self.columns[places]), self.fills[places].astype(X.dtype)
+        if issparse(X):
+            gaps = X.multiply(csr_array((np.ones_like(fills), at), X.shape))
+            return csr_array(X - gaps + csr_array((fills, at), X.shape))
+        X = X.copy()
+        X[at] = fills
+        return X
 
 
-def _fill_sparse(X: Points, value: float, fills: Array) -> Points:
-    if value != 0:
-        own = fills[X.indices]
-        data = np.where(_matches(X.data, value) & ~np.isnan(own), own, X.data).astype(X.dtype)
-        return csr_array((data, X.indices, X.indptr), X.shape)
-    columns = np.flatnonzero(~np.isnan(fills))
-    rows, places = np.nonzero(dense(X[:, columns]) == 0)
-    return X + csr_array((fills[columns[places]], (rows, columns[places])), X.shape, X.dtype)
-
-
-class FarValue(NamedTuple):
+class _FarValue(NamedTuple):
     value: float
     column: int
     first_row: int
     n_rows: int
+    #: How many of the column's values come before its first gap.
+    n_usual: int
 
 
 def _follow_a_gap(lengths: Array, limits: Array | float) -> Array:
     """In rows of ascending distances, those beyond a limit and many times the one before."""
-    follows = np.zeros(lengths.shape, bool)
-    before, own = lengths[..., _MIN_USUAL_VALUES - 1 : -1], lengths[..., _MIN_USUAL_VALUES:]
-    follows[..., _MIN_USUAL_VALUES:] = (own > _MIN_GAP_RATIO * before) & (own > limits)
-    return follows
+    before = np.concatenate([np.zeros_like(lengths[..., :1]), lengths[..., :-1]], axis=-1)
+    return np.asarray((lengths > _MIN_GAP_RATIO * before) & (lengths > limits))
 
 
 class UsualValues:
@@ -123,52 +137,65 @@ class UsualValues:
         """The columns where the sample shows some, or the whole table's variance is too large."""
         return np.flatnonzero(self._variance_limits < variances[self._columns])
 
-    def far_values(self, X: Points, variances: Array, start: int) -> list[FarValue]:
-        """Those in X, which is a block of the rows from `start` on."""
-        return [p for suspect in self.suspects(variances) for p in self._in(X, suspect, start)]
+    def far_values(self, rows: Rows, variances: Array) -> Iterator[_FarValue]:
+        if len(suspects := self.suspects(variances)) == 0:
+            return
+        parts = rows.sum(lambda block: [[self._outer_cells(block, at) for at in suspects]])
+        for suspect, own in zip(suspects, zip(*parts, strict=True), strict=True):
+            values, numbers, squares = map(np.concatenate, zip(*own, strict=True))
+            yield from self._between_gaps(suspect, values, numbers, squares.sum(), rows.shape[0])
 
-    def _in(self, X: Points, suspect: int, start: int) -> Iterator[FarValue]:
-        """The values between each gap and the next, if they are few and outweigh those before."""
-        column = int(self._columns[suspect])
-        values = dense(X[:, column : column + 1]).astype(np.float64).ravel()
+    def _outer_cells(self, block: Block, suspect: int) -> tuple[Array, Array, Array]:
+        """The values that could lie at a gap, their rows, and the others' squared distances."""
+        column = self._columns[suspect]
+        values = dense(block.X[:, column : column + 1]).astype(np.float64).ravel()
+        lengths = abs(values - self._medians[suspect])
+        is_outer = lengths > self._limits[suspect] / _MIN_GAP_RATIO
+        squares = np.sum(lengths[~is_outer] ** 2, keepdims=True)
+        return values[is_outer], block.start + np.flatnonzero(is_outer), squares
+
+    def _between_gaps(
+        self, suspect: int, values: Array, numbers: Array, squares: float, n_rows: int
+    ) -> Iterator[_FarValue]:
+        """The values between each gap and the next, if they are few and outweigh the usual ones."""
         order = np.argsort(lengths := abs(values - self._medians[suspect]), kind="stable")
-        lengths = lengths[order]
+        lengths, column = lengths[order], int(self._columns[suspect])
         gaps = np.flatnonzero(_follow_a_gap(lengths, self._limits[suspect]))
-        n_usual = gaps[0] if len(gaps) > 0 else 0
         for first, end in pairwise([*gaps, len(order)]):
-            rows, own = order[first:end], lengths[first:end]
-            kinds, firsts, counts = np.unique(values[rows], return_index=True, return_counts=True)
+            cells, own, usual = order[first:end], lengths[first:end], lengths[: gaps[0]]
+            kinds, firsts, counts = np.unique(values[cells], return_index=True, return_counts=True)
             are_few = len(kinds) <= _MAX_PLACEHOLDERS and own[-1] < 2 * own[0]
-            if not (are_few and own @ own > lengths[:n_usual] @ lengths[:n_usual]):
+            if not (are_few and own @ own > squares + usual @ usual):
                 continue
-            for value, row, count in zip(kinds, rows[firsts], counts, strict=True):
+            n_usual = n_rows - len(order) + len(usual)
+            for value, row, count in zip(kinds, numbers[cells[firsts]], counts, strict=True):
                 if not self._units[suspect] / _MAX_RESIDUE_RATIO < abs(value) <= _MAX_PIXEL:
-                    yield FarValue(float(value), column, start + int(row), int(count))
+                    yield _FarValue(float(value), column, int(row), int(count), n_usual)
 
 
-def recurring(found: list[FarValue]) -> list[float]:
-    """The commonest few of the values that over one row has."""
-    counts, first_rows, repeated = Counter[float](), dict[float, int](), set()
-    for value, _, row, n_rows in found:
-        counts[value] += n_rows
-        if first_rows.setdefault(value, row) != row or n_rows > 1:
-            repeated.add(value)
-    return [value for value, _ in counts.most_common() if value in repeated][:_MAX_PLACEHOLDERS]
+def _recurring(found: list[_FarValue]) -> dict[float, list[int]]:
+    """The values that over one row has, and their columns."""
+    by_value, by_rows = defaultdict(list), defaultdict(set)
+    for each in found:
+        by_rows[each.first_row, each.n_rows].add(each.value)
+    for each in found:
+        # Many values in the same rows are those of one far row, which may have copies.
+        if len(by_rows[each.first_row, each.n_rows]) <= _MAX_PLACEHOLDERS:
+            by_value[each.value].append(each)
+    return {
+        value: [each.column for each in same]
+        for value, same in by_value.items()
+        if any(each.n_rows > 1 or each.first_row != same[0].first_row for each in same)
+        and same[0].n_usual >= (_MIN_SHARED_USUAL_VALUES if same[1:] else _MIN_USUAL_VALUES)
+    }
 
 
-def gaps_of(X: Points, value: float, columns: Array) -> Points:
-    """A sparse table with a 1 wherever those columns have the value."""
-    blocks = (dense(X[rows][:, columns]) for rows in row_blocks(X.shape[0], len(columns)))
-    return stack([csr_array(_matches(block, value), dtype=float) for block in blocks])
-
-
-def usual_ranges(sample: Points, values: list[float]) -> Array:
+def _usual_ranges(sample: Points, values: Array) -> Array:
     """Four rows: each column's least and largest other value, their median and their std."""
-    columns = sample.T.tocsr() if issparse(sample) else sample.T
-    parts = []
+    columns, parts = sample.T.tocsr() if issparse(sample) else sample.T, []
     for some in row_blocks(*columns.shape):
         cells = dense(columns[some]).astype(np.float64)
-        is_gap = np.any([_matches(cells, value) for value in values], axis=0)
+        is_gap = np.isin(cells, values)
         cells[is_gap] = np.nan
         cells[is_gap.all(axis=1)] = 0
         measures = np.nanmin, np.nanmax, np.nanmedian, np.nanstd
@@ -176,25 +203,67 @@ def usual_ranges(sample: Points, values: list[float]) -> Array:
     return np.hstack(parts)
 
 
-def columns_for(value: float, found: list[FarValue], sample: Points, ranges: Array) -> Array:
+def _columns_for(value: float, found: list[int], sample: Points, ranges: Array) -> Array:
     """Those in which it was found, and others whose values it lies well outside.
 
     There are no others if it is usual in most of the columns that have it, as 0 and 255 can be.
     """
     low, high = ranges[:2]
     is_outside = (np.maximum(low - value, value - high) > (high - low) / 2) & (abs(value) > 1)
-    holders = np.unique(gaps_of(sample, value, np.arange(len(low))).indices)
-    is_outside &= 2 * np.count_nonzero(is_outside[holders]) >= len(holders)
-    is_outside[[each.column for each in found if each.value == value]] = True
+    if is_outside.any():
+        holders = np.unique((sample == value).nonzero()[1])
+        is_outside &= 2 * np.count_nonzero(is_outside[holders]) >= len(holders)
+    is_outside[found] = True
     return np.flatnonzero(is_outside)
 
 
-def fills_for(value: float, columns: Array, ranges: Array, gaps: Points, codes: Array) -> Array:
-    """Each column's median, moved towards the value as far as its gaps tell the groups apart."""
+def _explained(gaps: Points, rows: Rows, codes: Array) -> Array:
+    """Each column of `gaps`' share of variance between groups, alone or times one of X."""
+    grouped = np.flatnonzero(codes >= 0)
+    if len(grouped) == 0:
+        return np.zeros(gaps.shape[1])
+    shares = np.asarray(gaps[grouped].mean(axis=0)).ravel()
+    explained = Anova.of(gaps[grouped], codes[grouped], shares * (1 - shares)).explained()
+    if len(common := np.flatnonzero(shares >= _MIN_COMMON_SHARE)) > 0:
+        tested = grouped[sample_rows(len(grouped), _TESTED_ROWS)]
+        X = rows.take(tested)
+        X = dense(X[:, np.flatnonzero(10 * (X != 0).sum(axis=0) >= len(tested))])
+        sides = np.sign(X - np.median(X, axis=0))
+        for at in common:
+            products = sides * (dense(gaps[:, [at]][tested]) - shares[at])
+            most = (
+                Anova.of(products, codes[tested], products.var(axis=0)).explained().max(initial=0)
+            )
+            explained[at] = max(explained[at], most * (most > _MIN_JOINT_SHARE))
+    return explained
+
+
+def find_placeholders(
+    rows: Rows, codes: Array, sample: Points, usual: UsualValues, variances: Array
+) -> tuple[Placeholders, Array] | None:
+    """Also return how many cells have each. `codes` are the rows' groups, or negative for none.
+
+    A fill is the column's median, moved towards the value as far as its gaps tell the groups apart.
+    """
+    if not (found := _recurring(list(usual.far_values(rows, variances)))):
+        return None
+    ranges = _usual_ranges(sample, np.array(list(found)))
+    # A value in one column of many is that column's own, as after a scaler.
+    is_shared = len(found) <= _MAX_PLACEHOLDERS
+    lists = [
+        _columns_for(value, own, sample, ranges) if is_shared or own[1:] else own
+        for value, own in found.items()
+    ]
+    columns, values = np.concatenate(lists), np.repeat(list(found), list(map(len, lists)))
     median, std = ranges[2:, columns]
-    shares = np.asarray(gaps.mean(axis=0)).ravel()
-    explained = Anova.of(gaps, codes, shares * (1 - shares)).explained()
-    reach = np.where(std > 0, _MAX_OFFSET * std, abs(value - median))
-    fills = np.full(ranges.shape[1], np.nan)
-    fills[columns] = median + (value - median).clip(-reach, reach) * np.sqrt(explained)
-    return fills
+    plain = Placeholders(columns, values, median)
+    gaps = stack(rows.sum(lambda block: [plain.gaps(block.X)]))
+
+    # The values on one side of a column keep their order, so that they stay apart.
+    offsets, ranks, seen = values - median, np.empty(len(values)), Counter[tuple[int, bool]]()
+    for at in np.argsort(abs(offsets)):
+        seen[side := (columns[at], offsets[at] > 0)] += 1
+        ranks[at] = seen[side]
+    reach = np.where(std > 0, _MAX_OFFSET * std * ranks, abs(offsets))
+    fills = median + offsets.clip(-reach, reach) * np.sqrt(_explained(gaps, rows, codes))
+    return replace(plain, fills=fills), np.asarray(gaps.sum(axis=0), int).ravel()

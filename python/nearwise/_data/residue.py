@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 
 from nearwise._base.arrays import row_blocks
 from nearwise._data.rows import Rows
-from nearwise._data.scales import RobustScale, tiny_limit
+from nearwise._data.scales import RobustScale
 from nearwise._linalg.points import dense
 from nearwise._typing import Array, Points
 
@@ -19,8 +19,15 @@ from nearwise._typing import Array, Points
 _MAX_BITS = 16
 #: Larger values with few bits are counts, flags or simple fractions, whatever is beside them.
 _MAX_SIZE = 2.0**-10
-#: A cell of a tiny column is residue up to this many times the size that makes a column tiny.
-_MAX_CELL_RATIO = 10
+#: It is at most this fraction of the largest column's values, which is 4 steps of float32.
+_MAX_FRACTION = 2.0**-21
+#: Float16, or float32 with an offset, leaves real values few bits too. Such a column is spared if
+#: the sample has over so many distinct values.
+_MAX_LEVELS = 32
+#: A value that was printed with six digits lies within this fraction of one with half the bits.
+_PRINTING_ERROR = 1e-5
+#: A cell of such a column is residue up to this many times the most that is usual there.
+_MAX_CELL_RATIO = 8
 
 
 @dataclass(frozen=True)
@@ -35,8 +42,13 @@ class Residue:
     def suspected(cls, sample: Points, robust: RobustScale, variances: Array) -> "Residue":
         """The tiny columns that the sample does not clear, as it does an embedding's dead ones."""
         sizes = np.where(robust.units > 0, robust.units, np.sqrt(variances.clip(0)))
-        limit = tiny_limit(sizes)
+        limit = _MAX_FRACTION * (abs(robust.centre) + sizes).max()
         columns = np.flatnonzero((sizes > 0) & (sizes < min(limit, _MAX_SIZE)))
+        steps = np.diff(np.sort(dense(sample[:, columns]), axis=0), axis=0)
+        may_be_coarse = (sizes > np.finfo(np.float16).smallest_subnormal) | (
+            abs(robust.centre) > _MAX_LEVELS * sizes
+        )
+        columns = columns[~may_be_coarse[columns] | (np.count_nonzero(steps, axis=0) < _MAX_LEVELS)]
         tiny = cls(columns, robust.centre[columns], min(_MAX_CELL_RATIO * limit, _MAX_SIZE))
         return tiny._having_few_bits(tiny._count(sample)) if len(columns) > 0 else tiny
 
@@ -49,8 +61,12 @@ class Residue:
         """For each column, its values that are off the centre, and those of them with many bits."""
         counts = np.zeros((2, len(self.columns)))
         for rows in row_blocks(X.shape[0], 8 * len(self.columns)):
-            digits = np.frexp(dense(X[rows][:, self.columns]) - self.centres)[0] * 2**_MAX_BITS
-            counts += (digits != 0).sum(axis=0), (digits != digits.round()).sum(axis=0)
+            digits = np.frexp(dense(X[rows][:, self.columns]) - self.centres)[0]
+            whole, half = digits * 2**_MAX_BITS, digits * 2 ** (_MAX_BITS // 2)
+            is_long = (whole != whole.round()) & (
+                abs(half - half.round()) > _PRINTING_ERROR * abs(half)
+            )
+            counts += (digits != 0).sum(axis=0), is_long.sum(axis=0)
         return counts
 
     def _having_few_bits(self, counts: Array) -> "Residue":

@@ -14,38 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearwise._base.arrays import row_blocks
 from nearwise._base.memory import check_memory
 from nearwise._base.warnings import quietly, warn
 from nearwise._data.constraints import Constraints
-from nearwise._data.placeholders import (
-    Placeholders,
-    UsualValues,
-    columns_for,
-    fills_for,
-    gaps_of,
-    recurring,
-    usual_ranges,
-)
+from nearwise._data.far_rows import find_far_rows, may_have_far_rows, row_of_X
+from nearwise._data.placeholders import Placeholders, UsualValues, find_placeholders
 from nearwise._data.residue import Residue
 from nearwise._data.rows import LocalRows, Rows, gathered
-from nearwise._data.scales import RobustScale, column_sums, scale_of, squared_norms
+from nearwise._data.scales import RobustScale, column_sums
 from nearwise._data.supervision import Groups, Labels, Pairs, Similar
 from nearwise._engine import Engine
 from nearwise._linalg.points import dense, sample_rows, sampled_median, stack
 from nearwise._typing import Array, Points
-
-#: A row is distant if its squared norm is this many times a typical row's.
-_MIN_DISTANT_RATIO = 200
-#: It is an error, and is named, if that is this many times as much as all the other rows have.
-_MIN_ERROR_RATIO = 100
-#: Otherwise it may be in a column's long tail, which new rows will have too. It is not if it is
-#: still distant without its farthest few columns, or if the next row is this many times nearer.
-_MAX_TAIL_COLUMNS, _MIN_GAP_RATIO = 3, 25
-#: Above this count and this fraction, distant rows are a second cluster, not outliers.
-_MAX_OUTLIERS, _MAX_OUTLIER_FRACTION = 5, 0.03
-#: Fewer rows than this do not show what is typical.
-MIN_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -74,23 +54,13 @@ class Survey:
     def residue(self) -> Residue:
         return Residue.suspected(self.sample, self.robust, self.variances)
 
-    @cached_property
-    def may_have_far_rows(self) -> bool:
-        """Whether the variances hold half a typical row more than the sample's usual rows do."""
-        robust = self.robust
-        if len(robust.norms) < MIN_ROWS or not robust.typical > 0:
-            return False
-        usual = robust.norms[robust.norms <= _MIN_DISTANT_RATIO * robust.typical].mean()
-        with np.errstate(over="ignore"):
-            total = (self.variances * robust.scale * robust.scale).sum()
-        return bool(total > usual + robust.typical / 2)
-
     @property
     def is_clean(self) -> bool:
         """If not, it may still be."""
         with np.errstate(over="ignore"):
             n_suspects = len(self.usual.suspects(self.variances))
-        return not (n_suspects or len(self.residue.columns) or self.may_have_far_rows)
+        has_suspects = n_suspects > 0 or len(self.residue.columns) > 0
+        return not (has_suspects or may_have_far_rows(self.robust, self.variances))
 
 
 _may_fill = ContextVar("may_fill", default=True)
@@ -113,10 +83,6 @@ class Screened(NamedTuple):
     placeholders: Placeholders | None
 
 
-def _row_of_X(row: int) -> str:
-    return f"Row {row} of X"
-
-
 @np.errstate(over="ignore")
 def screen(
     rows: Rows,
@@ -124,28 +90,25 @@ def screen(
     is_exact: bool,
     survey: Survey | None = None,
     name: str = "X",
-    row_name: Callable[[int], str] = _row_of_X,
+    row_name: Callable[[int], str] = row_of_X,
 ) -> Screened:
     """`codes` are the rows' groups, or negative for none.
 
     If the problem `is_exact`, as in a paper, no value is changed, and only errors count as far.
     """
     survey, placeholders = survey or Survey.of(rows), None
-    keeps_them = is_exact or not _may_fill.get()
-    found = _find_placeholders(rows, codes, survey, name, keeps_them)
-    if found is not None and not keeps_them:
-        rows, placeholders = _edited(rows, found.fill), found
-        survey = Survey.of(rows)
+    if found := find_placeholders(rows, codes, survey.sample, survey.usual, survey.variances):
+        are_kept = is_exact or not _may_fill.get()
+        _warn_of(*found, name, are_kept)
+        if not are_kept:
+            rows = _edited(rows, (placeholders := found[0]).fill)
+            survey = Survey.of(rows)
     if not is_exact and len((residue := survey.residue.confirmed(rows)).columns) > 0:
         rows = _edited(rows, residue.flatten)
         survey = Survey.of(rows)
-    if not survey.may_have_far_rows:
+    if not may_have_far_rows(survey.robust, survey.variances):
         return Screened(rows, np.empty(0, np.intp), placeholders)
-    # Placeholders that were left can make any number of rows distant, and those are no cluster.
-    ratios = _ratios(rows, survey.robust, may_be_a_cluster=found is placeholders)
-    far_rows = _named_errors(ratios, len(codes), row_name)
-    if not is_exact:
-        far_rows = np.union1d(far_rows, _lesser_far_rows(rows, ratios, codes, survey.robust))
+    far_rows = find_far_rows(rows, codes, survey.robust, is_exact, row_name)
     return Screened(rows, far_rows, placeholders)
 
 
@@ -156,82 +119,22 @@ def _edited(rows: Rows, edit: Callable[[Points], Points]) -> Rows:
     return rows.edited(edit)
 
 
-def _find_placeholders(
-    rows: Rows, codes: Array, survey: Survey, name: str, is_exact: bool
-) -> Placeholders | None:
-    usual, variances = survey.usual, survey.variances
-    if len(usual.suspects(variances)) == 0:
-        return None
-    found = rows.sum(lambda block: usual.far_values(block.X, variances, block.start))
-    if not (values := recurring(found)):
-        return None
-    ranges, is_grouped, fills = usual_ranges(survey.sample, values), codes >= 0, []
-    for value in values:
-        columns = columns_for(value, found, survey.sample, ranges)
-        gaps = stack(rows.sum(lambda block, v=value, c=columns: [gaps_of(block.X, v, c)]))
-        fills.append(fills_for(value, columns, ranges, gaps[is_grouped], codes[is_grouped]))
-        first, *others = columns[np.unique(gaps.indices)]
-        warn(
-            f"{name} has {value:.10g} in {gaps.nnz} cells, of column {first}"
-            + f" and {len(others)} more" * bool(others)
-            + ", far from the other values, as a placeholder would be. "
-            + (
-                "These settings use it as an amount, so impute it."
-                if is_exact
-                else "It counts as missing, in new rows too."
-            )
+def _warn_of(found: Placeholders, counts: Array, name: str, are_kept: bool) -> None:
+    value = found.values[counts.argmax()]
+    is_named = (found.values == value) & (counts > 0)
+    first, *others = np.sort(found.columns[is_named])
+    n_values = len(np.unique(found.values[counts > 0]))
+    warn(
+        f"{name} has {value:.10g} in {counts[is_named].sum()} cells, of column {first}"
+        + f" and {len(others)} more" * bool(others)
+        + ", far from the other values, as a placeholder would be. "
+        + f"So are {n_values - 1} more values. " * (n_values > 1)
+        + (
+            "These settings use it as an amount, so impute it."
+            if are_kept
+            else "It counts as missing, in new rows too."
         )
-    return Placeholders(np.array(values), np.array(fills))
-
-
-def _ratios(rows: Rows, robust: RobustScale, may_be_a_cluster: bool) -> Array:
-    """Each row's squared norm, as a multiple of a typical row's."""
-    centre, scale = robust.centre, robust.scale
-    norms = np.concatenate(rows.sum(lambda block: [squared_norms(block.X, centre, scale)]))
-    ratios = (norms / robust.typical).clip(max=1e300)
-    few = max(_MAX_OUTLIERS, int(_MAX_OUTLIER_FRACTION * len(ratios)))
-    if may_be_a_cluster and np.count_nonzero(ratios > _MIN_DISTANT_RATIO) > few:
-        ratios /= np.partition(ratios, -1 - few)[-1 - few]
-    return np.asarray(ratios)
-
-
-def _named_errors(ratios: Array, n_rows: int, row_name: Callable[[int], str]) -> Array:
-    if len(errors := np.flatnonzero(ratios > _MIN_ERROR_RATIO * n_rows)) > 0:
-        others = f", as do {len(errors) - 1} more" if len(errors) > 1 else ""
-        warn(
-            f"{row_name(int(ratios.argmax()))} lies {ratios.max() ** 0.5:.2g} times as far out as "
-            f"a typical row{others}. The fit leaves such rows out."
-        )
-    return errors
-
-
-def _lesser_far_rows(rows: Rows, ratios: Array, codes: Array, robust: RobustScale) -> Array:
-    """The distant rows that are in no tail, if together they outweigh all the others."""
-    distant = np.flatnonzero(ratios > _MIN_DISTANT_RATIO)
-    if len(distant) == 0:
-        return distant
-    distant = distant[np.argsort(-ratios[distant], kind="stable")]
-    following = np.r_[ratios[distant[1:]], np.delete(ratios, distant).max(initial=0)]
-    is_far = np.logical_or.accumulate((ratios[distant] > _MIN_GAP_RATIO * following)[::-1])[::-1]
-    for some in row_blocks(len(distant), rows.shape[1]):
-        squares = ((dense(rows.take(distant[some])) - robust.centre) * robust.scale) ** 2
-        rest = np.sort(squares)[:, :-_MAX_TAIL_COLUMNS].sum(axis=1)
-        is_far[some] |= rest > _MIN_DISTANT_RATIO * robust.typical
-    # Where most of a group is far, that is what tells it from the others.
-    far, groups = distant[is_far], codes.clip(-1) + 1
-    n_far, sizes = np.bincount(groups[far])[groups[far]], np.bincount(groups)[groups[far]]
-    far = far[(groups[far] == 0) | (n_far == 1) | (2 * n_far <= sizes)]
-    return np.asarray(far if ratios[far].sum() > len(ratios) else far[:0])
-
-
-@np.errstate(over="ignore")
-def far_beside(X: Points, mean: Array, variances: Array, n_seen: int, is_exact: bool) -> Array:
-    """The far rows of a batch that is too small to have a scale, on that of the rows before it."""
-    variances = variances.clip(0)
-    scale = scale_of(np.sqrt(variances), np.sqrt(variances.sum()))
-    ratios = squared_norms(dense(X), mean, scale) / ((variances * scale * scale).sum() or 1)
-    errors = _named_errors(ratios, n_seen + 1, _row_of_X)
-    return errors if is_exact else np.flatnonzero(ratios > max(_MIN_DISTANT_RATIO, n_seen))
+    )
 
 
 def usual_rows(n_rows: int, far_rows: Array) -> Any:

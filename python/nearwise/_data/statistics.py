@@ -14,6 +14,7 @@ from nearwise._data.duplicates import (
     probed_rows,
     without_duplicates,
 )
+from nearwise._data.far_rows import MIN_ROWS, far_beside
 from nearwise._data.moments import (
     Moments,
     PartialMoments,
@@ -25,7 +26,7 @@ from nearwise._data.moments import (
 )
 from nearwise._data.placeholders import Placeholders
 from nearwise._data.rows import Block, LocalRows, Rows
-from nearwise._data.screening import MIN_ROWS, Survey, far_beside, screen_similar, without_rows
+from nearwise._data.screening import Survey, screen_similar, without_rows
 from nearwise._data.supervision import Groups, Pairs, Similar
 from nearwise._linalg.points import sample_rows, stack
 from nearwise._typing import Array, Indices, Points
@@ -77,6 +78,17 @@ def _checked(stats: SufficientStats) -> SufficientStats:
     return stats
 
 
+@np.errstate(invalid="ignore", over="ignore")
+def _centre(moments: Moments) -> Array:
+    """The mean, rounded to about a quarter of each standard deviation.
+
+    It is saved, and beside a later mean an exact one would give away the rows that came between.
+    """
+    variances = moments.variances
+    steps = np.ldexp(1.0, np.frexp(np.sqrt(variances.clip(0)))[1] - 3)
+    return np.where(variances > 0, (moments.mean / steps).round() * steps, moments.mean)
+
+
 def _read(rows: Rows, supervision: Similar, count_once: bool) -> _Pass:
     n_rows = rows.shape[0]
     probed = probed_rows(n_rows) if count_once else np.empty(0, np.intp)
@@ -108,7 +120,7 @@ def _of_groups(rows: Rows, groups: Groups, probed: Array) -> tuple[_Pass, Points
     read = partial(_read_groups, spanning=spanning, wanted=(sample_rows(n_rows), probed))
     grouped, ungrouped, dof, sample, some = rows.sum(read, codes)
     dof, sample = dof + int((spanning - 1).sum()), stack(sample)
-    stats = SufficientStats(grouped.moments, ungrouped, n_rows, dof, grouped.moments.mean)
+    stats = SufficientStats(grouped.moments, ungrouped, n_rows, dof, _centre(grouped.moments))
     return _Pass(stats, sample), stack(some)
 
 
@@ -141,7 +153,7 @@ def _of_pairs(pairs: Pairs, count_once: bool, block: Block) -> _Pass:
     relative = similar / (similar.max() or 1)
     dof = relative.sum() ** 2 / ((relative**2).sum() or 1)
     dof = dof if count_once else max(dof, similar.sum())
-    stats = SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), grouped.mean)
+    stats = SufficientStats(grouped, ungrouped, 2 * len(similar), float(dof), _centre(grouped))
     return _Pass(stats, stack([sample, B[sample_rows(len(similar))]]))
 
 
@@ -155,5 +167,5 @@ def _of_listed(constraints: Constraints, block: Block) -> _Pass:
     )
     # Pairs that share rows are not independent: a chunklet has one fewer than its rows.
     dof = len(np.unique(constraints.similar)) - (int(constraints.chunklets().max()) + 1)
-    stats = SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, grouped.mean)
+    stats = SufficientStats(grouped, Moments.empty(X.shape[1]), n_rows, dof, _centre(grouped))
     return _Pass(stats, sample)

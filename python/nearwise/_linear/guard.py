@@ -65,7 +65,7 @@ def prior_share(n_features: int, dof: float, overlap: float, n_axes: float = 1) 
     What the pairs' number asks for goes to each of the prior's `n_axes`.
     """
     doubt = full_rank_share(n_features, dof)
-    odds = max(n_axes * doubt / (1 - doubt), _WEIGHT_PER_OVERLAP * min(overlap, 1))
+    odds = n_axes * doubt / (1 - doubt) + _WEIGHT_PER_OVERLAP * min(overlap, 1)
     return odds / (1 + odds)
 
 

@@ -260,5 +260,6 @@ def _guarded_weights(theta: Array, stats: SufficientStats, std: Array, variances
     """The same for a diagonal map, of features that are divided by the roots of `variances`."""
     own, plain = theta**2, variances * reciprocal(plainer_target(stats, variances, std)) * (std > 0)
     overlap = own.sum() / (own @ (std**2 * reciprocal(variances)))
-    share = prior_share(int(np.count_nonzero(std)), stats.degrees_of_freedom, overlap)
+    n_features = int(np.count_nonzero(std))
+    share = prior_share(n_features, stats.degrees_of_freedom, overlap, n_features)
     return np.asarray(np.sqrt((1 - share) * own / own.sum() + share * plain / plain.sum()))

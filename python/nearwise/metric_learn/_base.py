@@ -98,7 +98,6 @@ class Metric(RestoredOnFailure):
                 f"X has {points.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{L.shape[1]} features as input."
             )
-        check_memory("The mapped rows", (points.shape[0], len(L)), 8, "Pass fewer at a time.")
         return apply_map(points, None, L, np.float64)
 
     def pair_distance(self, pairs: Table) -> Array:

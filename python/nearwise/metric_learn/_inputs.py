@@ -64,7 +64,7 @@ def read_points(X: Table, lookup: Lookup, min_rows: int = 1, sparse: bool = Fals
         shape = np.shape(X := _look_up(lookup, np.asarray(X)))
     if len(shape) != 2:
         raise _wrong_shape("X", shape, "n_samples", lookup)
-    return check_points(X, min_rows=min_rows, sparse=sparse)
+    return check_points(X, min_rows=min_rows, sparse=sparse, lazy=sparse)
 
 
 class Tuples:
