@@ -16,7 +16,7 @@ from nearwise._typing import Array, Points, Table
 
 #: The quadratic term is estimated from few extreme rows, and can make an outlier every row's
 #: neighbour, so it is capped. The cap is half the distance's weight at this many pairs / max ρ.
-_HALF_CAP_PAIRS = 150
+_HALF_CAP_PAIRS = 200
 #: Those extreme rows are groups' means, so a group counts as at most this many pairs.
 _MAX_PAIRS_PER_GROUP = 4
 
