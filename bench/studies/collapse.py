@@ -26,6 +26,8 @@ ROWS_A_CLASS, PAIRS, TRIPLETS = (2, 3, 5, 10, 30), (20, 50, 200, 1000, 5000), (1
 TEST_ROWS, VOTERS, SPOILED_ROWS = 1000, 4000, 500
 #: Sets with more features than this get only one draw of each case.
 NARROW = 150
+#: A fit is left out if its rows and its features are both more than this, since it takes minutes.
+MAX_SPAN = 2000
 FROM_PAIRS = {
     name: getattr(nw, name)
     for name in ("RCA", "ConstraintFLD", "CodingSimilarity", "MMC", "ITML", "SDML")
@@ -49,6 +51,7 @@ class Case(NamedTuple):
     #: Takes a fitted learner, or None for Euclidean distance.
     error: Callable[[Any], float]
     n_tested: int
+    span: int = 0
 
 
 def embedded(learner: Any, rows: Any, side: str) -> Any:
@@ -76,7 +79,8 @@ def fitted(method: str, tables: tuple[Any, ...], learner: Any) -> Any:
 
 def voted(size: str, learners: dict[str, Any], voters: Split, method: str, *tables: Any) -> Case:
     fit = partial(fitted, method, tables)
-    return Case(size, learners, fit, partial(vote_error, voters), len(voters.y_test))
+    span = min(sum(X.shape[0] for X in tables if X.ndim == 2), voters.X.shape[1])
+    return Case(size, learners, fit, partial(vote_error, voters), len(voters.y_test), span)
 
 
 def few_rows(split: Split, random: np.random.Generator) -> Iterator[Case]:
@@ -181,7 +185,8 @@ def retrieval_cases(name: str, random: np.random.Generator) -> Iterator[Case]:
 def cases_of(name: str, kind: str, seed: int) -> Iterator[Case]:
     random = np.random.default_rng(seed)
     if name not in RETRIEVAL:
-        yield from KINDS[kind](split_of(name, seed), random)
+        cases = KINDS[kind](split_of(name, seed), random)
+        yield from (case for case in cases if case.span <= MAX_SPAN)
     elif kind == "pairs":
         yield from retrieval_cases(name, random)
 
