@@ -96,6 +96,41 @@ def test_gaps_that_tell_the_classes_apart_still_do(value, form):
         assert nw.KNNClassifier(nw.NCA()).fit(form(X[:200]), y[:200]).score(X[200:], y[200:]) > 0.95
 
 
+@pytest.mark.filterwarnings("ignore:.* as a placeholder")
+def test_far_values_that_mean_something_stay_apart():
+    X, y = blobs(400, 3, n_classes=4, separation=0)
+    tiers = np.where(y > 0, 300 + 200 * y, X[::-1, 0] / X[:, 0].std())
+    rows = np.c_[X, tiers]
+    assert (
+        vote_error(nw.RCA().fit(rows[:200], y[:200]), rows[:200], y[:200], rows[200:], y[200:])
+        < 0.02
+    )
+
+    # Whether the year is known matters only with another column.
+    random = np.random.default_rng(0)
+    years = random.integers(1990, 2020, 400) * (random.random(400) < 0.6)
+    rows, y = np.c_[X[:, 0], years], (years > 0) ^ (X[:, 0] > np.median(X[:, 0]))
+    assert (
+        vote_error(nw.NCA().fit(rows[:200], y[:200]), rows[:200], y[:200], rows[200:], y[200:])
+        < 0.1
+    )
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.arange(9995, 10000)[:, None], -1000.5 * np.arange(1, 13)[None]],
+    ids=["several in each column", "one for each column"],
+)
+def test_placeholders_of_many_values(values):
+    X, y = blobs(600, 12)
+    X /= X.std(axis=0)
+    is_gap = np.random.default_rng(0).random(X.shape) < 0.1
+    given = np.where(is_gap, np.resize(values, (600, values.shape[1])), X)
+    with pytest.warns(UserWarning, match="more values"):
+        Z = nw.RCA().fit(given, y).transform(given)
+    assert abs(Z - Z.mean(axis=0)).max() < 20 * Z.std(axis=0).min() < 200
+
+
 def test_the_papers_settings_use_them_as_amounts_and_say_so():
     X, y = in_mixed_units()
     X[::9, 0] = -999
@@ -127,6 +162,32 @@ def test_a_column_in_tiny_units_is_no_residue(learner):
     X, y = blobs(240, 4, separation=0)
     X = np.c_[X * [1, 0.03, 40, 3], 1e-16 * (y + 0.1 * X[::-1, 0])]
     assert learner.fit(X, y).feature_importances_.argmax() == 4
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(48.85, np.float32), (0, np.float16)])
+def test_nor_is_a_column_that_its_type_leaves_few_bits(offset, dtype):
+    y = np.arange(300) % 3
+    X = np.random.default_rng(0).normal(size=(300, 6)) * [900, 900, 900, 900, 900, 0.2]
+    X[:, 5] = offset + 2e-4 * (X[:, 5] + y)
+    assert nw.RCA(1).fit(X.astype(dtype), y).feature_importances_.argmax() == 5
+
+
+def test_a_twentieth_of_the_rows_can_be_far():
+    X, y = in_mixed_units(400)
+    wanted = distances(nw.RCA().fit(X[20:], y[20:]), X)
+    factors = np.r_[np.geomspace(1e3, 1e4, 20), np.ones(380)][:, None]
+    spoiled = np.where(factors > 1, abs(X).max(axis=0) * factors, X)
+    with pytest.warns(UserWarning, match="as do 19 more"):
+        assert_close(distances(nw.RCA().fit(spoiled, y), X), wanted, 1e-9)
+
+
+def test_a_stream_that_moves_is_followed():
+    X, y = blobs(200, 3)
+    model = nw.CodingSimilarity().fit(X[:100], y[:100])
+    moved = X[100:] + 1e4 * X.std(axis=0)
+    for start in range(0, 100, 4):
+        model.partial_fit(moved[start : start + 4], [0, 0, 1, 1])
+    assert_close(model.mean_, np.r_[X[:100], moved].mean(axis=0), 1e-9)
 
 
 @pytest.mark.filterwarnings("ignore:Row .* far out")

@@ -173,7 +173,7 @@ def test_errors_and_warnings_reach_the_caller(Learner, monkeypatch):
 def test_a_spoiled_table_gives_one_machines_model(learner, error):
     rows = np.tile(np.c_[X, X[:, 0] + X[:, 1] - X[:, 0] - X[:, 1]][:200], (3, 1))
     rows[::20, 2], rows[333], ids = -999, 1e7, np.tile(Y[:200], 3)
-    ours = nw.dask.fit(clone(learner), da.from_array(rows, (250, -1)), ids)
+    ours = nw.dask.fit(clone(learner), da.from_array(rows, ((10, 240, 350), -1)), ids)
     assert not ours.components_[:, -1].any()
     assert_close(ours.similarity(rows[:50]), learner.fit(rows, ids).similarity(rows[:50]), error)
 

@@ -62,9 +62,9 @@ class Placeholders:
         """A sparse table with a column for each i, and a 1 in the rows that have that value."""
         found = [csr_array((0, len(self.columns)))]
         if not issparse(X):
-            for rows in row_blocks(len(X), len(self.columns)):
+            for some in row_blocks(len(X), len(self.columns)):
                 found.append(
-                    csr_array(_matches(X[rows][:, self.columns], self.values), dtype=float)
+                    csr_array(_matches(X[some][:, self.columns], self.values), dtype=float)
                 )
             return stack(found)
         cells, zeros = X[:, self.columns].tocoo(), np.flatnonzero(self.values == 0)
