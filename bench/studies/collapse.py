@@ -205,6 +205,24 @@ def sweep(name: str, kind: str, wanted: list[str], n_draws: int) -> list[dict[st
     return found
 
 
+def report(fits: pd.DataFrame) -> None:
+    fits["rows over"] = (fits.error - 1.5 * fits.plain - 3) * fits.rows / 100
+
+    table = {}
+    for title, own in fits.groupby("learner", sort=False):
+        means = own.groupby("kind", sort=False)[["plain", "error"]].mean()
+        table[title] = {
+            "fits": len(own),
+            "collapsed": (own["rows over"] > 0).sum(),
+            "by over one row": (own["rows over"] > 1).sum(),
+            **dict.fromkeys(fits.kind, ""),
+            **(means.error / means.plain).map("{:.2f}".format),
+        }
+    print_table("learner", table)
+    print("The last columns are the mean error ÷ Euclidean distance's.")
+    print(fits[fits["rows over"] > 0].round(1).to_string(index=False))
+
+
 def main() -> None:
     parser = Parser(__doc__)
     parser.add_names("--sets", LABELLED + RETRIEVAL)
@@ -219,21 +237,7 @@ def main() -> None:
         for kind in asked.kinds
     )
     fits = pd.DataFrame([fit for some in joblib.Parallel(asked.jobs)(sweeps) for fit in some])
-    fits["rows over"] = (fits.error - 1.5 * fits.plain - 3) * fits.rows / 100
-
-    table = {}
-    for title, own in fits.groupby("learner", sort=False):
-        means = own.groupby("kind", sort=False)[["plain", "error"]].mean()
-        table[title] = {
-            "fits": len(own),
-            "collapsed": (own["rows over"] > 0).sum(),
-            "by over one row": (own["rows over"] > 1).sum(),
-            **dict.fromkeys(asked.kinds, ""),
-            **(means.error / means.plain).map("{:.2f}".format),
-        }
-    print_table("learner", table)
-    print("The last columns are the mean error ÷ Euclidean distance's.")
-    print(fits[fits["rows over"] > 0].round(1).to_string(index=False))
+    report(fits)
 
 
 if __name__ == "__main__":

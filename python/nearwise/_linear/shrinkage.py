@@ -24,8 +24,9 @@ _SHARED_UNIT_PAIRS = 50
 _ENOUGH_SHARING_COLUMNS = 24
 #: Shrunk all the way, the covariance between groups would no longer tell one axis from another.
 _MAX_BETWEEN = 0.9
-#: The prior on the covariance within groups is worth this many pairs for each feature.
-_PAIRS_PER_FEATURE = 0.5
+#: The prior on the covariance within groups is worth this many pairs for each feature, and as
+#: many again for every so many features, whose faint directions whitening would fill with noise.
+_PAIRS_PER_FEATURE, _MANY_FEATURES = 0.5, 250
 #: It takes about this many for each feature to show that a map can do with a few axes.
 _LOW_RANK_PAIRS = 5
 #: The fractions of the whitening that are tried.
@@ -101,7 +102,8 @@ class Shrinkage:
         # W may be truly diagonal, as after PCA, and shrink wholly while T is well known.
         between = min(oas, _MAX_BETWEEN, _oas(T, n_features, dof))
         # OAS fits W's large variances, but a metric is its inverse, and rests on the small.
-        within = oas + (1 - oas) * _prior_share(_PAIRS_PER_FEATURE * (n_features + _FEW_PAIRS), dof)
+        worth = _PAIRS_PER_FEATURE * (n_features + _FEW_PAIRS) * (1 + n_features / _MANY_FEATURES)
+        within = oas + (1 - oas) * _prior_share(worth, dof)
         return cls(within, between, n_features, _prior_share(_FEW_PAIRS, dof))
 
     def _shrunk(self, covariance: Array, amount: float) -> Array:
