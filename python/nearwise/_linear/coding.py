@@ -16,7 +16,7 @@ from nearwise._typing import Array, Points, Table
 
 #: The quadratic term is estimated from few extreme rows, and can make an outlier every row's
 #: neighbour, so it is capped. The cap is half the distance's weight at this many pairs / max ρ.
-_HALF_CAP_PAIRS = 200
+_HALF_CAP_PAIRS = 150
 #: Those extreme rows are groups' means, so a group counts as at most this many pairs.
 _MAX_PAIRS_PER_GROUP = 4
 
@@ -107,7 +107,7 @@ def _shrunk_odds(
     evidence = (n_pairs * max(rho[0], 0) / _HALF_CAP_PAIRS) ** 3
     # What the floor adds to an axis is plain distance, and has no quadratic term.
     ratio = (1 - floored) * rho.clip(0) / floored
-    cap = min(evidence / (1 + evidence), max_reward(1 - rho[0]))
+    cap = min(evidence / (1 + evidence), max_reward(1 - rho[0], solution.basis.rank))
     effective = 1 - ratio.clip(max=cap).clip(1e-15)
     b, residual = a * (1 - effective), (1 - effective) * (1 + effective)
 

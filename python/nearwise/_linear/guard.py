@@ -26,6 +26,8 @@ _PLAIN_SHARES = 0.2, 0.6
 _WEIGHT_PER_OVERLAP = 2.5
 #: More of a floor than this dilutes coding similarity's reward, which its clusters rest on.
 MAX_CODING_FLOOR = 0.03
+#: Beyond this many, the bound on that reward fades. It costs the verification of pairs.
+_FEW_DIMENSIONS = 20
 
 
 def _weighted(solution: Discriminant, axes: Array, eigenvalues: Array) -> Array:
@@ -80,9 +82,10 @@ def with_floor(solution: Discriminant, most: float = 1) -> Discriminant:
     return replace(solution, shrinkage=shrinkage)
 
 
-def max_reward(overlap: float) -> float:
+def max_reward(overlap: float, n_dimensions: int) -> float:
     """The most that coding similarity's reward for a rare value weighs, beside its distance.
 
-    The reward moves each query outwards. Where groups overlap, that takes it past its neighbours.
+    The reward moves each query outwards. Where groups overlap, that takes it past its neighbours,
+    unless the dimensions are so many that those are far off too.
     """
-    return max(1 - overlap, 0) ** 2
+    return float(max(1 - overlap, 0) ** (2 * min(1, _FEW_DIMENSIONS / n_dimensions)))

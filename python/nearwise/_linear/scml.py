@@ -230,7 +230,8 @@ def fit_scml(
             overlap = near / (np.linalg.norm(A @ space.spread) ** 2 or 1)
             # The share below is of all the pairs' distances, and the guard's is of the near ones'.
             overlap *= near / (theta @ theta or 1) / (np.trace(within) / (std @ std) or 1)
-            share = prior_share(space.width, dof, overlap)
+            # Half will do, since comparisons keep more axes than MMC's pairs.
+            share = prior_share(space.width, dof, overlap / 2)
             prior = np.eye(space.width) * np.sqrt(share / (std @ std))
             A = np.vstack([A * np.sqrt((1 - share) / (theta @ theta or 1)), prior])
         return np.asarray(np.linalg.qr(A, mode="r"))
