@@ -153,6 +153,7 @@ def test_mmc_keeps_the_axes_that_its_optimum_drops():
     assert nw.evaluation.neighbor_purity(mapped, labels, 3)[-1] > 0.95
 
 
+@pytest.mark.filterwarnings("ignore:Row .* far out")
 def test_far_rows_do_not_decide_mmc():
     rows, labels = blobs(600, 6)
     spoiled = np.vstack([1e3 * rows[:10], rows[10:]])
@@ -233,7 +234,7 @@ def test_the_covariance_prior_counts_each_point_once():
         ml.ITML(prior="covariance").fit(0 * pairs + 1, signs, bounds=(1, 2))
 
 
-@pytest.mark.parametrize("kind", [ml.LFDA, ml.LMNN, ml.MLKR, ml.NCA])
+@pytest.mark.parametrize("kind", [ml.LFDA, ml.LMNN, ml.MLKR, ml.NCA, ml.MMC_Supervised])
 def test_a_placeholder_is_an_amount_in_the_fit_as_it_is_in_transform(kind):
     rows, labels = load_wine(return_X_y=True)
     rows[:, :6][np.random.default_rng(0).random((len(rows), 6)) < 0.06] = -999

@@ -18,7 +18,7 @@ from nearwise._base.warnings import quietly, warn
 from nearwise._data.duplicates import find_distinct
 from nearwise._data.rows import LocalRows
 from nearwise._data.scales import column_std
-from nearwise._data.screening import screen_labelled
+from nearwise._data.screening import placeholders_as_amounts, screen_labelled
 from nearwise._data.supervision import Labels
 from nearwise._engine import NUMPY, Engine, running
 from nearwise._learner import MahalanobisLearner
@@ -110,8 +110,8 @@ class AutoMetric(MahalanobisLearner):
         self._centre = centre = sampled_median(X)
         self._std = std = column_std(X, centre, labels.codes)
 
-        # Any warning about the data has been given once, above.
-        with running(self.backend, self.n_jobs) as engine, quietly():
+        # The rows have been screened, and any warning about them given, above.
+        with running(self.backend, self.n_jobs) as engine, quietly(), placeholders_as_amounts():
             # A held-out row would find its own copy, under any metric.
             if distinct := find_distinct(X, labels):
                 X, labels = X[distinct.kept], labels.subset(distinct.kept)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_real
-from nearwise._base.warnings import quietly
+from nearwise._data.screening import placeholders_as_amounts
 from nearwise._linalg.algebra import descending_eigh
 from nearwise._linalg.points import dense, reciprocal
 from nearwise._linear import mmc as learner
@@ -80,8 +80,7 @@ class _MMC(Metric):
         fitted = learner.MMC(
             diagonal=bool(self.diagonal), shrinkage=_SHRINKAGE, verbose=bool(self.verbose)
         )
-        # It would warn that the bare optimum collapses, and advise classes that are not here.
-        with quietly():
+        with placeholders_as_amounts():
             fitted.fit_pairs(A, B, is_similar, sample_weight=weights)
         self.n_iter_, self.converged_ = fitted.n_iter_, fitted.converged_
         return dense(fitted.components_)
