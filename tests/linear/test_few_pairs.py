@@ -87,6 +87,15 @@ def test_many_close_pairs_give_the_papers_result(Learner):
     assert_close(ours, papers, 0.02)
 
 
+def test_wide_rows_are_shrunk_more_at_as_many_pairs_for_each_feature():
+    def shrinkage(n_features):
+        random = np.random.default_rng(0)
+        A, B = random.normal(size=(2, 6 * n_features, n_features)).cumsum(axis=2)
+        return nw.ConstraintFLD().fit_pairs(A, A + B).shrinkage_
+
+    assert shrinkage(400) > 1.3 * shrinkage(50)
+
+
 @closed_form
 def test_the_papers_formula_warns_of_too_few_pairs(Learner):
     with pytest.warns(UserWarning, match="25 differences.*20 directions.*shrinkage='auto'"):
