@@ -50,9 +50,7 @@ def find_far_rows(
     distant = np.flatnonzero(ratios > _MIN_DISTANT_RATIO)
     distant = distant[np.argsort(-ratios[distant], kind="stable")]
 
-    following = np.r_[ratios[distant[1:]], np.delete(ratios, distant).max(initial=0)][
-        : len(distant)
-    ]
+    following = np.append(ratios[distant], np.delete(ratios, distant).max(initial=0))[1:]
     is_beyond_a_gap = np.logical_or.accumulate((ratios[distant] > _MIN_GAP_RATIO * following)[::-1])
     is_broad = _are_distant_in_many_columns(rows, distant, robust)
     few = max(_MAX_OUTLIERS, int(_MAX_OUTLIER_FRACTION * n_rows))

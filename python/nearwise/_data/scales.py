@@ -46,14 +46,11 @@ def share_a_unit(std: Array) -> bool:
     return bool(std.max() < _MAX_STD_RATIO * std[std > 0].min())
 
 
-def tiny_limit(sizes: Array) -> float:
+def is_tiny(sizes: Array) -> Array:
     ordered = np.sort(sizes[sizes > 0])
     median = ordered[len(ordered) // 2] if len(ordered) > 0 else 0
-    return float(_MAX_TINY_RATIO * shared_scale(sizes) or _MAX_TINY_RATIO_TO_MEDIAN * median)
-
-
-def is_tiny(sizes: Array) -> Array:
-    return np.asarray((sizes > 0) & (sizes < tiny_limit(sizes)))
+    limit = _MAX_TINY_RATIO * shared_scale(sizes) or _MAX_TINY_RATIO_TO_MEDIAN * median
+    return np.asarray((sizes > 0) & (sizes < limit))
 
 
 class Anova(NamedTuple):
@@ -82,7 +79,7 @@ class Anova(NamedTuple):
     def _dofs(self) -> tuple[float, float]:
         return max(self.dof_between, 1), max(self.dof_within, 1)
 
-    def are_significant(self, is_asked: Array) -> Array:
+    def _are_significant(self, is_asked: Array) -> Array:
         is_significant = is_asked.copy()
         is_significant[is_asked] = fdtrc(*self._dofs, self._f_ratios()[is_asked]) < _SIGNIFICANCE
         return is_significant
@@ -91,17 +88,17 @@ class Anova(NamedTuple):
         """Each column's share of variance between groups, or 0 if that may be chance."""
         excess, (between, within) = (self._f_ratios() - 1).clip(0), self._dofs
         shares = excess / (excess + 1 + within / between)
-        return np.asarray(shares * self.are_significant(self.total > 0))
+        return np.asarray(shares * self._are_significant(self.total > 0))
 
     def stand_out(self, is_asked: Array) -> Array:
         """Which of some columns tell the groups apart clearly better than the others do."""
         signals = self._f_ratios() - 1
         usual = signals[~is_asked & (self.total > 0)].mean()
-        return self.are_significant(is_asked & (signals > _SCALE_TOLERANCE * usual))
+        return self._are_significant(is_asked & (signals > _SCALE_TOLERANCE * usual))
 
     def are_uninformative(self, is_asked: Array, min_share: float) -> Array:
         """Which of some columns tell too little about the groups to be missed."""
-        f_ratios, is_significant = self._f_ratios(), self.are_significant(is_asked)
+        f_ratios, is_significant = self._f_ratios(), self._are_significant(is_asked)
         others = f_ratios[~is_asked & (self.total > 0)]
         signal, rest = (f_ratios[is_significant] - 1).sum(), (others - 1).sum()
         if signal > max(0, min_share * (signal + rest)):

@@ -163,7 +163,8 @@ def screen_tuples(
     names, used = list(tables), np.flatnonzero(weights)
     if len(used) == 0:
         return list(tables.values()), weights, None
-    stacked = LocalRows(stack([X[used] for X in tables.values()]), engine)
+    parts = [X if len(used) == len(weights) else X[used] for X in tables.values()]
+    stacked = LocalRows(stack(parts), engine)
     codes = np.full((len(names), len(used)), -1)
     codes[:2] = np.where(is_similar[used], np.arange(len(used)), -1)
 

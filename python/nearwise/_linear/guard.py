@@ -9,7 +9,9 @@ ITML, LSML, SDML and LFDA learn near a guarded prior, and MMC and SCML mix it ba
 coding similarity keep Fisher's axes, and give each a least weight. RCA drops no axis.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from nearwise._typing import Array
 #: The shares of a plain metric that are tried in the prior.
 _PLAIN_SHARES = 0.2, 0.6
 #: However many pairs there are, the prior weighs this many times the overlap beside a map of low
-#: rank. Under 2, MMC's neighbours collapse on digits and letters, and more costs it its clusters.
+#: rank. With much less MMC's neighbours collapse on digits, and more costs it its clusters.
 _WEIGHT_PER_OVERLAP = 2.5
 #: More of a floor than this dilutes coding similarity's reward, which its clusters rest on.
 MAX_CODING_FLOOR = 0.03
@@ -34,26 +36,23 @@ def _weighted(solution: Discriminant, axes: Array, eigenvalues: Array) -> Array:
     return solution.by_signal_to_noise(axes, 1 - eigenvalues.clip(1e-15))
 
 
-def guarded_priors(solution: Discriminant, dof: float) -> list[Array]:
+def guarded_priors(solution: Discriminant, dof: float) -> Iterator[Array]:
     """Fisher's metric with some of the raw or the scaled features', as maps of u, the safest first.
 
     With many pairs it keeps only the axes between the groups' means, which loses a class with
     several modes. With few, shrinkage has kept it near the plain metric, and it is the only one.
     """
     fisher = _weighted(solution, matmul(solution.vectors, solution.rotation), solution.eigenvalues)
-    if dof <= solution.basis.rank:
-        return [fisher]
-    std = solution.basis.std
-    plains = [solution.basis.orthonormal_map((std > 0) / std.max()), solution.rotation]
-    if not share_a_unit(std):
-        plains.reverse()
-    fisher, *plains = (A / np.linalg.norm(A) for A in (fisher, *plains))
-    stacked = (
-        np.vstack([np.sqrt(1 - share) * fisher, np.sqrt(share) * plain])
-        for plain in plains
-        for share in _PLAIN_SHARES
-    )
-    return [np.asarray(np.linalg.qr(A, mode="r")) for A in stacked] + [fisher]
+    if dof > solution.basis.rank:
+        std = solution.basis.std
+        plains = [solution.basis.orthonormal_map((std > 0) / std.max()), solution.rotation]
+        if not share_a_unit(std):
+            plains.reverse()
+        fisher, *plains = (A / np.linalg.norm(A) for A in (fisher, *plains))
+        for plain, share in product(plains, _PLAIN_SHARES):
+            stacked = np.vstack([np.sqrt(1 - share) * fisher, np.sqrt(share) * plain])
+            yield np.asarray(np.linalg.qr(stacked, mode="r"))
+    yield fisher
 
 
 def unseen_prior(solution: Discriminant) -> Array:

@@ -16,8 +16,8 @@ from nearwise._learner import REPORT, MahalanobisLearner
 from nearwise._linalg.points import reciprocal
 from nearwise._linear.from_pairs import PairLearner
 from nearwise._linear.logdet import Derivatives, minimize_logdet
-from nearwise._linear.prior_space import PriorSpace
-from nearwise._linear.tuples import LabelledPairs, is_auto, tuple_fit
+from nearwise._linear.prior_space import PriorSpace, is_auto
+from nearwise._linear.tuples import LabelledPairs, tuple_fit
 from nearwise._optim.stopping import Callback
 from nearwise._typing import Array, Points, Seed
 

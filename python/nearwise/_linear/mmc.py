@@ -236,7 +236,7 @@ class Guard:
 
     def __init__(self, solution: Discriminant, dof: float, preconditioner: Array) -> None:
         self._solution, self._dof = solution, dof
-        prior = in_coordinates(guarded_priors(solution, dof)[0], preconditioner)
+        prior = in_coordinates(next(guarded_priors(solution, dof)), preconditioner)
         size = np.linalg.norm(prior)
         self._metric, self._unseen = prior.T @ prior / size**2, unseen_prior(solution) / size
         self._n_axes = 1 / np.diag(self._metric).max()

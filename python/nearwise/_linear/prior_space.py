@@ -27,6 +27,10 @@ from nearwise._typing import Array, Points
 _MIN_PURITY = 0.05
 
 
+def is_auto(prior: Any) -> bool:
+    return isinstance(prior, str) and prior == "auto"
+
+
 @dataclass(frozen=True)
 class PriorSpace:
     """Coordinates z = root @ (x − centre), in which the prior is Euclidean distance."""
@@ -53,13 +57,12 @@ class PriorSpace:
 
         `others` are of rows that `supervision` leaves out. A feature may vary among those alone.
         """
-        is_auto = isinstance(prior, str) and prior == "auto"
-        if isinstance(supervision, Pairs) and not is_auto:
+        if isinstance(supervision, Pairs) and not is_auto(prior):
             supervision = replace(supervision, is_similar=np.ones_like(supervision.is_similar))
-        stats = sufficient_stats(rows, supervision, count_once=is_auto)
+        stats = sufficient_stats(rows, supervision, count_once=is_auto(prior))
         total = stats.grouped + stats.ungrouped
         total = total if others is None else total + others
-        if is_auto:
+        if is_auto(prior):
             return cls._estimated(rows, supervision, stats, total)
         basis = total.whitened_basis()
         if not isinstance(prior, str):

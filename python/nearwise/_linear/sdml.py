@@ -19,8 +19,8 @@ from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
 from nearwise._linalg.algebra import congruent, descending_eigh, matmul
 from nearwise._linalg.points import dense
 from nearwise._linear.from_pairs import PairLearner
-from nearwise._linear.prior_space import PriorSpace
-from nearwise._linear.tuples import LabelledPairs, TupleFit, is_auto, tuple_fit
+from nearwise._linear.prior_space import PriorSpace, is_auto
+from nearwise._linear.tuples import LabelledPairs, TupleFit, tuple_fit
 from nearwise._optim.descent import follow
 from nearwise._optim.stopping import Callback, Result
 from nearwise._typing import Array, Seed

@@ -30,7 +30,7 @@ from nearwise._engine import Engine, running
 from nearwise._learner import MahalanobisLearner, monitored
 from nearwise._linalg.differences import Differences
 from nearwise._linalg.points import dense, in_one_precision, sample_rows, stack
-from nearwise._linear.prior_space import PriorSpace
+from nearwise._linear.prior_space import PriorSpace, is_auto
 from nearwise._optim.stopping import Monitor, Stopping
 from nearwise._typing import Array, Indices, Points, Table
 
@@ -210,10 +210,6 @@ class ComparedPairs(NamedTuple):
         space = PriorSpace.of(rows, near, fit.prior, far)
         given = given.renumbered(_first_copies(X := stack(tables)))
         return cls(space, space.differences(X, given.pairs), given)
-
-
-def is_auto(prior: Any) -> bool:
-    return isinstance(prior, str) and prior == "auto"
 
 
 def _check_prior(prior: Any, n_features: int) -> str | Array:
