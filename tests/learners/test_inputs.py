@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import nearwise as nw
@@ -281,6 +282,38 @@ def test_data_frames(Learner, iris):
     assert list(output.index) == list(index)
     with pytest.raises(ValueError, match="same order"):
         model.transform(frame[list("badc")])
+
+
+@pytest.mark.parametrize(
+    ("learner", "name"),
+    [
+        *((kind(max_iter=2), "init") for kind in (nw.NCA, nw.LMNN, nw.MLKR)),
+        (nw.NCA(diagonal=True, max_iter=2), "init"),
+        *((kind(), "prior") for kind in (nw.ITML, nw.LSML, nw.SDML)),
+        (nw.SCML(), "basis"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_frame_as_a_parameter_must_have_the_columns_of_the_fit(learner, name, iris):
+    X, y = pd.DataFrame(iris[0], columns=list("abcd")), iris[1]
+    matrix = pd.DataFrame(np.diag([1.0, 2, 3, 4]), X.columns, X.columns)
+
+    def fit(value, X=X):
+        return clone(learner).set_params(**{name: value}).fit(X, y)
+
+    for same in matrix, pd.DataFrame(matrix.to_numpy()):
+        same_fit(fit(same), fit(matrix.to_numpy()))
+    same_fit(fit(matrix, X.to_numpy()), fit(matrix.to_numpy(), X.to_numpy()))
+    with pytest.raises(ValueError, match=f"{name}'s columns must be those of the fit, in order"):
+        fit(matrix.iloc[::-1, ::-1])
+
+
+def test_a_series_of_weights_must_have_the_columns_of_the_fit(iris):
+    X, y = pd.DataFrame(iris[0], columns=list("abcd")), iris[1]
+    weights = pd.Series([1.0, 2, 3, 4], X.columns)
+    same_fit(*(nw.NCA(diagonal=True, init=w).fit(X, y) for w in (weights, weights.to_numpy())))
+    with pytest.raises(ValueError, match="init's columns must be those of the fit, in order"):
+        nw.NCA(diagonal=True, init=weights.sort_values(ascending=False)).fit(X, y)
 
 
 @every

@@ -7,17 +7,18 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import validate_data
 
-from nearwise._base.arrays import check_points, check_same_length
-from nearwise._base.frames import as_frame, check_same_columns, column_names
+from nearwise._base.arrays import check_map, check_points, check_same_length
+from nearwise._base.frames import as_frame, check_order, check_same_columns, column_names
 from nearwise._base.labels import as_column, check_row_weights, in_shared_codes
 from nearwise._base.state import Field
 from nearwise._base.warnings import quietly
-from nearwise._typing import Points, Table
+from nearwise._typing import Array, Points, Table
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -121,12 +122,9 @@ class Estimator(RestoredOnFailure):
         if known is None and not is_usual:
             known = getattr(self, "feature_names_in_", None)
         if known is not None and not reset:
-            if (known := list(known)) == names:
+            if list(known) == names:
                 return
-            # A frame that was made from an array has positions for labels, and so no names.
-            positions = list(map(str, range(len(names))))
-            if positions not in (known, names) or set(known) == set(names):
-                raise ValueError(f"{name}'s columns must be those of the fit, in order: {known}.")
+            check_order(known, names, name)
         frame = as_frame(X) if is_usual else None
         shown = np.empty((0, len(names))) if frame is None else frame.to_native()
         validate_data(self, shown, reset=reset, skip_check_array=True)
@@ -134,6 +132,12 @@ class Estimator(RestoredOnFailure):
             is_text = all(isinstance(label, str) for label in labels)
             kept_as = "feature_names_in_" if is_text else "_column_labels"
             setattr(self, kept_as, np.array(names, object))
+
+    def _check_map(self, L: Table, name: str) -> Array:
+        """A parameter with a column for each feature. If it names them, the names must agree."""
+        known = getattr(self, "feature_names_in_", getattr(self, "_column_labels", None))
+        check_order(known, column_names(L), name)
+        return check_map(L.toarray() if issparse(L) else L, name, self.n_features_in_)
 
     def _check_tables(
         self, tables: dict[str, Table], *, row_for_row: bool = True, **options: Any

@@ -69,6 +69,17 @@ def are_same_names(first: list[Any], second: list[Any]) -> bool:
     return ours == theirs
 
 
+def check_order(known: Iterable[Any] | None, labels: list[Any] | None, name: str) -> None:
+    """Refuse labels that are not the known ones, in their order. None is a table without any."""
+    if known is None or labels is None:
+        return
+    ours, theirs = list(map(str, known)), list(map(str, labels))
+    # A frame that was made from an array has positions for labels, and so no names.
+    positions = list(map(str, range(len(theirs))))
+    if ours != theirs and (positions not in (ours, theirs) or set(ours) == set(theirs)):
+        raise ValueError(f"{name}'s columns must be those of the fit, in order: {ours}.")
+
+
 def check_same_columns(first: str, X: Table, second: str, Y: Table, metric: Any = None) -> None:
     """Refuse two frames whose names differ. A metric that knows its columns decides for itself."""
     if hasattr(metric, "feature_names_in_"):

@@ -159,7 +159,7 @@ class MLKR(MahalanobisLearner):
         if targets.min() == targets.max():
             raise ValueError(f"y is {targets[0]:g} in every row, so there is nothing to learn.")
         alpha = check_real_or_auto("alpha", self.alpha, 1e12)
-        start, bins = check_start(self, X.shape[1]), quantile_bins(targets)
+        start, bins = check_start(self), quantile_bins(targets)
         with (
             running(self.backend, self.n_jobs) as engine,
             fit_context(self, LocalRows(X, engine), bins, start, alpha == 0) as context,

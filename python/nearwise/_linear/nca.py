@@ -173,7 +173,7 @@ class NCA(MahalanobisLearner):
         alpha = check_real_or_auto("alpha", self.alpha, 1e12)
         diagonal = check_flag("diagonal", self.diagonal)
         fit = fit_diagonal_nca if diagonal else fit_nca
-        start = check_start(self, rows.shape[1], diagonal)
+        start = check_start(self, diagonal)
         with fit_context(self, rows, labels, start, alpha == 0) as context:
             learned, self.alpha_, self.batch_size_, result = fit(context, LOG_EPSILONS[loss], alpha)
         self._keep(learned, result)

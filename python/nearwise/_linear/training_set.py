@@ -14,9 +14,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_series
 from scipy.sparse import issparse
 
-from nearwise._base.arrays import check_map
+from nearwise._base.frames import column_names
 from nearwise._base.parameters import check_choice, check_n_components, check_precision, check_seed
 from nearwise._base.warnings import warn
 from nearwise._data.duplicates import Distinct, find_distinct
@@ -77,9 +78,9 @@ class FitContext:
         )
 
 
-def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[str | Array, str]:
+def check_start(learner: Any, diagonal: bool = False) -> tuple[str | Array, str]:
     """Return the start that `init` and `warm_start` ask for, and what errors should call it."""
-    init, name = learner.init, "init"
+    init, name, n_features = learner.init, "init", learner.n_features_in_
     if (previous := previous_components(learner)) is not None:
         init, name = previous, "The map kept by warm_start"
     if isinstance(init, str) or init is None:
@@ -89,8 +90,11 @@ def check_start(learner: Any, n_features: int, diagonal: bool = False) -> tuple[
         # A vector of weights, or a map whose columns' norms are the weights.
         if issparse(init):
             init = np.sqrt(np.asarray(init.multiply(init).sum(axis=0)).ravel())
-        return np.linalg.norm(check_map(np.atleast_2d(init), name, n_features), axis=0), name
-    start = check_map(dense(init), name, n_features)
+        if is_pandas_series(init):
+            init = init.to_frame().T
+        init = init if column_names(init) else np.atleast_2d(init)
+        return np.linalg.norm(learner._check_map(init, name), axis=0), name
+    start = learner._check_map(init, name)
     n_components = check_n_components(learner.n_components, n_features)
     if n_components not in (None, len(start)):
         raise ValueError(f"{name} has {len(start)} rows, but needs n_components={n_components}.")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy.linalg
 
-from nearwise._base.arrays import MAX_ROWS, MAX_SPAN, check_map
+from nearwise._base.arrays import MAX_ROWS, MAX_SPAN
 from nearwise._base.labels import check_weights
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_n_components, check_seed
@@ -29,7 +29,7 @@ from nearwise._data.supervision import (
 from nearwise._engine import Engine, running
 from nearwise._learner import MahalanobisLearner, monitored
 from nearwise._linalg.differences import Differences
-from nearwise._linalg.points import dense, in_one_precision, sample_rows, stack
+from nearwise._linalg.points import in_one_precision, sample_rows, stack
 from nearwise._linear.prior_space import PriorSpace, is_auto
 from nearwise._optim.stopping import Monitor, Stopping
 from nearwise._typing import Array, Indices, Points, Table
@@ -212,8 +212,9 @@ class ComparedPairs(NamedTuple):
         return cls(space, space.differences(X, given.pairs), given)
 
 
-def _check_prior(prior: Any, n_features: int) -> str | Array:
+def _check_prior(learner: Any, prior: Any) -> str | Array:
     """Return the name of one that the data decide, or else a root of the matrix."""
+    n_features = learner.n_features_in_
     if isinstance(prior, str) or prior is None:
         choices = ("auto", "identity", "covariance")
         if check_choice("prior", prior, choices, ", or an array") != "identity":
@@ -225,7 +226,7 @@ def _check_prior(prior: Any, n_features: int) -> str | Array:
             )
         check_memory("The prior", (n_features, n_features), 160, "Use the 'auto' settings.")
         return np.eye(n_features)
-    M = check_map(dense(prior), "prior", n_features).astype(np.float64)
+    M = learner._check_map(prior, "prior").astype(np.float64)
     sizes = np.sqrt(abs(np.diag(M)))
     if len(M) != n_features or (abs(M - M.T) > 1e-5 * np.outer(sizes, sizes)).any():
         raise ValueError(f"prior must be a symmetric matrix of shape {(n_features, n_features)}.")
@@ -239,7 +240,7 @@ def _check_prior(prior: Any, n_features: int) -> str | Array:
 def tuple_fit(learner: Any, prior: Any) -> Iterator[TupleFit]:
     """`monitored`, and also check the prior, `n_components` and `random_state`."""
     n_features, random = learner.n_features_in_, check_seed(learner.random_state)
-    d, prior = check_n_components(learner.n_components, n_features), _check_prior(prior, n_features)
+    d, prior = check_n_components(learner.n_components, n_features), _check_prior(learner, prior)
     with monitored(learner) as (stopping, monitor):
         yield TupleFit(prior, d, random, stopping, monitor)
 

@@ -170,7 +170,7 @@ class LMNN(MahalanobisLearner):
 
     def _fit(self, rows: Rows, labels: Labels, targets: Table = None) -> None:
         settings = self._check_settings(labels, targets)
-        start = check_start(self, rows.shape[1])
+        start = check_start(self)
         with fit_context(self, rows, labels, start, settings.alpha == 0) as context:
             fit = fit_lmnn(context, settings)
         self.targets_, self.alpha_ = fit.data.distinct.targets_in_X(fit.targets), fit.setup.alpha
