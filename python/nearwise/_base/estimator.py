@@ -7,7 +7,6 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
@@ -137,7 +136,7 @@ class Estimator(RestoredOnFailure):
         """A parameter with a column for each feature. If it names them, the names must agree."""
         known = getattr(self, "feature_names_in_", getattr(self, "_column_labels", None))
         check_order(known, column_names(L), name)
-        return check_map(L.toarray() if issparse(L) else L, name, self.n_features_in_)
+        return check_map(L, name, self.n_features_in_)
 
     def _check_tables(
         self, tables: dict[str, Table], *, row_for_row: bool = True, **options: Any

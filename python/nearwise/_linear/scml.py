@@ -20,7 +20,7 @@ from nearwise._index.neighbors import nearest
 from nearwise._learner import REPORT, LearnedMap
 from nearwise._linalg.algebra import descending_eigh
 from nearwise._linalg.differences import Differences
-from nearwise._linalg.points import reciprocal
+from nearwise._linalg.points import dense, reciprocal
 from nearwise._linear.guard import prior_share
 from nearwise._linear.shrinkage import full_rank_share
 from nearwise._linear.tuples import ComparedPairs, ComparisonLearner, Comparisons, TupleFit
@@ -119,7 +119,7 @@ class SCML(ComparisonLearner):
             names = ("auto", "fisher", "differences")
             basis = check_choice("basis", self.basis, names, ", or an array")
         else:
-            basis = self._check_map(self.basis, "basis").astype(np.float64)
+            basis = self._check_map(dense(self.basis), "basis").astype(np.float64)
         return check_real_or_auto("beta", self.beta, 1e12), basis, count
 
     def _checked_prior(self, has_labels: bool) -> Any:

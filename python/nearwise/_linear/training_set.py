@@ -94,7 +94,7 @@ def check_start(learner: Any, diagonal: bool = False) -> tuple[str | Array, str]
             init = init.to_frame().T
         init = init if column_names(init) else np.atleast_2d(init)
         return np.linalg.norm(learner._check_map(init, name), axis=0), name
-    start = learner._check_map(init, name)
+    start = learner._check_map(dense(init), name)
     n_components = check_n_components(learner.n_components, n_features)
     if n_components not in (None, len(start)):
         raise ValueError(f"{name} has {len(start)} rows, but needs n_components={n_components}.")

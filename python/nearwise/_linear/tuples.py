@@ -29,7 +29,7 @@ from nearwise._data.supervision import (
 from nearwise._engine import Engine, running
 from nearwise._learner import MahalanobisLearner, monitored
 from nearwise._linalg.differences import Differences
-from nearwise._linalg.points import in_one_precision, sample_rows, stack
+from nearwise._linalg.points import dense, in_one_precision, sample_rows, stack
 from nearwise._linear.prior_space import PriorSpace, is_auto
 from nearwise._optim.stopping import Monitor, Stopping
 from nearwise._typing import Array, Indices, Points, Table
@@ -226,7 +226,7 @@ def _check_prior(learner: Any, prior: Any) -> str | Array:
             )
         check_memory("The prior", (n_features, n_features), 160, "Use the 'auto' settings.")
         return np.eye(n_features)
-    M = learner._check_map(prior, "prior").astype(np.float64)
+    M = learner._check_map(dense(prior), "prior").astype(np.float64)
     sizes = np.sqrt(abs(np.diag(M)))
     if len(M) != n_features or (abs(M - M.T) > 1e-5 * np.outer(sizes, sizes)).any():
         raise ValueError(f"prior must be a symmetric matrix of shape {(n_features, n_features)}.")
