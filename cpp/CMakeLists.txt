@@ -26,6 +26,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_library(nearwise_core STATIC
   nearwise/kernels/affinity.cpp
   nearwise/kernels/batch_softmax.cpp
+  nearwise/kernels/cluster_neighbors.cpp
+  nearwise/kernels/coded_join.cpp
   nearwise/kernels/coded_search.cpp
   nearwise/kernels/contrastive.cpp
   nearwise/kernels/energy.cpp

@@ -117,13 +117,14 @@ Pairing<T> pairing(const Array<T>& points, const Array<Row>& labels, const RowLi
 }
 
 // Runs work(team) without the GIL. Python's signal handlers run periodically, and an exception from
-// one of them, such as KeyboardInterrupt, ends the work.
+// one of them, such as KeyboardInterrupt, ends the work. So does `progress`, with the fraction that is
+// done.
 template <class Work>
-auto without_gil(int threads, Work work) {
+auto without_gil(int threads, Work work, py::handle progress = {}) {
   require(threads >= 1 && threads <= 4096, "threads", "must be between 1 and 4096");
   try {
     ReleasedGil released;
-    CancelFlag cancel([&] { return released.signal_handler_raised(); });
+    CancelFlag cancel([&](double fraction) { return released.poll(progress, fraction); });
     return work(Team(threads, &cancel));
   } catch (const Cancelled&) {
     throw py::error_already_set();

@@ -5,76 +5,103 @@
 
 #include "arguments.hpp"
 #include "nearwise/kernels/energy.hpp"
+#include "saved_codes.hpp"
 
 namespace nearwise::bindings {
 namespace {
 
 using Mask = std::optional<Array<bool>>;
 
-// The array is held because the searcher reads it.
+using SavedCodes = std::optional<py::dict>;
+
+// The arrays are held because the searcher reads them.
 template <class T>
 struct HeldSearcher {
   py::array points;
+  py::object chunks;
   StoredRows<T> view;
   Searcher<T> searcher;
 };
 
 template <class T>
 HeldSearcher<T> hold(const py::array& points, StoredRows<T> view, Index expected_queries,
-                     int threads) {
-  return {points, view, without_gil(threads, [&](const Team& team) {
+                     int threads, const SavedCodes& codes) {
+  if (codes && simd::instruction_set().codes != nullptr) {
+    py::object chunks;
+    CodeBook book = read_book(*codes, chunks);
+    return {points, chunks, view, Searcher<T>(view, std::move(book), read_duplicates(*codes))};
+  }
+  return {points, py::none(), view, without_gil(threads, [&](const Team& team) {
             return Searcher<T>(view, {nullptr, view.rows}, expected_queries, team);
           })};
 }
 
 template <class T>
-HeldSearcher<T> make_searcher(const Array<T>& given, Index expected_queries, int threads) {
+HeldSearcher<T> make_searcher(const Array<T>& given, Index expected_queries, int threads,
+                              const SavedCodes& codes) {
   const Array<T> points = aligned(given);
-  return hold<T>(points, matrix(points, "points"), expected_queries, threads);
+  return hold<T>(points, matrix(points, "points"), expected_queries, threads, codes);
 }
 
 // pybind11 has no type for float16, so the rows are viewed as their bits.
-HeldSearcher<float> make_half_searcher(py::array given, Index expected_queries, int threads) {
+HeldSearcher<float> make_half_searcher(py::array given, Index expected_queries, int threads, const SavedCodes& codes) {
   if (!given.dtype().equal(py::dtype("float16")) || (given.flags() & py::array::c_style) == 0)
     throw py::type_error("points must be a C-ordered array of float16, float32 or float64");
   const auto points = aligned(Array<std::uint16_t>(given.view("uint16")));
   const auto bits = matrix(points, "points");
   const auto is_finite = [](std::uint16_t value) { return (value & 0x7c00) != 0x7c00; };
-  require(std::all_of(bits.data, bits[bits.rows], is_finite), "points", "must be finite");
+  require(codes || std::all_of(bits.data, bits[bits.rows], is_finite), "points", "must be finite");
   const Matrix<const Half> halves{reinterpret_cast<const Half*>(bits.data), bits.rows, bits.cols};
-  return hold(points, StoredRows<float>(halves), expected_queries, threads);
+  return hold(points, StoredRows<float>(halves), expected_queries, threads, codes);
+}
+
+// None stands for the items themselves.
+template <class T>
+StoredRows<T> asked(const HeldSearcher<T>& held, const std::optional<Array<T>>& queries) {
+  return queries ? matrix(*queries, "queries", kAny, held.view.cols) : held.view;
+}
+
+const double* checked_radii(const Array<double>& radii, Index n_queries) {
+  const double* radii_sq = values(radii, "radii_sq", n_queries);
+  require(std::all_of(radii_sq, radii_sq + n_queries, [](double each) { return each >= 0; }),
+          "radii_sq", "must not be negative");
+  return radii_sq;
 }
 
 template <class T>
-void run(const HeldSearcher<T>& held, SearchRequest<T> request, const Mask& mask, int threads) {
+void run(const HeldSearcher<T>& held, SearchRequest<T> request, const Mask& mask, int threads,
+         py::handle progress) {
   if (mask)
     request.mask = reinterpret_cast<const std::uint8_t*>(values(*mask, "mask", held.view.rows));
-  without_gil(threads, [&](const Team& team) {
-    held.searcher.search(request, {nullptr, request.queries.rows}, team);
-  });
+  without_gil(
+      threads,
+      [&](const Team& team) { held.searcher.search(request, {nullptr, request.queries.rows}, team); },
+      progress);
 }
 
 template <class T>
 py::tuple search(const HeldSearcher<T>& held, const std::optional<Array<T>>& queries, Index k,
-                 int threads, const Mask& mask) {
-  require(queries || !held.view.is_half(), "queries", "must be given for float16 points");
-  const auto q = queries ? matrix(*queries, "queries", kAny, held.view.cols) : held.view.full();
+                 int threads, const Mask& mask, const std::optional<Array<double>>& radii, const py::object& progress) {
+  const StoredRows<T> q = asked(held, queries);
   require(k >= 1 && k <= held.view.rows, "k", "is out of range");
   Array<double> distances({q.rows, k});
   Array<std::int64_t> rows({q.rows, k});
-  run(held, {q, !queries, {output(distances, "distances"), output(rows, "rows")}}, mask, threads);
+  const Neighbors nearest{output(distances, "distances"), output(rows, "rows")};
+  run(held, {q, !queries, nearest, {}, radii ? checked_radii(*radii, q.rows) : nullptr}, mask, threads,
+      progress);
   return py::make_tuple(distances, rows);
 }
 
 template <class T>
-py::tuple search_within(const HeldSearcher<T>& held, const Array<T>& queries,
-                        const Array<double>& radii, int threads, const Mask& mask) {
-  const auto q = matrix(queries, "queries", kAny, held.view.cols);
-  const double* radii_sq = values(radii, "radii_sq", q.rows);
-  require(std::all_of(radii_sq, radii_sq + q.rows, [](double each) { return each >= 0; }),
-          "radii_sq", "must not be negative");
+py::tuple search_within(const HeldSearcher<T>& held, const std::optional<Array<T>>& queries,
+                        const Array<double>& radii, int threads, const Mask& mask,
+                        std::optional<Row> limit, const py::object& progress) {
+  const StoredRows<T> q = asked(held, queries);
+  const double* radii_sq = checked_radii(radii, q.rows);
+  require(limit.value_or(1) >= 1, "limit", "must be positive");
   std::vector<std::vector<Neighbor>> lists(q.rows);
-  run(held, {q, false, {}, {radii_sq, lists.data()}}, mask, threads);
+  run(held, {q, !queries, {}, {lists.data(), limit.value_or(Neighborhoods().limit)}, radii_sq}, mask,
+      threads, progress);
 
   Array<std::int64_t> counts(q.rows);
   std::transform(lists.begin(), lists.end(), counts.mutable_data(),
@@ -94,14 +121,19 @@ py::tuple search_within(const HeldSearcher<T>& held, const Array<T>& queries,
 }
 
 template <class T>
-Array<double> lower_bounds(const Array<T>& points, const Array<T>& queries, int threads) {
+Array<double> lower_bounds(const Array<T>& points, const Array<T>& queries,
+                           const Array<double>& radii, Index expected_queries, int threads) {
   const auto x = matrix(points, "points");
   const auto q = matrix(queries, "queries", kAny, x.cols);
+  const double* radii_sq = checked_radii(radii, q.rows);
   require(simd::instruction_set().codes != nullptr, "The instruction set", "has no int8 products");
   require(x.rows > 0 && x.cols <= kMaxCodedAxes, "points", "is empty or too wide");
   Array<double> bounds({q.rows, x.rows});
   const auto view = output(bounds, "bounds");
-  without_gil(threads, [&](const Team& team) { bound_distances(x, q, view, team); });
+  without_gil(threads, [&](const Team& team) {
+    const Frame<T> frame(x, {nullptr, x.rows}, expected_queries, Axes::kAll, team);
+    bound_distances(Codes<T>(x, {nullptr, x.rows}, frame, team), q, radii_sq, view);
+  });
   return bounds;
 }
 
@@ -130,14 +162,19 @@ template <class T>
 void bind_for(py::module_& module, const char* searcher_name, const char* rule_name) {
   py::class_<HeldSearcher<T>>(module, searcher_name)
       .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"),
-           exact("mask") = py::none())
+           exact("mask") = py::none(), exact("radii_sq") = py::none(), py::arg("progress") = py::none())
       .def("search_within", search_within<T>, exact("queries"), exact("radii_sq"),
-           py::arg("threads"), exact("mask") = py::none())
-      .def("is_coded", [](const HeldSearcher<T>& held) { return held.searcher.is_coded(); });
+           py::arg("threads"), exact("mask") = py::none(), py::arg("limit") = py::none(),
+           py::arg("progress") = py::none())
+      .def("codes", [](const py::object& self) -> SavedCodes {
+        const Searcher<T>& searcher = self.cast<const HeldSearcher<T>&>().searcher;
+        if (!searcher.codes()) return std::nullopt;
+        return as_arrays(searcher.codes()->book(), searcher.duplicates(), self);
+      });
   module.def("bound_distances", lower_bounds<T>, exact("points"), exact("queries"),
-             py::arg("threads"));
+             exact("radii_sq"), py::arg("expected_queries"), py::arg("threads"));
   module.def("searcher", make_searcher<T>, exact("points"), py::arg("expected_queries"),
-             py::arg("threads"));
+             py::arg("threads"), py::arg("codes") = py::none());
 
   py::class_<EnergyRule<T>>(module, rule_name)
       .def("energies", energies<T>, exact("queries"), py::arg("push_weight"), py::arg("threads"));
@@ -164,7 +201,7 @@ void bind_neighbors(py::module_& module) {
   bind_for<float>(module, "Searcher32", "EnergyRule32");
   bind_for<double>(module, "Searcher64", "EnergyRule64");
   module.def("searcher", make_half_searcher, exact("points"), py::arg("expected_queries"),
-             py::arg("threads"));
+             py::arg("threads"), py::arg("codes") = py::none());
 }
 
 }  // namespace nearwise::bindings

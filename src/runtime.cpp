@@ -37,10 +37,7 @@ void bind_runtime(py::module_& module) {
     }
     return names;
   });
-  module.def("query_levels", [] {
-    const simd::CodeKernels* codes = simd::instruction_set().codes;
-    return codes != nullptr ? codes->query_levels : 0;
-  });
+  module.def("has_codes", [] { return simd::instruction_set().codes != nullptr; });
   module.def("compiler", [] { return __VERSION__; });
   module.def("has_openmp", has_openmp);
   module.def("processor_count", processor_count);

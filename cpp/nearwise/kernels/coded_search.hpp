@@ -8,7 +8,12 @@ namespace nearwise {
 
 // Gives up on a query that needs more than `budget` items measured, and returns those queries.
 template <class T>
-std::vector<Row> coded_search(const Codes<T>& codes, const SearchTask<T>& task,
-                              const std::vector<Row>& queries, Index budget, const Team& team);
+std::vector<Row> coded_search(const Codes<T>& codes, const SearchTask<T>& task, Selection queries,
+                              Index budget, const Team& team);
+
+// The same where the queries are the items and their copies: a self-join, which scans a pair once.
+template <class T>
+std::vector<Row> coded_join(const Codes<T>& codes, const SearchTask<T>& task, Index budget,
+                            const Team& team);
 
 }  // namespace nearwise

@@ -5,14 +5,21 @@
 #include <vector>
 
 #include "nearwise/support/stored_rows.hpp"
+#include "nearwise/support/team.hpp"
 
 namespace nearwise {
 
 class Duplicates {
  public:
+  Duplicates() = default;
+  explicit Duplicates(std::vector<std::pair<Row, Row>> copies) : copies_(std::move(copies)) {}
+
   // Returns the first of each set of equal rows, and remembers the others. `rows` must ascend.
   template <class T>
-  std::vector<Row> set_aside(StoredRows<T> points, Selection rows);
+  std::vector<Row> set_aside(StoredRows<T> points, Selection rows, const Team& team);
+
+  // (first, copy), sorted
+  const std::vector<std::pair<Row, Row>>& copies() const { return copies_; }
 
   // Calls visit(row) on `first` and then on its copies, in ascending order, while it returns true.
   template <class Visit>
@@ -26,7 +33,7 @@ class Duplicates {
   template <class T, class Stored>
   static std::uint64_t hash(const Stored* row, Index dim);
 
-  std::vector<std::pair<Row, Row>> copies_;  // (first, copy), sorted
+  std::vector<std::pair<Row, Row>> copies_;
 };
 
 template <class T, class Stored>
@@ -45,7 +52,7 @@ std::uint64_t Duplicates::hash(const Stored* row, Index dim) {
 }
 
 template <class T>
-std::vector<Row> Duplicates::set_aside(StoredRows<T> points, Selection rows) {
+std::vector<Row> Duplicates::set_aside(StoredRows<T> points, Selection rows, const Team& team) {
   // Open addressing: a hash's high half chooses the slot, and its low half is the tag.
   struct Slot {
     std::uint32_t tag;
@@ -54,10 +61,13 @@ std::vector<Row> Duplicates::set_aside(StoredRows<T> points, Selection rows) {
   const auto n_slots = static_cast<std::uint64_t>(2 * rows.size);
   std::vector<Slot> slots(n_slots, {0, -1});
   Buffer<std::uint64_t> hashes(rows.size);
-  for (Index at = 0; at < rows.size; ++at) {
-    hashes[at] =
-        points.with_row(rows[at], [&](const auto* row) { return hash<T>(row, points.cols); });
-  }
+  team.for_work(16.0 * static_cast<double>(rows.size * points.cols))
+      .parallel_for_ranges(rows.size, 1024, [&](Index begin, Index end, int) {
+        for (Index at = begin; at < end; ++at) {
+          hashes[at] =
+              points.with_row(rows[at], [&](const auto* row) { return hash<T>(row, points.cols); });
+        }
+      });
   const auto are_equal = [&](Row first, Row second) {
     return points.with_row(first, [&](const auto* row) {
       return std::equal(row, row + points.cols, row + Index{second - first} * points.cols);

@@ -1,16 +1,17 @@
+// Average linkage is reducible: a merge brings no cluster nearer to another than both parts were.
+// So clusters that are each other's nearest may merge in any order, and give the greedy tree.
 #include "nearwise/kernels/linkage.hpp"
 
-#include <cmath>
 #include <numeric>
-#include <stdexcept>
-#include <utility>
-#include <vector>
+#include <tuple>
 
-#include "nearwise/kernels/top_k_heap.hpp"
-#include "nearwise/simd/dispatch.hpp"
+#include "nearwise/kernels/cluster_neighbors.hpp"
 
 namespace nearwise {
 namespace {
+
+// A scan for one cluster costs about as much as this many clusters' share of a search.
+constexpr Index kQueriesPerScan = 32;
 
 struct Merge {
   Row first;
@@ -18,170 +19,144 @@ struct Merge {
   double height;
 };
 
-// The active clusters, packed into the first slots. A cluster's id is one of its points' rows.
-class Clusters {
+// Each round searches for the clusters whose nearest is unknown, and then makes every merge that
+// their lists of neighbours can prove.
+class Rounds {
  public:
-  Clusters(Matrix<const double> points, const double* signs, const double* offsets)
-      : kernels_(simd::kernels<double>()),
-        dim_(points.cols),
-        width_(kernels_.panel_width),
-        signs_(signs),
-        count_(points.rows),
-        panels_(round_up(count_, width_) * (dim_ + 1), 0),
-        distances_(round_up(count_, width_)),
-        query_(dim_),
-        ids_(count_),
-        sizes_(count_, 1) {
-    std::iota(ids_.begin(), ids_.end(), 0);
-    slots_ = ids_;
-    for (Index slot = 0; slot < distances_.size(); ++slot) {
-      offset(slot) = slot < count_ ? offsets[slot] : kInfinity<double>;
-      for (Index axis = 0; slot < count_ && axis < dim_; ++axis) {
-        mean(slot, axis) = points[slot][axis];
-      }
+  Rounds(Clusters& clusters, double max_height, const Team& team)
+      : clusters_(clusters),
+        neighbors_(clusters, max_height),
+        max_height_(max_height),
+        team_(team),
+        states_(clusters.n_points()) {}
+
+  std::vector<Merge> run(double share_of_a_search) {
+    merge_copies();
+    double done = 0;
+    for (std::vector<Row> open = clusters_.open(); open.size() > 1; open = clusters_.open()) {
+      std::vector<Row> unknown;
+      std::copy_if(open.begin(), open.end(), std::back_inserter(unknown),
+                   [&](Row id) { return !neighbors_.nearest(id); });
+      const double share = (1 - done) * share_of_a_search * static_cast<double>(unknown.size()) /
+                           static_cast<double>(open.size());
+      if (select(unknown).size >= kQueriesPerScan)
+        neighbors_.search(unknown, open, team_.for_progress(done, done + share));
+      done += share;
+
+      // Ties and hubs can leave a search with little to show. Scans then make up the merges that
+      // repay it, which keeps the time quadratic.
+      const std::size_t enough = merges_.size() + 1 + unknown.size() / kQueriesPerScan;
+      const Index closed_before = clusters_.n_closed();
+      follow_chains(open, false, [] { return true; });
+      follow_chains(open, true, [&] {
+        return merges_.size() + (clusters_.n_closed() - closed_before) < enough;
+      });
     }
-  }
-
-  bool is_active(Row id) const { return slots_[id] >= 0; }
-
-  // The nearest other cluster. A tie goes to `preferred`, unless that is -1, then to the lowest id.
-  Neighbor nearest(Row id, Row preferred, const Team& full_team) {
-    const Index self = slots_[id];
-    for (Index axis = 0; axis < dim_; ++axis) query_[axis] = mean(self, axis);
-    const double own_offset = std::exchange(offset(self), kInfinity<double>);
-
-    const Index n_panels = ceil_div(count_, width_);
-    // The threads are still spinning from the last search, so less work than usual repays them.
-    const Team team = full_team.for_work(16.0 * static_cast<double>(count_ * (dim_ + 4)));
-    bests_.resize(team.size());
-    team.parallel_for_static(team.size(), [&](Index part, int) {
-      bests_[part] =
-          scan(part * n_panels / team.size(), (part + 1) * n_panels / team.size(), own_offset);
-    });
-    offset(self) = own_offset;
-
-    const Neighbor best = *std::min_element(bests_.begin(), bests_.end());
-    if (!std::isfinite(best.distance)) {
-      throw std::overflow_error("their squared distances overflow; rescale them");
-    }
-    const bool keeps = preferred >= 0 && distances_[slots_[preferred]] <= best.distance;
-    return keeps ? Neighbor{best.distance, preferred} : best;
-  }
-
-  void merge(Row removed, Row kept) {
-    const Index from = slots_[removed];
-    const Index to = slots_[kept];
-    const double fraction = sizes_[removed] / (sizes_[removed] + sizes_[kept]);
-    double separation = 0;
-    for (Index axis = 0; axis < dim_; ++axis) {
-      const double step = mean(from, axis) - mean(to, axis);
-      separation += signs_[axis] * step * step;
-      mean(to, axis) += fraction * step;
-    }
-    offset(to) += fraction * (offset(from) - offset(to)) + fraction * (1 - fraction) * separation;
-    sizes_[kept] += sizes_[removed];
-
-    const Index last = --count_;
-    for (Index axis = 0; axis < dim_; ++axis) mean(from, axis) = mean(last, axis);
-    offset(from) = offset(last);
-    offset(last) = kInfinity<double>;
-    ids_[from] = ids_[last];
-    slots_[ids_[from]] = static_cast<Row>(from);
-    slots_[removed] = -1;
+    return std::move(merges_);
   }
 
  private:
-  // A panel is a row of offsets, then a row for each axis.
-  double& offset(Index slot) { return mean(slot, -1); }
-  double& mean(Index slot, Index axis) {
-    return panels_[(slot / width_ * (dim_ + 1) + axis + 1) * width_ + slot % width_];
-  }
+  enum class State : std::uint8_t { kFree, kInChain, kBlocked };
 
-  Neighbor scan(Index first_panel, Index end_panel, double own_offset) {
-    const Index begin = first_panel * width_;
-    const double least = kernels_.signed_distances(
-        query_.data(), own_offset, signs_, dim_, panels_.data() + begin * (dim_ + 1),
-        end_panel - first_panel, distances_.data() + begin);
-    Neighbor best{least, std::numeric_limits<Row>::max()};
-    for (Index slot = begin; slot < std::min(count_, end_panel * width_); ++slot) {
-      if (distances_[slot] == least) best.row = std::min(best.row, ids_[slot]);
+  void merge_copies() {
+    for (const auto& [row, copy] : clusters_.copies(team_)) {
+      const double height = clusters_.dissimilarity(row, copy);
+      if (height <= max_height_) merge(row, copy, height);
     }
-    return best;
   }
 
-  const simd::Kernels<double>& kernels_;
-  Index dim_;
-  Index width_;
-  const double* signs_;
-  Index count_;
-  Buffer<double> panels_;
-  Buffer<double> distances_;
-  std::vector<double> query_;
-  std::vector<Neighbor> bests_;
-  std::vector<Row> ids_;       // by slot
-  std::vector<Row> slots_;     // by id
-  std::vector<double> sizes_;  // by id
+  void merge(Row first, Row second, double height) {
+    merges_.push_back({std::min(first, second), std::max(first, second), height});
+    neighbors_.merge(merges_.back().first, merges_.back().second);
+  }
+
+  template <class GoesOn>
+  void follow_chains(const std::vector<Row>& starts, bool may_scan, GoesOn goes_on) {
+    for (const Row id : starts) states_[id] = State::kFree;
+    for (auto at = starts.begin(); at != starts.end() && goes_on(); ++at) {
+      while (clusters_.is_open(*at) && states_[*at] == State::kFree && goes_on())
+        follow_chain(*at, may_scan, goes_on);
+    }
+  }
+
+  // The nearest-neighbour chain: follows nearest neighbours until two clusters are each other's.
+  template <class GoesOn>
+  void follow_chain(Row start, bool may_scan, GoesOn goes_on) {
+    chain_.assign(1, start);
+    while (!chain_.empty() && goes_on()) {
+      if (++n_steps_ % 256 == 0) team_.check_cancelled();
+      const Row tip = chain_.back();
+      states_[tip] = State::kInChain;
+      std::optional<Neighbor> next = neighbors_.nearest(tip);
+      if (!next && may_scan) next = neighbors_.scan(tip, team_);
+      if (!next || (next->row >= 0 && is_blocked(next->row, tip))) break;
+      if (next->row < 0) {
+        clusters_.close(tip);
+        chain_.pop_back();
+      } else if (states_[next->row] != State::kInChain) {
+        chain_.push_back(next->row);
+      } else {
+        // `next` is the cluster before the tip, unless rounding broke a tie for an earlier one.
+        while (states_[next->row] == State::kInChain) {
+          states_[chain_.back()] = State::kFree;
+          chain_.pop_back();
+        }
+        merge(tip, next->row, next->distance);
+      }
+    }
+    for (const Row id : chain_) states_[id] = State::kBlocked;
+  }
+
+  // Whether a chain from `id` would end at a cluster whose nearest is unknown.
+  bool is_blocked(Row id, Row before) {
+    if (states_[id] != State::kBlocked) return false;
+    const std::optional<Neighbor> next = neighbors_.nearest(id);
+    return !next || next->row != before;
+  }
+
+  Clusters& clusters_;
+  ClusterNeighbors neighbors_;
+  double max_height_;
+  const Team& team_;
+  std::vector<State> states_;
+  std::vector<Row> chain_;
+  std::vector<Merge> merges_;
+  Index n_steps_ = 0;
 };
 
-// The nearest-neighbour chain algorithm: follows nearest neighbours until two clusters are each
-// other's, and merges those.
-std::vector<Merge> nearest_neighbor_chain(Clusters& clusters, Index n_points, const Team& team) {
-  std::vector<Merge> merges;
-  std::vector<Row> chain;
-  std::vector<bool> in_chain(n_points);
-  Row lowest = 0;
-  while (static_cast<Index>(merges.size()) + 1 < n_points) {
-    if (chain.empty()) {
-      while (!clusters.is_active(lowest)) ++lowest;
-      chain.push_back(lowest);
-    }
-    const Row tip = chain.back();
-    in_chain[tip] = true;
-    const Neighbor next = clusters.nearest(tip, chain.size() > 1 ? chain.end()[-2] : -1, team);
-    if (!in_chain[next.row]) {
-      chain.push_back(next.row);
-      continue;
-    }
-    // `next` is the cluster before the tip, unless rounding broke a tie for an earlier one.
-    while (in_chain[next.row]) {
-      in_chain[chain.back()] = false;
-      chain.pop_back();
-    }
-    merges.push_back({std::min(tip, next.row), std::max(tip, next.row), next.distance});
-    clusters.merge(merges.back().first, merges.back().second);
-  }
-  return merges;
-}
-
-void number_clusters(const std::vector<Merge>& merges, Matrix<double> tree) {
-  const Index n_points = tree.rows + 1;
-  std::vector<Index> parents(2 * n_points - 1);
+std::vector<std::array<double, 4>> numbered(const std::vector<Merge>& merges, Index n_points) {
+  std::vector<std::array<double, 4>> tree;
+  std::vector<Index> parents(n_points + merges.size());
   std::iota(parents.begin(), parents.end(), 0);
   const auto root = [&](Index node) {
     while (parents[node] != node) node = parents[node] = parents[parents[node]];
     return node;
   };
   const auto size = [&](Index node) { return node < n_points ? 1 : tree[node - n_points][3]; };
-  for (Index at = 0; at < tree.rows; ++at) {
-    const Index first = root(merges[at].first);
-    const Index second = root(merges[at].second);
-    parents[first] = parents[second] = n_points + at;
-    tree[at][0] = static_cast<double>(std::min(first, second));
-    tree[at][1] = static_cast<double>(std::max(first, second));
-    tree[at][2] = merges[at].height;
-    tree[at][3] = size(first) + size(second);
+  for (const Merge& merge : merges) {
+    const Index first = root(merge.first);
+    const Index second = root(merge.second);
+    parents[first] = parents[second] = n_points + static_cast<Index>(tree.size());
+    tree.push_back({static_cast<double>(std::min(first, second)),
+                    static_cast<double>(std::max(first, second)), merge.height,
+                    size(first) + size(second)});
   }
+  return tree;
 }
 
 }  // namespace
 
-void average_linkage(Matrix<const double> points, const double* signs, const double* offsets,
-                     Matrix<double> tree, const Team& team) {
-  Clusters clusters(points, signs, offsets);
-  std::vector<Merge> merges = nearest_neighbor_chain(clusters, points.rows, team);
-  std::stable_sort(merges.begin(), merges.end(),
-                   [](const Merge& a, const Merge& b) { return a.height < b.height; });
-  number_clusters(merges, tree);
+std::vector<std::array<double, 4>> average_linkage(Matrix<const double> points, const double* signs,
+                                                   const double* offsets, double max_height,
+                                                   const Team& team) {
+  Clusters clusters(points, signs, offsets, team);
+  // For the progress that is reported. Under a threshold, the first search is most of the work.
+  const double share_of_a_search = max_height < kInfinity<double> ? 0.8 : 0.3;
+  std::vector<Merge> merges = Rounds(clusters, max_height, team).run(share_of_a_search);
+  std::sort(merges.begin(), merges.end(), [](const Merge& a, const Merge& b) {
+    return std::tie(a.height, a.first, a.second) < std::tie(b.height, b.first, b.second);
+  });
+  return numbered(merges, points.rows);
 }
 
 }  // namespace nearwise

@@ -20,6 +20,9 @@ void scan(const SearchTask<T>& task, Selection queries, Selection items, TopKHea
   const double underflow = static_cast<double>(dim) * Limits::min();
   const bool is_half = task.points.is_half();
   std::vector<T> widened(is_half ? kBlockItems * dim : 0);
+  std::vector<T> asked(items.size > 0 ? queries.size * dim : 0);
+  for (Index at = 0; items.size > 0 && at < queries.size; ++at)
+    task.queries.copy_row(queries[at], &asked[at * dim]);
   Row in_order[kBlockItems];
   std::iota(in_order, in_order + kBlockItems, 0);
 
@@ -31,7 +34,7 @@ void scan(const SearchTask<T>& task, Selection queries, Selection items, TopKHea
     const T* rows = is_half ? widened.data() : task.points.full().data;
     for (Index query = 0; query < queries.size; ++query) {
       T distances[kBlockItems];
-      simd::kernels<T>().row_distances(task.queries[queries[query]], rows, dim,
+      simd::kernels<T>().row_distances(&asked[query * dim], rows, dim,
                                        is_half ? in_order : block, count, distances);
       for (Index at = 0; at < count; ++at) {
         const double bound = shrink * std::min(distances[at], Limits::max()) - underflow;
@@ -61,7 +64,7 @@ void listed_search(const SearchTask<T>& task, Selection queries, const std::vect
   });
   for (Index at = 0; at < queries.size; ++at) {
     for (Index part = 1; part < parts; ++part) heaps[at].merge(heaps[part * queries.size + at]);
-    task.finish(queries[at], heaps[at]);
+    task.finish(queries[at], heaps[at].sorted());
   }
 }
 

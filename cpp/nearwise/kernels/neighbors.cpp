@@ -1,19 +1,22 @@
 #include "nearwise/kernels/neighbors.hpp"
 
+#include <utility>
+
 #include "nearwise/kernels/listed_search.hpp"
 #include "nearwise/kernels/mask.hpp"
 #include "nearwise/sweep/block.hpp"
+#include "nearwise/sweep/centre.hpp"
 
 namespace nearwise {
 namespace {
 
 // With fewer axes or items, the float32 tiles are as fast as the int8 filter.
-constexpr Index kMinCodedAxes = 192;
+constexpr Index kMinCodedAxes = 64;
 // Rows are stored as float16 to save memory, and panels would take twice theirs.
 constexpr Index kMinCodedHalfAxes = 32;
 constexpr Index kMinCodedItems = 1024;
-// If an eighth of the axes hold more of the variance, partial distances save more than int8 does.
-constexpr double kMaxLeadingVariance = 0.85;
+// If the axes that the boxes cover hold more of the variance, the boxes save more than int8 does.
+constexpr double kMaxBoxVariance = 0.85;
 // Packing panels costs about as much as measuring every item for this many queries.
 constexpr Index kQueriesWorthPanels = 16;
 
@@ -55,6 +58,10 @@ void panel_search(const Panels<T>& panels, const SearchTask<T>& task, Selection 
             wanted[size] = item_rows[items[at]];
             size += task.wants(wanted[size]);
           }
+          if (size == 0) {
+            worker.block.skip_unwanted(items[0] / panels.chunk_size(),
+                                       [&](Index item) { return task.wants(item_rows[item]); });
+          }
           for (Index at = 0; at < size; ++at)
             task.points.with_row(wanted[at], [](const auto* row) { __builtin_prefetch(row); });
           for (Index at = 0; at < size; ++at) task.offer(query, wanted[at], heap);
@@ -62,7 +69,8 @@ void panel_search(const Panels<T>& panels, const SearchTask<T>& task, Selection 
           return true;
         });
         for (Index at = 0; at < end - begin; ++at)
-          task.finish(anchors.rows[begin + at], worker.heaps[at]);
+          task.finish(anchors.rows[begin + at], worker.heaps[at].sorted());
+        team.report(begin, anchors.size());
       });
 }
 
@@ -77,18 +85,41 @@ std::vector<std::vector<Row>> split_by_class(Selection rows, const Row* labels, 
 template <class T>
 Searcher<T>::Searcher(StoredRows<T> points, Selection items, Index expected_queries,
                       const Team& team)
-    : points_(points) {
-  const std::vector<Row> distinct = duplicates_.set_aside(points, items);
+    : points_(points), n_items_(items.size) {
+  const std::vector<Row> distinct = duplicates_.set_aside(points, items, team);
   Frame<T> frame(points, select(distinct), expected_queries, Axes::kAll, team);
-  const bool suits_codes = points.is_half() ? points.cols >= kMinCodedHalfAxes
-                                            : points.cols >= kMinCodedAxes &&
-                                                  frame.leading_variance() <= kMaxLeadingVariance;
+  centre_ = frame.centre();
+  const bool suits_codes =
+      points.is_half() ? points.cols >= kMinCodedHalfAxes
+                       : points.cols >= kMinCodedAxes &&
+                             frame.variance_before(simd::kBoxAxes) <= kMaxBoxVariance;
   if (suits_codes && simd::instruction_set().codes != nullptr && points.cols <= kMaxCodedAxes &&
       select(distinct).size >= kMinCodedItems) {
-    if (prunes(codes_.emplace(points, distinct, team), team)) return;
+    if (prunes(codes_.emplace(points, select(distinct), frame, team), team)) return;
     codes_.reset();
   }
   pack(std::move(frame), select(distinct), team);
+}
+
+template <class T>
+Searcher<T>::Searcher(StoredRows<T> points, CodeBook book, Duplicates duplicates)
+    : points_(points),
+      n_items_(points.rows),
+      duplicates_(std::move(duplicates)),
+      codes_(std::in_place, std::move(book), points.rows, points.cols) {
+  centre_.assign(codes_->book().centre.begin(), codes_->book().centre.end());
+  // Every row must be an item, or else a copy of one, just once.
+  enum Role : std::uint8_t { kNone, kItem, kCopy };
+  std::vector<Role> roles(points.rows, kNone);
+  const auto& copies = duplicates_.copies();
+  bool suits = codes_->size() + static_cast<Index>(copies.size()) == points.rows &&
+               std::is_sorted(copies.begin(), copies.end());
+  for (const Row item : codes_->items()) suits &= std::exchange(roles[item], kItem) == kNone;
+  for (const auto& [first, copy] : copies) {
+    suits = suits && 0 <= first && first < copy && copy < points.rows && roles[first] == kItem &&
+            std::exchange(roles[copy], kCopy) == kNone;
+  }
+  if (!suits) throw std::invalid_argument("the codes do not suit the rows");
 }
 
 template <class T>
@@ -114,11 +145,11 @@ bool Searcher<T>::prunes(const Codes<T>& codes, const Team& team) const {
   }
   std::int64_t found[kQueries * kNeighbors];
   const SearchTask<T> task{
-      {{queries.data(), kQueries, points_.cols}, false, {{}, {found, kQueries, kNeighbors}}},
+      {Matrix<const T>{queries.data(), kQueries, points_.cols}, false, {{}, {found, kQueries, kNeighbors}}},
       points_,
       duplicates_};
   // On one thread, so that the choice does not depend on the team.
-  return coded_search(codes, task, listed({nullptr, kQueries}),
+  return coded_search(codes, task, {nullptr, kQueries},
                       measuring_budget(items.size, kNeighbors), team.at_most(1))
              .size() < kQueries / 2;
 }
@@ -128,9 +159,32 @@ void Searcher<T>::search(const SearchRequest<T>& request, Selection queries,
                          const Team& team) const {
   const MaskPlan plan = plan_mask(request.mask, points_.rows, queries.size);
   if (plan.route == MaskRoute::kFilter) return search_all(request, queries, team);
-  if (plan.route == MaskRoute::kList)
-    return listed_search<T>({request, points_, Duplicates()}, queries, plan.kept, team);
-  Searcher(points_, select(plan.kept), queries.size, team).search_all(request, queries, team);
+  if (plan.route == MaskRoute::kIndex) {
+    return Searcher(points_, select(plan.kept), queries.size, team)
+        .search_all(request, queries, team);
+  }
+  // The other routes refuse a far query as they centre it.
+  std::vector<double> centred(points_.cols);
+  for (Index at = 0; at < queries.size; ++at) {
+    request.queries.centre_row(queries[at], centre_.data(), centred.data());
+    check_coordinates(centred.data(), points_.cols, largest_coordinate<T>(points_.cols));
+  }
+  listed_search<T>({request, points_, Duplicates()}, queries, plan.kept, team);
+}
+
+// Both lists ascend without repeats, so it is enough that they are as long and one has the other.
+template <class T>
+bool Searcher<T>::are_the_items(Selection queries) const {
+  if (queries.size != n_items_) return false;
+  bool are_asked = true;
+  for (const Row item : codes_->items()) {
+    duplicates_.visit_equal_rows(item, [&](Row row) {
+      return are_asked &= queries.list == nullptr
+                              ? row < queries.size
+                              : std::binary_search(queries.list, queries.list + queries.size, row);
+    });
+  }
+  return are_asked;
 }
 
 template <class T>
@@ -138,18 +192,21 @@ void Searcher<T>::search_all(const SearchRequest<T>& request, Selection selectio
                              const Team& team) const {
   const SearchTask<T> task{request, points_, duplicates_};
   const Panels<T>* panels = panels_->published;
+  if (selection.size == 0) return;
   if (!codes_) return panel_search(*panels, task, selection, team);
 
   const Selection items = select(codes_->items());
-  const std::vector<Row> rest =
-      coded_search(*codes_, task, listed(selection), measuring_budget(items.size, task.k()), team);
+  const Index budget = measuring_budget(items.size, task.k());
+  const std::vector<Row> rest = request.are_items && are_the_items(selection)
+                                    ? coded_join(*codes_, task, budget, team)
+                                    : coded_search(*codes_, task, selection, budget, team);
   if (rest.empty()) return;
   const Index demand = panels_->demand += select(rest).size;
   if (panels == nullptr && demand >= kQueriesWorthPanels) {
     panels = &pack({points_, items, select(rest).size, Axes::kAll, team}, items, team);
   }
   if (panels != nullptr) return panel_search(*panels, task, select(rest), team);
-  coded_search(*codes_, task, rest, items.size, team);
+  coded_search(*codes_, task, select(rest), items.size, team);
 }
 
 template <class T>

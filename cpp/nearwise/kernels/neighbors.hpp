@@ -14,12 +14,15 @@ template <class T>
 class Searcher {
  public:
   Searcher(StoredRows<T> points, Selection items, Index expected_queries, const Team& team);
+  // One of all the points, from what another's `codes` and `duplicates` gave. It reads no point.
+  Searcher(StoredRows<T> points, CodeBook book, Duplicates duplicates);
 
   // Fills the results of the selected queries. A mask needs a searcher of all the points.
   void search(const SearchRequest<T>& request, Selection queries, const Team& team) const;
 
-  // Whether searches go through the int8 filter.
-  bool is_coded() const { return codes_.has_value(); }
+  // Those of the int8 filter, if searches go through it.
+  const std::optional<Codes<T>>& codes() const { return codes_; }
+  const Duplicates& duplicates() const { return duplicates_; }
 
  private:
   // Set once, by the first thread to finish packing. No thread waits, so a fork can hang none.
@@ -30,10 +33,13 @@ class Searcher {
   };
 
   void search_all(const SearchRequest<T>& request, Selection queries, const Team& team) const;
+  bool are_the_items(Selection queries) const;
   bool prunes(const Codes<T>& codes, const Team& team) const;
   const Panels<T>& pack(Frame<T> frame, Selection items, const Team& team) const;
 
   StoredRows<T> points_;
+  Index n_items_;
+  std::vector<T> centre_;
   Duplicates duplicates_;
   // The distinct items. Where there are codes, panels are packed only if queries need them.
   std::optional<Codes<T>> codes_;

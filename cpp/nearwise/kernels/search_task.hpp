@@ -12,25 +12,26 @@ struct Neighbors {
   Matrix<std::int64_t> rows;
 };
 
-// For every query, a squared radius and a list for the items that are strictly inside it.
+// For every query, a list of at most `limit` neighbours.
 struct Neighborhoods {
-  const double* radii_sq = nullptr;
   std::vector<Neighbor>* lists = nullptr;
+  Index limit = std::numeric_limits<Row>::max();
 };
 
-// Asks for the nearest items, or else for all those within a radius.
+// Asks for the nearest items as a matrix, or else as lists.
 template <class T>
 struct SearchRequest {
-  Matrix<const T> queries;
+  StoredRows<T> queries;
   bool are_items;  // if so, no query is its own neighbour
   Neighbors nearest;
   Neighborhoods within{};
+  const double* radii_sq = nullptr;  // if any, only what is strictly inside a query's is found
   const std::uint8_t* mask = nullptr;  // 0 for each item that may not be found
 };
 
 // In float64 and in a fixed order, so that ties break the same way on every CPU.
-template <class T, class Stored>
-double exact_distance(const T* a, const Stored* b, Index dim) {
+template <class Asked, class Stored>
+double exact_distance(const Asked* a, const Stored* b, Index dim) {
   const auto square = [&](Index axis) {
     const double difference = double{a[axis]} - double{b[axis]};
     return difference * difference;
@@ -51,13 +52,16 @@ struct SearchTask : SearchRequest<T> {
   StoredRows<T> points;
   const Duplicates& duplicates;
 
-  // 0 in a search by radius.
+  // 0 where the results are lists.
   Index k() const { return this->nearest.rows.cols; }
 
-  void start(Row query, TopKHeap& heap) const {
-    if (k() > 0) return heap.reset(k());
-    heap.reset(points.rows + 1, this->within.radii_sq[query]);
+  // How many neighbours to collect. A query that is an item may be among its own until `finish`.
+  Index depth() const { return (k() > 0 ? k() : this->within.limit) + this->are_items; }
+  double radius_sq(Row query) const {
+    return this->radii_sq != nullptr ? this->radii_sq[query] : kInfinity<double>;
   }
+
+  void start(Row query, TopKHeap& heap) const { heap.reset(depth(), radius_sq(query)); }
 
   // Whether the mask lets through a distinct item, or any of its copies.
   bool wants(Row item) const {
@@ -73,24 +77,31 @@ struct SearchTask : SearchRequest<T> {
   // Measures a distinct item, and offers it and its copies to the query's heap.
   void offer(Row query, Row item, TopKHeap& heap) const {
     const double distance = points.with_row(item, [&](const auto* values) {
-      return exact_distance(this->queries[query], values, points.cols);
+      return this->queries.with_row(
+          query, [&](const auto* asked) { return exact_distance(asked, values, points.cols); });
     });
+    if (distance > heap.radius_sq()) return;
     duplicates.visit_equal_rows(item, [&](Row row) {
-      const bool is_masked = this->mask != nullptr && this->mask[row] == 0;
-      return is_masked || (this->are_items && row == query) || heap.push({distance, row});
+      return (this->mask != nullptr && this->mask[row] == 0) || heap.push({distance, row});
     });
   }
 
-  void finish(Row query, TopKHeap& heap) const {
-    const std::vector<Neighbor>& found = heap.sorted();
-    if (k() == 0) this->within.lists[query] = found;
+  // `found` is sorted. It may be that of an equal query, with a larger radius.
+  void finish(Row query, const std::vector<Neighbor>& found) const {
     const Neighbors& result = this->nearest;
-    for (Index rank = 0; rank < k(); ++rank) {
-      const Neighbor neighbor =
-          rank < static_cast<Index>(found.size()) ? found[rank] : Neighbor{kInfinity<double>, -1};
+    const auto write = [&](Index rank, Neighbor neighbor) {
+      if (k() == 0) return this->within.lists[query].push_back(neighbor);
       result.rows[query][rank] = neighbor.row;
       if (result.distances.data != nullptr) result.distances[query][rank] = neighbor.distance;
+    };
+    if (k() == 0 && found.size() > std::size_t{this->are_items})
+      this->within.lists[query].reserve(found.size());
+    Index rank = 0;
+    for (const Neighbor& neighbor : found) {
+      if (rank == depth() - this->are_items || neighbor.distance >= radius_sq(query)) break;
+      if (!this->are_items || neighbor.row != query) write(rank++, neighbor);
     }
+    for (; rank < k(); ++rank) write(rank, {kInfinity<double>, -1});
   }
 };
 

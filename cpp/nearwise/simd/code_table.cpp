@@ -1,140 +1,220 @@
-// Integer dot products of queries and items. Compiled once for each instruction set that has them,
-// with NEARWISE_TABLE naming the result.
+// The staged scan of int8 codes. Compiled once for each instruction set that has integer dot
+// products, with NEARWISE_TABLE naming the result.
 #include "nearwise/simd/code_table.hpp"
 
-#include "nearwise/simd/vector.hpp"
+#include "nearwise/simd/code_encoding.hpp"
 
 namespace nearwise::simd {
 namespace {
 
-// Unsigned, since the items' bias may make a sum wrap before it is complete.
-using Words = Vector<std::uint32_t>;
-constexpr Index kWords = kLanes<float>;
-
 #if defined(__aarch64__)
-constexpr int kItemBias = 0;
+constexpr Word kQueryBias = 0;
 #else
-// x86 multiplies unsigned bytes by signed ones.
-constexpr int kItemBias = 128;
+constexpr Word kQueryBias = kLevels;
 #endif
 
 #if defined(__AVX512VNNI__) || defined(__aarch64__)
 constexpr bool kSumsInWords = true;
-constexpr int kQueryLevels = 127;
 #else
 constexpr bool kSumsInWords = false;
-// vpmaddubsw saturates at 32,767, and 2 × 255 × 64 is just below.
-constexpr int kQueryLevels = 64;
 #endif
 
-using Sums = Vector<std::conditional_t<kSumsInWords, std::uint32_t, std::uint16_t>>;
+using Halves = Vector<std::uint16_t>;
+using Sums = std::conditional_t<kSumsInWords, Words, Halves>;
+
+// A tile is a strip against two vectors of items. Bit t stands for tile t of a chunk.
+using TileMask = std::uint32_t;
+constexpr Index kTileItems = 2 * kWords;
+constexpr TileMask kAllTiles = (TileMask{1} << kCodeChunkItems / kTileItems) - 1;
 
 // Adds the products of the bytes to their 32-bit lanes if it can, and else to their 16-bit ones.
-[[gnu::always_inline]] inline void add_products(Sums& sums, Words items, Words query) {
+[[gnu::always_inline]] inline void add_products(Sums& sums, Words query, Words items) {
 #if defined(__aarch64__)
-  sums = Sums(vdotq_s32(int32x4_t(sums), int8x16_t(items), int8x16_t(query)));
+  sums = Sums(vdotq_s32(int32x4_t(sums), int8x16_t(query), int8x16_t(items)));
 #else
 #if defined(__AVX512VNNI__)
-  sums = Sums(_mm512_dpbusd_epi32(__m512i(sums), __m512i(items), __m512i(query)));
+  sums = Sums(_mm512_dpbusd_epi32(__m512i(sums), __m512i(query), __m512i(items)));
 #elif defined(__AVX512BW__)
-  sums += Sums(_mm512_maddubs_epi16(__m512i(items), __m512i(query)));
+  sums += Sums(_mm512_maddubs_epi16(__m512i(query), __m512i(items)));
 #else
-  sums += Sums(_mm256_maddubs_epi16(__m256i(items), __m256i(query)));
+  sums += Sums(_mm256_maddubs_epi16(__m256i(query), __m256i(items)));
 #endif
   // Without this, GCC does all of a step's products first, and the sums no longer fit in registers.
   asm volatile("" : "+v"(sums));
 #endif
 }
 
-// The 32-bit sums, from their signed halves if need be.
-[[gnu::always_inline]] inline Words widen(Sums sums) {
-#if defined(__aarch64__) || defined(__AVX512VNNI__)
-  return sums;
+// The sum of each word's signed halves.
+[[gnu::always_inline]] inline Words widen(Halves sums) {
+#if defined(__aarch64__)
+  return Words(vpaddlq_s16(int16x8_t(sums)));
 #elif defined(__AVX512BW__)
   return Words(_mm512_madd_epi16(__m512i(sums), _mm512_set1_epi16(1)));
 #else
   return Words(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
 #endif
 }
+[[gnu::always_inline, maybe_unused]] inline Words widen(Words sums) { return sums; }
 
-Words repeat_word(const void* from) {
-  std::uint32_t word = 0;
-  __builtin_memcpy(&word, from, sizeof word);
-  return splat(word);
+Floats load_floats(const Word* from) { return Floats(load(from)); }
+
+float float_at(const Word* from) {
+  float value = 0;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
 }
 
-// What cancels the items' bias in a run's sums.
-Sums start_of_run(const CodedQuery& query, Index run) {
-  const void* sums =
-      kSumsInWords ? static_cast<const void*>(&query.code_sum) : query.run_sums + 2 * run;
-  return -Sums(repeat_word(sums)) * kItemBias;
-}
-
-// Adds to `dots`. Inlined, it would have too few registers left for the sums.
-template <int Rows>
-[[gnu::noinline]] void multiply_panel(const CodedQuery* queries, const std::uint8_t* panel,
-                                      Index axes, Words (*dots)[2]) {
-  const std::int8_t* codes[Rows];
-  NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) codes[row] = queries[row].codes;
-  for (Index axis = 0; axis < axes;) {
-    Sums left[Rows];
-    Sums right[Rows];
-    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-      left[row] = right[row] = start_of_run(queries[row], axis / kRunAxes);
+void load_query(const CodeLayout& layout, const Word* chunk, Index item, Index row,
+                CodedStrip& strip) {
+  strip.norms_sq[row] = float_at(chunk + item);
+  strip.residuals[row] = float_at(chunk + kFirstResidualWord + item);
+  for (int number = 0; number < layout.n_stages; ++number) {
+    const CodeStage stage = layout.stages[number];
+    const Word* panel = chunk + place(stage, item);
+    strip.doubled_scales[number][row] = 2 * float_at(panel);
+    strip.doubled_rests[number][row] = 2 * float_at(panel + kRestLine);
+    Word* groups = strip.groups + stage.first_group * kCodeStripRows + row;
+    for (Index group = 0; group < stage.n_groups; ++group) {
+      const Word codes = panel[code_lines(stage) + group * kCodePanelItems];
+      // Flipping a byte's top bit adds 128, and then no subtraction borrows.
+      groups[group * kCodeStripRows] =
+          kQueryBias == 0 ? codes : (codes ^ 0x80808080U) - (128 - kQueryBias) * 0x01010101U;
     }
-    const Index end = kSumsInWords ? axes : smaller(axes, axis + kRunAxes);
-    do {
-      const auto left_items = Words(load(panel));
-      const auto right_items = Words(load(panel + kVectorBytes));
-      NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-        const Words group = repeat_word(codes[row] + axis);
-        add_products(left[row], left_items, group);
-        add_products(right[row], right_items, group);
+  }
+}
+
+// What cancels the queries' bias in the sums of some runs.
+[[gnu::always_inline]] inline Sums start_of_sums(const Word* panel, Index run, Index end) {
+  const auto of_run = [&](Index at) { return Halves(load(panel + kSumLines + at * kCodePanelItems)); };
+  if constexpr (!kSumsInWords) return Sums(-of_run(run) * std::uint16_t{kQueryBias});
+  Words total{};
+  for (; run < end; ++run) total += widen(of_run(run));
+  return Sums(-total * kQueryBias);
+}
+
+// A strip against a chunk.
+template <int Rows>
+struct Scan {
+  Scan(const CodedStrip& queries, const float* own_radii, const Word* items, const float* radii)
+      : strip(queries), query_radii(own_radii), chunk(items), item_radii(radii) {}
+
+  const CodedStrip& strip;
+  const float* query_radii;
+  const Word* chunk;
+  const float* item_radii;
+  // ‖q‖² + ‖x‖² - 2 q·x, with the dot product over the stages so far.
+  Floats partial[kCodeChunkItems / kWords][Rows];
+
+  // A pair is a hit if its approximations are nearer than this.
+  Floats reach(int row, Index item) const {
+    return larger(splat(query_radii[row]), load(item_radii + item)) +
+           (strip.residuals[row] + load_floats(chunk + kFirstResidualWord + item));
+  }
+
+  // Takes a stage's products from a tile's partial distances, and tells whether any pair is left.
+  template <bool IsFirst>
+  [[gnu::always_inline]] bool advance(const CodeStage& stage, int number, Index item) {
+    const Word* panels[2] = {chunk + place(stage, item), chunk + place(stage, item + kWords)};
+    const Word* groups = strip.groups + stage.first_group * kCodeStripRows;
+    const Word* codes = panels[0] + code_lines(stage);
+    const Index apart = kWords == kCodePanelItems ? stage.panel_words : kWords;
+    const Index step = kSumsInWords ? stage.n_runs : 1;
+    for (Index run = 0;; run += step) {
+      Sums sums[2][Rows];
+      NEARWISE_UNROLLED for (int side = 0; side < 2; ++side) {
+        const Sums start = start_of_sums(panels[side], run, run + step);
+        NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) sums[side][row] = start;
       }
-      panel += Index{2} * kVectorBytes;
-      axis += kGroupAxes;
-    } while (axis != end);
-    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-      dots[row][0] += widen(left[row]);
-      dots[row][1] += widen(right[row]);
+      const Word* end = panels[0] + code_lines(stage) +
+                        smaller(stage.n_groups, (run + step) * kRunGroups) * kCodePanelItems;
+      do {
+        const Words left = load(codes);
+        const Words right = load(codes + apart);
+        NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+          const Words group = splat(groups[row]);
+          add_products(sums[0][row], group, left);
+          add_products(sums[1][row], group, right);
+        }
+        groups += kCodeStripRows;
+        codes += kCodePanelItems;
+      } while (codes != end);
+
+      // Keeps GCC from loading what follows early, into registers that the sums need.
+      asm volatile("" ::: "memory");
+      const auto subtract = [&](int side, int row) __attribute__((always_inline)) {
+        Floats& kept = partial[item / kWords + side][row];
+        const Floats before = IsFirst && run == 0
+                                  ? strip.norms_sq[row] + load_floats(chunk + item + side * kWords)
+                                  : kept;
+        return kept = before - strip.doubled_scales[number][row] *
+                                   (load_floats(panels[side]) * as_floats(widen(sums[side][row])));
+      };
+      if (run + step < stage.n_runs) {
+        NEARWISE_UNROLLED for (int at = 0; at < 2 * Rows; ++at) subtract(at / Rows, at % Rows);
+        continue;
+      }
+      Integers<float> signs{};
+      NEARWISE_UNROLLED for (int side = 0; side < 2; ++side) {
+        NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+          // By Cauchy-Schwarz, the later stages' dot product is at most that of their norms.
+          const Floats least = subtract(side, row) - strip.doubled_rests[number][row] *
+                                                         load_floats(panels[side] + kRestLine);
+          const Floats limit = reach(row, item + side * kWords);
+          signs |= as_integers<float>(least - limit * limit);
+        }
+      }
+      return any_negative<float>(signs);
     }
   }
-}
 
-// Lists the hits among one vector of items, and returns the end of the list.
-CodeHit* list_hits(const CodedQuery& query, const CodedChunk& chunk, Index first, Words dots,
-                   CodeHit* next) {
-  const auto products = __builtin_convertvector(Integers<float>(dots), Vector<float>);
-  const Vector<float> distances_sq = (query.norm_sq + load(chunk.norms_sq + first)) -
-                                     2 * query.scale * load(chunk.scales + first) * products;
-  const Vector<float> reaches = query.reach + load(chunk.residuals + first);
-  for (auto bits = below<float>(distances_sq, reaches * reaches); bits != 0; bits &= bits - 1) {
-    *next++ = {distances_sq[lowest(bits)],
-               static_cast<Row>(chunk.first_item + first + lowest(bits))};
+  // Returns the tiles that are left.
+  template <bool IsFirst>
+  [[gnu::noinline]] TileMask run_stage(const CodeStage& stage, int number, TileMask tiles) {
+    TileMask left = 0;
+    for (; tiles != 0; tiles &= tiles - 1) {
+      const int tile = lowest(tiles);
+      left |= TileMask{advance<IsFirst>(stage, number, tile * kTileItems)} << tile;
+    }
+    return left;
   }
-  return next;
-}
+
+  CodeHit* list_hits(Index first, CodeHit* next) const {
+    for (int row = 0; row < Rows; ++row) {
+      std::uint32_t bits = 0;
+      NEARWISE_UNROLLED for (Index item = 0; item < kTileItems; item += kWords) {
+        const Floats limit = reach(row, first + item);
+        bits |= below<float>(partial[(first + item) / kWords][row], limit * limit) << item;
+      }
+      for (; bits != 0; bits &= bits - 1) {
+        const Index item = first + lowest(bits);
+        *next++ = {__builtin_sqrtf(larger(partial[item / kWords][row][item % kWords], 0.0F)),
+                   float_at(chunk + kFirstResidualWord + item), static_cast<std::uint16_t>(row),
+                   static_cast<std::uint16_t>(item)};
+      }
+    }
+    return next;
+  }
+};
 
 template <int Rows>
-void scan(const CodedQuery* queries, Index n_queries, const CodedChunk& chunk, CodeHit* hits,
-          Index* counts) {
+Index scan(const CodeLayout& layout, const CodedStrip& strip, const float* query_radii,
+           const Word* chunk, const float* item_radii, CodeHit* hits) {
   if constexpr (Rows > 1) {
-    if (n_queries < Rows) return scan<Rows - 1>(queries, n_queries, chunk, hits, counts);
+    if (strip.n_rows < Rows)
+      return scan<Rows - 1>(layout, strip, query_radii, chunk, item_radii, hits);
   }
-  for (int row = 0; row < Rows; ++row) counts[row] = 0;
-  for (Index first = 0; first < kCodeChunkItems; first += 2 * kWords) {
-    Words dots[Rows][2] = {};
-    multiply_panel<Rows>(queries, chunk.codes + first * chunk.axes, chunk.axes, dots);
-    for (int row = 0; row < Rows; ++row) {
-      CodeHit* list = hits + row * kCodeChunkItems;
-      CodeHit* next = list_hits(queries[row], chunk, first, dots[row][0], list + counts[row]);
-      counts[row] = list_hits(queries[row], chunk, first + kWords, dots[row][1], next) - list;
-    }
+  Scan<Rows> state(strip, query_radii, chunk, item_radii);
+  TileMask tiles = state.template run_stage<true>(layout.stages[0], 0, kAllTiles);
+  for (int number = 1; number < layout.n_stages && tiles != 0; ++number) {
+    tiles = state.template run_stage<false>(layout.stages[number], number, tiles);
   }
+  CodeHit* next = hits;
+  for (; tiles != 0; tiles &= tiles - 1) next = state.list_hits(lowest(tiles) * kTileItems, next);
+  return next - hits;
 }
 
 }  // namespace
 
-constexpr CodeKernels NEARWISE_TABLE = {2 * kWords, kItemBias, kQueryLevels, scan<kCodeStripRows>};
+constexpr CodeKernels NEARWISE_TABLE = {encode, load_query, scan<kCodeStripRows>};
 
 }  // namespace nearwise::simd

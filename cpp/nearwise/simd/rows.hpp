@@ -98,6 +98,24 @@ void row_distances(const T* anchor, const T* rows, Index dim, const Row* items, 
   }
 }
 
+template <class T>
+T signed_distance(const T* a, const T* b, const T* signs, Index dim) {
+  constexpr Index lanes = kLanes<T>;
+  const auto term = [&](Index axis) {
+    const Vector<T> difference = load(a + axis) - load(b + axis);
+    return load(signs + axis) * difference * difference;
+  };
+  Vector<T> parts[2] = {};
+  Index axis = 0;
+  for (; axis + 2 * lanes <= dim; axis += 2 * lanes) {
+    parts[0] += term(axis);
+    parts[1] += term(axis + lanes);
+  }
+  T total = sum<T>(parts[0] + parts[1]);
+  for (; axis < dim; ++axis) total += signs[axis] * (a[axis] - b[axis]) * (a[axis] - b[axis]);
+  return total;
+}
+
 template <class T, bool UpdatesItem, int Bytes = kVectorBytes>
 [[gnu::always_inline]] inline void add_pair_gradient(const T* anchor, const T* item, T scale,
                                                      Index axis, Index dim, T* anchor_gradient,

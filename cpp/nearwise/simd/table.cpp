@@ -17,7 +17,7 @@ constexpr Kernels<T> collect() {
           find_hits<T>,
           tile_distances<T>,
           tile_gradient<T>,
-          signed_distances<T>,
+          signed_distance<T>,
           row_distances<T>,
           row_gradient<T>,
           add_differences<T>,

@@ -86,10 +86,8 @@ struct Kernels {
   void (*tile_gradient)(const Stages&, const Strip<T>&, const T* all_panels, const Row* panels,
                         Index count, const T* const* weights, T* strip_gradient, T* item_gradient);
 
-  // Writes Σ sign (anchor - item)² plus both offsets, over panels whose first row holds the items'
-  // offsets, and returns the minimum.
-  T (*signed_distances)(const T* anchor, T offset, const T* signs, Index dim, const T* panels,
-                        Index n_panels, T* distances);
+  // Σ sign (a - b)², which is the same in both orders.
+  T (*signed_distance)(const T* a, const T* b, const T* signs, Index dim);
 
   // Distances and gradient for one anchor and listed rows of a row-major matrix.
   void (*row_distances)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,

@@ -284,29 +284,5 @@ void tile_gradient(const Stages& stages, const Strip<T>& strip, const T* all_pan
   }
 }
 
-template <class T>
-T signed_distances(const T* anchor, T offset, const T* signs, Index dim, const T* panels,
-                   Index n_panels, T* distances) {
-  constexpr Index lanes = kLanes<T>;
-  Vector<T> least = splat(kInf<T>);
-  for (Index panel = 0; panel < n_panels; ++panel) {
-    const T* items = panels + panel * (dim + 1) * kWidth<T>;
-    // The offsets are added first, so that d(a, b) and d(b, a) round identically.
-    Vector<T> left = offset + load(items);
-    Vector<T> right = offset + load(items + lanes);
-    for (Index axis = 0; axis < dim; ++axis) {
-      items += kWidth<T>;
-      const Vector<T> to_left = anchor[axis] - load(items);
-      const Vector<T> to_right = anchor[axis] - load(items + lanes);
-      left += signs[axis] * to_left * to_left;
-      right += signs[axis] * to_right * to_right;
-    }
-    store(distances + panel * kWidth<T>, left);
-    store(distances + panel * kWidth<T> + lanes, right);
-    least = smaller(left, smaller(right, least));
-  }
-  return minimum<T>(least);
-}
-
 }  // namespace
 }  // namespace nearwise::simd

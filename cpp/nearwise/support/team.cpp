@@ -68,13 +68,27 @@ void CancelFlag::throw_if_set() {
     const auto now = std::chrono::steady_clock::now();
     if (now - last_asked_ < kCancelInterval) return;
     last_asked_ = now;
-    is_set_ = requested_();
+    is_set_ = requested_(progress_);
   }
   if (is_set_) throw Cancelled();
 }
 
+void Team::report(Index done, Index total) const {
+  const double fraction = static_cast<double>(done) / static_cast<double>(total);
+  if (cancel_ != nullptr) cancel_->report(progress_start_ + progress_span_ * fraction);
+}
+
+Team Team::for_progress(double from, double to) const {
+  Team part = *this;
+  part.progress_start_ += progress_span_ * from;
+  part.progress_span_ *= to - from;
+  return part;
+}
+
 Team Team::at_most(Index size) const {
-  return Team(static_cast<int>(std::min<Index>(size, size_)), cancel_);
+  Team smaller = *this;
+  smaller.size_ = static_cast<int>(std::clamp<Index>(size, 1, size_));
+  return smaller;
 }
 
 Team Team::for_work(double operations) const {

@@ -16,14 +16,17 @@ struct Cancelled : std::exception {
   const char* what() const noexcept override { return "the computation was cancelled"; }
 };
 
-// Any thread may check the flag. The thread that created it also polls `requested` to set it.
+// Any thread may check the flag. The thread that created it also polls `requested` to set it, and
+// tells that function the fraction of the work that is done.
 class CancelFlag {
  public:
-  explicit CancelFlag(std::function<bool()> requested) : requested_(std::move(requested)) {}
+  explicit CancelFlag(std::function<bool(double)> requested) : requested_(std::move(requested)) {}
   void throw_if_set();
+  void report(double fraction) { progress_ = std::max(fraction, progress_.load()); }
 
  private:
-  std::function<bool()> requested_;
+  std::function<bool(double)> requested_;
+  std::atomic<double> progress_{0};
   std::atomic<bool> is_set_{false};
   std::thread::id owner_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point last_asked_ = std::chrono::steady_clock::now();
@@ -42,6 +45,10 @@ class Team {
   void check_cancelled() const {
     if (cancel_ != nullptr) cancel_->throw_if_set();
   }
+  // Records that so much of this team's work is done.
+  void report(Index done, Index total) const;
+  // A team whose work runs from one fraction of this one's to another.
+  Team for_progress(double from, double to) const;
   Team at_most(Index size) const;
   // A team small enough that `operations` multiply-adds repay waking each worker.
   Team for_work(double operations) const;
@@ -66,6 +73,8 @@ class Team {
 
   int size_;
   CancelFlag* cancel_;
+  double progress_start_ = 0;
+  double progress_span_ = 1;
 };
 
 bool has_openmp();

@@ -1,6 +1,8 @@
 // The tile loop: a block of anchors against all the items, with a consumer for the near pairs.
 #pragma once
 
+#include <optional>
+
 #include "nearwise/sweep/panels.hpp"
 
 namespace nearwise {
@@ -41,6 +43,10 @@ class Block {
         panels_.pad_radius_sq(radius_sq);
   }
 
+  // Has later sweeps pass over the panels of a chunk in which no position is wanted.
+  template <class Wanted>
+  void skip_unwanted(Index chunk, Wanted is_wanted);
+
   // Calls consume(anchor, item positions, count) with every item that may be inside an anchor's
   // radius, from position `first_item` on. The consumer may shrink the radius as it goes, and ends
   // the sweep by returning false. Returns how many pairs passed the box test.
@@ -59,13 +65,8 @@ class Block {
   Index start_leaves_[kMaxBlockRows / simd::kStripRows];
   Index size_ = 0;
   simd::Hits hits_{};
+  std::vector<std::optional<simd::PanelMask>> skipped_;  // by chunk, once any has been examined
 };
-
-// Element `step` of start, start + 1, start - 1, start + 2, ..., modulo `count`.
-inline Index alternating_index(Index start, Index step, Index count) {
-  const Index at = step % 2 == 1 ? start + (step + 1) / 2 : start - step / 2;
-  return at < 0 ? at + count : at >= count ? at - count : at;
-}
 
 template <class T>
 void Block<T>::load(const OrderedPoints<T>& anchors, Index begin, Index end) {
@@ -102,9 +103,26 @@ void Block<T>::load(const OrderedPoints<T>& anchors, Index begin, Index end) {
 }
 
 template <class T>
+template <class Wanted>
+void Block<T>::skip_unwanted(Index chunk, Wanted is_wanted) {
+  skipped_.resize(panels_.n_chunks());
+  if (skipped_[chunk]) return;
+  simd::PanelMask skipped = 0;
+  for (Index panel = 0; panel < simd::kChunkPanels; ++panel) {
+    Index at = chunk * panels_.chunk_size() + panel * panels_.width();
+    const Index end = std::min(at + panels_.width(), panels_.items().size());
+    while (at < end && !is_wanted(at)) ++at;
+    skipped |= simd::PanelMask{at >= end} << panel;
+  }
+  skipped_[chunk] = skipped;
+}
+
+template <class T>
 template <class Consume>
 bool Block<T>::scan(Index strip, const simd::Chunk<T>& chunk, simd::PanelMask wanted,
                     Consume& consume) {
+  if (!skipped_.empty()) wanted &= ~skipped_[chunk.first_item / panels_.chunk_size()].value_or(0);
+  if (wanted == 0) return true;
   if (!panels_.kernels().find_hits(panels_.frame().stages(), strips_[strip], chunk, wanted,
                                    hits_)) {
     return true;

@@ -2,231 +2,317 @@
 
 #include <cmath>
 #include <cstring>
-#include <numeric>
 
+#include "nearwise/linalg/products.hpp"
 #include "nearwise/simd/dispatch.hpp"
 #include "nearwise/sweep/centre.hpp"
 
 namespace nearwise {
 namespace {
 
-constexpr int kItemLevels = 127;
-constexpr Index kMixedAxes = 16;
-// Covers every rounding in float32, of which a bound has under ten, each at most 2⁻²⁴.
-constexpr double kSlack = 0x1p-19;
-// In units, these keep every product of a scan a normal float32.
-constexpr double kSmallest = 0x1p-40;
-constexpr double kLargest = 0x1p40;
+using simd::kBoxAxes;
+using simd::kCodeChunkItems;
+using simd::kCodeStripRows;
 
-// The Walsh-Hadamard transform across 16 equal parts of a row, which makes distances 4 times as
-// long. It spreads out the largest coordinates, which would otherwise set a coarse scale.
-void mix(double* values, Index count) {
-  for (Index half = count / kMixedAxes; half < count; half *= 2) {
-    for (double* low = values; low < values + count; low += 2 * half) {
+constexpr Index kMixedParts = 16;
+// A row that is more units out is never ruled out, and every product of a scan stays finite.
+constexpr float kLargest = 0x1p40F;
+// A rotation serves only if a quarter of the axes then hold this much of the variance.
+constexpr double kMinLeadingVariance = 0.5;
+// Fewer rows than this are rotated one by one, since a matrix product would pad them to a panel.
+constexpr Index kMinProductRows = 4;
+
+// The Walsh-Hadamard transform across 16 equal parts. It changes no distance, and spreads out the
+// largest coordinates, which would otherwise set a coarse scale.
+template <class V>
+void mix(V* values, Index count) {
+  for (Index half = count / kMixedParts; half < count; half *= 2) {
+    const V factor = 2 * half < count ? 1 : 0.25;
+    for (V* low = values; low < values + count; low += 2 * half) {
       for (Index at = 0; at < half; ++at) {
-        const double sum = low[at] + low[at + half];
-        low[at + half] = low[at] - low[at + half];
-        low[at] = sum;
+        const V sum = low[at] + low[at + half];
+        low[at + half] = (low[at] - low[at + half]) * factor;
+        low[at] = sum * factor;
       }
     }
   }
 }
 
-// In several parts, so that no step waits for the one before. `count` is a multiple of 8.
-template <class Term, class Combine>
-double reduce(Index count, Term term, Combine combine) {
-  double parts[8] = {};
-  for (Index at = 0; at < count; at += 8) {
-    for (Index part = 0; part < 8; ++part) parts[part] = combine(parts[part], term(at + part));
+// Without a rotation, only a small radius rules out a tile early, so one check is enough.
+simd::CodeLayout plan_layout(Index dim, bool is_rotated) {
+  const Index n_axes = round_up(dim, kMixedParts);
+  std::vector<Index> ends{32, 64, 128, 192, 256, 384, 512, 768, 1024, 1536};
+  if (!is_rotated) ends = {round_up(n_axes / 4, simd::kRunAxes)};
+  while (!ends.empty() && (ends.back() == 0 || 5 * ends.back() > 4 * n_axes)) ends.pop_back();
+  ends.push_back(n_axes);
+
+  simd::CodeLayout layout{0, {}, 0, simd::kFirstStageWord};
+  for (const Index end : ends) {
+    const Index n_groups = end / simd::kGroupAxes - layout.n_groups;
+    const Index n_runs = ceil_div(n_groups * simd::kGroupAxes, simd::kRunAxes);
+    const Index n_lines = 2 + n_runs + n_groups;
+    layout.stages[layout.n_stages++] = {layout.n_groups, n_groups, n_runs, layout.chunk_words,
+                                        n_lines * simd::kCodePanelItems};
+    layout.n_groups += n_groups;
+    layout.chunk_words += n_lines * kCodeChunkItems;
   }
-  return std::accumulate(parts, parts + 8, 0.0, combine);
+  return layout;
 }
 
-// The largest norm of the values that share a 16-bit sum.
-double largest_half_run(const double* values, Index count) {
-  double largest = 0;
-  for (Index first = 0; first < count; first += simd::kRunAxes) {
-    double squares[simd::kGroupAxes] = {};
-    for (Index at = first; at < std::min(count, first + simd::kRunAxes); at += simd::kGroupAxes) {
-      for (Index part = 0; part < simd::kGroupAxes; ++part)
-        squares[part] += values[at + part] * values[at + part];
-    }
-    largest = std::max({largest, squares[0] + squares[1], squares[2] + squares[3]});
-  }
-  return std::sqrt(largest);
+// How far rounding in float32 can move a distance, for each unit of the two rows' norms.
+float rounding_error(const simd::CodeLayout& layout, Index dim, bool is_rotated) {
+  constexpr double kRounding = 0x1p-24;
+  const auto size = static_cast<double>(dim);
+  double n_runs = 0;
+  for (int stage = 0; stage < layout.n_stages; ++stage)
+    n_runs += static_cast<double>(layout.stages[stage].n_runs);
+  const double of_coordinates = (is_rotated ? (size + 8) * std::sqrt(size) : 8) * kRounding;
+  const double of_scan = std::sqrt((4 * n_runs + 16) * kRounding);
+  return static_cast<float>(of_coordinates + of_scan);
 }
 
 template <class T>
-double typical_coordinate(StoredRows<T> points, Selection rows, const std::vector<T>& centre) {
+double typical_coordinate(StoredRows<T> points, Selection rows, const std::vector<double>& centre) {
   std::vector<double> largest(std::min<Index>(rows.size, 31));
   const auto size = static_cast<Index>(largest.size());
   for (Index at = 0; at < size; ++at) {
     const Row row = rows[at * rows.size / size];
     for (Index axis = 0; axis < points.cols; ++axis) {
-      largest[at] = std::max(largest[at], std::abs(double{points.at(row, axis)} - centre[axis]));
+      largest[at] = std::max(largest[at], std::abs(points.at(row, axis) - centre[axis]));
     }
   }
   std::sort(largest.begin(), largest.end());
   const Index zeros = std::count(largest.begin(), largest.end() - 1, 0.0);
-  return std::exp2(std::clamp(std::logb(largest[(zeros + size) / 2]), -500.0, 500.0));
+  // At the least, a residual's square is still a normal float64.
+  return std::exp2(std::clamp(std::logb(largest[(zeros + size) / 2]), -460.0, 500.0));
+}
+
+void set_float(simd::Word* to, float value) { std::memcpy(to, &value, sizeof value); }
+
+template <class V>
+bool are_within(const std::vector<V>& values, double low, double high) {
+  return std::all_of(values.begin(), values.end(), [&](V each) { return each >= low && each <= high; });
 }
 
 }  // namespace
 
-template <class T>
-Codes<T>::Codes(StoredRows<T> points, std::vector<Row> items, const Team& team)
-    : kernels_(*simd::instruction_set().codes),
-      items_(std::move(items)),
-      centre_(sampled_median(points, select(items_))),
-      unit_(typical_coordinate(points, select(items_), centre_)),
-      padded_dim_(round_up(points.cols, kMixedAxes)),
-      codes_(n_chunks() * simd::kCodeChunkItems * padded_dim_),
-      scales_(n_chunks() * simd::kCodeChunkItems, 0),
-      norms_sq_(scales_.size(), kInfinity<float>),
-      residuals_(scales_.size(), 0) {
-  team.for_work(64.0 * static_cast<double>(codes_.size()))
-      .parallel_for(n_chunks(), [&](Index number, int) { pack_chunk(points, number); });
+CodedStrips::CodedStrips(const simd::CodeLayout& layout, Index size)
+    : layout_(layout),
+      groups_(round_up(size, kCodeStripRows) * layout.n_groups),
+      strips_(ceil_div(size, kCodeStripRows)) {
+  for (Index first = 0; first < size; first += kCodeStripRows) {
+    simd::CodedStrip& strip = strips_[first / kCodeStripRows];
+    strip.n_rows = std::min(kCodeStripRows, size - first);
+    strip.groups = &groups_[first * layout.n_groups];
+  }
+}
+
+void CodedStrips::load(Index query, const simd::Word* chunk, Index item) {
+  simd::instruction_set().codes->load_query(layout_, chunk, item, query % kCodeStripRows,
+                                            strips_[query / kCodeStripRows]);
 }
 
 template <class T>
-typename Codes<T>::Summary Codes<T>::encode(StoredRows<T> points, Row row, int levels,
-                                            double* scratch, std::int8_t* codes) const {
-  const Index count = padded_dim_;
-  points.centre_row(row, centre_.data(), scratch);
-  std::fill(scratch + dim(), scratch + count, 0.0);
-  check_coordinates(scratch, dim(), largest_coordinate<T>(dim()));
-  const double to_units = 1 / (4 * unit_);
-  for (Index at = 0; at < count; ++at) scratch[at] *= to_units;
-  mix(scratch, count);
+Codes<T>::Codes(StoredRows<T> points, Selection items, const Frame<T>& frame, const Team& team) {
+  book_.centre.assign(frame.centre().begin(), frame.centre().end());
+  book_.unit = typical_coordinate(points, items, book_.centre);
+  const bool rotates = frame.variance_before(dim() / 4) >= kMinLeadingVariance;
+  layout_ = plan_layout(dim(), rotates);
+  if (rotates) take_axes(frame.axes());
 
-  const double largest = reduce(
-      count, [&](Index at) { return std::abs(scratch[at]); },
-      [](double a, double b) { return a > b ? a : b; });
-  if (largest > kLargest) {
-    std::fill_n(codes, count, 0);
-    return {0, 0, kInfinity<float>};  // no pair with this row is ruled out
-  }
-  // Rounding 32 values adds under 3 to their norm.
-  const auto scale = static_cast<float>(
-      std::max({largest / levels, largest_half_run(scratch, count) / (2 * levels - 3), kSmallest}));
-  const double step = scale;
-  const double to_steps = 1 / step;
-  std::int32_t code_squares = 0;
-  for (Index at = 0; at < count; ++at) {
-    // Adding and subtracting this rounds to the nearest whole number.
-    const double code = (scratch[at] * to_steps + 0x1.8p52) - 0x1.8p52;
-    scratch[at] -= code * step;
-    const auto whole = static_cast<std::int32_t>(code);
-    codes[at] = static_cast<std::int8_t>(whole);
-    code_squares += whole * whole;
-  }
-  const double norm_sq = step * step * code_squares;
-  const double residual =
-      std::sqrt(reduce(count, [&](Index at) { return scratch[at] * scratch[at]; }, std::plus<>()));
-  return {scale, static_cast<float>(norm_sq * (1 - kSlack)),
-          static_cast<float>((residual + kSmallest * (1 + std::sqrt(norm_sq))) * (1 + kSlack))};
+  book_.items = listed({nullptr, items.size});
+  order_.arrange({leading_coordinates(points, items, team).data(), size(), kBoxAxes}, book_.items,
+                 {0, size()}, kCodeChunkItems, team);
+  for (Row& item : book_.items) item = items[item];
+  book_.splits = order_.splits();
+
+  owned_chunks_ = Buffer<simd::Word>(n_chunks() * layout_.chunk_words);
+  book_.chunks = owned_chunks_.data();
+  book_.n_words = owned_chunks_.size();
+  std::vector<Buffer<float>> scratch(team.size());
+  team.for_work(64.0 * static_cast<double>(book_.n_words))
+      .parallel_for_ranges(size(), kCodeChunkItems, [&](Index begin, Index end, int worker) {
+        encode(points, {&book_.items[begin], end - begin}, kCodeChunkItems, scratch[worker],
+               &owned_chunks_[begin / kCodeChunkItems * layout_.chunk_words]);
+      });
 }
 
 template <class T>
-void Codes<T>::pack_chunk(StoredRows<T> points, Index number) {
-  const Index width = kernels_.panel_width;
-  const Index first = number * simd::kCodeChunkItems;
-  const std::uint32_t bias = kernels_.item_bias * 0x01010101U;
-  std::vector<double> scratch(padded_dim_);
-  std::vector<std::int8_t> codes(padded_dim_);
-  for (Index item = first; item < first + simd::kCodeChunkItems; ++item) {
-    if (item < select(items_).size) {
-      const Summary summary =
-          encode(points, items_[item], kItemLevels, scratch.data(), codes.data());
-      scales_[item] = summary.scale;
-      norms_sq_[item] = summary.norm_sq;
-      residuals_[item] = summary.residual;
+Codes<T>::Codes(CodeBook book, Index n_rows, Index n_columns)
+    : book_(std::move(book)),
+      layout_(plan_layout(n_columns, is_rotated())),
+      order_(size(), kCodeChunkItems, book_.splits) {
+  const auto is_sound = [](const auto& split) { return split.axis >= 0 && split.axis < kBoxAxes; };
+  const double most = std::numeric_limits<T>::max();
+  const bool suits =
+      dim() == n_columns && dim() <= kMaxCodedAxes && size() > 0 &&
+      are_within(book_.centre, -most, most) && book_.unit >= 0x1p-460 && book_.unit <= 0x1p500 &&
+      (!is_rotated() || static_cast<Index>(book_.axes.size()) == (kBoxAxes + n_axes()) * dim()) &&
+      are_within(book_.axes, -2, 2) && are_within(items(), 0, static_cast<double>(n_rows - 1)) &&
+      static_cast<Index>(book_.splits.size()) == n_chunks() &&
+      std::all_of(book_.splits.begin(), book_.splits.end(), is_sound) &&
+      book_.n_words == n_chunks() * layout_.chunk_words;
+  if (!suits) throw std::invalid_argument("the codes do not suit the rows");
+}
+
+// Each stage is mixed by itself, so that its axes still span the same principal ones.
+template <class T>
+void Codes<T>::take_axes(const std::vector<double>& axes) {
+  std::vector<double> mixed(axes);
+  mixed.resize(n_axes() * dim());
+  for (int number = 0; number < layout_.n_stages; ++number) {
+    const simd::CodeStage& stage = layout_.stages[number];
+    mix(&mixed[stage.first_group * simd::kGroupAxes * dim()],
+        stage.n_groups * simd::kGroupAxes * dim());
+  }
+  book_.axes.assign(axes.begin(), axes.begin() + kBoxAxes * dim());
+  book_.axes.insert(book_.axes.end(), mixed.begin(), mixed.end());
+}
+
+// In units. A row that is too far out becomes 0, and then this returns false.
+template <class T>
+bool Codes<T>::centre_row(StoredRows<T> points, Row row, float* to) const {
+  const double to_units = 1 / book_.unit;
+  const double* centre = book_.centre.data();
+  const double largest = largest_coordinate<T>(dim());
+  const auto limit = static_cast<float>(std::min<double>(kLargest, largest * to_units / 2));
+  return points.with_row(row, [&, size = dim()](const auto* values) {
+    int n_inside = 0;
+    for (Index axis = 0; axis < size; ++axis) {
+      to[axis] = static_cast<float>((double{values[axis]} - centre[axis]) * to_units);
+      n_inside += std::abs(to[axis]) < limit ? 1 : 0;
     }
-    std::uint8_t* to =
-        &codes_[item / width * width * padded_dim_ + item % width * simd::kGroupAxes];
-    for (Index axis = 0; axis < padded_dim_; axis += simd::kGroupAxes) {
-      std::uint32_t group = 0;
-      std::memcpy(&group, &codes[axis], sizeof group);
-      group ^= bias;  // adding 128 to a byte flips its top bit
-      std::memcpy(to + axis * width, &group, sizeof group);
+    if (n_inside == size) return true;
+    for (Index axis = 0; axis < size; ++axis) {
+      const double centred = double{values[axis]} - centre[axis];
+      check_coordinates(&centred, 1, largest);
     }
-  }
+    std::fill_n(to, size, 0);
+    return false;
+  });
 }
 
 template <class T>
-simd::CodedChunk Codes<T>::chunk(Index number) const {
-  const Index first = number * simd::kCodeChunkItems;
-  return {&codes_[first * padded_dim_],
-          padded_dim_,
-          &scales_[first],
-          &norms_sq_[first],
-          &residuals_[first],
-          static_cast<Row>(first)};
+Buffer<float> Codes<T>::leading_coordinates(StoredRows<T> points, Selection rows,
+                                            const Team& team) const {
+  Buffer<float> leading(rows.size * kBoxAxes);
+  team.for_work(32.0 * static_cast<double>(rows.size * dim()))
+      .parallel_for_ranges(rows.size, 1024, [&](Index begin, Index end, int) {
+        std::vector<float> row(std::max<Index>(dim(), kBoxAxes));
+        for (Index at = begin; at < end; ++at) {
+          centre_row(points, rows[at], row.data());
+          for (Index axis = 0; axis < kBoxAxes; ++axis) {
+            leading[at * kBoxAxes + axis] =
+                is_rotated()
+                    ? simd::kernels<float>().dot(&book_.axes[axis * dim()], row.data(), dim())
+                    : row[axis];
+          }
+        }
+      });
+  return leading;
 }
 
 template <class T>
-CodedQueries Codes<T>::encode_queries(StoredRows<T> points, Selection rows) const {
-  const Index n_sums = 2 * ceil_div(padded_dim_, simd::kRunAxes);
-  CodedQueries coded{Buffer<std::int8_t>(rows.size * padded_dim_),
-                     Buffer<std::int16_t>(rows.size * n_sums, 0),
-                     {},
-                     {}};
-  std::vector<double> scratch(padded_dim_);
-  for (Index at = 0; at < rows.size; ++at) {
-    std::int8_t* codes = &coded.codes[at * padded_dim_];
-    std::int16_t* sums = &coded.run_sums[at * n_sums];
-    const Summary summary = encode(points, rows[at], kernels_.query_levels, scratch.data(), codes);
-    for (Index axis = 0; axis < padded_dim_; axis += 2) {
-      std::int16_t& sum = sums[axis / simd::kRunAxes * 2 + axis / 2 % 2];
-      sum = static_cast<std::int16_t>(sum + codes[axis] + codes[axis + 1]);
+std::vector<Row> Codes<T>::start_chunks(StoredRows<T> points, Selection rows,
+                                        const Team& team) const {
+  const Buffer<float> leading = leading_coordinates(points, rows, team);
+  std::vector<Row> starts(rows.size);
+  for (Index at = 0; at < rows.size; ++at)
+    starts[at] = static_cast<Row>(order_.locate(&leading[at * kBoxAxes]) / kCodeChunkItems);
+  return starts;
+}
+
+// Codes some rows as the first `width` items of a chunk. The places left over are never hits.
+template <class T>
+void Codes<T>::encode(StoredRows<T> points, Selection rows, Index width, Buffer<float>& scratch,
+                      simd::Word* chunk) const {
+  scratch.reserve(width * (n_axes() + dim()));
+  const Matrix<float> values{scratch.data(), n_axes(), width};
+  const Matrix<float> centred{values[n_axes()], width, dim()};
+  bool is_inside[kCodeChunkItems];
+  for (Index at = 0; at < rows.size; ++at) is_inside[at] = centre_row(points, rows[at], centred[at]);
+
+  const float* axes = is_rotated() ? &book_.axes[kBoxAxes * dim()] : nullptr;
+  if (is_rotated() && rows.size >= kMinProductRows) {
+    std::fill(centred[rows.size], centred[width], 0);
+    project<float>({axes, n_axes(), dim()}, centred, values, Team());
+  } else if (is_rotated()) {
+    std::fill(values[0], values[n_axes()], 0);
+    for (Index axis = 0; axis < n_axes(); ++axis) {
+      for (Index at = 0; at < rows.size; ++at)
+        values[axis][at] = simd::kernels<float>().dot(axes + axis * dim(), centred[at], dim());
     }
-    coded.queries.push_back({codes, sums, std::accumulate(sums, sums + n_sums, 0), summary.scale,
-                             summary.norm_sq, kInfinity<float>});
-    coded.residuals.push_back(summary.residual);
-  }
-  return coded;
-}
-
-template <class T>
-float Codes<T>::reach(double radius_sq, float query_residual) const {
-  // The floor covers squares that underflow in float64.
-  const double radius = std::sqrt(radius_sq + std::numeric_limits<double>::min()) / unit_;
-  if (radius > kLargest * kMaxCodedAxes) return kInfinity<float>;
-  return static_cast<float>(radius * (1 + kSlack) + query_residual);
-}
-
-template <class T>
-double Codes<T>::lower_bound(simd::CodeHit hit, float query_residual) const {
-  const double between_codes = std::sqrt(std::max<double>(hit.distance_sq, 0)) * (1 - kSlack);
-  const double bound = std::max(between_codes - query_residual - residuals_[hit.item], 0.0) * unit_;
-  return std::max(bound * bound - std::numeric_limits<double>::min(), 0.0);
-}
-
-template <class T>
-void bound_distances(Matrix<const T> points, Matrix<const T> queries, Matrix<double> bounds,
-                     const Team& team) {
-  const Codes<T> codes(points, listed({nullptr, points.rows}), team);
-  const CodedQueries coded = codes.encode_queries(queries, {nullptr, queries.rows});
-  team.parallel_for_ranges(queries.rows, simd::kCodeStripRows, [&](Index begin, Index end, int) {
-    simd::CodeHit hits[simd::kCodeStripRows][simd::kCodeChunkItems];
-    Index counts[simd::kCodeStripRows];
-    for (Index number = 0; number < codes.n_chunks(); ++number) {
-      codes.kernels().scan(&coded.queries[begin], end - begin, codes.chunk(number), &hits[0][0],
-                           counts);
-      for (Index query = begin; query < end; ++query) {
-        std::for_each_n(hits[query - begin], counts[query - begin], [&](simd::CodeHit hit) {
-          bounds[query][hit.item] = codes.lower_bound(hit, coded.residuals[query]);
-        });
+  } else {
+    std::fill(values[0], values[n_axes()], 0);
+    for (Index first = 0; first < rows.size; first += simd::kCodePanelItems) {
+      const Index end = std::min(rows.size, first + simd::kCodePanelItems);
+      for (Index axis = 0; axis < centred.cols; ++axis) {
+        for (Index at = first; at < end; ++at) values[axis][at] = centred[at][axis];
       }
     }
-  });
+    mix(values.data, n_axes() * width);
+  }
+
+  simd::instruction_set().codes->encode(layout_, values.data, width,
+                                        rounding_error(layout_, dim(), is_rotated()), chunk);
+  for (Index at = 0; at < width; ++at) {
+    if (at >= rows.size) {
+      set_float(chunk + at, kInfinity<float>);
+    } else if (!is_inside[at]) {
+      set_float(chunk + simd::kFirstResidualWord + at, kInfinity<float>);
+    }
+  }
+}
+
+template <class T>
+CodedStrips Codes<T>::encode_queries(StoredRows<T> points, Selection rows) const {
+  CodedStrips strips(layout_, rows.size);
+  Buffer<simd::Word> chunk(layout_.chunk_words);
+  Buffer<float> scratch;
+  Row some[kCodeChunkItems];
+  for (Index first = 0; first < rows.size; first += kCodeChunkItems) {
+    const Index count = std::min(kCodeChunkItems, rows.size - first);
+    for (Index at = 0; at < count; ++at) some[at] = rows[first + at];
+    encode(points, {some, count}, round_up(count, simd::kCodePanelItems), scratch, chunk.data());
+    for (Index at = 0; at < count; ++at) strips.load(first + at, chunk.data(), at);
+  }
+  return strips;
+}
+
+template <class T>
+float Codes<T>::radius(double radius_sq) const {
+  const double in_units = std::sqrt(radius_sq) / book_.unit * (1 + 0x1p-19);
+  return in_units > double{kLargest} * kMaxCodedAxes ? kInfinity<float> : static_cast<float>(in_units);
+}
+
+template <class T>
+void bound_distances(const Codes<T>& codes, Matrix<const T> queries, const double* radii_sq,
+                     Matrix<double> bounds) {
+  std::fill(bounds.data, bounds[bounds.rows], kInfinity<double>);
+  const CodedStrips strips = codes.encode_queries(queries, {nullptr, queries.rows});
+  std::vector<float> radii(queries.rows);
+  for (Index query = 0; query < queries.rows; ++query) radii[query] = codes.radius(radii_sq[query]);
+  const float no_radii[kCodeChunkItems] = {};
+  simd::CodeHit hits[kCodeStripRows * kCodeChunkItems];
+  for (Index first = 0; first < queries.rows; first += kCodeStripRows) {
+    const simd::CodedStrip& strip = strips[first / kCodeStripRows];
+    for (Index number = 0; number < codes.n_chunks(); ++number) {
+      const Index count = simd::instruction_set().codes->scan(codes.layout(), strip, &radii[first],
+                                                              codes.chunk(number), no_radii, hits);
+      std::for_each_n(hits, count, [&](simd::CodeHit hit) {
+        const float least = hit.distance - (strip.residuals[hit.row] + hit.item_residual);
+        bounds[first + hit.row][codes.items()[number * kCodeChunkItems + hit.item]] =
+            std::max(least, 0.0F) * codes.book().unit;
+      });
+    }
+  }
 }
 
 template class Codes<float>;
 template class Codes<double>;
-template void bound_distances(Matrix<const float>, Matrix<const float>, Matrix<double>,
-                              const Team&);
-template void bound_distances(Matrix<const double>, Matrix<const double>, Matrix<double>,
-                              const Team&);
+template void bound_distances(const Codes<float>&, Matrix<const float>, const double*,
+                              Matrix<double>);
+template void bound_distances(const Codes<double>&, Matrix<const double>, const double*,
+                              Matrix<double>);
 
 }  // namespace nearwise

@@ -12,6 +12,10 @@ namespace nearwise {
 namespace {
 
 constexpr Index kAxesSample = 1024;
+// A search goes through many axes, and a small sample misplaces all but the first few.
+constexpr Index kSamplePerAxis = 6;
+// Finding more axes takes seconds.
+constexpr Index kMaxSearchAxes = 2048;
 constexpr Index kTrialSample = 384;
 constexpr Index kRowsPerTask = 256;
 // With fewer axes, a trial costs more than dropping some of them saves.
@@ -23,7 +27,7 @@ constexpr double kNormShare = 1.0 / 32;
 // Rotating a point costs as much as comparing it with 2 × dim others, and finding the axes costs
 // dim³. With up to kBoxAxes columns the box test already sees every coordinate.
 bool rotation_pays(Index dim, Index n_items, Index n_anchors, Axes axes) {
-  return dim > simd::kBoxAxes && dim <= kAxesSample &&
+  return dim > simd::kBoxAxes && dim <= (axes == Axes::kAll ? kMaxSearchAxes : kAxesSample) &&
          std::min(n_items, n_anchors) >= std::max<Index>(1024, (axes == Axes::kAll ? 16 : 6) * dim);
 }
 
@@ -40,6 +44,11 @@ Frame<T>::Frame(StoredRows<T> points, Selection items, Index n_anchors, Axes axe
       axes_.empty() ? 0 : 8 * size * std::sqrt(size) / (is_truncated() ? kNormShare : 1);
   relative_error_ = static_cast<T>((size + 16) * std::numeric_limits<T>::epsilon() +
                                    rotation_error * std::numeric_limits<double>::epsilon());
+}
+
+template <class T>
+double Frame<T>::variance_before(Index end) const {
+  return variances_.empty() ? 0 : nearwise::variance_before(end, variances_);
 }
 
 // Centred rows, one from each of `size` equal stretches, at `phase` of the way along it.
@@ -60,16 +69,16 @@ Buffer<double> Frame<T>::sample(StoredRows<T> points, Selection items, Index siz
 template <class T>
 void Frame<T>::find_axes(StoredRows<T> points, Selection items, Axes axes, const Team& team) {
   const Index size = input_dim_;
-  const Buffer<double> some = sample(points, items, kAxesSample, 0, team);
-  const auto rows = strided<const double>({some.data(), kAxesSample, size});
+  const Index n_sampled = std::max(kAxesSample, axes == Axes::kAll ? kSamplePerAxis * size : 0);
+  const Buffer<double> some = sample(points, items, n_sampled, 0, team);
+  const auto rows = strided<const double>({some.data(), n_sampled, size});
   std::vector<double> scatter(size * size);
   matmul(transposed(rows), rows, {scatter.data(), size, size}, team);
   if (!std::isfinite(std::reduce(scatter.begin(), scatter.end()))) return;
 
-  std::vector<double> variances(size);
+  variances_.resize(size);
   axes_.resize(size * size);
-  descending_eigh({scatter.data(), size, size}, variances.data(), {axes_.data(), size, size}, team);
-  leading_variance_ = variance_before(size / 8, variances);
+  descending_eigh({scatter.data(), size, size}, variances_.data(), {axes_.data(), size, size}, team);
 
   Index dim = size;
   if (axes == Axes::kLeading) {
@@ -81,7 +90,7 @@ void Frame<T>::find_axes(StoredRows<T> points, Selection items, Axes axes, const
                     {rotated.data(), kTrialSample, size}, team);
     dim = count_filter_axes({rotated.data(), kTrialSample, size}, team);
   }
-  stages_ = plan_stages(variances, dim);
+  stages_ = plan_stages(variances_, dim);
   if (!is_truncated()) return;
   axes_.resize(dim * size);
   for (double& entry : axes_) entry *= std::sqrt(1 - kNormShare * kNormShare);

@@ -24,8 +24,10 @@ class Frame {
   const simd::Stages& stages() const { return stages_; }
   // Bounds the rounding error of ‖a‖² + ‖b‖² - 2a·b in this frame, relative to ‖a‖² + ‖b‖².
   T relative_error() const { return relative_error_; }
-  // The fraction of the variance in the first eighth of the axes, or 0 if they are not rotated.
-  double leading_variance() const { return leading_variance_; }
+  const std::vector<T>& centre() const { return centre_; }
+  const std::vector<double>& axes() const { return axes_; }
+  // The fraction of the variance in the axes before `end`, or 0 if they are not rotated.
+  double variance_before(Index end) const;
 
   // The selected rows in this frame. Throws std::overflow_error if their squares would overflow.
   Buffer<T> transform(StoredRows<T> points, Selection selection, const Team& team) const;
@@ -41,9 +43,9 @@ class Frame {
   Index input_dim_;
   std::vector<T> centre_;
   std::vector<double> axes_;  // as rows, by descending variance; empty if not rotated
+  std::vector<double> variances_;
   simd::Stages stages_;
   T relative_error_;
-  double leading_variance_ = 0;
 };
 
 }  // namespace nearwise

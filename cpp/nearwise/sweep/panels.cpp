@@ -122,7 +122,7 @@ simd::PanelMask Panels<T>::panels_from(Index chunk, Index first_item) const {
 }
 
 template <class T>
-OrderedPoints<T> Panels<T>::prepare_anchors(Matrix<const T> points, Selection anchors,
+OrderedPoints<T> Panels<T>::prepare_anchors(StoredRows<T> points, Selection anchors,
                                             const Team& team) const {
   const Buffer<T> coordinates = frame_.transform(points, anchors, team);
   const Matrix<const T> transformed{coordinates.data(), anchors.size, frame_.dim()};

@@ -35,7 +35,11 @@ def unit_rows(X: Points, L: Any, dtype: Any, spare_columns: int = 0) -> Array:
 
 
 def _are_zero(Z: Array) -> Array:
-    return np.asarray(~Z.any(axis=1))
+    # The first column rules out nearly every dense row.
+    is_zero: Array = Z[:, 0] == 0
+    if np.count_nonzero(is_zero):
+        is_zero[is_zero] = ~Z[is_zero].any(axis=1)
+    return is_zero
 
 
 def _query_map(L: Any) -> Map:
@@ -67,10 +71,14 @@ class Cosine(Similarity):
     def stored_maps(self) -> list[Map]:
         return [self.item_map]
 
+    @property
+    def is_symmetric(self) -> bool:
+        return self.item_components is self.query_components
+
     def as_queries(self, stored: Array) -> Array:
-        is_mapped = self.item_components is self.query_components
-        L = None if is_mapped else self.query_components
-        return unit_rows(stored[:, :-1], L, stored.dtype, 1)
+        if not self.is_symmetric:
+            return unit_rows(stored[:, :-1], self.query_components, stored.dtype, 1)
+        return np.where(stored[:, -1:], 0, stored) if stored[:, -1].any() else stored
 
     def width(self, n_features: int) -> int:
         return super().width(n_features) + 1
@@ -90,6 +98,7 @@ class Cosine(Similarity):
 
     def radii_sq(self, queries: Array, thresholds: Array) -> Array:
         radii_sq = 2 * (1 - thresholds) + 4 * _rounding(queries)
+        radii_sq[_are_zero(queries) & (thresholds > 0)] = 0
         # Rows rounded to float16 can be a little more than opposite.
         return np.where(thresholds <= -1, np.inf, radii_sq)
 
@@ -107,12 +116,13 @@ class Cosine(Similarity):
 
     def symmetric_form(self, X: Points) -> SymmetricForm:
         q = unit_rows(X, self.query_components, np.float64)
-        if self.item_components is self.query_components:
-            points, signs = q / np.sqrt(2), np.ones(q.shape[1])
-        else:
-            # The mean of both directions: with a = q + z and b = q − z, it is (a·a′ − b·b′) / 4.
-            z = unit_rows(X, self.item_components, np.float64)
-            points, signs = np.hstack([q + z, q - z]) / np.sqrt(8), np.repeat([1.0, -1], z.shape[1])
+        if self.is_symmetric:
+            # These offsets are exact, so that equal rows have a cosine of exactly 1.
+            q *= np.sqrt(0.5)
+            return q, np.ones(q.shape[1]), np.where(_are_zero(q), 0, -0.5)
+        # The mean of both directions: with a = q + z and b = q − z, it is (a·a′ − b·b′) / 4.
+        z = unit_rows(X, self.item_components, np.float64)
+        points, signs = np.hstack([q + z, q - z]) / np.sqrt(8), np.repeat([1.0, -1], z.shape[1])
         return points, signs, -np.einsum("ij,ij,j->i", points, points, signs)
 
 

@@ -38,6 +38,14 @@ def padding(n_queries: int, count: int) -> Neighbors:
     return np.full((n_queries, count), np.inf), np.full((n_queries, count), -1, np.int64)
 
 
+def padded(found: Neighbors, k: int) -> Neighbors:
+    """With at least k columns."""
+    if (missing := k - found[1].shape[1]) <= 0:
+        return found
+    distances, rows = map(np.hstack, zip(found, padding(len(found[1]), missing), strict=True))
+    return distances, rows
+
+
 def merge_top_k(found: list[Neighbors], k: int) -> Neighbors:
     """Merge what was found in several parts of a database."""
     if len(found) == 1:

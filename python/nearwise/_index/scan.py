@@ -1,16 +1,18 @@
 """One search of an index: of its segments as they were when it began, under a mask."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from nearwise._base.arrays import widened
-from nearwise._base.blocks import LARGE_BLOCK, tiled_blocks
+from nearwise._base.blocks import LARGE_BLOCK, TILE, LazyPoints, tiled_blocks
 from nearwise._base.memory import check_memory
+from nearwise._base.progress import Report, progress_bar
 from nearwise._engine import Engine
-from nearwise._index.neighbors import Neighbors, merge_top_k, padding, without_selves
+from nearwise._index.neighbors import Neighbors, merge_top_k, padded, padding, without_selves
+from nearwise._index.parts import Hits, Part
 from nearwise._index.segments import Segment
 from nearwise._index.similarity import Similarity
 from nearwise._linalg.points import sample_rows
@@ -23,6 +25,8 @@ _BLOCK_PAIRS, _MIN_BLOCK = 2**25, 96
 _PILOT_QUERIES = 16
 #: What one row found by a threshold takes, at the most, while the result is put together.
 _BYTES_PER_HIT = 48
+#: A self-join keeps this many hits in all, but this many for each row at the least.
+_JOINED_HITS, _MIN_JOINED_HITS = 2**24, 16
 
 
 def sparse_rows(values: Array, columns: Array, counts: Array, n_columns: int) -> Any:
@@ -40,61 +44,86 @@ class Scan:
         mask: Array | None,
         engine: Engine,
     ) -> None:
-        self._segments, self._similarity, self._threads = segments, similarity, engine.threads
-        self._parts = [(s, s.searcher(engine), s.allowed(mask)) for s in segments if len(s) > 0]
+        self._segments, self._similarity = segments, similarity
+        self._parts = [Part(segment, mask, engine) for segment in segments if len(segment) > 0]
         self.n_rows = segments[-1].end if segments else 0
 
-    def own_queries(self) -> tuple[Array, Array]:
+    def own_queries(self) -> tuple[Points, Array]:
         """The rows that were not removed, as queries, and their numbers."""
-        if not (parts := [segment.compacted() for segment in self._segments]):
+        if not self._segments:
             return np.empty((0, 0)), np.empty(0, np.int64)
-        stored = widened(np.vstack([part.sides[-1] for part in parts]))
-        return self._similarity.as_queries(stored), np.hstack([part.numbers() for part in parts])
+        sides = [segment.sides[-1] for segment in self._segments]
+        ends = np.cumsum([len(side) for side in sides])
+        numbers = np.hstack([segment.numbers() for segment in self._segments])
+        selves = np.hstack([segment.live_numbers() for segment in self._segments])
+        places = np.searchsorted(numbers, selves)
+
+        def read(rows: Any) -> Array:
+            if len(sides) == 1 and len(selves) == len(numbers):
+                stored = sides[0][rows]
+            else:
+                pieces = np.split(places[rows], np.searchsorted(places[rows], ends[:-1]))
+                triples = zip(sides, pieces, ends, strict=True)
+                stored = np.vstack([side[some - end] for side, some, end in triples])
+            return self._similarity.as_queries(widened(stored))
+
+        shape = len(selves), sides[0].shape[1]
+        queries = LazyPoints(read, shape, widened(sides[0][:0]).dtype)
+        # Queries that need a map are made now, while the caller has BLAS limited.
+        return queries if self._similarity.is_symmetric else np.asarray(queries), selves
 
     def scored(
         self, queries: Points, k: int, selves: Array | None, score: Callable[[Array, Array], Array]
     ) -> tuple[Array, Array]:
         """`nearest` in blocks, with `score(queries, distances)` in place of the distances."""
-        blocks = tiled_blocks(len(queries), max(queries.shape[1], k), LARGE_BLOCK)
-        check_memory("The neighbours", (len(queries), k), 16, "Search for fewer queries at a time.")
-        for block in blocks or [slice(0, 0)]:
-            own = None if selves is None else selves[block]
-            distances, found = self.nearest(some := queries[block], k, own)
-            part = score(some, distances)
-            if len(blocks) < 2:
-                return part, found
-            if block.start == 0:
-                scores, rows = (np.empty((len(queries), k), each.dtype) for each in (part, found))
-            scores[block], rows[block] = part, found
+        way_out, bytes_each = "Search for fewer queries at a time.", 16 if selves is None else 48
+        check_memory("The neighbours", (len(queries), k), bytes_each, way_out)
+        if selves is None and len(queries) < 2 * TILE and isinstance(queries, np.ndarray):
+            distances, rows = self.nearest(queries, k, None)
+            return score(queries, distances), rows
+        blocks = tiled_blocks(len(queries), max(queries.shape[1], k), LARGE_BLOCK) or [slice(0, 0)]
+        with progress_bar("Searching", None if selves is not None else False) as report:
+            if selves is not None and self._similarity.is_symmetric:
+                radii_sq = np.full(len(queries), np.inf)
+                for block in blocks:
+                    radii_sq[block][self._similarity.tied_queries(queries[block])] = 0
+                for each in self._parts:
+                    each.join_nearest(selves, radii_sq, k, report)
+            for block in blocks:
+                own = None if selves is None else selves[block]
+                distances, found = self.nearest(some := queries[block], k, own)
+                part = score(some, distances)
+                if len(blocks) < 2:
+                    return part, found
+                if block.start == 0:
+                    scores, rows = (np.empty((len(queries), k), x.dtype) for x in (part, found))
+                scores[block], rows[block] = part, found
+                report(block.stop / len(queries))
         return scores, rows
 
     def nearest(self, queries: Array, k: int, selves: Array | None) -> Neighbors:
         """Padded with inf and −1. With `selves`, no query finds the row of that number."""
-        depth = k + (selves is not None)
-        way_out = "Search for fewer queries at a time."
-        check_memory("The neighbours", (len(queries), depth), 48, way_out)
-        if len(tied := self._similarity.tied_queries(queries)) > 0 and self._parts:
-            # No filter could rule a row out for these, so any row stands in for them.
-            queries = queries.copy()
-            queries[tied] = self._parts[0][0].items[0]
-        found = []
-        for segment, searcher, allowed in self._parts:
-            count = min(depth, len(segment))
-            distances, places = searcher.search(queries, count, self._threads, allowed)
-            found.append((distances, segment.numbers(places)))
-        if (missing := depth - sum(rows.shape[1] for _, rows in found)) > 0:
-            found.append(padding(len(queries), missing))
-        distances, rows = merge_top_k(found, depth)
+        check_memory("The neighbours", (len(queries), k), 48, "Search for fewer queries at a time.")
+        radii_sq = None
+        if len(tied := self._similarity.tied_queries(queries)) > 0:
+            # No filter could rule a row out for these, and they need no search.
+            radii_sq = np.full(len(queries), np.inf)
+            radii_sq[tied] = 0
+        found = [part.nearest(queries, k, selves, radii_sq) for part in self._parts]
+        distances, rows = padded(merge_top_k(found or [padding(len(queries), 0)], k), k)
         if len(tied) > 0:
-            first = self._first_rows(depth)
-            rows[tied, : len(first)] = first
-        return (distances, rows) if selves is None else without_selves(distances, rows, selves)
+            first = np.tile(self._first_rows(k + 1), (len(tied), 1))
+            lowest = padded((np.ones(first.shape), first), k + 1)
+            own = np.full(len(tied), -2) if selves is None else selves[tied]
+            distances[tied], rows[tied] = without_selves(*lowest, own)
+        return distances, rows
 
     def _first_rows(self, count: int) -> Array:
         found = [np.empty(0, np.int64)]
-        for segment, _, allowed in self._parts:
-            places = np.arange(len(segment)) if allowed is None else np.flatnonzero(allowed)
-            found.append(segment.numbers(places[:count]))
+        for part in self._parts:
+            allowed = part.allowed
+            places = np.arange(len(part.segment)) if allowed is None else np.flatnonzero(allowed)
+            found.append(part.segment.numbers(places[:count]))
         return np.concatenate(found)[:count]
 
     def above(
@@ -106,68 +135,73 @@ class Scan:
         otherwise. `drift` bounds that difference, relative to the query's length.
         """
 
-        def within(block: Any) -> tuple[Array, ...]:
+        def prepared(block: Any) -> tuple[Array, Array, Array]:
+            """Some queries, how far each may have drifted, and their squared radii."""
             some = queries[block]
-            drifts = drift * np.linalg.norm(some.astype(np.float64), axis=1)
+            lengths_sq = np.einsum("ij,ij->i", some, some, dtype=float) if drift else 0
+            drifts = np.broadcast_to(drift * np.sqrt(lengths_sq), len(some))
             with np.errstate(over="ignore"):  # a radius may be infinite
                 radii_sq = self._similarity.radii_sq(some, thresholds[block])
-                radii_sq = (np.sqrt(np.maximum(radii_sq, 0)) + drifts) ** 2 * (1 + 1e-15)
-            return *self._within(some, radii_sq), some, drifts
+                return some, drifts, (np.sqrt(np.maximum(radii_sq, 0)) + drifts) ** 2 * (1 + 1e-15)
 
         found = [(np.empty(0, queries.dtype), np.empty(0, np.int32), np.empty(0, np.int64))]
-        for block, (owners, distances, rows, some, drifts) in self._by_blocks(within, queries):
-            least = np.maximum(np.sqrt(distances) - drifts[owners], 0) ** 2
-            scores, most = (
-                self._similarity.from_distances(some, each, owners)
-                for each in (distances, least if drift else distances)
-            )
-            floors = thresholds[block][owners].astype(scores.dtype)
-            is_kept = most >= floors
-            if selves is not None:
-                is_kept &= rows != selves[block][owners]
-            counts = np.bincount(owners[is_kept], minlength=len(some))
-            found.append(
-                (np.maximum(scores, floors)[is_kept], rows[is_kept].astype(np.int32), counts)
-            )
+        n_found = 0
+        with progress_bar("Searching", None if selves is not None else False) as report:
+            for block in self._plan_blocks(queries, prepared, selves, report):
+                some, drifts, radii_sq = prepared(block)
+                own = None if selves is None else selves[block]
+                owners, distances, rows = self._within(some, radii_sq, own)
+                _check_hits(len(queries), n_found := n_found + len(rows))
+                least = np.maximum(np.sqrt(distances) - drifts[owners], 0) ** 2
+                scores = self._similarity.from_distances(some, distances, owners)
+                most = self._similarity.from_distances(some, least, owners) if drift else scores
+                floors = thresholds[block][owners].astype(scores.dtype)
+                is_kept = most >= floors
+                if own is not None:
+                    is_kept &= rows != own[owners]
+                counts = np.bincount(owners[is_kept], minlength=len(some))
+                scores = np.maximum(scores, floors)[is_kept]
+                found.append((scores, rows[is_kept].astype(np.int32), counts))
+                report(min(block.stop / len(queries), 1))
         scores, rows, counts = map(np.concatenate, zip(*found, strict=True))
         return scores, rows, counts
 
-    def _by_blocks(
-        self, within: Callable[[Any], tuple[Array, ...]], queries: Points
-    ) -> Iterator[tuple[slice, tuple[Array, ...]]]:
-        """`within` takes the numbers of some queries, and first gives the query of each hit."""
-
-        def check_size(count: int) -> None:
-            shape = len(queries), count // len(queries)
-            way_out = "Raise the threshold, or search for fewer queries at a time."
-            check_memory("The rows that reach the threshold", shape, _BYTES_PER_HIT, way_out)
-
-        step, n_found = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), 0
+    def _plan_blocks(
+        self,
+        queries: Points,
+        prepared: Callable[[Any], tuple[Array, Array, Array]],
+        selves: Array | None,
+        report: Report,
+    ) -> list[slice]:
+        """Blocks of queries whose hits fit in memory. A self-join is made first, if that serves."""
+        step, usual = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), 0
         if len(queries) > step:
-            pilot = sample_rows(len(queries), _PILOT_QUERIES)
-            counts = np.bincount(within(pilot)[0], minlength=_PILOT_QUERIES)
-            check_size(int(np.median(counts)) * len(queries) // 2)
+            some, _, radii_sq = prepared(sample_rows(len(queries), _PILOT_QUERIES))
+            counts = np.bincount(self._within(some, radii_sq, None)[0], minlength=_PILOT_QUERIES)
+            _check_hits(len(queries), (usual := int(np.median(counts))) * len(queries) // 2)
             # Short lists allow longer blocks, which share out better among the threads.
             step = max(step, _BLOCK_PAIRS // (64 * (int(counts.max()) + 64)))
         step = min(step, max(LARGE_BLOCK // max(queries.shape[1], 1), _MIN_BLOCK))
-        for start in range(0, len(queries), step):
-            block = slice(start, start + step)
-            found = within(block)
-            check_size(n_found := n_found + len(found[0]))
-            yield block, found
+        blocks = [slice(start, start + step) for start in range(0, len(queries), step)]
+        limit = max(_JOINED_HITS // max(self.n_rows, 1), _MIN_JOINED_HITS)
+        if selves is not None and self._similarity.is_symmetric and blocks and usual < limit:
+            radii_sq = np.concatenate([prepared(block)[2] for block in blocks])
+            for part in self._parts:
+                part.join_within(selves, radii_sq, limit, report)
+        return blocks
 
-    def _within(self, queries: Array, radii_sq: Array) -> tuple[Array, Array, Array]:
-        """Each row inside a query's radius: that query, their distance and the row, in order."""
-        found = [(np.empty(0, np.intp), np.empty(0), np.empty(0, np.int64))]
-        for segment, searcher, allowed in self._parts:
-            counts, distances, places = searcher.search_within(
-                queries, radii_sq, self._threads, allowed
-            )
-            found.append(
-                (np.arange(len(queries)).repeat(counts), distances, segment.numbers(places))
-            )
+    def _within(self, queries: Array, radii_sq: Array, selves: Array | None) -> Hits:
+        """In order of query, distance and row."""
+        found = [hits for part in self._parts for hits in part.within(queries, radii_sq, selves)]
+        if len(tied := self._similarity.tied_queries(queries)) == 0 and len(found) == 1:
+            return found[0]
+        found.append((np.empty(0, np.intp), np.empty(0), np.empty(0, np.int64)))
         owners, distances, rows = map(np.concatenate, zip(*found, strict=True))
-        if len(tied := self._similarity.tied_queries(queries)) == 0 and len(self._parts) == 1:
-            return owners, distances, rows
         order = np.lexsort((rows, np.where(np.isin(owners, tied), 0, distances), owners))
         return owners[order], distances[order], rows[order]
+
+
+def _check_hits(n_queries: int, count: int) -> None:
+    shape = n_queries, count // n_queries
+    way_out = "Raise the threshold, or search for fewer queries at a time."
+    check_memory("The rows that reach the threshold", shape, _BYTES_PER_HIT, way_out)

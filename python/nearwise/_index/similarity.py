@@ -65,6 +65,11 @@ class Similarity:
         return self.query_map is self.item_map
 
     @property
+    def is_symmetric(self) -> bool:
+        """Whether an index's rows are their own queries, so that each pair need be visited once."""
+        return self.is_distance
+
+    @property
     def stored_maps(self) -> list[Map]:
         """Those whose coordinates an index keeps. `as_queries` takes the last one's."""
         return [self.item_map] if self.is_distance else [self.item_map, self.query_map]

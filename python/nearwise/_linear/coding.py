@@ -135,7 +135,8 @@ def coding_similarity(
 
     def to_symmetric(q: Array) -> SymmetricForm:
         # With q and r both rows' query coordinates, ‖q − ρr‖² = ρ(q − r)² + (1 − ρ)(q² − ρr²).
-        return q * np.sqrt(abs(rho)), np.sign(rho), (q**2 @ (1 - rho) ** 2 - offset(q)) / 2
+        signs = np.where(rho < 0, -1.0, 1.0)
+        return q * np.sqrt(abs(rho)), signs, (q**2 @ (1 - rho) ** 2 - offset(q)) / 2
 
     def scaled_map(scale: Array) -> Map:
         # To scale the directions instead would cost as much as several queries.

@@ -1,0 +1,127 @@
+// What a search through the int8 filter does with its hits. They wait with a lower and an upper
+// bound each, and only those that the others' upper bounds cannot rule out are measured.
+#pragma once
+
+#include "nearwise/kernels/search_task.hpp"
+#include "nearwise/sweep/codes.hpp"
+
+namespace nearwise {
+
+// One for each of some queries, numbered from 0. Threads may work on different ones.
+template <class T>
+class Shortlists {
+ public:
+  // A query is given up once more than `budget` items have been measured for it in vain.
+  Shortlists(const Codes<T>& codes, const SearchTask<T>& task, Selection queries, Index budget)
+      : codes_(codes),
+        task_(task),
+        queries_(queries),
+        budget_(budget),
+        capacity_(std::min(4 * task.depth() + 16, std::max<Index>(16, kMaxWaiting / queries.size))),
+        states_(queries.size),
+        radii_(round_up(queries.size, simd::kCodeChunkItems), 0) {}
+
+  void start(Index query, double radius_sq) {
+    states_[query].heap.reset(task_.depth(), radius_sq);
+    radii_[query] = codes_.radius(radius_sq);
+  }
+
+  // In the codes' units, from one query on.
+  const float* radii(Index query) const { return &radii_[query]; }
+  bool gave_up(Index query) const { return states_[query].wasted > budget_; }
+
+  // `distance` is that between the codes, and `error` the sum of both residuals.
+  void add(Index query, Index position, float distance, float error) {
+    // A chunk from a damaged file may have hits where it has no items.
+    if (!(distance - error <= radii_[query]) || position >= codes_.size() || gave_up(query)) return;
+    const Row item = codes_.items()[position];
+    if (!task_.wants(item)) return;
+    std::vector<Candidate>& waiting = states_[query].waiting;
+    if (waiting.size() == waiting.capacity()) waiting.reserve(grown(waiting.size()));
+    waiting.push_back({distance - error, distance + error, item});
+    if (static_cast<Index>(waiting.size()) < capacity_) return;
+    prune(query);
+    if (4 * static_cast<Index>(waiting.size()) > 3 * capacity_) measure(query);
+    // A scan then takes the query's residual from the item's, and next to nothing passes.
+    if (gave_up(query)) radii_[query] = -error;
+  }
+
+  // The neighbours found, which are all of them unless the query was given up.
+  TopKHeap finish(Index query) {
+    measure(query);
+    states_[query].waiting = std::vector<Candidate>();
+    return std::move(states_[query].heap);
+  }
+
+ private:
+  // In all the lists. With more queries each list is shorter, and so more items are measured.
+  static constexpr Index kMaxWaiting = Index{1} << 24;
+
+  struct Candidate {
+    float lower;
+    float upper;
+    Row item;
+  };
+  struct State {
+    TopKHeap heap;
+    std::vector<Candidate> waiting;
+    Index wasted = 0;  // not counting items that lengthened the result, which any route measures
+  };
+
+  Index grown(std::size_t size) const {
+    return std::min(capacity_, 8 * static_cast<Index>(size) + 2);
+  }
+
+  void drop_beyond_radius(Index query, Index first) {
+    std::vector<Candidate>& waiting = states_[query].waiting;
+    Index kept = 0;
+    for (auto at = waiting.begin() + first; at != waiting.end(); ++at) {
+      const Candidate candidate = *at;
+      waiting[kept] = candidate;
+      kept += candidate.lower <= radii_[query];
+    }
+    waiting.resize(kept);
+  }
+
+  // Puts the candidates with the least upper bounds first, and returns how many those are.
+  Index select_nearest(Index query) {
+    std::vector<Candidate>& waiting = states_[query].waiting;
+    if (static_cast<Index>(waiting.size()) < task_.depth()) return static_cast<Index>(waiting.size());
+    const auto last = waiting.begin() + (task_.depth() - 1);
+    std::nth_element(waiting.begin(), last, waiting.end(),
+                     [](const Candidate& a, const Candidate& b) { return a.upper < b.upper; });
+    radii_[query] = std::min(radii_[query], last->upper);
+    return task_.depth();
+  }
+
+  void prune(Index query) {
+    select_nearest(query);
+    drop_beyond_radius(query, 0);
+  }
+
+  // The likeliest come first, since their distances rule out most of the others.
+  void measure(Index query) {
+    State& state = states_[query];
+    for (const bool is_rest : {false, true}) {
+      const Index count = is_rest ? static_cast<Index>(state.waiting.size()) : select_nearest(query);
+      for (Index at = 0; at < count; ++at) {
+        if (at + 1 < count) task_.points.prefetch_row(state.waiting[at + 1].item);
+        const std::size_t size = state.heap.size();
+        task_.offer(queries_[query], state.waiting[at].item, state.heap);
+        state.wasted += state.heap.size() == size;
+      }
+      radii_[query] = std::min(radii_[query], codes_.radius(state.heap.radius_sq()));
+      drop_beyond_radius(query, count);
+    }
+  }
+
+  const Codes<T>& codes_;
+  const SearchTask<T>& task_;
+  Selection queries_;
+  Index budget_;
+  Index capacity_;
+  std::vector<State> states_;
+  Buffer<float> radii_;
+};
+
+}  // namespace nearwise
