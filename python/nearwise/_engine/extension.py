@@ -11,6 +11,11 @@ from scipy.linalg import cython_blas
 
 from nearwise._engine.affinity import unbound
 
+#: How long an idle thread spins before it sleeps. The defaults hold a core for milliseconds, even
+#: against the thread that is waited for. libgomp counts pauses, and this many take tens of
+#: microseconds. libomp counts whole milliseconds, and yields the core as it spins.
+_SHORT_SPINS = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "1"}
+
 
 def _check_blas_integers() -> None:
     # Cython names each exported function's capsule by its C signature.
@@ -21,22 +26,32 @@ def _check_blas_integers() -> None:
         )
 
 
+def _openmp_settings() -> dict[str, str]:
+    """What a runtime should find in the environment as it starts."""
+    # scikit-learn turns off LLVM's fork handlers, and a forked child then hangs as it exits.
+    settings = {"KMP_INIT_AT_FORK": "TRUE"}
+    if not any(os.environ.get(name) for name in ("OMP_WAIT_POLICY", "KMP_LIBRARY")):
+        settings |= {name: os.environ.get(name) or spin for name, spin in _SHORT_SPINS.items()}
+    return settings
+
+
 @contextmanager
-def _with_fork_handlers() -> Iterator[None]:
-    """scikit-learn turns off those of LLVM's OpenMP, and a forked child then hangs as it exits."""
-    before = os.environ.get("KMP_INIT_AT_FORK", "TRUE")
-    os.environ["KMP_INIT_AT_FORK"] = "TRUE"
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
     try:
         yield
     finally:
-        os.environ["KMP_INIT_AT_FORK"] = before
+        for name in settings.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @cache
 def native() -> Any:
     """The compiled core, or the ImportError that says why there is none."""
     _check_blas_integers()
-    with _with_fork_handlers(), unbound():
+    with _environment(_openmp_settings()), unbound():
         core = import_module("nearwise._core")
         core.processor_count()  # LLVM's runtime reads its settings and the mask at first use
     return core
