@@ -31,8 +31,7 @@ def assert_same_answers(index, whole, Q, k=8):
 )
 def test_it_may_be_empty_and_so_may_batches_and_queries(metric):
     index, rows = nw.Index(X[:0], metric), X.astype(np.float32)
-    with pytest.raises(ValueError, match="has 0 rows"):
-        index.search(X, 1)
+    assert (index.search(X, 1)[1] == -1).all()
     index = pickle.loads(pickle.dumps(index)).add(rows[:0]).add(rows).add(rows[:0])
     assert_same_answers(index, nw.Index(rows, metric), X[:9])
     assert [part.shape for part in index.search(X[:0], 4)] == [(0, 4), (0, 4)]
@@ -74,13 +73,13 @@ def test_threads_add_and_search_at_once():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_child_forked_during_an_add_can_search():
+def test_a_child_forked_during_an_add_can_add():
     index = nw.Index(X, n_jobs=1)
-    with index._lock:
+    with index._lock.here():
         if (child := os.fork()) == 0:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(20)
-            os._exit(index.search(X[7:8], 1)[1].item())
+            os._exit(index.add(X[:1]).search(X[7:8], 1)[1].item())
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
@@ -113,8 +112,9 @@ def test_joblib_writes_the_rows_once():
     assert X.nbytes < file.tell() < 1.1 * X.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_growing_takes_three_copies_of_the_rows():
+def test_growing_takes_no_more_than_the_old_index_and_the_new():
     code = """
         import numpy as np, nearwise as nw
         def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
@@ -124,4 +124,4 @@ def test_growing_takes_three_copies_of_the_rows():
         print(1024 * (peak() - before) / X.nbytes)
     """
     # With this, glibc gives large blocks back as soon as they are freed.
-    assert float(run_python(code, MALLOC_MMAP_THRESHOLD_="65536")) < 3.4
+    assert float(run_python(code, MALLOC_MMAP_THRESHOLD_="65536")) < 3 * (1 + 3500 / 6000)

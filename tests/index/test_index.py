@@ -83,8 +83,7 @@ def test_bad_requests(data):
     X = data[0][:20]
     index = nw.Index(pd.DataFrame(X, columns=list("abcdef")))
     for call, message in [
-        (lambda: index.search(X, 21), "from 1 to 20"),
-        (lambda: index.search(None, 20), "from 1 to 19"),
+        (lambda: index.search(X, 0), "k must be"),
         (lambda: index.search(X[:, :5]), "5 features"),
         (lambda: index.search(pd.DataFrame(X, columns=list("bacdef"))), "in order"),
         (lambda: index.add(X * np.nan), "NaN"),

@@ -179,7 +179,7 @@ def test_float16_is_exact_on_the_values_as_stored():
             for ours, theirs in zip(reloaded(index).search(Q), wanted.search(Q), strict=True):
                 np.testing.assert_array_equal(ours, theirs, strict=True)
     scores, rows = nw.Index(halves).search(np.asfortranarray(halves), 1)
-    assert (scores.dtype, rows.ravel().tolist()) == (np.float64, list(range(300)))
+    assert (scores.dtype, rows.ravel().tolist()) == (np.float32, list(range(300)))
 
 
 @pytest.mark.parametrize("metric", [None, "cosine"])
@@ -212,7 +212,7 @@ def test_bad_requests_change_nothing():
         (lambda: index.remove(-1), "holds -1"),
         (lambda: index.remove(np.ones(300, bool)), "whole row numbers"),
         (lambda: index.search(X, mask=[1, 2]), "True or False"),
-        (lambda: index.search(X, mask=[True]), r"needs \(300,\)"),
+        (lambda: index.search(X, mask=[True] * 301), r"needs \(300,\)"),
         (lambda: index.search_above(X, np.nan), "NaN"),
         (lambda: index.search_above(X, [-1, -2]), "300 queries"),
         (lambda: index.search_above(X, None), "must be a number"),

@@ -144,7 +144,7 @@ def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
 
     nw.save(MODELS["nca"], path := tmp_path / "model.npz")
     before = path.read_bytes()
-    monkeypatch.setattr(archive.npy, "write_array", fill_the_disk)
+    monkeypatch.setattr(archive.npy, "write_array_header_1_0", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         nw.save(MODELS["mmc"], path)
     assert path.read_bytes() == before

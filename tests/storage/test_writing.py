@@ -61,8 +61,8 @@ def test_a_process_killed_while_writing_would_leave_nothing(tmp_path, monkeypatc
         seen.append(list(tmp_path.iterdir()))
         write(*arguments, **options)
 
-    seen, write = [], np.lib.format.write_array
-    monkeypatch.setattr(archive.npy, "write_array", look_and_write)
+    seen, write = [], np.lib.format.write_array_header_1_0
+    monkeypatch.setattr(archive.npy, "write_array_header_1_0", look_and_write)
     nw.save(INDEX, tmp_path / "model.npz")
     assert seen[-1] == []
 

@@ -117,12 +117,14 @@ def _unconverted(X: Table, name: str) -> LazyPoints | None:
     return LazyPoints(lambda rows: _convert(X[rows], name, False), shape, dtype)
 
 
-def _is_narrow(X: Table) -> bool:
+def is_narrow(X: Table) -> bool:
     """Whether float32 holds every value of X's type."""
-    frame = as_frame(X)
-    if frame is not None and not all(kind.is_numeric() for kind in frame.schema.dtypes()):
-        return False
-    return bool(np.can_cast(np.asarray(cut_rows(X, slice(1))).dtype, np.float32))
+    if (frame := as_frame(X)) is not None:
+        if not all(kind.is_numeric() for kind in frame.schema.dtypes()):
+            return False
+        X = np.asarray(cut_rows(X, slice(1)))
+    dtype = getattr(X, "dtype", None)
+    return isinstance(dtype, np.dtype) and bool(np.can_cast(dtype, np.float32))
 
 
 def _convert(X: Table, name: str, sparse: bool) -> Points:
@@ -177,7 +179,7 @@ def check_points(
     if points is None:
         points = _convert(X, name, sparse)
     elif not lazy:
-        points = np.asarray(points, np.float32 if narrow and _is_narrow(X) else points.dtype)
+        points = np.asarray(points, np.float32 if narrow and is_narrow(X) else points.dtype)
     check_row_count(points.shape[0], name, min_rows)
     if scan and not (isinstance(X, np.ndarray) and X.dtype.kind in "biu"):
         check_values(points, name)

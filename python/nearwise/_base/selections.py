@@ -11,21 +11,24 @@ from nearwise._typing import Array, Table
 
 
 def check_mask(mask: Table, n_rows: int) -> Array | None:
+    """Rows past its end are left out, since they may have been added after it was made."""
     if mask is None:
         return None
     refuse_masked(mask, "mask")
     flags = np.asarray(mask)
-    if flags.dtype != bool:
+    if flags.dtype != bool and flags.size > 0:
         raise TypeError(
             f"mask must be True or False for each row, not of type {flags.dtype}. For a list of "
             "rows, pass np.isin(np.arange(len(index)), rows)."
         )
-    if flags.shape != (n_rows,):
+    if flags.ndim != 1 or len(flags) > n_rows:
         raise ValueError(
-            f"mask has shape {flags.shape}, but needs ({n_rows},): one value for each row of the "
-            "index, counting those removed."
+            f"mask has shape {flags.shape}, but needs ({n_rows},) or less: one value for each row "
+            "of the index, counting those removed."
         )
-    return np.ascontiguousarray(flags)
+    whole = np.zeros(n_rows, bool)
+    whole[: len(flags)] = flags
+    return whole
 
 
 def check_row_numbers(rows: Table, n_rows: int, name: str = "rows") -> Array:

@@ -1,14 +1,12 @@
 """Exact search for the most similar rows."""
 
-import os
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from nearwise._base.arrays import check_points, widened
+from nearwise._base.arrays import check_points, is_narrow, widened
 from nearwise._base.blocks import SMALL_BLOCK, LazyPoints
 from nearwise._base.frames import are_same_names, column_names
 from nearwise._base.memory import check_memory
@@ -18,23 +16,21 @@ from nearwise._base.state import Field, saved
 from nearwise._base.values import is_missing
 from nearwise._base.warnings import warn
 from nearwise._engine import engine_for, running
+from nearwise._index.locks import ProcessLock
 from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot
 from nearwise._index.neighbors import Found
 from nearwise._index.scan import Scan, sparse_rows
-from nearwise._index.segments import (
-    Segment,
-    appended,
-    check_half,
-    joined,
-    restored_segments,
-    segments_state,
-)
+from nearwise._index.segments import Segment, appended, check_half, joined
 from nearwise._index.similarity import map_in_tiles
+from nearwise._index.stored import restored_segments, segments_state
+from nearwise._index.vectors import as_one_row
 from nearwise._typing import Array, Points, Table
 
 _DTYPES = ("float16", "float32", "float64")
 #: BLAS rounds a mapped query differently in another batch, by less than this much of its length.
 _MAX_BATCH_ROUNDING = 1e-12
+#: A k that passes both this and the number of rows is a mistake, and would only fill memory.
+_MAX_PADDED = 10**6
 
 
 def _plain(name: Any) -> Any:
@@ -58,13 +54,16 @@ def _names_of(X: Table) -> list[Any] | None:
     **dict.fromkeys(("items", "queries", "numbers"), Field(np.ndarray, may_be_none=True)),
     **dict.fromkeys(("metric", "columns", "n_jobs", "backend", "dtype"), Field(object)),
     n_rows=Field(int),
+    corners=Field(np.ndarray, required=False),
+    codes=Field(dict, required=False),
 )
 class Index:
     """An exact index of rows under a learned similarity, cosine, or Euclidean distance.
 
     It keeps its own copies of the rows and of the metric. Threads may search, add and remove at
-    once. Rows are numbered in the order in which they came, and no number ever changes. `len` is
-    the number that the next row will get, so it counts those that were removed.
+    once, and a search never waits for a change: it sees the rows as they were when it began. Rows
+    are numbered in the order in which they came, and no number ever changes. `len` is the number
+    that the next row will get, so it counts those that were removed, and `n_active` does not.
 
     Parameters
     ----------
@@ -74,8 +73,8 @@ class Index:
         With None, similarity is minus the squared Euclidean distance.
     dtype : {"float16", "float32", "float64"}, optional
         How the rows are stored, after the metric's map. Searches are exact on those values. None is
-        float32 if the first rows are, and else float64. With float16, queries and similarities are
-        float32.
+        float32 if that holds the first rows' type exactly, as it does float16 and integers of up to
+        16 bits, and else float64. With float16, queries and similarities are float32.
     n_jobs : int, optional
         Threads. None uses every core that the process may.
     backend : {"native", "numpy"}, default="native"
@@ -102,13 +101,14 @@ class Index:
         self.n_jobs, self._backend, self._metric, self._columns = n_jobs, backend, metric, columns
         self._dtype = None if dtype is None else check_precision(dtype, _DTYPES)
         self._similarity = as_similarity(metric)
+        # Only ever replaced, by segments that are ready to search. So only changes take the lock.
         self._segments: tuple[Segment, ...] = ()
-        self._locks: dict[int, threading.Lock] = {}
+        self._lock = ProcessLock()
 
     @property
-    def _lock(self) -> threading.Lock:
-        # One for each process, since a forked child would wait for ever for a thread of its parent.
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+    def n_active(self) -> int:
+        """The number of rows that were not removed."""
+        return sum(segment.n_live for segment in self._segments)
 
     def __len__(self) -> int:
         return segments[-1].end if (segments := self._segments) else 0
@@ -118,13 +118,15 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         # A similarity's maps need not be picklable, and the metric gives them again.
-        return vars(self) | {"_similarity": None, "_locks": {}}
+        return vars(self) | {"_similarity": None, "_lock": ProcessLock()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _similarity=as_similarity(state["_metric"]))
 
     def _saved_state(self) -> dict[str, Any]:
-        return segments_state(self._segments) | {
+        with running(self._backend, self.n_jobs) as engine:
+            state = segments_state(self._segments, engine)
+        return state | {
             "metric": self._metric,
             "columns": self._columns,
             "dtype": self._dtype,
@@ -134,7 +136,8 @@ class Index:
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._start(*(state[name] for name in ("metric", "columns", "dtype", "n_jobs", "backend")))
-        self._segments = restored_segments(state, self._similarity)
+        engine = engine_for(self._backend, self.n_jobs)
+        self._segments = restored_segments(state, self._similarity, engine)
 
     def _check(self, X: Table, name: str) -> Points:
         # A metric that knows its columns decides which it needs.
@@ -144,20 +147,20 @@ class Index:
         if not is_plain(self._metric):
             return np.empty((0, X.shape[-1])) if has_no_rows(X) else self._similarity.check(X, name)
         rows = check_points(X, name, min_rows=0, lazy=True)
-        if self._segments:
-            width = self._segments[0].items.shape[1] - self._similarity.width(0)
+        if segments := self._segments:
+            width = segments[0].items.shape[1] - self._similarity.width(0)
             if rows.shape[1] != width:
                 raise ValueError(f"{name} has {rows.shape[1]} features, but the index has {width}.")
         return rows
 
-    def _precision(self, rows: Points) -> np.dtype[Any]:
+    def _precision(self, rows: Points, narrow: bool = False) -> np.dtype[Any]:
         """That in which the rows are stored, or would be if these were the first."""
-        if len(self) > 0:
-            return self._segments[0].items.dtype
-        return self._dtype or np.dtype(np.float32 if rows.dtype == np.float32 else np.float64)
+        if (segments := self._segments) and segments[-1].end > 0:
+            return segments[0].items.dtype
+        return self._dtype or np.dtype("f4" if narrow or rows.dtype == np.float32 else "f8")
 
-    def _segment(self, rows: Points) -> Segment:
-        maps, dtype = self._similarity.stored_maps, self._precision(rows)
+    def _segment(self, rows: Points, narrow: bool = False) -> Segment:
+        maps, dtype = self._similarity.stored_maps, self._precision(rows, narrow)
         if rows.shape[0] == 0:
             shape = 0, self._similarity.width(rows.shape[1])
             return Segment([np.empty(shape, dtype) for _ in maps], 0)
@@ -171,23 +174,19 @@ class Index:
 
     def add(self, X: Table) -> "Index":
         """Append rows, numbered on from `len(self)`, or none if it fails. Returns the index."""
-        return self._add(X, "X")
+        return self._add(X, "X", is_narrow(X))
 
-    def _add(self, X: Table, name: str) -> "Index":
-        with running(self._backend, self.n_jobs) as engine, self._lock:
-            rows, end = self._check(X, name), len(self)
-            columns = self._columns if self._segments else _names_of(X)
+    def _add(self, X: Table, name: str, narrow: bool = False) -> "Index":
+        with running(self._backend, self.n_jobs) as engine, self._lock.here():
+            rows, segments = self._check(X, name), self._segments
+            columns = self._columns if segments else _names_of(X)
             if rows.shape[0] == 0:
-                self._segments, self._columns = self._segments or (self._segment(rows),), columns
-                return self
-            # The segments that were joined are let go before the searcher takes its memory.
-            self._segments, self._columns = appended(self._segments, self._segment(rows)), columns
-            *earlier, last = self._segments
-            try:
-                last.searcher(engine)
-            except BaseException:
-                self._segments = *earlier, last.before(end)
-                raise
+                segments = segments or (self._segment(rows),)
+            else:
+                # The new rows' own segment is let go, if joined, before the searcher takes memory.
+                segments = appended(segments, self._segment(rows, narrow))
+                segments[-1].searcher(engine)
+            self._columns, self._segments = columns, segments
         return self
 
     def remove(self, rows: Table) -> "Index":
@@ -196,9 +195,14 @@ class Index:
         No other row's number changes, and theirs are not used again. To remove a row twice does no
         harm.
         """
-        with self._lock:
+        with self._lock.here():
             numbers = check_row_numbers(rows, len(self))
-            self._segments = tuple(segment.without(numbers) for segment in self._segments)
+            segments = tuple(segment.without(numbers) for segment in self._segments)
+            for old, new in zip(self._segments, segments, strict=True):
+                if 0 < len(new) < len(old):
+                    with running(self._backend, self.n_jobs) as engine:
+                        new.searcher(engine)
+            self._segments = segments
         return self
 
     def search(self, Q: Table = None, k: int = 10, *, mask: Table = None) -> tuple[Array, Array]:
@@ -206,26 +210,31 @@ class Index:
 
         Parameters
         ----------
-        Q : array-like of shape (n_queries, n_features), optional
+        Q : array-like of shape (n_queries, n_features) or (n_features,), optional
             With None, each indexed row is a query, and is left out of its own result. A removed
             row then finds nothing.
         k : int, default=10
         mask : array-like of bool, of shape (len(self),), optional
-            Only rows for which it is True are ranked.
+            Only rows for which it is True are ranked. If it is shorter, the rows past its end are
+            left out, so it stays valid while rows are added.
 
         Returns
         -------
-        similarities : ndarray of shape (n_queries, k)
-        rows : ndarray of shape (n_queries, k)
-            Ties go to the lower row. Where a mask or removals leave fewer than k, the rest are row
-            −1, with a similarity of −inf.
+        similarities : ndarray of shape (n_queries, k), or (k,) if Q is a vector
+        rows : ndarray of the same shape
+            Ties go to the lower row. Where there are fewer than k to find, the rest are row −1,
+            with a similarity of −inf.
         """
-        scan, queries, selves = self._begin(self._check_queries(Q, k), mask)
-        similarities, rows = scan.scored(queries, k, selves, self._similarity.from_distances)
-        if selves is None or len(selves) == scan.n_rows:
-            return similarities, rows
-        check_memory("The neighbours", (scan.n_rows, k), 16, "Pass the queries as Q.")
-        return _at_numbers(similarities, selves, scan, -np.inf), _at_numbers(rows, selves, scan, -1)
+        row = as_one_row(Q, self._metric)
+        scan, queries, selves = self._begin(Q if row is None else row, mask)
+        count = _count_to_find(k, scan)
+        similarities, rows = scan.scored(queries, count, selves, self._similarity.from_distances)
+        n_queries = len(rows) if selves is None else scan.n_rows
+        if rows.shape != (n_queries, k):
+            check_memory("The neighbours", (n_queries, k), 16, "Use a lower k, or fewer queries.")
+            similarities = _padded(similarities, selves, (n_queries, k), -np.inf)
+            rows = _padded(rows, selves, (n_queries, k), -1)
+        return (similarities, rows) if row is None else (similarities[0], rows[0])
 
     def search_above(self, Q: Table, threshold: Table, *, mask: Table = None) -> Any:
         """Return every similarity that is at least `threshold`, as a sparse array.
@@ -233,7 +242,7 @@ class Index:
         Parameters
         ----------
         Q, mask
-            As in `search`.
+            As in `search`, but Q is always a table.
         threshold : float, or array-like of shape (n_queries,)
             A similarity, as `search` gives them. For a distance r, that is −r².
 
@@ -243,7 +252,7 @@ class Index:
             Each query's entries are stored best first, and so are similarities of 0. Read them from
             `indices`, `indptr` and `data`, since a dense array cannot tell those from no entry.
         """
-        scan, queries, selves = self._begin(None if Q is None else self._check(Q, "Q"), mask)
+        scan, queries, selves = self._begin(Q, mask)
         n_queries = len(queries) if selves is None else scan.n_rows
         thresholds = check_thresholds(threshold, n_queries, queries.dtype)
         if fault := self._similarity.threshold_fault(thresholds.max(initial=0)):
@@ -251,7 +260,7 @@ class Index:
         drift = 0 if is_plain(self._metric) else _MAX_BATCH_ROUNDING
         own = thresholds if selves is None else thresholds[selves]
         similarities, rows, counts = scan.above(queries, own, selves, drift)
-        return sparse_rows(similarities, rows, _at_numbers(counts, selves, scan, 0), scan.n_rows)
+        return sparse_rows(similarities, rows, _at_numbers(counts, selves, scan), scan.n_rows)
 
     def kneighbors_graph(self, Q: Table = None, k: int = 10) -> Any:
         """Return the distances to each query's k nearest rows, for `metric="precomputed"`.
@@ -271,25 +280,19 @@ class Index:
         scipy.sparse.csr_array of shape (n_queries, len(self))
             Each query's entries are stored nearest first.
         """
-        scan, queries, selves = self._begin(self._check_queries(Q, k), None)
-        distances, rows = scan.scored(queries, k, selves, self._similarity.plain_distances)
+        scan, queries, selves = self._begin(Q, None)
+        count = _count_to_find(k, scan)
+        distances, rows = scan.scored(queries, count, selves, self._similarity.plain_distances)
         if selves is not None:
             distances, rows = np.pad(distances, ((0, 0), (1, 0))), np.column_stack([selves, rows])
         is_found = rows >= 0
-        counts = _at_numbers(is_found.sum(axis=1), selves, scan, 0)
+        counts = _at_numbers(is_found.sum(axis=1), selves, scan)
         return sparse_rows(distances[is_found], rows[is_found], counts, scan.n_rows)
 
-    def _check_queries(self, Q: Table, k: int) -> Points | None:
-        asked = None if Q is None else self._check(Q, "Q")
-        if (n_rows := len(self)) == 0:
-            raise ValueError("The index has 0 rows. Add some before you search it.")
-        check_integer("k", k, 1, n_rows - (Q is None), f"the index has {n_rows} rows")
-        return asked
-
     def _scan(self, mask: Table) -> Scan:
-        engine = engine_for(self._backend, self.n_jobs)
-        with self._lock:
-            return Scan(self._segments, self._similarity, check_mask(mask, len(self)), engine)
+        segments, engine = self._segments, engine_for(self._backend, self.n_jobs)
+        flags = check_mask(mask, segments[-1].end if segments else 0)
+        return Scan(segments, self._similarity, flags, engine)
 
     def _running(self) -> AbstractContextManager[Any]:
         # Only a learner calls BLAS, and to limit its threads takes a fifth of a lone query's time.
@@ -302,10 +305,12 @@ class Index:
         with self._running():
             return self._similarity.query_map(asked, dtype)
 
-    def _begin(self, asked: Points | None, mask: Table) -> tuple[Scan, Points, Array | None]:
+    def _begin(self, Q: Table, mask: Table) -> tuple[Scan, Points, Array | None]:
         """A scan, the queries' coordinates and, if they are the index's own rows, their numbers."""
+        # The scan is first: an add that fixed the width after Q's check would otherwise be in it.
         scan = self._scan(mask)
-        if asked is not None:
+        if Q is not None:
+            asked = self._check(Q, "Q")
             shape = asked.shape[0], self._similarity.width(asked.shape[1])
             if shape[0] * shape[1] <= SMALL_BLOCK:
                 return scan, self._mapped(asked), None
@@ -315,13 +320,24 @@ class Index:
             return scan, *scan.own_queries()
 
 
-def _at_numbers(results: Array, selves: Array | None, scan: Scan, filler: float) -> Array:
-    """Put the results of an index's own rows at their numbers."""
-    if selves is None:
-        return results
-    placed = np.full((scan.n_rows, *results.shape[1:]), filler, results.dtype)
-    placed[selves] = results
-    return placed
+def _count_to_find(k: int, scan: Scan) -> int:
+    """k, or the number of rows if that is less."""
+    n_rows = max(scan.n_rows, 1)
+    if type(k) is not int or not 1 <= k <= n_rows:
+        k = check_integer("k", k, 1, max(n_rows, _MAX_PADDED), f"the index has {scan.n_rows} rows")
+    return min(k, n_rows)
+
+
+def _padded(found: Array, selves: Array | None, shape: tuple[int, int], filler: float) -> Array:
+    """Fill in for rows that were removed, and for neighbours that there are not."""
+    padded = np.full(shape, filler, found.dtype)
+    padded[slice(None) if selves is None else selves, : found.shape[1]] = found
+    return padded
+
+
+def _at_numbers(counts: Array, selves: Array | None, scan: Scan) -> Array:
+    """Put the counts of an index's own rows at their numbers."""
+    return counts if selves is None else _padded(counts[:, None], selves, (scan.n_rows, 1), 0)[:, 0]
 
 
 # The rest of the package uses an index through these, which are not part of its public interface.
@@ -334,7 +350,10 @@ def index_of(
     name: str = "X",
     **options: Any,
 ) -> Index:
-    """An index of X, or of the rows that `choose` lists when it is given all their coordinates."""
+    """An index of X, or of the rows that `choose` lists when it is given all their coordinates.
+
+    Narrow rows are stored in float64, in which estimators read them and their queries.
+    """
     index = Index(None, metric, **options)
     if choose is None:
         return index._add(X, name)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._base.arrays import MAX_ROWS, check_points
+from nearwise._base.arrays import MAX_ROWS, row_blocks
 from nearwise._base.memory import check_memory
-from nearwise._base.state import require
 from nearwise._base.warnings import warn
 from nearwise._engine import Engine, Searcher
 from nearwise._index.extent import bounding_box, check_extent
-from nearwise._index.similarity import Map, Similarity
+from nearwise._index.locks import ProcessLock
+from nearwise._index.similarity import Map
 from nearwise._linalg.points import sample_rows
 from nearwise._typing import Array, Points
 
@@ -20,8 +20,15 @@ from nearwise._typing import Array, Points
 _MAX_ERROR = 0.02
 _SAMPLE = 64
 #: From this width, as with float16, the core may keep int8 codes in place of copies of the rows.
-_MIN_CODED_WIDTH = 192
-_SIDES = ("items", "queries")
+_MIN_CODED_WIDTH = 64
+
+
+class _SharedSearcher:
+    """That of some rows, made once for all the segments that differ only in which are removed."""
+
+    def __init__(self) -> None:
+        self.searcher: Searcher | None = None
+        self.lock = ProcessLock()
 
 
 class Segment:
@@ -30,14 +37,20 @@ class Segment:
     Their numbers ascend, and are below `end`. A search may be using a segment, so none is changed.
     """
 
-    def __init__(self, sides: Sequence[Array], end: int, numbers: Array | None = None) -> None:
-        self.sides, self.items, self.end = sides, sides[0], end
-        self.corners = np.vstack([bounding_box(side) for side in sides])
+    def __init__(
+        self,
+        sides: Sequence[Array],
+        end: int,
+        numbers: Array | None = None,
+        corners: Array | None = None,
+    ) -> None:
+        self.sides, self.items, self.end, self.n_live = sides, sides[0], end, len(sides[0])
+        self.corners = np.vstack(list(map(bounding_box, sides))) if corners is None else corners
         #: None where they run up to `end` without gaps.
         self._numbers = numbers
         #: False for a row that was removed, or None if none was.
         self._is_live: Array | None = None
-        self._searcher: Searcher | None = None
+        self._shared = _SharedSearcher()
 
     def __reduce__(self) -> tuple[Any, ...]:
         whole = self.compacted()
@@ -50,6 +63,10 @@ class Segment:
     @property
     def has_gaps(self) -> bool:
         return self._numbers is not None or self._is_live is not None
+
+    @property
+    def may_have_codes(self) -> bool:
+        return bool(self.items.itemsize == 2 or self.items.shape[1] >= _MIN_CODED_WIDTH)
 
     def numbers(self, places: Array | None = None) -> Array:
         """Those of the rows at some places, or of all. −1 stays."""
@@ -80,7 +97,8 @@ class Segment:
             np.ones(len(self), bool) if self._is_live is None else self._is_live.copy()
         )
         marked._is_live[places] = False
-        return marked if 2 * np.count_nonzero(marked._is_live) > len(self) else marked.compacted()
+        marked.n_live = int(np.count_nonzero(marked._is_live))
+        return marked if 2 * marked.n_live > len(self) else marked.compacted()
 
     def __copy__(self) -> "Segment":
         same = object.__new__(Segment)
@@ -88,37 +106,50 @@ class Segment:
         return same
 
     def compacted(self) -> "Segment":
-        if (is_live := self._is_live) is None:
-            return self
-        return Segment([side[is_live] for side in self.sides], self.end, self.numbers()[is_live])
+        return joined([self])
 
-    def before(self, end: int) -> "Segment":
-        """Undoes `appended`, given the `end` that there was."""
-        count = int(np.searchsorted(self.numbers(), end))
-        numbers = None if self._numbers is None else self._numbers[:count]
-        return Segment([side[:count] for side in self.sides], end, numbers)
+    def live_numbers(self) -> Array:
+        return self.numbers() if self._is_live is None else self.numbers()[self._is_live]
 
-    def searcher(self, engine: Engine) -> Searcher:
-        if (searcher := self._searcher) is None:
-            has_codes = self.items.itemsize == 2 or self.items.shape[1] >= _MIN_CODED_WIDTH
-            bytes_each = 1 if has_codes else 2 * self.items.itemsize
+    def copy_live(self, targets: Sequence[Array]) -> None:
+        """Fill an array for each side with the rows that were not removed, a block at a time."""
+        end = 0
+        for rows in row_blocks(*self.items.shape):
+            kept = slice(None) if self._is_live is None else self._is_live[rows]
+            for side, target in zip(self.sides, targets, strict=True):
+                block = side[rows][kept]
+                target[end : end + len(block)] = block
+            end += len(block)
+
+    def searcher(self, engine: Engine, codes: dict[str, Array] | None = None) -> Searcher:
+        """Made at the first call: from `codes`, if a searcher of the same rows gave those."""
+        if (shared := self._shared).searcher is None:
+            # The first searches of a loaded index may come together, and would each make one.
+            with shared.lock.here():
+                if shared.searcher is None:
+                    shared.searcher = self._new_searcher(engine, codes)
+        return shared.searcher
+
+    def _new_searcher(self, engine: Engine, codes: dict[str, Array] | None) -> Searcher:
+        if codes is None:
+            bytes_each = 1 if self.may_have_codes else 2 * self.items.itemsize
             check_memory("The index", self.items.shape, bytes_each, "Use a smaller dtype.")
-            searcher = self._searcher = engine.core.searcher(self.items, len(self), engine.threads)
-        return searcher
-
-    def drop_searcher(self) -> None:
-        self._searcher = None
+        return engine.core.searcher(self.items, len(self), engine.threads, codes=codes)
 
 
 def joined(segments: Sequence[Segment]) -> Segment:
-    """One segment, without the rows that were removed."""
-    parts = [segment.compacted() for segment in segments]
-    if len(parts) == 1:
-        return parts[0]
-    sides = list(map(np.vstack, zip(*(part.sides for part in parts), strict=True)))
-    has_gaps = any(part.has_gaps for part in parts)
-    numbers = np.concatenate([part.numbers() for part in parts]) if has_gaps else None
-    return Segment(sides, parts[-1].end, numbers)
+    """One segment, without the rows that were removed. Each other row is copied at most once."""
+    first, end = segments[0], segments[-1].end
+    if len(segments) == 1 and first.n_live == len(first):
+        return first
+    shape = sum(segment.n_live for segment in segments), first.items.shape[1]
+    sides, start = [np.empty(shape, side.dtype) for side in first.sides], 0
+    for segment in segments:
+        segment.copy_live([side[start:] for side in sides])
+        start += segment.n_live
+    if not any(segment.has_gaps for segment in segments):
+        return Segment(sides, end)
+    return Segment(sides, end, np.concatenate([segment.live_numbers() for segment in segments]))
 
 
 def appended(segments: Sequence[Segment], new: Segment) -> tuple[Segment, ...]:
@@ -129,7 +160,6 @@ def appended(segments: Sequence[Segment], new: Segment) -> tuple[Segment, ...]:
     check_extent(np.vstack([segment.corners for segment in (*kept, new)]))
     while kept and 2 * sum(map(len, last)) > len(kept[-1]):
         last.insert(0, kept.pop())
-        last[0].drop_searcher()  # to make room for the joined rows
     return *kept, joined(last)
 
 
@@ -150,39 +180,3 @@ def check_half(new: Segment, rows: Points, item_map: Map, earlier: Array) -> Non
             f"float16 moves the rows by about {error:.2g}, and they are only about {spread:.2g} "
             "apart, so their neighbours may change. Centre and scale them, or use dtype='float32'."
         )
-
-
-def segments_state(segments: Sequence[Segment]) -> dict[str, Any]:
-    state: dict[str, Any] = dict.fromkeys((*_SIDES, "numbers")) | {"n_rows": 0}
-    if segments:
-        whole = joined(segments)
-        state.update(zip(_SIDES, whole.sides, strict=False), n_rows=whole.end)
-        state["numbers"] = whole.numbers() if whole.has_gaps else None
-    return state
-
-
-def _checked_side(stored: Array, name: str) -> Array:
-    points = check_points(stored, name, min_rows=0, lazy=True)
-    is_half = stored.dtype == np.float16
-    return np.require(stored, requirements=["C", "A"]) if is_half else np.asarray(points)
-
-
-def restored_segments(state: dict[str, Any], similarity: Similarity) -> tuple[Segment, ...]:
-    n_rows, numbers = state["n_rows"], state["numbers"]
-    if state["items"] is None and n_rows == 0:
-        return ()
-    names = _SIDES[: len(similarity.stored_maps)]
-    sides = [_checked_side(state[name], name) for name in names]
-    n_stored, width = sides[0].shape
-    # A metric with no map takes any number of features.
-    spare = width - similarity.width(0)
-    fits = spare > 0 if similarity.n_components is None else spare == 0
-    are_alike = len({(side.shape, side.dtype) for side in sides}) == 1
-    require(fits and are_alike, "the index's rows do not suit its metric")
-    if numbers is None:
-        is_numbered = n_rows == n_stored
-    else:
-        is_numbered = numbers.dtype == np.int64 and numbers.shape == (n_stored,)
-        is_numbered &= bool((np.diff(numbers, prepend=-1, append=n_rows) > 0).all())
-    require(is_numbered and n_rows <= MAX_ROWS, "the index's row numbers are out of order")
-    return (Segment(sides, n_rows, numbers),)

@@ -5,7 +5,13 @@ from typing import Any
 import numpy as np
 
 from nearwise._base.warnings import quietly
-from nearwise._index.index import Index, find_neighbors, own_coordinates, query_coordinates
+from nearwise._index.index import (
+    Index,
+    find_neighbors,
+    index_of,
+    own_coordinates,
+    query_coordinates,
+)
 from nearwise._index.metrics import is_plain
 from nearwise._index.neighbors import without_selves
 from nearwise._linalg.points import sample_rows
@@ -37,7 +43,7 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> Held
         with quietly():  # the fit on all the rows has given the warnings
             try:
                 theirs = training.subset(np.sort(rows[is_seen.repeat(pools.sizes)]))
-                index = Index(
+                index = index_of(
                     items, theirs.fit_weighted(silent_clone(learner)), n_jobs=vote.index.n_jobs
                 )
                 found = find_neighbors(index, query_coordinates(index, queries), own[1].shape[1])

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import IO, Any
 
+from nearwise._base.parameters import check_flag
 from nearwise._index.index import Index
 from nearwise._storage.archive import Archive, Refusal, write_archive
 from nearwise._storage.decoding import check_fitted, decode
@@ -20,7 +21,7 @@ class _Draft:
     arrays: dict[str, Array]
     format: int
 
-    def take(self, name: str) -> Array:
+    def take(self, name: str, *, may_map: bool = False) -> Array:
         return self.arrays[name]
 
 
@@ -55,12 +56,17 @@ def save(model: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:
     write_archive(file, tree, encoder.arrays)
 
 
-def load(file: str | os.PathLike[str] | IO[bytes]) -> Any:
+def load(file: str | os.PathLike[str] | IO[bytes], *, mmap: bool = False) -> Any:
     """Read a model that `save` wrote. Nothing in the file is executed.
 
     Parameters
     ----------
     file : path, or seekable binary file open for reading
+    mmap : bool, default=False
+        Leave the rows and codes of an `Index`, or of an estimator's index, in the file, and map
+        them read-only. A large index then opens at once, and processes share one copy of it. What
+        is mapped is not checked for damage. `file` must be a path. `save` may replace that file
+        while the model is in use, but nothing may write into it.
 
     Raises
     ------
@@ -68,5 +74,5 @@ def load(file: str | os.PathLike[str] | IO[bytes]) -> Any:
         If the file is cut short, damaged, of another kind or of a newer format, holds a pickle, or
         would inflate to far more than its size.
     """
-    with Archive.opened(file) as archive:
+    with Archive.opened(file, check_flag("mmap", mmap)) as archive:
         return decode(archive)

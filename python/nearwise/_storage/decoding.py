@@ -9,6 +9,7 @@ from sklearn.pipeline import Pipeline
 from nearwise._base.estimator import Estimator
 from nearwise._base.state import SAVED_CLASSES, require
 from nearwise._index.index import Index
+from nearwise._index.stored import MAPPED_FIELDS
 from nearwise._storage.archive import Refusal
 from nearwise._storage.migrations import Record, migrated
 from nearwise._storage.text import UTF8, unpacked
@@ -25,7 +26,7 @@ class Contents(Protocol):
     model: Any
     format: int
 
-    def take(self, name: str) -> Array: ...
+    def take(self, name: str, *, may_map: bool = False) -> Array: ...
 
 
 def check_fitted(model: Any) -> None:
@@ -49,12 +50,12 @@ def decode(archive: Contents) -> Any:
     return model
 
 
-def _decode(node: Any, archive: Contents) -> Any:
+def _decode(node: Any, archive: Contents, may_map: bool = False) -> Any:
     if node is None or isinstance(node, bool | int | float | str):
         return node
     kind = node["type"]
     if kind == "array":
-        array = archive.take(node["name"])
+        array = archive.take(node["name"], may_map=may_map)
         return np.char.decode(array, *UTF8) if node.get("is_text") else array
     if kind in ("list", "tuple", "mapping", "objects"):
         items = [_decode(item, archive) for item in node["items"]]
@@ -65,9 +66,9 @@ def _decode(node: Any, archive: Contents) -> Any:
             return np.fromiter(items, object, len(items)).reshape(node.get("shape", -1))
         return {"list": list, "tuple": tuple, "mapping": dict}[kind](items)
 
-    state = _fields(node["state"], archive)
     if kind == "dict":
-        return state
+        return {name: _decode(part, archive, may_map) for name, part in node["state"].items()}
+    state = _fields(node["state"], archive, MAPPED_FIELDS if kind == "Index" else ())
     if kind == "csr_array":
         return _sparse(**state)
     if kind in ("Generator", "RandomState"):
@@ -79,8 +80,10 @@ def _decode(node: Any, archive: Contents) -> Any:
     return model if output is None else model.set_output(transform=output)
 
 
-def _fields(nodes: dict[str, Any], archive: Contents) -> dict[str, Any]:
-    return {name: _decode(node, archive) for name, node in nodes.items()}
+def _fields(
+    nodes: dict[str, Any], archive: Contents, mapped: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    return {name: _decode(node, archive, name in mapped) for name, node in nodes.items()}
 
 
 def _sparse(data: Any, indices: Any, indptr: Any, shape: Any) -> Any:

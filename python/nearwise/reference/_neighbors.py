@@ -22,8 +22,18 @@ def _closest(point: Array, points: Array, candidates: Array, k: int) -> tuple[Ar
 class Searcher:
     """Float16 points take float32 queries. Only rows whose `mask` is True can be found."""
 
-    def __init__(self, points: Array, expected_queries: int = 0, threads: int = 1) -> None:
+    def __init__(
+        self,
+        points: Array,
+        expected_queries: int = 0,
+        threads: int = 1,
+        codes: dict[str, Array] | None = None,
+    ) -> None:
         self._points = points
+
+    def codes(self) -> dict[str, Array] | None:
+        """What the core takes as `codes`, so as not to read the same points again. None here."""
+        return None
 
     def _allowed(self, mask: Array | None) -> Array:
         return np.arange(len(self._points)) if mask is None else np.flatnonzero(mask)
