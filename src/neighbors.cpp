@@ -120,8 +120,9 @@ py::tuple search_within(const HeldSearcher<T>& held, const std::optional<Array<T
   return py::make_tuple(counts, distances, rows);
 }
 
+// The bounds, and the axes that the codes are on, or None.
 template <class T>
-Array<double> lower_bounds(const Array<T>& points, const Array<T>& queries,
+py::tuple lower_bounds(const Array<T>& points, const Array<T>& queries,
                            const Array<double>& radii, Index expected_queries, int threads) {
   const auto x = matrix(points, "points");
   const auto q = matrix(queries, "queries", kAny, x.cols);
@@ -130,11 +131,15 @@ Array<double> lower_bounds(const Array<T>& points, const Array<T>& queries,
   require(x.rows > 0 && x.cols <= kMaxCodedAxes, "points", "is empty or too wide");
   Array<double> bounds({q.rows, x.rows});
   const auto view = output(bounds, "bounds");
-  without_gil(threads, [&](const Team& team) {
+  const std::vector<float> axes = without_gil(threads, [&](const Team& team) {
     const Frame<T> frame(x, {nullptr, x.rows}, expected_queries, Axes::kAll, team);
-    bound_distances(Codes<T>(x, {nullptr, x.rows}, frame, team), q, radii_sq, view);
+    const Codes<T> codes(x, {nullptr, x.rows}, frame, team);
+    bound_distances(codes, q, radii_sq, view);
+    return codes.book().axes;
   });
-  return bounds;
+  if (axes.empty()) return py::make_tuple(bounds, py::none());
+  const Index n_axes = static_cast<Index>(axes.size()) / x.cols - simd::kBoxAxes;
+  return py::make_tuple(bounds, Array<float>({n_axes, x.cols}, &axes[simd::kBoxAxes * x.cols]));
 }
 
 template <class T>
