@@ -78,7 +78,7 @@ CALLS = {
     "embed": lambda model, X: model.embed(X, "item", space="inner_product"),
     "similarity": lambda model, X: model.similarity(X[:3], X),
     "paired": lambda model, X: model.paired_similarity(X, X[::-1]),
-    "index": lambda model, X: nw.Index(X, model).search(X[:3], 2)[0],
+    "index": lambda model, X: nw.Index(X, model, dtype="float64").search(X[:3], 2)[0],
 }
 
 
