@@ -24,6 +24,7 @@ from nearwise._linear.scml import SCML
 from nearwise._linear.sdml import SDML
 from nearwise._neighbors.auto import AutoMetric
 from nearwise._neighbors.energy import EnergyClassifier
+from nearwise._neighbors.graph import KNeighborsTransformer
 from nearwise._neighbors.knn import KNNClassifier, KNNRegressor
 from nearwise._neighbors.local_lmnn import LocalLMNN
 from nearwise._neighbors.pairs import PairClassifier
@@ -55,6 +56,7 @@ __all__ = [
     "Index",
     "KNNClassifier",
     "KNNRegressor",
+    "KNeighborsTransformer",
     "LocalLMNN",
     "NonlinearNCA",
     "PairClassifier",

@@ -23,6 +23,8 @@ OTHERS = [
     nw.EnergyClassifier(),
     nw.LocalLMNN(),
     nw.MMC(diagonal=True),
+    nw.KNeighborsTransformer(),
+    nw.KNeighborsTransformer("cosine", mode="connectivity"),
     nw.KNNClassifier(),
     nw.KNNClassifier(nw.NCA(), weights="softmax"),
     nw.KNNClassifier("cosine", n_neighbors="auto", weights="auto"),

@@ -60,6 +60,7 @@ def fit_models():
         "knn_auto": nw.KNNClassifier("cosine", n_neighbors="auto", weights="auto").fit(X, Y),
         "knn_regressor": nw.KNNRegressor(nw.RCA(2)).fit(X.round(), X[:, 0], np.arange(24) % 4),
         "pairs_f1": nw.PairClassifier("cosine", criterion="f1").fit(PAIRS, np.arange(21) < 12),
+        "graph": nw.KNeighborsTransformer(nw.RCA(2), n_neighbors=3).fit(frame, Y),
         "nonlinear_nca": nw.NonlinearNCA(3, n_maps=2, n_hidden=4).fit(X, Y),
         "table_classifier": nw.TableClassifier(n_maps=1, n_bins=2).fit(mixed(X), NAMES),
         "table_regressor": nw.TableRegressor(n_maps=1, n_bins=2).fit(mixed(X), Y, np.arange(24)),
@@ -89,6 +90,8 @@ def answers(model):
         return np.column_stack([scores(rows), model.predict(rows) == model.classes_[0]])
     if is_regressor(model):
         return np.column_stack([model.predict(rows), *model.kneighbors(rows, 2)])
+    if isinstance(model, nw.KNeighborsTransformer):
+        return model.transform(rows).toarray()
     if not hasattr(model, "similarity"):
         return np.asarray(model.transform(rows))
     found = [model.similarity(rows), np.asarray(model.transform(rows)), model.feature_importances_]
