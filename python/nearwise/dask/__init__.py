@@ -12,7 +12,9 @@ except ImportError as error:
         "nearwise.dask needs Dask. Install nearwise with its 'dask' extra."
     ) from error
 
+from nearwise.dask._above import search_above
+from nearwise.dask._cluster import cluster
 from nearwise.dask._fit import fit
 from nearwise.dask._search import search, transform
 
-__all__ = ["fit", "search", "transform"]
+__all__ = ["cluster", "fit", "search", "search_above", "transform"]

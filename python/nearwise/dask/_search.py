@@ -1,6 +1,5 @@
 """Mapping and searching rows that are in chunks."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,35 +7,23 @@ import dask
 import dask.array as da
 import numpy as np
 
-from nearwise._base.arrays import check_points, check_row_count, check_values
+from nearwise._base.arrays import check_points, check_values
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer
 from nearwise._index.cosine import unit_rows
-from nearwise._index.extent import bounding_box, check_extent
-from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
+from nearwise._index.metrics import as_similarity, is_plain, snapshot
 from nearwise._index.neighbors import Neighbors, merge_top_k, nearest, without_selves
-from nearwise._index.similarity import Similarity, map_in_tiles
-from nearwise._linalg.points import dense
+from nearwise._index.similarity import Similarity
 from nearwise._typing import Array
-from nearwise.dask._rows import DaskRows, check_table
-from nearwise.dask._tasks import task, task_engine, tree_sum
-
-
-def _has_steps(metric: Any) -> bool:
-    """Steps before the learner decide which columns and values they take."""
-    return len(steps_of(metric)) > 1
-
-
-def _check_width(model: Any, name: str, n_columns: float) -> None:
-    expected = getattr(model, "n_features_in_", n_columns)
-    if n_columns != expected and not np.isnan(n_columns) and not _has_steps(model):
-        raise ValueError(f"{name} has {n_columns} features, but the model has {expected}.")
+from nearwise.dask._database import Database, check_width, extent_check, has_steps
+from nearwise.dask._rows import check_table
+from nearwise.dask._tasks import task, tree_sum
 
 
 def _transform_block(block: Array, first_row: Array, model: Any, width: int, kind: Any) -> Array:
     if block.shape[0] == 0:
         return np.empty((0, width), kind)
-    if not _has_steps(model):
+    if not has_steps(model):
         name = "X" if first_row[0] >= 0 else "A chunk of X"
         check_values(check_points(block, name, scan=False), name, max(0, int(first_row[0])))
     if is_plain(model):
@@ -61,7 +48,7 @@ def transform(learner: Any, X: Any) -> Any:
     similarity = as_similarity(learner)
     check_table(X, "X")
     width = similarity.n_components or X.shape[1]
-    _check_width(learner, "X", X.shape[1])
+    check_width(learner, "X", X.shape[1])
     dtype = np.float32 if X.dtype == np.float32 else np.float64
     # A copy, since the learner may be fitted again before the array is computed.
     model = dask.delayed(snapshot(learner), traverse=False)
@@ -74,20 +61,9 @@ def transform(learner: Any, X: Any) -> Any:
     )  # fmt: skip
 
 
-def _embed(block: Array, similarity: Similarity, name: str, start: int | None, dtype: Any) -> Array:
-    """X is on the items' side, and Q on the queries'. A `start` has bad values refused by row."""
-    if start is not None:
-        check_values(check_points(block, name, scan=False), name, start)
-    rows = similarity.check(block, name)
-    if name == "X":
-        return map_in_tiles(similarity.item_map, rows, dtype)
-    return similarity.query_map(rows, dtype)
-
-
 def _finish(
-    found: Neighbors, queries: Array, similarity: Similarity, corners: Array, selves: Any
+    found: Neighbors, queries: Array, similarity: Similarity, _check: None, selves: Any
 ) -> Neighbors:
-    check_extent(corners)
     found = found[0], found[1].copy()  # another task may read the original
     found[1][similarity.tied_queries(queries)] = np.arange(found[1].shape[1])
     if selves is not None:
@@ -116,46 +92,19 @@ def search(
     similarities, rows : arrays of shape (n_queries, k)
         Computed if Q is an ordinary array, and otherwise Dask arrays with the queries' chunks.
     """
-    engine, similarity = task_engine("native", n_jobs), as_similarity(snapshot(metric))
-    check_table(X, "X")
-    items = DaskRows.of(X, engine)
-    n_items, width = items.shape
-    check_row_count(n_items, "X", 1)
-    _check_width(metric, "X", width)
+    base = Database.of(X, metric, n_jobs)
+    items, dtype, engine = base.items(), base.dtype, base.rows.engine
+    n_items = items.shape[0]
     k = check_integer("k", k, 1, n_items - (Q is None), f"X has {n_items} rows")
-    dtype = np.float32 if X.dtype == np.float32 else np.float64
-    shared, depth = dask.delayed(similarity, traverse=False), k + (Q is None)
-
-    def embedded(rows: DaskRows, name: str) -> DaskRows:
-        embed = partial(task, _embed, name=name, dtype=dtype)
-        starts = [None if _has_steps(metric) else span.start for span in rows.ranges]
-        blocks = zip(rows.blocks, starts, strict=True)
-        return replace(rows, blocks=[embed(block, shared, start=at) for block, at in blocks])
-
+    queries, depth = base.queries(Q), k + (Q is None)
     is_lazy = Q is None or isinstance(Q, da.Array)
-    if is_lazy:
-        if Q is not None:
-            check_table(Q, "Q")
-        queries = embedded(items if Q is None else DaskRows.of(Q, engine), "Q")
-    elif has_no_rows(Q):
-        return np.empty((0, k), dtype), np.empty((0, k), np.int64)
-    else:
-        # Here, and not in chunks, since a pipeline may need a frame.
-        asked = similarity.check(dense(Q) if is_plain(metric) else Q, "Q")
-        check_memory("The neighbours", (asked.shape[0], k), 24, "Pass Q as a Dask array.")
-        chunks = da.from_array(similarity.query_map(asked, dtype), ("auto", -1), name=False)
-        queries = DaskRows.of(chunks, engine)
-    shape = queries.shape if is_lazy else asked.shape
-    if is_plain(metric) and shape[1] != width:
-        raise ValueError(f"Q has the shape {shape}, but needs rows of X's {width} features.")
-    if is_lazy:
-        _check_width(metric, "Q", queries.n_columns)
+    if not is_lazy:
+        check_memory("The neighbours", (queries.shape[0], k), 24, "Pass Q as a Dask array.")
     if not queries.blocks:
-        return da.empty((0, k), dtype=dtype), da.empty((0, k), dtype=np.int64)
+        empty = da.empty if is_lazy else np.empty
+        return empty((0, k), dtype=dtype), empty((0, k), dtype=np.int64)
 
-    items = embedded(items, "X")
-    boxes = [task(bounding_box, block) for block in items.blocks]
-    corners = tree_sum(boxes, lambda *both: bounding_box(np.vstack(both)))
+    check = extent_check(items)
     columns: tuple[list[Any], list[Any]] = [], []
     for block, rows in zip(queries.blocks, queries.ranges, strict=True):
         parts = [
@@ -163,7 +112,7 @@ def search(
             for some, span in zip(items.blocks, items.ranges, strict=True)
         ]
         found = tree_sum(parts, lambda *both: merge_top_k(list(both), depth))
-        result = task(_finish, found, block, shared, corners, selves=rows if Q is None else None)
+        result = task(_finish, found, block, base.shared, check, selves=rows if Q is None else None)
         for at, kind in enumerate((dtype, np.int64)):
             columns[at].append(da.from_delayed(result[at], (rows.stop - rows.start, k), kind))
     similarities, neighbors = map(da.concatenate, columns)
