@@ -1,3 +1,5 @@
+from functools import partial
+
 import dask
 import dask.array as da
 import numpy as np
@@ -96,12 +98,24 @@ def test_cluster_equals_that_on_one_machine(metric, dtype):
 @in_this_process
 @every_metric
 def test_rounding_to_float32_splits_no_component(metric):
-    for pair in X[8:48].astype(np.float32).reshape(20, 2, 5):
+    for pair in np.stack([X[8:20], X[8:20] + 1e-3 * X[28:40]], axis=1).astype(np.float32):
         wide = pair.astype(np.float64)
         mean = nw.Index(wide, metric).search(None, 1)[0].mean()
         options = {"threshold": mean - 1e-11, "metric": metric}
         labels = nw.dask.cluster(da.from_array(pair, 1), **options)
         np.testing.assert_array_equal(labels, nw.cluster(pair, **options))
+
+
+@in_this_process
+@pytest.mark.parametrize("threshold", [-1, -2.5])
+def test_tied_merges_fall_as_on_one_machine(threshold, monkeypatch):
+    # The twin breaks a tie by the rows of its component alone.
+    monkeypatch.setattr(
+        _cluster.clustering, "cluster", whole := partial(nw.cluster, backend="numpy")
+    )
+    for grid in np.random.default_rng(0).integers(0, 14, (4, 120, 2)):
+        labels = nw.dask.cluster(da.from_array(grid, (40, -1)), threshold=threshold)
+        np.testing.assert_array_equal(labels, whole(grid, threshold=threshold))
 
 
 def test_no_queries_no_pairs_and_one_row():
