@@ -53,6 +53,7 @@ add_library(nearwise_core STATIC
   nearwise/support/team.cpp
   nearwise/sweep/codes.cpp
   nearwise/sweep/dense_sweep.cpp
+  nearwise/sweep/direction_tree.cpp
   nearwise/sweep/frame.cpp
   nearwise/sweep/panels.cpp
   nearwise/sweep/spatial_order.cpp

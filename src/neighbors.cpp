@@ -138,8 +138,8 @@ py::tuple lower_bounds(const Array<T>& points, const Array<T>& queries,
     return codes.book().axes;
   });
   if (axes.empty()) return py::make_tuple(bounds, py::none());
-  const Index n_axes = static_cast<Index>(axes.size()) / x.cols - simd::kBoxAxes;
-  return py::make_tuple(bounds, Array<float>({n_axes, x.cols}, &axes[simd::kBoxAxes * x.cols]));
+  const Index n_axes = static_cast<Index>(axes.size()) / x.cols;
+  return py::make_tuple(bounds, Array<float>({n_axes, x.cols}, axes.data()));
 }
 
 template <class T>

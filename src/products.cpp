@@ -3,6 +3,7 @@
 
 #include "arguments.hpp"
 #include "nearwise/kernels/scatter.hpp"
+#include "nearwise/kernels/unit_rows.hpp"
 #include "nearwise/linalg/eigen.hpp"
 
 namespace nearwise::bindings {
@@ -44,8 +45,19 @@ void solve_in_place(const Array<double>& lower, bool transposes, Array<double> r
   without_gil(threads, [&](const Team& team) { solve_triangular(l, transposes, b, team); });
 }
 
+template <class T, class Unit>
+void scale_rows(const Array<T>& points, Array<Unit> units, int threads) {
+  const auto x = matrix(points, "points");
+  const auto u = output(units, "units", x.rows);
+  require(u.cols >= x.cols, "units", "has too few columns");
+  without_gil(threads, [&](const Team& team) { unit_rows(x, u, team); });
+}
+
 template <class T>
 void bind_for(py::module_& module) {
+  module.def("unit_rows", scale_rows<T, float>, exact("points"), exact("units"), py::arg("threads"));
+  module.def("unit_rows", scale_rows<T, double>, exact("points"), exact("units"), py::arg("threads"));
+
   module.def(
       "project",
       [](const Array<T>& points, const Array<T>& map, Array<T> embedding, int threads) {

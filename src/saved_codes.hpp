@@ -25,8 +25,7 @@ inline py::dict as_arrays(const CodeBook& book, const Duplicates& duplicates, py
   arrays["unit"] = Array<double>(1, &book.unit);
   arrays["axes"] = column<float>(book.axes, same);
   arrays["items"] = column<Row>(book.items, same);
-  arrays["split_axes"] = column<Row>(book.splits, [](auto split) { return split.axis; });
-  arrays["split_values"] = column<float>(book.splits, [](auto split) { return split.value; });
+  arrays["splits"] = column<float>(book.splits, same);
   arrays["originals"] = column<Row>(duplicates.copies(), [](auto pair) { return pair.first; });
   arrays["copies"] = column<Row>(duplicates.copies(), [](auto pair) { return pair.second; });
   arrays["chunks"] = chunks;
@@ -54,9 +53,7 @@ inline CodeBook read_book(const py::dict& arrays, py::object& held) {
   book.unit = copied_entry<double>(arrays, "unit", 1)[0];
   book.axes = copied_entry<float>(arrays, "axes");
   book.items = copied_entry<Row>(arrays, "items");
-  const auto axes = copied_entry<Row>(arrays, "split_axes");
-  const auto places = copied_entry<float>(arrays, "split_values", select(axes).size);
-  for (std::size_t at = 0; at < axes.size(); ++at) book.splits.push_back({axes[at], places[at]});
+  book.splits = copied_entry<float>(arrays, "splits");
   const auto words = aligned(Array<simd::Word>(entry<std::uint8_t>(arrays, "chunks").view("uint32")));
   book.chunks = values(words, "chunks");
   book.n_words = words.size();

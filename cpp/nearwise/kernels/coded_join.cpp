@@ -66,7 +66,7 @@ class Join {
 };
 
 // Round r joins block b with block b ^ r. No two tasks of a round share a block, so they need no
-// lock, and blocks that are near in the k-d tree meet first, so the radii shrink early.
+// lock, and blocks that are near in the tree meet first, so the radii shrink early.
 template <class T>
 void scan_all_pairs(const Codes<T>& codes, Shortlists<T>& lists, const Team& team) {
   Index n_blocks = 1;

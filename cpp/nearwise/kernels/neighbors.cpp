@@ -107,7 +107,7 @@ Searcher<T>::Searcher(StoredRows<T> points, CodeBook book, Duplicates duplicates
       n_items_(points.rows),
       duplicates_(std::move(duplicates)),
       codes_(std::in_place, std::move(book), points.rows, points.cols) {
-  centre_.assign(codes_->book().centre.begin(), codes_->book().centre.end());
+  centre_ = codes_->centre();
   // Every row must be an item, or else a copy of one, just once.
   enum Role : std::uint8_t { kNone, kItem, kCopy };
   std::vector<Role> roles(points.rows, kNone);

@@ -2,6 +2,8 @@
 // bound each, and only those that the others' upper bounds cannot rule out are measured.
 #pragma once
 
+#include <utility>
+
 #include "nearwise/kernels/search_task.hpp"
 #include "nearwise/sweep/codes.hpp"
 
@@ -17,7 +19,7 @@ class Shortlists {
         task_(task),
         queries_(queries),
         budget_(budget),
-        capacity_(std::min(4 * task.depth() + 16, std::max<Index>(16, kMaxWaiting / queries.size))),
+        capacity_(std::min(4 * task.k() + 32, std::max<Index>(16, kMaxWaiting / queries.size))),
         states_(queries.size),
         radii_(round_up(queries.size, simd::kCodeChunkItems), 0) {}
 
@@ -36,11 +38,12 @@ class Shortlists {
     if (!(distance - error <= radii_[query]) || position >= codes_.size() || gave_up(query)) return;
     const Row item = codes_.items()[position];
     if (!task_.wants(item)) return;
+    if (distance + error < radii_[query]) add_upper_bound(query, distance + error);
     std::vector<Candidate>& waiting = states_[query].waiting;
-    if (waiting.size() == waiting.capacity()) waiting.reserve(grown(waiting.size()));
-    waiting.push_back({distance - error, distance + error, item});
+    if (waiting.size() == waiting.capacity()) waiting.reserve(grown(waiting.size(), capacity_));
+    waiting.push_back({distance - error, distance, item});
     if (static_cast<Index>(waiting.size()) < capacity_) return;
-    prune(query);
+    drop_beyond_radius(query, 0);
     if (4 * static_cast<Index>(waiting.size()) > 3 * capacity_) measure(query);
     // A scan then takes the query's residual from the item's, and next to nothing passes.
     if (gave_up(query)) radii_[query] = -error;
@@ -49,8 +52,7 @@ class Shortlists {
   // The neighbours found, which are all of them unless the query was given up.
   TopKHeap finish(Index query) {
     measure(query);
-    states_[query].waiting = std::vector<Candidate>();
-    return std::move(states_[query].heap);
+    return std::exchange(states_[query], {}).heap;
   }
 
  private:
@@ -59,17 +61,32 @@ class Shortlists {
 
   struct Candidate {
     float lower;
-    float upper;
+    float estimate;
     Row item;
   };
   struct State {
     TopKHeap heap;
     std::vector<Candidate> waiting;
+    std::vector<float> uppers;  // the least upper bounds, as a max-heap once there are enough
     Index wasted = 0;  // not counting items that lengthened the result, which any route measures
   };
 
-  Index grown(std::size_t size) const {
-    return std::min(capacity_, 8 * static_cast<Index>(size) + 2);
+  // Most lists of a search by radius stay short, and the others should take few steps to grow.
+  static Index grown(std::size_t size, Index most) {
+    return std::min(most, 8 * static_cast<Index>(size) + 2);
+  }
+
+  void add_upper_bound(Index query, float upper) {
+    std::vector<float>& uppers = states_[query].uppers;
+    if (static_cast<Index>(uppers.size()) == task_.depth()) {
+      replace_largest(uppers, upper);
+    } else {
+      if (uppers.size() == uppers.capacity()) uppers.reserve(grown(uppers.size(), task_.depth()));
+      uppers.push_back(upper);
+      if (static_cast<Index>(uppers.size()) < task_.depth()) return;
+      std::make_heap(uppers.begin(), uppers.end());
+    }
+    radii_[query] = std::min(radii_[query], uppers.front());
   }
 
   void drop_beyond_radius(Index query, Index first) {
@@ -83,25 +100,19 @@ class Shortlists {
     waiting.resize(kept);
   }
 
-  // Puts the candidates with the least upper bounds first, and returns how many those are.
+  // Puts first as many of the nearest candidates as the result has room for, and counts them.
   Index select_nearest(Index query) {
     std::vector<Candidate>& waiting = states_[query].waiting;
-    if (static_cast<Index>(waiting.size()) < task_.depth()) return static_cast<Index>(waiting.size());
-    const auto last = waiting.begin() + (task_.depth() - 1);
-    std::nth_element(waiting.begin(), last, waiting.end(),
-                     [](const Candidate& a, const Candidate& b) { return a.upper < b.upper; });
-    radii_[query] = std::min(radii_[query], last->upper);
-    return task_.depth();
-  }
-
-  void prune(Index query) {
-    select_nearest(query);
-    drop_beyond_radius(query, 0);
+    const Index count = std::min(task_.depth(), static_cast<Index>(waiting.size()));
+    std::nth_element(waiting.begin(), waiting.begin() + count, waiting.end(),
+                     [](const Candidate& a, const Candidate& b) { return a.estimate < b.estimate; });
+    return count;
   }
 
   // The likeliest come first, since their distances rule out most of the others.
   void measure(Index query) {
     State& state = states_[query];
+    drop_beyond_radius(query, 0);
     for (const bool is_rest : {false, true}) {
       const Index count = is_rest ? static_cast<Index>(state.waiting.size()) : select_nearest(query);
       for (Index at = 0; at < count; ++at) {

@@ -16,6 +16,19 @@ struct Neighbor {
   }
 };
 
+// One sift-down in a max-heap, which is cheaper than pop_heap followed by push_heap.
+template <class Value>
+void replace_largest(std::vector<Value>& heap, Value value) {
+  std::size_t hole = 0;
+  for (std::size_t child = 1; child < heap.size(); child = 2 * hole + 1) {
+    if (child + 1 < heap.size()) child += heap[child] < heap[child + 1];
+    if (!(value < heap[child])) break;
+    heap[hole] = heap[child];
+    hole = child;
+  }
+  heap[hole] = value;
+}
+
 class TopKHeap {
  public:
   void reset(Index k, double max_distance = kInfinity<double>) {
@@ -35,7 +48,7 @@ class TopKHeap {
       if (heap_.size() < k_) return true;
       std::make_heap(heap_.begin(), heap_.end());
     } else {
-      replace_worst(candidate);
+      replace_largest(heap_, candidate);
     }
     worst_ = heap_.front();
     return true;
@@ -53,18 +66,6 @@ class TopKHeap {
   }
 
  private:
-  // One sift-down, which is cheaper than pop_heap followed by push_heap.
-  void replace_worst(Neighbor candidate) {
-    std::size_t hole = 0;
-    for (std::size_t child = 1; child < k_; child = 2 * hole + 1) {
-      if (child + 1 < k_) child += heap_[child] < heap_[child + 1];
-      if (!(candidate < heap_[child])) break;
-      heap_[hole] = heap_[child];
-      hole = child;
-    }
-    heap_[hole] = candidate;
-  }
-
   std::vector<Neighbor> heap_;
   std::size_t k_ = 0;
   Neighbor worst_{};

@@ -92,104 +92,147 @@ void load_query(const CodeLayout& layout, const Word* chunk, Index item, Index r
   return Sums(-total * kQueryBias);
 }
 
+// The sums of a tile's products in some runs. Inlined, it would have too few registers for them.
+template <int Rows>
+[[gnu::noinline]] void multiply_tile(const Word* groups, const Word* codes, Index apart,
+                                     Index n_groups, Sums left_start, Sums right_start,
+                                     Sums (*sums)[2]) {
+  Sums left[Rows];
+  Sums right[Rows];
+  NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+    left[row] = left_start;
+    right[row] = right_start;
+  }
+  const Word* end = groups + n_groups * kCodeStripRows;
+  do {
+    const Words left_items = load(codes);
+    const Words right_items = load(codes + apart);
+    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+      const Words group = splat(groups[row]);
+      add_products(left[row], group, left_items);
+      add_products(right[row], group, right_items);
+    }
+    groups += kCodeStripRows;
+    codes += kCodePanelItems;
+  } while (groups != end);
+  NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+    sums[row][0] = left[row];
+    sums[row][1] = right[row];
+  }
+}
+
 // A strip against a chunk.
 template <int Rows>
 struct Scan {
   Scan(const CodedStrip& queries, const float* own_radii, const Word* items, const float* radii)
-      : strip(queries), query_radii(own_radii), chunk(items), item_radii(radii) {}
+      : strip(queries), query_radii(own_radii), chunk(items), item_radii(radii) {
+    for (int row = 0; row < Rows; ++row) {
+      reaches[row] = query_radii[row] + strip.residuals[row];
+      largest_residual = larger(largest_residual, strip.residuals[row]);
+    }
+  }
 
   const CodedStrip& strip;
   const float* query_radii;
   const Word* chunk;
   const float* item_radii;
+  float reaches[Rows];
+  float largest_residual = 0;
   // ‖q‖² + ‖x‖² - 2 q·x, with the dot product over the stages so far.
-  Floats partial[kCodeChunkItems / kWords][Rows];
-
-  // A pair is a hit if its approximations are nearer than this.
-  Floats reach(int row, Index item) const {
-    return larger(splat(query_radii[row]), load(item_radii + item)) +
-           (strip.residuals[row] + load_floats(chunk + kFirstResidualWord + item));
-  }
+  Floats partial[kCodeChunkItems / kTileItems][Rows][2];
 
   // Takes a stage's products from a tile's partial distances, and tells whether any pair is left.
-  template <bool IsFirst>
-  [[gnu::always_inline]] bool advance(const CodeStage& stage, int number, Index item) {
-    const Word* panels[2] = {chunk + place(stage, item), chunk + place(stage, item + kWords)};
-    const Word* groups = strip.groups + stage.first_group * kCodeStripRows;
-    const Word* codes = panels[0] + code_lines(stage);
+  template <bool IsFirst, bool HasRuns>
+  [[gnu::always_inline]] bool advance(const CodeStage& stage, int number, Index tile) {
+    const Index item = tile * kTileItems;
+    const Word* panel = chunk + place(stage, item);
     const Index apart = kWords == kCodePanelItems ? stage.panel_words : kWords;
-    const Index step = kSumsInWords ? stage.n_runs : 1;
-    for (Index run = 0;; run += step) {
-      Sums sums[2][Rows];
-      NEARWISE_UNROLLED for (int side = 0; side < 2; ++side) {
-        const Sums start = start_of_sums(panels[side], run, run + step);
-        NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) sums[side][row] = start;
+    Sums sums[Rows][2];
+    const auto multiply = [&](Index run, Index end) {
+      const Index group = run * kRunGroups;
+      multiply_tile<Rows>(strip.groups + (stage.first_group + group) * kCodeStripRows,
+                          panel + code_lines(stage) + group * kCodePanelItems, apart,
+                          smaller(stage.n_groups, end * kRunGroups) - group,
+                          start_of_sums(panel, run, end), start_of_sums(panel + apart, run, end),
+                          sums);
+    };
+    multiply(0, kSumsInWords ? stage.n_runs : 1);
+    Words earlier[Rows][2] = {};
+    for (Index run = 1; HasRuns && run < stage.n_runs; ++run) {
+      NEARWISE_UNROLLED for (int at = 0; at < 2 * Rows; ++at) {
+        earlier[at / 2][at % 2] += widen(sums[at / 2][at % 2]);
       }
-      const Word* end = panels[0] + code_lines(stage) +
-                        smaller(stage.n_groups, (run + step) * kRunGroups) * kCodePanelItems;
-      do {
-        const Words left = load(codes);
-        const Words right = load(codes + apart);
-        NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-          const Words group = splat(groups[row]);
-          add_products(sums[0][row], group, left);
-          add_products(sums[1][row], group, right);
-        }
-        groups += kCodeStripRows;
-        codes += kCodePanelItems;
-      } while (codes != end);
-
-      // Keeps GCC from loading what follows early, into registers that the sums need.
-      asm volatile("" ::: "memory");
-      const auto subtract = [&](int side, int row) __attribute__((always_inline)) {
-        Floats& kept = partial[item / kWords + side][row];
-        const Floats before = IsFirst && run == 0
-                                  ? strip.norms_sq[row] + load_floats(chunk + item + side * kWords)
-                                  : kept;
-        return kept = before - strip.doubled_scales[number][row] *
-                                   (load_floats(panels[side]) * as_floats(widen(sums[side][row])));
-      };
-      if (run + step < stage.n_runs) {
-        NEARWISE_UNROLLED for (int at = 0; at < 2 * Rows; ++at) subtract(at / Rows, at % Rows);
-        continue;
-      }
-      Integers<float> signs{};
-      NEARWISE_UNROLLED for (int side = 0; side < 2; ++side) {
-        NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-          // By Cauchy-Schwarz, the later stages' dot product is at most that of their norms.
-          const Floats least = subtract(side, row) - strip.doubled_rests[number][row] *
-                                                         load_floats(panels[side] + kRestLine);
-          const Floats limit = reach(row, item + side * kWords);
-          signs |= as_integers<float>(least - limit * limit);
-        }
-      }
-      return any_negative<float>(signs);
+      multiply(run, run + 1);
     }
+
+    Floats norms_sq[2];
+    Floats scales[2];
+    Floats rests[2];
+    Floats residuals[2];
+    Floats nearest[2];
+    NEARWISE_UNROLLED for (int side = 0; side < 2; ++side) {
+      norms_sq[side] = load_floats(chunk + item + side * kWords);
+      scales[side] = load_floats(panel + side * apart);
+      rests[side] = load_floats(panel + side * apart + kRestLine);
+      residuals[side] = load_floats(chunk + kFirstResidualWord + item + side * kWords);
+    }
+    // To save work, two items share the larger residual here, and so do all the queries.
+    const Floats residual = larger(residuals[0], residuals[1]);
+    Integers<float> signs{};
+    const auto check = [&](Floats distances_sq, Floats limit) {
+      signs |= as_integers<float>(distances_sq - limit * limit);
+    };
+    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+      const Floats norm_sq = splat(strip.norms_sq[row]);
+      const Floats scale = splat(strip.doubled_scales[number][row]);
+      const Floats rest = splat(strip.doubled_rests[number][row]);
+      Floats least[2];
+      NEARWISE_UNROLLED for (int side = 0; side < 2; ++side) {
+        const Floats dots = as_floats(widen(sums[row][side]) + earlier[row][side]);
+        Floats& kept = partial[tile][row][side];
+        kept = (IsFirst ? norm_sq + norms_sq[side] : kept) - scale * (scales[side] * dots);
+        // By Cauchy-Schwarz, the later stages' dot product is at most that of their norms.
+        least[side] = kept - rest * rests[side];
+        nearest[side] = row == 0 ? least[side] : smaller(nearest[side], least[side]);
+      }
+      check(smaller(least[0], least[1]), reaches[row] + residual);
+    }
+    NEARWISE_UNROLLED for (int side = 0; side < 2; ++side) {
+      const Floats limit = load(item_radii + item + side * kWords) + residuals[side];
+      check(nearest[side], larger(limit + largest_residual, Floats{}));
+    }
+    return any_negative<float>(signs);
   }
 
-  // Returns the tiles that are left.
-  template <bool IsFirst>
+  // Returns the tiles that are left. With `HasRuns`, the products are summed a run at a time.
+  template <bool IsFirst, bool HasRuns = false>
   [[gnu::noinline]] TileMask run_stage(const CodeStage& stage, int number, TileMask tiles) {
+    if constexpr (!kSumsInWords && !HasRuns) {
+      if (stage.n_runs > 1) return run_stage<IsFirst, true>(stage, number, tiles);
+    }
     TileMask left = 0;
     for (; tiles != 0; tiles &= tiles - 1) {
-      const int tile = lowest(tiles);
-      left |= TileMask{advance<IsFirst>(stage, number, tile * kTileItems)} << tile;
+      left |= TileMask{advance<IsFirst, HasRuns>(stage, number, lowest(tiles))} << lowest(tiles);
     }
     return left;
   }
 
-  CodeHit* list_hits(Index first, CodeHit* next) const {
+  CodeHit* list_hits(Index tile, CodeHit* next) const {
+    const Index first = tile * kTileItems;
     for (int row = 0; row < Rows; ++row) {
       std::uint32_t bits = 0;
-      NEARWISE_UNROLLED for (Index item = 0; item < kTileItems; item += kWords) {
-        const Floats limit = reach(row, first + item);
-        bits |= below<float>(partial[(first + item) / kWords][row], limit * limit) << item;
+      NEARWISE_UNROLLED for (int side = 0; side < 2; ++side) {
+        const Index item = first + side * kWords;
+        const Floats limit =
+            larger(splat(query_radii[row]), load(item_radii + item)) +
+            (strip.residuals[row] + load_floats(chunk + kFirstResidualWord + item));
+        bits |= below<float>(partial[tile][row][side], limit * limit) << side * kWords;
       }
       for (; bits != 0; bits &= bits - 1) {
-        const Index item = first + lowest(bits);
-        *next++ = {__builtin_sqrtf(larger(partial[item / kWords][row][item % kWords], 0.0F)),
-                   float_at(chunk + kFirstResidualWord + item), static_cast<std::uint16_t>(row),
-                   static_cast<std::uint16_t>(item)};
+        const Index at = lowest(bits);
+        *next++ = {__builtin_sqrtf(larger(partial[tile][row][at / kWords][at % kWords], 0.0F)),
+                   float_at(chunk + kFirstResidualWord + first + at),
+                   static_cast<std::uint16_t>(row), static_cast<std::uint16_t>(first + at)};
       }
     }
     return next;
@@ -209,7 +252,7 @@ Index scan(const CodeLayout& layout, const CodedStrip& strip, const float* query
     tiles = state.template run_stage<false>(layout.stages[number], number, tiles);
   }
   CodeHit* next = hits;
-  for (; tiles != 0; tiles &= tiles - 1) next = state.list_hits(lowest(tiles) * kTileItems, next);
+  for (; tiles != 0; tiles &= tiles - 1) next = state.list_hits(lowest(tiles), next);
   return next - hits;
 }
 

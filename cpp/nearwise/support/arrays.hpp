@@ -21,6 +21,12 @@ constexpr T kInfinity = std::numeric_limits<T>::infinity();
 constexpr Index ceil_div(Index count, Index step) { return (count + step - 1) / step; }
 constexpr Index round_up(Index count, Index step) { return ceil_div(count, step) * step; }
 
+// Element `step` of start, start + 1, start - 1, start + 2, ..., modulo `count`.
+constexpr Index alternating_index(Index start, Index step, Index count) {
+  const Index at = step % 2 == 1 ? start + (step + 1) / 2 : start - step / 2;
+  return at < 0 ? at + count : at >= count ? at - count : at;
+}
+
 // A non-owning view of a row-major matrix.
 template <class T>
 struct Matrix {

@@ -3,14 +3,13 @@
 #include <cmath>
 #include <cstring>
 
-#include "nearwise/linalg/products.hpp"
-#include "nearwise/simd/dispatch.hpp"
+#include "nearwise/simd/multiply.hpp"
 #include "nearwise/sweep/centre.hpp"
+#include "nearwise/sweep/direction_tree.hpp"
 
 namespace nearwise {
 namespace {
 
-using simd::kBoxAxes;
 using simd::kCodeChunkItems;
 using simd::kCodeStripRows;
 
@@ -21,6 +20,10 @@ constexpr float kLargest = 0x1p40F;
 constexpr double kMinLeadingVariance = 0.5;
 // Fewer rows than this are rotated one by one, since a matrix product would pad them to a panel.
 constexpr Index kMinProductRows = 4;
+
+// Within this factor of 1, T holds a unit's inverse, and float64 a residual's square.
+template <class T>
+constexpr double kWidestUnit = sizeof(T) == 4 ? 0x1p100 : 0x1p460;
 
 // The Walsh-Hadamard transform across 16 equal parts. It changes no distance, and spreads out the
 // largest coordinates, which would otherwise set a coarse scale.
@@ -63,11 +66,8 @@ simd::CodeLayout plan_layout(Index dim, bool is_rotated) {
 float rounding_error(const simd::CodeLayout& layout, Index dim, bool is_rotated) {
   constexpr double kRounding = 0x1p-24;
   const auto size = static_cast<double>(dim);
-  double n_runs = 0;
-  for (int stage = 0; stage < layout.n_stages; ++stage)
-    n_runs += static_cast<double>(layout.stages[stage].n_runs);
   const double of_coordinates = (is_rotated ? (size + 8) * std::sqrt(size) : 8) * kRounding;
-  const double of_scan = std::sqrt((4 * n_runs + 16) * kRounding);
+  const double of_scan = std::sqrt((4 * layout.n_stages + 16) * kRounding);
   return static_cast<float>(of_coordinates + of_scan);
 }
 
@@ -83,8 +83,8 @@ double typical_coordinate(StoredRows<T> points, Selection rows, const std::vecto
   }
   std::sort(largest.begin(), largest.end());
   const Index zeros = std::count(largest.begin(), largest.end() - 1, 0.0);
-  // At the least, a residual's square is still a normal float64.
-  return std::exp2(std::clamp(std::logb(largest[(zeros + size) / 2]), -460.0, 500.0));
+  const double typical = std::exp2(std::logb(largest[(zeros + size) / 2]));
+  return std::clamp(typical, 1 / kWidestUnit<T>, kWidestUnit<T>);
 }
 
 void set_float(simd::Word* to, float value) { std::memcpy(to, &value, sizeof value); }
@@ -113,18 +113,19 @@ void CodedStrips::load(Index query, const simd::Word* chunk, Index item) {
 }
 
 template <class T>
-Codes<T>::Codes(StoredRows<T> points, Selection items, const Frame<T>& frame, const Team& team) {
-  book_.centre.assign(frame.centre().begin(), frame.centre().end());
+Codes<T>::Codes(StoredRows<T> points, Selection items, const Frame<T>& frame, const Team& team)
+    : centre_(frame.centre()) {
+  book_.centre.assign(centre_.begin(), centre_.end());
   book_.unit = typical_coordinate(points, items, book_.centre);
   const bool rotates = frame.variance_before(dim() / 4) >= kMinLeadingVariance;
   layout_ = plan_layout(dim(), rotates);
   if (rotates) take_axes(frame.axes());
 
   book_.items = listed({nullptr, items.size});
-  order_.arrange({leading_coordinates(points, items, team).data(), size(), kBoxAxes}, book_.items,
-                 {0, size()}, kCodeChunkItems, team);
+  book_.splits =
+      arrange_by_directions({leading_coordinates(points, items, team).data(), size(), kTreeAxes},
+                            book_.items, kCodeChunkItems, simd::kCodePanelItems, team);
   for (Row& item : book_.items) item = items[item];
-  book_.splits = order_.splits();
 
   owned_chunks_ = Buffer<simd::Word>(n_chunks() * layout_.chunk_words);
   book_.chunks = owned_chunks_.data();
@@ -139,20 +140,18 @@ Codes<T>::Codes(StoredRows<T> points, Selection items, const Frame<T>& frame, co
 
 template <class T>
 Codes<T>::Codes(CodeBook book, Index n_rows, Index n_columns)
-    : book_(std::move(book)),
-      layout_(plan_layout(n_columns, is_rotated())),
-      order_(size(), kCodeChunkItems, book_.splits) {
-  const auto is_sound = [](const auto& split) { return split.axis >= 0 && split.axis < kBoxAxes; };
+    : book_(std::move(book)), layout_(plan_layout(n_columns, is_rotated())) {
   const double most = std::numeric_limits<T>::max();
   const bool suits =
       dim() == n_columns && dim() <= kMaxCodedAxes && size() > 0 &&
-      are_within(book_.centre, -most, most) && book_.unit >= 0x1p-460 && book_.unit <= 0x1p500 &&
-      (!is_rotated() || static_cast<Index>(book_.axes.size()) == (kBoxAxes + n_axes()) * dim()) &&
-      are_within(book_.axes, -2, 2) && are_within(items(), 0, static_cast<double>(n_rows - 1)) &&
-      static_cast<Index>(book_.splits.size()) == n_chunks() &&
-      std::all_of(book_.splits.begin(), book_.splits.end(), is_sound) &&
+      are_within(book_.centre, -most, most) && book_.unit >= 1 / kWidestUnit<T> &&
+      book_.unit <= kWidestUnit<T> && are_within(book_.axes, -2, 2) &&
+      (!is_rotated() || static_cast<Index>(book_.axes.size()) == n_axes() * dim()) &&
+      are_within(items(), 0, static_cast<double>(n_rows - 1)) &&
+      static_cast<Index>(book_.splits.size()) == n_chunks() * kSplitSize &&
       book_.n_words == n_chunks() * layout_.chunk_words;
   if (!suits) throw std::invalid_argument("the codes do not suit the rows");
+  centre_.assign(book_.centre.begin(), book_.centre.end());
 }
 
 // Each stage is mixed by itself, so that its axes still span the same principal ones.
@@ -165,21 +164,20 @@ void Codes<T>::take_axes(const std::vector<double>& axes) {
     mix(&mixed[stage.first_group * simd::kGroupAxes * dim()],
         stage.n_groups * simd::kGroupAxes * dim());
   }
-  book_.axes.assign(axes.begin(), axes.begin() + kBoxAxes * dim());
-  book_.axes.insert(book_.axes.end(), mixed.begin(), mixed.end());
+  book_.axes.assign(mixed.begin(), mixed.end());
 }
 
 // In units. A row that is too far out becomes 0, and then this returns false.
 template <class T>
 bool Codes<T>::centre_row(StoredRows<T> points, Row row, float* to) const {
-  const double to_units = 1 / book_.unit;
-  const double* centre = book_.centre.data();
+  const auto to_units = static_cast<T>(1 / book_.unit);
+  const T* centre = centre_.data();
   const double largest = largest_coordinate<T>(dim());
   const auto limit = static_cast<float>(std::min<double>(kLargest, largest * to_units / 2));
   return points.with_row(row, [&, size = dim()](const auto* values) {
     int n_inside = 0;
     for (Index axis = 0; axis < size; ++axis) {
-      to[axis] = static_cast<float>((double{values[axis]} - centre[axis]) * to_units);
+      to[axis] = static_cast<float>((T{values[axis]} - centre[axis]) * to_units);
       n_inside += std::abs(to[axis]) < limit ? 1 : 0;
     }
     if (n_inside == size) return true;
@@ -192,20 +190,36 @@ bool Codes<T>::centre_row(StoredRows<T> points, Row row, float* to) const {
   });
 }
 
+// Writes the coordinates on as many axes as `rotated` has rows, with a column for each row.
+template <class T>
+void Codes<T>::rotate(Matrix<const float> centred, Matrix<float> rotated) const {
+  const Matrix<const float> axes{book_.axes.data(), rotated.rows, dim()};
+  if (centred.rows >= kMinProductRows) {
+    return multiply(strided(axes), transposed(strided(centred)),
+                    column_range(strided(rotated), 0, centred.rows));
+  }
+  const auto dot = simd::kernels<float>().dot;
+  for (Index axis = 0; axis < axes.rows; ++axis) {
+    for (Index at = 0; at < centred.rows; ++at) rotated[axis][at] = dot(axes[axis], centred[at], dim());
+  }
+}
+
 template <class T>
 Buffer<float> Codes<T>::leading_coordinates(StoredRows<T> points, Selection rows,
                                             const Team& team) const {
-  Buffer<float> leading(rows.size * kBoxAxes);
+  const Index n_leading = std::min(kTreeAxes, dim());
+  Buffer<float> leading(rows.size * kTreeAxes, 0);
   team.for_work(32.0 * static_cast<double>(rows.size * dim()))
-      .parallel_for_ranges(rows.size, 1024, [&](Index begin, Index end, int) {
-        std::vector<float> row(std::max<Index>(dim(), kBoxAxes));
-        for (Index at = begin; at < end; ++at) {
-          centre_row(points, rows[at], row.data());
-          for (Index axis = 0; axis < kBoxAxes; ++axis) {
-            leading[at * kBoxAxes + axis] =
-                is_rotated()
-                    ? simd::kernels<float>().dot(&book_.axes[axis * dim()], row.data(), dim())
-                    : row[axis];
+      .parallel_for_ranges(rows.size, kCodeChunkItems, [&](Index begin, Index end, int) {
+        Buffer<float> scratch((end - begin) * (dim() + n_leading));
+        const Matrix<float> centred{scratch.data(), end - begin, dim()};
+        const Matrix<float> rotated{centred[end - begin], n_leading, end - begin};
+        for (Index at = begin; at < end; ++at) centre_row(points, rows[at], centred[at - begin]);
+        if (is_rotated()) rotate(centred, rotated);
+        for (Index at = 0; at < end - begin; ++at) {
+          for (Index axis = 0; axis < n_leading; ++axis) {
+            leading[(begin + at) * kTreeAxes + axis] =
+                is_rotated() ? rotated[axis][at] : centred[at][axis];
           }
         }
       });
@@ -218,7 +232,7 @@ std::vector<Row> Codes<T>::start_chunks(StoredRows<T> points, Selection rows,
   const Buffer<float> leading = leading_coordinates(points, rows, team);
   std::vector<Row> starts(rows.size);
   for (Index at = 0; at < rows.size; ++at)
-    starts[at] = static_cast<Row>(order_.locate(&leading[at * kBoxAxes]) / kCodeChunkItems);
+    starts[at] = static_cast<Row>(find_leaf(book_.splits, &leading[at * kTreeAxes]));
   return starts;
 }
 
@@ -232,18 +246,10 @@ void Codes<T>::encode(StoredRows<T> points, Selection rows, Index width, Buffer<
   bool is_inside[kCodeChunkItems];
   for (Index at = 0; at < rows.size; ++at) is_inside[at] = centre_row(points, rows[at], centred[at]);
 
-  const float* axes = is_rotated() ? &book_.axes[kBoxAxes * dim()] : nullptr;
-  if (is_rotated() && rows.size >= kMinProductRows) {
-    std::fill(centred[rows.size], centred[width], 0);
-    project<float>({axes, n_axes(), dim()}, centred, values, Team());
-  } else if (is_rotated()) {
-    std::fill(values[0], values[n_axes()], 0);
-    for (Index axis = 0; axis < n_axes(); ++axis) {
-      for (Index at = 0; at < rows.size; ++at)
-        values[axis][at] = simd::kernels<float>().dot(axes + axis * dim(), centred[at], dim());
-    }
+  if (rows.size < width || !is_rotated()) std::fill(values[0], values[n_axes()], 0);
+  if (is_rotated()) {
+    rotate(centred.slice(0, rows.size), values);
   } else {
-    std::fill(values[0], values[n_axes()], 0);
     for (Index first = 0; first < rows.size; first += simd::kCodePanelItems) {
       const Index end = std::min(rows.size, first + simd::kCodePanelItems);
       for (Index axis = 0; axis < centred.cols; ++axis) {

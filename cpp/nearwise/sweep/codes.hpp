@@ -7,7 +7,6 @@
 
 #include "nearwise/simd/code_table.hpp"
 #include "nearwise/sweep/frame.hpp"
-#include "nearwise/sweep/spatial_order.hpp"
 
 namespace nearwise {
 
@@ -18,10 +17,9 @@ constexpr Index kMaxCodedAxes = 65536;
 struct CodeBook {
   std::vector<double> centre;
   double unit = 1;  // a power of two near the typical coordinate, so that float32 has the range
-  // As rows: the kBoxAxes leading axes, and then those of the codes. Empty if there is no rotation.
-  std::vector<float> axes;
+  std::vector<float> axes;  // as rows; empty if there is no rotation
   std::vector<Row> items;  // by position
-  std::vector<SpatialOrder<float>::Split> splits;
+  std::vector<float> splits;  // of the tree whose leaves are the chunks
   const simd::Word* chunks = nullptr;
   Index n_words = 0;
 };
@@ -52,6 +50,7 @@ class Codes {
   Codes(CodeBook book, Index n_rows, Index n_columns);
 
   const CodeBook& book() const { return book_; }
+  const std::vector<T>& centre() const { return centre_; }
   const simd::CodeLayout& layout() const { return layout_; }
   const std::vector<Row>& items() const { return book_.items; }
   Index size() const { return select(book_.items).size; }
@@ -59,7 +58,7 @@ class Codes {
   Index dim() const { return static_cast<Index>(book_.centre.size()); }
   const simd::Word* chunk(Index at) const { return book_.chunks + at * layout_.chunk_words; }
 
-  // For each row, the chunk of the k-d tree leaf that it falls in.
+  // For each row, the chunk that it falls in.
   std::vector<Row> start_chunks(StoredRows<T> points, Selection rows, const Team& team) const;
   CodedStrips encode_queries(StoredRows<T> points, Selection rows) const;
   // In the codes' units, and rounded up.
@@ -68,6 +67,7 @@ class Codes {
  private:
   bool is_rotated() const { return !book_.axes.empty(); }
   Index n_axes() const { return layout_.n_groups * simd::kGroupAxes; }
+  void rotate(Matrix<const float> centred, Matrix<float> rotated) const;
   void take_axes(const std::vector<double>& axes);
   bool centre_row(StoredRows<T> points, Row row, float* to) const;
   Buffer<float> leading_coordinates(StoredRows<T> points, Selection rows, const Team& team) const;
@@ -76,7 +76,7 @@ class Codes {
 
   CodeBook book_;
   simd::CodeLayout layout_{};
-  SpatialOrder<float> order_;
+  std::vector<T> centre_;
   Buffer<simd::Word> owned_chunks_;
 };
 

@@ -45,7 +45,7 @@ void SpatialOrder<T>::split(Matrix<const T> points, Entry* entries, Range range)
   const Index at = middle(range);
   std::nth_element(entries + range.begin, entries + at, entries + range.end,
                    [](const Entry& a, const Entry& b) { return a.key < b.key; });
-  splits_[at / leaf_size_] = {static_cast<std::int32_t>(axis), entries[at].key};
+  splits_[at / leaf_size_] = {axis, entries[at].key};
 }
 
 template <class T>

@@ -10,18 +10,6 @@ namespace nearwise {
 template <class T>
 class SpatialOrder {
  public:
-  struct Split {
-    std::int32_t axis;
-    T value;
-  };
-
-  SpatialOrder() = default;
-  // One that was arranged before, as a single run.
-  SpatialOrder(Index size, Index leaf_size, std::vector<Split> splits)
-      : size_(size), leaf_size_(leaf_size), splits_(std::move(splits)) {}
-
-  const std::vector<Split>& splits() const { return splits_; }
-
   // Rearranges each run order[bounds[r]..bounds[r + 1]) of row numbers within itself, splitting
   // only at multiples of `leaf_size`.
   void arrange(Matrix<const T> points, std::vector<Row>& order, const std::vector<Index>& bounds,
@@ -34,6 +22,10 @@ class SpatialOrder {
   struct Range {
     Index begin;
     Index end;
+  };
+  struct Split {
+    Index axis;
+    T value;
   };
   struct Entry {
     T key;
@@ -49,11 +41,5 @@ class SpatialOrder {
   Index leaf_size_ = 1;
   std::vector<Split> splits_;  // by position ÷ leaf size, which is unique to a split
 };
-
-// Element `step` of start, start + 1, start - 1, start + 2, ..., modulo `count`.
-inline Index alternating_index(Index start, Index step, Index count) {
-  const Index at = step % 2 == 1 ? start + (step + 1) / 2 : start - step / 2;
-  return at < 0 ? at + count : at >= count ? at - count : at;
-}
 
 }  // namespace nearwise

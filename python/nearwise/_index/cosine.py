@@ -9,28 +9,26 @@ from scipy.sparse import issparse
 from nearwise._base.arrays import check_points
 from nearwise._base.blocks import tiled_blocks
 from nearwise._base.warnings import warn
+from nearwise._engine import current_engine
 from nearwise._index.similarity import BY_ROW, Map, Similarity, SymmetricForm
 from nearwise._linalg.coordinates import apply_map, empty_coordinates
 from nearwise._linalg.points import dense
 from nearwise._typing import Array, Points
-
-#: Rows shorter than this are scaled up first, since their squares could underflow.
-_SHORT = 1e-140
 
 
 def unit_rows(X: Points, L: Any, dtype: Any, spare_columns: int = 0) -> Array:
     """X Lᵀ with each row at unit length, or at 0 if it was. L is as in `apply_map`."""
     width = X.shape[1] if L is None else L.shape[0]
     result = empty_coordinates((X.shape[0], width + spare_columns), dtype)
-    result[:, width:] = 0
+    engine = current_engine()
     for rows in tiled_blocks(X.shape[0], width if issparse(X) else X.shape[1]):
-        Z = apply_map(dense(X[rows]) if L is None else X[rows], None, L, np.float64)
-        lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
-        if (is_short := lengths < _SHORT).any():
-            Z[is_short] *= 1e170
-            lengths[is_short] = np.linalg.norm(Z[is_short], axis=1)
-            lengths[lengths == 0] = 1
-        result[rows, :width] = np.divide(Z, lengths[:, None], out=Z)
+        Z = dense(X[rows]) if L is None else apply_map(X[rows], None, L, np.float64)
+        Z = np.ascontiguousarray(Z, np.promote_types(Z.dtype, np.float32))
+        # The core cannot write float16, and to go through float32 would round twice.
+        units = np.empty(result[rows].shape) if result.itemsize == 2 else result[rows]
+        engine.core.unit_rows(Z, units, engine.threads)
+        if result.itemsize == 2:
+            result[rows] = units
     return result
 
 

@@ -16,6 +16,7 @@ from nearwise._base.state import Field, saved
 from nearwise._base.values import is_missing
 from nearwise._base.warnings import warn
 from nearwise._engine import engine_for, running
+from nearwise._index.direct import search_directly
 from nearwise._index.locks import ProcessLock
 from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot
 from nearwise._index.neighbors import Found
@@ -225,6 +226,8 @@ class Index:
             Ties go to the lower row. Where there are fewer than k to find, the rest are row −1,
             with a similarity of −inf.
         """
+        if type(Q) is np.ndarray and mask is None and (found := self._search_directly(Q, k)):
+            return found
         row = as_one_row(Q, self._metric)
         scan, queries, selves = self._begin(Q if row is None else row, mask)
         count = _count_to_find(k, scan)
@@ -235,6 +238,14 @@ class Index:
             similarities = _padded(similarities, selves, (n_queries, k), -np.inf)
             rows = _padded(rows, selves, (n_queries, k), -1)
         return (similarities, rows) if row is None else (similarities[0], rows[0])
+
+    def _search_directly(self, Q: Array, k: int) -> tuple[Array, Array] | None:
+        if len(segments := self._segments) != 1 or self._backend != "native":
+            return None
+        if not is_plain(self._metric):
+            return None
+        engine = engine_for(self._backend, self.n_jobs)
+        return search_directly(segments[0], self._metric == "cosine", Q, k, engine)
 
     def search_above(self, Q: Table, threshold: Table, *, mask: Table = None) -> Any:
         """Return every similarity that is at least `threshold`, as a sparse array.

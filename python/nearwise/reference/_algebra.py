@@ -35,3 +35,21 @@ def descending_eigh(matrix: Array, threads: int = 1) -> tuple[Array, Array]:
 def solve_triangular(lower: Array, transposes: bool, rows: Array, threads: int = 1) -> None:
     """Replace each row b with the x of L x = b, or of Lᵀ x = b, in float64."""
     rows[:] = scipy.linalg.solve_triangular(lower, rows.T, int(transposes), lower=True).T
+
+
+def _lengths(rows: Array) -> Array:
+    """Summed in 16 parts, as the core does, so that both have the same bits."""
+    squares = np.zeros((len(rows), -(-rows.shape[1] // 16), 16))
+    np.square(rows, out=squares.reshape(len(rows), 16 * squares.shape[1])[:, : rows.shape[1]])
+    return np.asarray(np.sqrt(squares.sum(axis=1).cumsum(axis=1)[:, -1]))
+
+
+def unit_rows(points: Array, units: Array, threads: int = 1) -> None:
+    """Write each row at unit length, or at 0 if it was, and then zeros in any columns left."""
+    lengths = _lengths(rows := points.astype(np.float64))
+    if (is_short := lengths < 1e-140).any():  # their squares could underflow
+        rows[is_short] *= 1e170
+        lengths[is_short] = _lengths(rows[is_short])
+        lengths[lengths == 0] = 1
+    units[:, : rows.shape[1]] = np.divide(rows, lengths[:, None], out=rows)
+    units[:, rows.shape[1] :] = 0

@@ -25,6 +25,7 @@ class Core:
     matmul = staticmethod(_algebra.matmul)
     project = staticmethod(_algebra.project)
     solve_triangular = staticmethod(_algebra.solve_triangular)
+    unit_rows = staticmethod(_algebra.unit_rows)
     affinity_sums = staticmethod(_differences.affinity_sums)
     comparison_hinge = staticmethod(_differences.comparison_hinge)
     graphical_lasso_pass = staticmethod(_differences.graphical_lasso_pass)

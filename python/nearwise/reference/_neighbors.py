@@ -4,7 +4,6 @@ Distances are squared, and ties between neighbours go to the lower row.
 """
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import hadamard
@@ -129,8 +128,7 @@ def _coded(centred: Array, axes: Array | None, ends: list[int]) -> tuple[Array, 
     else:
         mixed = centred @ axes.T
     rounded = np.hstack([_quantised(stage) for stage in np.split(mixed, ends[:-1], axis=1)])
-    n_runs = sum(-((start - end) // 64) for start, end in pairwise([0, *ends]))
-    error = (8 if axes is None else (dim + 8) * dim**0.5) / 2**24 + (4 * n_runs + 16) ** 0.5 / 2**12
+    error = (8 if axes is None else (dim + 8) * dim**0.5) / 2**24 + (len(ends) + 4) ** 0.5 / 2**11
     lost = np.linalg.norm(mixed - rounded, axis=1)
     return rounded, (lost + error * (np.linalg.norm(rounded, axis=1) + lost)) * (1 + 2**-7)
 

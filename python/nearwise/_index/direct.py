@@ -1,0 +1,52 @@
+"""A few queries among one segment under a named metric, with next to no Python around the core.
+
+The general path takes longer than the search itself does in a small index. This one gives the same
+results, or else None, and then that path searches or says what is wrong.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nearwise._base.arrays import MAX_VALUE
+from nearwise._engine import Engine
+from nearwise._index.segments import Segment
+from nearwise._typing import Array
+
+#: With more, the general path's share of the time is small.
+_MAX_QUERIES = 16
+#: The squared distance at a cosine of 0.01. Nearer to 0, a cosine may have to be rounded to it.
+_MAX_PLAIN_DISTANCE = 1.98
+
+
+def search_directly(
+    segment: Segment, is_cosine: bool, Q: Array, k: Any, engine: Engine
+) -> tuple[Array, Array] | None:
+    (n_items, width), dtype = segment.items.shape, Q.dtype
+    queries = Q[None] if Q.ndim == 1 else Q
+    is_usual = (
+        type(k) is int
+        and 1 <= k <= n_items
+        and dtype.char == ("d" if segment.items.itemsize == 8 else "f")
+        and queries.shape[1:] == (width - is_cosine,)
+        and 0 < len(queries) <= _MAX_QUERIES
+        and (dtype.char == "f" or abs(queries).max() <= MAX_VALUE)
+    )
+    if not is_usual:
+        return None
+    try:
+        if is_cosine:
+            engine.core.unit_rows(queries, queries := np.empty((len(queries), width), dtype), 1)
+        searcher, allowed = segment.searcher(engine), segment.allowed(None)
+        distances, places = searcher.search(queries, k, engine.threads, allowed)
+    except (TypeError, ValueError):  # the core refuses other layouts, NaN and far queries
+        return None
+    if is_cosine:
+        # A query of zeros, which is at the origin, needs the general path too.
+        if max(distances[:, -1].tolist()) > _MAX_PLAIN_DISTANCE or 0 in queries[:, 0].tolist():
+            return None
+        scores = (1 - distances / 2).astype(dtype)
+    else:
+        scores = (0 - distances).astype(dtype)
+    rows = segment.numbers(places)
+    return (scores, rows) if Q.ndim == 2 else (scores[0], rows[0])
