@@ -16,7 +16,11 @@ constexpr Index kMinCodedAxes = 64;
 constexpr Index kMinCodedHalfAxes = 32;
 constexpr Index kMinCodedItems = 1024;
 // If the axes that the boxes cover hold more of the variance, the boxes save more than int8 does.
-constexpr double kMaxBoxVariance = 0.85;
+constexpr double kMaxBoxVariance = 0.75;
+// Below this width, or where an eighth of the axes hold more of the variance, tiles are fast enough
+// that codes serve only if they leave few items to measure.
+constexpr Index kMinSlowTileAxes = 192;
+constexpr double kMaxSlowTileVariance = 0.85;
 // Packing panels costs about as much as measuring every item for this many queries.
 constexpr Index kQueriesWorthPanels = 16;
 
@@ -95,7 +99,10 @@ Searcher<T>::Searcher(StoredRows<T> points, Selection items, Index expected_quer
                              frame.variance_before(simd::kBoxAxes) <= kMaxBoxVariance;
   if (suits_codes && simd::instruction_set().codes != nullptr && points.cols <= kMaxCodedAxes &&
       select(distinct).size >= kMinCodedItems) {
-    if (prunes(codes_.emplace(points, select(distinct), frame, team), team)) return;
+    const bool must_be_tight =
+        !points.is_half() && (points.cols < kMinSlowTileAxes ||
+                              frame.variance_before(points.cols / 8) > kMaxSlowTileVariance);
+    if (prunes(codes_.emplace(points, select(distinct), frame, team), must_be_tight, team)) return;
     codes_.reset();
   }
   pack(std::move(frame), select(distinct), team);
@@ -134,7 +141,7 @@ const Panels<T>& Searcher<T>::pack(Frame<T> frame, Selection items, const Team& 
 
 // Tries a few of the items as queries.
 template <class T>
-bool Searcher<T>::prunes(const Codes<T>& codes, const Team& team) const {
+bool Searcher<T>::prunes(const Codes<T>& codes, bool must_be_tight, const Team& team) const {
   constexpr Index kQueries = 8;
   constexpr Index kNeighbors = 10;
   const Selection items = select(codes.items());
@@ -149,9 +156,9 @@ bool Searcher<T>::prunes(const Codes<T>& codes, const Team& team) const {
       points_,
       duplicates_};
   // On one thread, so that the choice does not depend on the team.
-  return coded_search(codes, task, {nullptr, kQueries},
-                      measuring_budget(items.size, kNeighbors), team.at_most(1))
-             .size() < kQueries / 2;
+  const Index budget = must_be_tight ? 6 * kNeighbors : measuring_budget(items.size, kNeighbors);
+  return coded_search(codes, task, {nullptr, kQueries}, budget, team.at_most(1)).size() <
+         kQueries / 2;
 }
 
 template <class T>

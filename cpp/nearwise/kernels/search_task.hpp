@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nearwise/kernels/duplicates.hpp"
+#include "nearwise/kernels/exact_distance.hpp"
 #include "nearwise/kernels/top_k_heap.hpp"
 
 namespace nearwise {
@@ -28,24 +29,6 @@ struct SearchRequest {
   const double* radii_sq = nullptr;  // if any, only what is strictly inside a query's is found
   const std::uint8_t* mask = nullptr;  // 0 for each item that may not be found
 };
-
-// In float64 and in a fixed order, so that ties break the same way on every CPU.
-template <class Asked, class Stored>
-double exact_distance(const Asked* a, const Stored* b, Index dim) {
-  const auto square = [&](Index axis) {
-    const double difference = double{a[axis]} - double{b[axis]};
-    return difference * difference;
-  };
-  double parts[8] = {};
-  Index axis = 0;
-  for (; axis + 8 <= dim; axis += 8) {
-    for (Index part = 0; part < 8; ++part) parts[part] += square(axis + part);
-  }
-  double total = ((parts[0] + parts[1]) + (parts[2] + parts[3])) +
-                 ((parts[4] + parts[5]) + (parts[6] + parts[7]));
-  for (; axis < dim; ++axis) total += square(axis);
-  return total;
-}
 
 template <class T>
 struct SearchTask : SearchRequest<T> {
@@ -76,10 +59,7 @@ struct SearchTask : SearchRequest<T> {
 
   // Measures a distinct item, and offers it and its copies to the query's heap.
   void offer(Row query, Row item, TopKHeap& heap) const {
-    const double distance = points.with_row(item, [&](const auto* values) {
-      return this->queries.with_row(
-          query, [&](const auto* asked) { return exact_distance(asked, values, points.cols); });
-    });
+    const double distance = exact_distance(this->queries, query, points, item);
     if (distance > heap.radius_sq()) return;
     duplicates.visit_equal_rows(item, [&](Row row) {
       return (this->mask != nullptr && this->mask[row] == 0) || heap.push({distance, row});

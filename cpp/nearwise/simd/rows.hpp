@@ -98,6 +98,31 @@ void row_distances(const T* anchor, const T* rows, Index dim, const Row* items, 
   }
 }
 
+inline Vector<double> load_doubles(const double* from) { return load(from); }
+
+inline Vector<double> load_doubles(const float* from) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return _mm256_cvtps_pd(_mm_loadu_ps(from));  // GCC would convert each half by itself
+#else
+  return __builtin_convertvector(load<kVectorBytes / 2>(from), Vector<double>);
+#endif
+}
+
+template <class T>
+Index sum_squares(const T* a, const T* b, Index dim, double* parts) {
+  constexpr Index lanes = kLanes<double>;
+  Vector<double> sums[kExactParts / lanes] = {};
+  Index axis = 0;
+  for (; axis + kExactParts <= dim; axis += kExactParts) {
+    NEARWISE_UNROLLED for (Index at = 0; at < kExactParts; at += lanes) {
+      const Vector<double> difference = load_doubles(a + axis + at) - load_doubles(b + axis + at);
+      sums[at / lanes] += rounded(difference * difference);
+    }
+  }
+  __builtin_memcpy(parts, sums, sizeof sums);
+  return axis;
+}
+
 template <class T>
 T signed_distance(const T* a, const T* b, const T* signs, Index dim) {
   constexpr Index lanes = kLanes<T>;

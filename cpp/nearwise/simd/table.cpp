@@ -17,6 +17,7 @@ constexpr Kernels<T> collect() {
           find_hits<T>,
           tile_distances<T>,
           tile_gradient<T>,
+          sum_squares<T>,
           signed_distance<T>,
           row_distances<T>,
           row_gradient<T>,

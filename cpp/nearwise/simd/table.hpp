@@ -16,6 +16,8 @@ constexpr int kBoxAxes = 8;
 constexpr int kMaxStages = 8;
 // From this many axes, reading a row takes longer than finding it.
 constexpr Index kWideAxes = 64;
+// An exact distance is summed in this many parts.
+constexpr Index kExactParts = 8;
 
 // Bit p stands for panel p of a chunk.
 using PanelMask = std::uint32_t;
@@ -86,6 +88,9 @@ struct Kernels {
   void (*tile_gradient)(const Stages&, const Strip<T>&, const T* all_panels, const Row* panels,
                         Index count, const T* const* weights, T* strip_gradient, T* item_gradient);
 
+  // Sums (a - b)² in float64, axis i into part i % kExactParts, with no fused multiply-add. Stops
+  // after the last whole set of parts, and returns how many axes those were.
+  Index (*sum_squares)(const T* a, const T* b, Index dim, double* parts);
   // Σ sign (a - b)², which is the same in both orders.
   T (*signed_distance)(const T* a, const T* b, const T* signs, Index dim);
 

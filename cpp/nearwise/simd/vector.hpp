@@ -72,6 +72,19 @@ V larger(V a, V b) {
   return a > b ? a : b;
 }
 
+// Keeps the compiler from fusing the product that gave this with a later sum.
+template <class V>
+V rounded(V product) {
+#if defined(__SSE2__)
+  asm("" : "+v"(product));
+#elif defined(__aarch64__)
+  asm("" : "+w"(product));
+#else
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
+
 // A horizontal reduction, in log₂(lanes) steps.
 template <class T, int Bytes = kVectorBytes, class Combine>
 T fold(Vector<T, Bytes> vector, Combine combine) {

@@ -240,23 +240,22 @@ std::vector<Row> Codes<T>::start_chunks(StoredRows<T> points, Selection rows,
 template <class T>
 void Codes<T>::encode(StoredRows<T> points, Selection rows, Index width, Buffer<float>& scratch,
                       simd::Word* chunk) const {
-  scratch.reserve(width * (n_axes() + dim()));
+  const Index stride = is_rotated() ? dim() : n_axes();
+  scratch.reserve(width * n_axes() + rows.size * stride);
   const Matrix<float> values{scratch.data(), n_axes(), width};
-  const Matrix<float> centred{values[n_axes()], width, dim()};
+  const Matrix<float> centred{values[n_axes()], rows.size, stride};
   bool is_inside[kCodeChunkItems];
-  for (Index at = 0; at < rows.size; ++at) is_inside[at] = centre_row(points, rows[at], centred[at]);
+  for (Index at = 0; at < rows.size; ++at) {
+    if (at + 1 < rows.size) points.prefetch_row(rows[at + 1]);
+    is_inside[at] = centre_row(points, rows[at], centred[at]);
+  }
 
-  if (rows.size < width || !is_rotated()) std::fill(values[0], values[n_axes()], 0);
-  if (is_rotated()) {
-    rotate(centred.slice(0, rows.size), values);
-  } else {
-    for (Index first = 0; first < rows.size; first += simd::kCodePanelItems) {
-      const Index end = std::min(rows.size, first + simd::kCodePanelItems);
-      for (Index axis = 0; axis < centred.cols; ++axis) {
-        for (Index at = first; at < end; ++at) values[axis][at] = centred[at][axis];
-      }
-    }
-    mix(values.data, n_axes() * width);
+  if (rows.size < width) std::fill(values[0], values[n_axes()], 0.0F);
+  if (is_rotated()) rotate(centred, values);
+  for (Index at = 0; !is_rotated() && at < rows.size; ++at) {
+    std::fill(centred[at] + dim(), centred[at + 1], 0.0F);
+    mix(centred[at], stride);
+    for (Index axis = 0; axis < stride; ++axis) values[axis][at] = centred[at][axis];
   }
 
   simd::instruction_set().codes->encode(layout_, values.data, width,

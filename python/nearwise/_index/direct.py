@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._base.arrays import MAX_VALUE
-from nearwise._engine import Engine
+from nearwise._engine import Engine, engine_for
 from nearwise._index.segments import Segment
 from nearwise._typing import Array
 
@@ -17,10 +17,12 @@ from nearwise._typing import Array
 _MAX_QUERIES = 16
 #: The squared distance at a cosine of 0.01. Nearer to 0, a cosine may have to be rounded to it.
 _MAX_PLAIN_DISTANCE = 1.98
+#: The core gives fewer multiply-adds to one thread, and to count the cores takes microseconds.
+_MIN_SHARED, _ONE_THREAD = 2 * 10**6, Engine("native", 1)
 
 
 def search_directly(
-    segment: Segment, is_cosine: bool, Q: Array, k: Any, engine: Engine
+    segment: Segment, is_cosine: bool, Q: Array, k: Any, n_jobs: int | None
 ) -> tuple[Array, Array] | None:
     (n_items, width), dtype = segment.items.shape, Q.dtype
     queries = Q[None] if Q.ndim == 1 else Q
@@ -34,6 +36,7 @@ def search_directly(
     )
     if not is_usual:
         return None
+    engine = _ONE_THREAD if len(queries) * segment.items.size < _MIN_SHARED else engine_for("native", n_jobs)
     try:
         if is_cosine:
             engine.core.unit_rows(queries, queries := np.empty((len(queries), width), dtype), 1)
@@ -45,8 +48,8 @@ def search_directly(
         # A query of zeros, which is at the origin, needs the general path too.
         if max(distances[:, -1].tolist()) > _MAX_PLAIN_DISTANCE or 0 in queries[:, 0].tolist():
             return None
-        scores = (1 - distances / 2).astype(dtype)
+        scores = (1.0 - distances * 0.5).astype(dtype)
     else:
-        scores = (0 - distances).astype(dtype)
+        scores = (0.0 - distances).astype(dtype)
     rows = segment.numbers(places)
     return (scores, rows) if Q.ndim == 2 else (scores[0], rows[0])

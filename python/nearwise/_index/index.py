@@ -240,12 +240,10 @@ class Index:
         return (similarities, rows) if row is None else (similarities[0], rows[0])
 
     def _search_directly(self, Q: Array, k: int) -> tuple[Array, Array] | None:
-        if len(segments := self._segments) != 1 or self._backend != "native":
-            return None
-        if not is_plain(self._metric):
-            return None
-        engine = engine_for(self._backend, self.n_jobs)
-        return search_directly(segments[0], self._metric == "cosine", Q, k, engine)
+        segments, metric = self._segments, self._metric
+        if len(segments) == 1 and self._backend == "native" and is_plain(metric):
+            return search_directly(segments[0], metric == "cosine", Q, k, self.n_jobs)
+        return None
 
     def search_above(self, Q: Table, threshold: Table, *, mask: Table = None) -> Any:
         """Return every similarity that is at least `threshold`, as a sparse array.

@@ -27,6 +27,8 @@ _PILOT_QUERIES = 16
 _BYTES_PER_HIT = 48
 #: A self-join keeps this many hits in all, but this many for each row at the least.
 _JOINED_HITS, _MIN_JOINED_HITS = 2**24, 16
+#: Where most rows have more hits, measuring those is the work, and a self-join saves none of it.
+_MAX_USUAL_HITS = 512
 
 
 def sparse_rows(values: Array, columns: Array, counts: Array, n_columns: int) -> Any:
@@ -175,7 +177,8 @@ class Scan:
     ) -> list[slice]:
         """Blocks of queries whose hits fit in memory. A self-join is made first, if that serves."""
         step, usual = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), 0
-        if len(queries) > step:
+        may_join = selves is not None and self._similarity.is_symmetric
+        if len(queries) > (min(step, _MAX_USUAL_HITS) if may_join else step):
             some, _, radii_sq = prepared(sample_rows(len(queries), _PILOT_QUERIES))
             counts = np.bincount(self._within(some, radii_sq, None)[0], minlength=_PILOT_QUERIES)
             _check_hits(len(queries), (usual := int(np.median(counts))) * len(queries) // 2)
@@ -184,7 +187,7 @@ class Scan:
         step = min(step, max(LARGE_BLOCK // max(queries.shape[1], 1), _MIN_BLOCK))
         blocks = [slice(start, start + step) for start in range(0, len(queries), step)]
         limit = max(_JOINED_HITS // max(self.n_rows, 1), _MIN_JOINED_HITS)
-        if selves is not None and self._similarity.is_symmetric and blocks and usual < limit:
+        if selves is not None and may_join and blocks and usual < min(limit, _MAX_USUAL_HITS):
             radii_sq = np.concatenate([prepared(block)[2] for block in blocks])
             for part in self._parts:
                 part.join_within(selves, radii_sq, limit, report)
