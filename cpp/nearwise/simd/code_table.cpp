@@ -239,6 +239,13 @@ struct Scan {
   }
 };
 
+[[gnu::always_inline]] inline void prefetch(const CodeStage& stage, const Word* chunk, TileMask tiles) {
+  for (; tiles != 0; tiles &= tiles - 1) {
+    const Word* panel = chunk + place(stage, lowest(tiles) * kTileItems);
+    for (Index at = 0; at < stage.panel_words; at += kCodePanelItems) __builtin_prefetch(panel + at);
+  }
+}
+
 template <int Rows>
 Index scan(const CodeLayout& layout, const CodedStrip& strip, const float* query_radii,
            const Word* chunk, const float* item_radii, CodeHit* hits) {
@@ -249,6 +256,7 @@ Index scan(const CodeLayout& layout, const CodedStrip& strip, const float* query
   Scan<Rows> state(strip, query_radii, chunk, item_radii);
   TileMask tiles = state.template run_stage<true>(layout.stages[0], 0, kAllTiles);
   for (int number = 1; number < layout.n_stages && tiles != 0; ++number) {
+    if (Rows == 1) prefetch(layout.stages[number], chunk, tiles);
     tiles = state.template run_stage<false>(layout.stages[number], number, tiles);
   }
   CodeHit* next = hits;
