@@ -117,8 +117,8 @@ Pairing<T> pairing(const Array<T>& points, const Array<Row>& labels, const RowLi
 }
 
 // Runs work(team) without the GIL. Python's signal handlers run periodically, and an exception from
-// one of them, such as KeyboardInterrupt, ends the work. So does `progress`, with the fraction that is
-// done.
+// one of them, such as KeyboardInterrupt, ends the work. So does `progress`, with the fraction that
+// is done.
 template <class Work>
 auto without_gil(int threads, Work work, py::handle progress = {}) {
   require(threads >= 1 && threads <= 4096, "threads", "must be between 1 and 4096");

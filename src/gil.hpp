@@ -15,8 +15,8 @@ class ReleasedGil {
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
 
-  // Runs Python's pending signal handlers, and `progress` unless it is null or None. Returns whether
-  // any raised. Only for the thread that released the GIL.
+  // Runs Python's pending signal handlers, and `progress` unless it is null or None. Returns
+  // whether any raised. Only for the thread that released the GIL.
   bool poll(pybind11::handle progress, double fraction) {
     acquire();
     bool raised = PyErr_CheckSignals() != 0;

@@ -44,7 +44,8 @@ HeldSearcher<T> make_searcher(const Array<T>& given, Index expected_queries, int
 }
 
 // pybind11 has no type for float16, so the rows are viewed as their bits.
-HeldSearcher<float> make_half_searcher(py::array given, Index expected_queries, int threads, const SavedCodes& codes) {
+HeldSearcher<float> make_half_searcher(py::array given, Index expected_queries, int threads,
+                                       const SavedCodes& codes) {
   if (!given.dtype().equal(py::dtype("float16")) || (given.flags() & py::array::c_style) == 0)
     throw py::type_error("points must be a C-ordered array of float16, float32 or float64");
   const auto points = aligned(Array<std::uint16_t>(given.view("uint16")));
@@ -75,20 +76,23 @@ void run(const HeldSearcher<T>& held, SearchRequest<T> request, const Mask& mask
     request.mask = reinterpret_cast<const std::uint8_t*>(values(*mask, "mask", held.view.rows));
   without_gil(
       threads,
-      [&](const Team& team) { held.searcher.search(request, {nullptr, request.queries.rows}, team); },
+      [&](const Team& team) {
+        held.searcher.search(request, {nullptr, request.queries.rows}, team);
+      },
       progress);
 }
 
 template <class T>
 py::tuple search(const HeldSearcher<T>& held, const std::optional<Array<T>>& queries, Index k,
-                 int threads, const Mask& mask, const std::optional<Array<double>>& radii, const py::object& progress) {
+                 int threads, const Mask& mask, const std::optional<Array<double>>& radii,
+                 const py::object& progress) {
   const StoredRows<T> q = asked(held, queries);
   require(k >= 1 && k <= held.view.rows, "k", "is out of range");
   Array<double> distances({q.rows, k});
   Array<std::int64_t> rows({q.rows, k});
   const Neighbors nearest{output(distances, "distances"), output(rows, "rows")};
-  run(held, {q, !queries, nearest, {}, radii ? checked_radii(*radii, q.rows) : nullptr}, mask, threads,
-      progress);
+  run(held, {q, !queries, nearest, {}, radii ? checked_radii(*radii, q.rows) : nullptr}, mask,
+      threads, progress);
   return py::make_tuple(distances, rows);
 }
 
@@ -100,8 +104,8 @@ py::tuple search_within(const HeldSearcher<T>& held, const std::optional<Array<T
   const double* radii_sq = checked_radii(radii, q.rows);
   require(limit.value_or(1) >= 1, "limit", "must be positive");
   std::vector<std::vector<Neighbor>> lists(q.rows);
-  run(held, {q, !queries, {}, {lists.data(), limit.value_or(Neighborhoods().limit)}, radii_sq}, mask,
-      threads, progress);
+  run(held, {q, !queries, {}, {lists.data(), limit.value_or(Neighborhoods().limit)}, radii_sq},
+      mask, threads, progress);
 
   Array<std::int64_t> counts(q.rows);
   std::transform(lists.begin(), lists.end(), counts.mutable_data(),
@@ -122,8 +126,8 @@ py::tuple search_within(const HeldSearcher<T>& held, const std::optional<Array<T
 
 // The bounds, and the axes that the codes are on, or None.
 template <class T>
-py::tuple lower_bounds(const Array<T>& points, const Array<T>& queries,
-                           const Array<double>& radii, Index expected_queries, int threads) {
+py::tuple lower_bounds(const Array<T>& points, const Array<T>& queries, const Array<double>& radii,
+                       Index expected_queries, int threads) {
   const auto x = matrix(points, "points");
   const auto q = matrix(queries, "queries", kAny, x.cols);
   const double* radii_sq = checked_radii(radii, q.rows);
@@ -167,7 +171,8 @@ template <class T>
 void bind_for(py::module_& module, const char* searcher_name, const char* rule_name) {
   py::class_<HeldSearcher<T>>(module, searcher_name)
       .def("search", search<T>, exact("queries"), py::arg("k"), py::arg("threads"),
-           exact("mask") = py::none(), exact("radii_sq") = py::none(), py::arg("progress") = py::none())
+           exact("mask") = py::none(), exact("radii_sq") = py::none(),
+           py::arg("progress") = py::none())
       .def("search_within", search_within<T>, exact("queries"), exact("radii_sq"),
            py::arg("threads"), exact("mask") = py::none(), py::arg("limit") = py::none(),
            py::arg("progress") = py::none())

@@ -55,8 +55,10 @@ void scale_rows(const Array<T>& points, Array<Unit> units, int threads) {
 
 template <class T>
 void bind_for(py::module_& module) {
-  module.def("unit_rows", scale_rows<T, float>, exact("points"), exact("units"), py::arg("threads"));
-  module.def("unit_rows", scale_rows<T, double>, exact("points"), exact("units"), py::arg("threads"));
+  module.def("unit_rows", scale_rows<T, float>, exact("points"), exact("units"),
+             py::arg("threads"));
+  module.def("unit_rows", scale_rows<T, double>, exact("points"), exact("units"),
+             py::arg("threads"));
 
   module.def(
       "project",

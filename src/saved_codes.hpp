@@ -54,7 +54,8 @@ inline CodeBook read_book(const py::dict& arrays, py::object& held) {
   book.axes = copied_entry<float>(arrays, "axes");
   book.items = copied_entry<Row>(arrays, "items");
   book.splits = copied_entry<float>(arrays, "splits");
-  const auto words = aligned(Array<simd::Word>(entry<std::uint8_t>(arrays, "chunks").view("uint32")));
+  const auto words =
+      aligned(Array<simd::Word>(entry<std::uint8_t>(arrays, "chunks").view("uint32")));
   book.chunks = values(words, "chunks");
   book.n_words = words.size();
   held = words;

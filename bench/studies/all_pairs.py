@@ -71,7 +71,9 @@ def tree() -> None:
     def peer() -> np.ndarray:
         distances = squareform(X @ -X.T, checks=False)
         distances += 1
-        return fastcluster.linkage(distances.clip(0, out=distances), "average", preserve_input=False)
+        return fastcluster.linkage(
+            distances.clip(0, out=distances), "average", preserve_input=False
+        )
 
     ours, seconds = best(lambda: nw.linkage(X, metric="cosine"), 2)
     theirs, their_seconds = best(peer, 2)

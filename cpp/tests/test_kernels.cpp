@@ -210,12 +210,10 @@ void check_linkage(const Problem<double>& problem, const Team& team) {
   const Index n = problem.n;
   const std::vector<double> signs(problem.dim, 1);
   std::vector<double> sizes(n, 1);
-  std::vector<double> merges((n - 1) * 4);
-  const Matrix<double> tree{merges.data(), n - 1, 4};
-  average_linkage(problem.points(), signs.data(), std::vector<double>(n).data(), tree, team);
   double total = 0;
-  for (Index at = 0; at < tree.rows; ++at) {
-    const double* merge = tree[at];
+  for (const auto& merge :
+       average_linkage(problem.points(), signs.data(), std::vector<double>(n).data(),
+                       kInfinity<double>, team)) {
     total += merge[2] * sizes[static_cast<Index>(merge[0])] * sizes[static_cast<Index>(merge[1])];
     sizes.push_back(merge[3]);
   }
@@ -248,9 +246,9 @@ void check_masks(const Problem<T>& problem, const Searcher<T>& searcher) {
     std::vector<std::vector<Neighbor>> lists(n_queries);
     const Selection queries{nullptr, n_queries};
     searcher.search(
-        {problem.points(), false, {{}, {nearest.data(), n_queries, 1}}, {}, mask.data()}, queries,
-        Team(2));
-    searcher.search({problem.points(), false, {}, {radii_sq.data(), lists.data()}, mask.data()},
+        {problem.points(), false, {{}, {nearest.data(), n_queries, 1}}, {}, nullptr, mask.data()},
+        queries, Team(2));
+    searcher.search({problem.points(), false, {}, {lists.data()}, radii_sq.data(), mask.data()},
                     queries, Team(2));
     for (Index i = 0; i < n_queries; ++i) {
       Neighbor best{kInfinity<double>, -1};
@@ -323,6 +321,50 @@ void check_regression(const Problem<T>& problem, const Team& team) {
               expected, problem.kTolerance));
 }
 
+// For one query, for some, and for all, which is a self-join.
+template <class T>
+void check_nearest_others(const Problem<T>& problem, const Searcher<T>& searcher) {
+  const Index n = problem.n;
+  for (const Index n_queries : {Index{1}, Index{77}, n}) {
+    std::vector<std::int64_t> nearest(n_queries);
+    searcher.search({problem.points(), true, {{}, {nearest.data(), n_queries, 1}}},
+                    {nullptr, n_queries}, Team(2));
+    for (Index i = 0; i < n_queries; ++i) {
+      std::vector<double> distances(&problem.squares[i * n], &problem.squares[i * n] + n);
+      distances[i] = kInfinity<double>;
+      CHECK(nearest[i] == std::min_element(distances.begin(), distances.end()) - distances.begin());
+    }
+  }
+}
+
+// Each pair's bound, in stages on the principal axes, is under its distance and near it.
+void check_staged_codes() {
+  if (simd::instruction_set().codes == nullptr) return;
+  constexpr Index kRows = 4100;
+  constexpr Index kAxes = 250;
+  constexpr Index kQueries = 11;
+  std::vector<float> values(kRows * kAxes);
+  std::minstd_rand random;
+  for (Index at = 0; at < kRows * kAxes; ++at)
+    values[at] = (static_cast<float>(random() % 201) - 100) / static_cast<float>(at % kAxes + 20);
+  const Matrix<const float> points{values.data(), kRows, kAxes};
+  const Selection all{nullptr, kRows};
+  const Codes<float> codes(points, all, {points, all, kRows, Axes::kAll, Team(2)}, Team(2));
+  CHECK(codes.layout().n_stages == 5);
+  const std::vector<double> radii_sq(kQueries, 250);
+  std::vector<double> bounds(kQueries * kRows);
+  bound_distances(codes, points.slice(0, kQueries), radii_sq.data(),
+                  {bounds.data(), kQueries, kRows});
+  for (Index at = 0; at < kQueries * kRows; ++at) {
+    const double distance =
+        std::sqrt(exact_distance(points[at / kRows], points[at % kRows], kAxes));
+    CHECK(std::isinf(bounds[at]) ? distance * distance > radii_sq[0]
+                                 : bounds[at] <= distance && bounds[at] > distance - 0.6);
+  }
+  const auto n_dropped = std::count(bounds.begin(), bounds.end(), kInfinity<double>);
+  CHECK(n_dropped > kRows && n_dropped < (kQueries - 1) * kRows);
+}
+
 // Wide enough for int8 codes, and for a filter on the leading axes.
 template <class T>
 void check_wide() {
@@ -331,17 +373,8 @@ void check_wide() {
   check_hinge(problem, Team(2));
   const Index n = problem.n;
   const Searcher<T> searcher(problem.points(), {nullptr, n}, 1, Team(2));
-  CHECK(searcher.is_coded() == (simd::instruction_set().codes != nullptr));
-  for (const Index n_queries : {1, 77}) {
-    std::vector<std::int64_t> nearest(n_queries);
-    searcher.search({problem.points(), true, {{}, {nearest.data(), n_queries, 1}}},
-                    {nullptr, n_queries}, Team(2));
-    for (Index i = 0; i < n_queries; ++i) {
-      std::vector<double> distances(&problem.squares[i * n], &problem.squares[(i + 1) * n]);
-      distances[i] = kInfinity<double>;
-      CHECK(nearest[i] == std::min_element(distances.begin(), distances.end()) - distances.begin());
-    }
-  }
+  CHECK(searcher.codes().has_value() == (simd::instruction_set().codes != nullptr));
+  check_nearest_others(problem, searcher);
   check_masks(problem, searcher);
   const std::vector<Half> halves = as_halves(problem.values);
   const StoredRows<T> stored(Matrix<const Half>{halves.data(), n, problem.dim});
@@ -369,6 +402,7 @@ void test_kernels() {
   check_sizes<float>();
   check_sizes<double>();
   check_wide<float>();
+  check_staged_codes();
 }
 
 }  // namespace nearwise::testing

@@ -53,7 +53,7 @@ void test_team() {
         3, []() -> bool { throw std::domain_error("between rounds"); }, [](Index) {});
   }));
 
-  CancelFlag cancel([] { return true; });
+  CancelFlag cancel([](double) { return true; });
   std::atomic<int> done{0};
   CHECK(throws<Cancelled>([&] {
     Team(2, &cancel).parallel_for_static(10000, [&](Index, int) {

@@ -14,6 +14,7 @@ TWINS = [
     "algebra",
     "dense_sweep",
     "int8_filter",
+    "linkage",
     "masked_search",
     "contrastive",
     "networks",

@@ -42,10 +42,9 @@ def test_every_finite_float16_is_read_as_numpy_reads_it():
 
 
 def test_float16_rows_get_codes_at_widths_where_float32_rows_get_panels():
-    points = np.random.default_rng(0).normal(size=(3000, 64))
-    has_codes = _core.searcher(np.tile(points, 4), 1, 1).is_coded()
-    assert _core.searcher(points.astype(np.float16), 1, 1).is_coded() == has_codes
-    assert not _core.searcher(points.astype(np.float32), 1, 1).is_coded()
+    points = np.random.default_rng(0).normal(size=(3000, 48))
+    assert bool(_core.searcher(points.astype(np.float16), 1, 1).codes()) == _core.has_codes()
+    assert not _core.searcher(points.astype(np.float32), 1, 1).codes()
 
 
 def test_bad_arguments_are_refused():
@@ -53,7 +52,7 @@ def test_bad_arguments_are_refused():
     searcher, queries = _core.searcher(points, 1, 1), np.ones((1, 2), np.float32)
     for call, message in [
         (lambda: searcher.search(queries, 1, 1, np.ones(4, bool)), "mask has the wrong length"),
-        (lambda: searcher.search(None, 1, 1), "queries must be given"),
+        (lambda: searcher.search_within(None, np.ones(5), 1, None, 0), "must be positive"),
         (lambda: searcher.search_within(queries, np.array([np.nan]), 1), "must not be negative"),
         (lambda: _core.searcher(points * np.inf, 1, 1), "must be finite"),
     ]:

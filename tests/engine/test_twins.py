@@ -205,17 +205,17 @@ def test_products_and_sums(case):
             assert_close(part, wanted_part, 1e-11)
 
 
-@pytest.mark.parametrize(("n_rows", "dim"), [(1, 1), (2, 3), (17, 1), (130, 9), (500, 120)])
-@pytest.mark.parametrize("threads", [1, 3])
-def test_average_linkage(n_rows, dim, threads):
-    random = np.random.default_rng(0)
-    arguments = (
-        random.normal(size=(n_rows, dim)),
-        random.choice([1.0, 1, 0, -1], dim),
-        random.normal(size=n_rows),
-    )
-    tree, wanted = native.average_linkage(*arguments, threads), twin.average_linkage(*arguments)
-    np.testing.assert_allclose(tree, wanted, rtol=1e-11, atol=1e-11)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dim", [1, 15, 16, 385, 5000])
+def test_unit_rows_have_the_same_bits(dim, dtype):
+    X = np.random.default_rng(dim).normal(size=(20, dim)).astype(dtype)
+    X[3], X[4] = 0, X[4] * np.finfo(dtype).tiny
+    for kind in (np.float32, np.float64):
+        units, wanted, lone = np.full((3, 20, dim + 1), np.nan, kind)
+        native.unit_rows(X, units, 2), twin.unit_rows(X, wanted), twin.unit_rows(X[:1], lone[:1])
+        np.testing.assert_array_equal(units, wanted)
+        np.testing.assert_array_equal(units[0], lone[0])
+        assert_close(np.linalg.norm(units, axis=1), np.arange(20) != 3, 1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -20,11 +20,11 @@ def unset(monkeypatch):
 @pytest.mark.parametrize(
     ("given", "spins"),
     [
-        ({}, ["1000", "1"]),
+        ({}, ["3000", "1"]),
         ({"OMP_WAIT_POLICY": "active"}, [None, None]),
         ({"KMP_LIBRARY": "turnaround"}, [None, None]),
         ({"GOMP_SPINCOUNT": "7", "KMP_INIT_AT_FORK": "FALSE"}, ["7", "1"]),
-        ({"KMP_BLOCKTIME": "7"}, ["1000", "7"]),
+        ({"KMP_BLOCKTIME": "7"}, ["3000", "7"]),
     ],
 )
 def test_the_spin_is_short_unless_the_user_chose_and_the_environment_stays(
@@ -56,4 +56,4 @@ def test_the_runtime_takes_the_setting():
             runtime.omp_display_env(1)
     """
     shown = run_python(code)
-    assert "GOMP_SPINCOUNT = '1000'" in shown or "KMP_BLOCKTIME = '1'" in shown
+    assert "GOMP_SPINCOUNT = '3000'" in shown or "KMP_BLOCKTIME = '1'" in shown

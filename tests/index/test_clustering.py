@@ -6,6 +6,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import nearwise as nw
 from helpers import blobs
+from nearwise._base import progress
+from nearwise._index import clustering
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,71 @@ def test_ties_everywhere_still_give_a_tree():
     assert hierarchy.is_valid_linkage(tree)
     assert (tree[:, 2] == 0).sum() == 500 - 27
     assert nw.cluster(X[:1], 1).tolist() == [0]
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_a_cosine_that_equals_the_threshold_reaches_it(dtype):
+    X = np.tile(blobs(100, 64)[0], (2, 1)).astype(dtype)
+    assert nw.cluster(X, metric="cosine", threshold=1).tolist() == [*range(100)] * 2
+    halves = np.kron(np.diag(np.arange(1, 21)), [[1, 1, 0], [0, 1, 1]]).astype(dtype)
+    assert nw.cluster(halves, metric="cosine", threshold=0.5).max() == 19
+
+
+@pytest.mark.parametrize("metric", [None, "cosine", nw.CodingSimilarity()], ids=repr)
+@pytest.mark.parametrize("scale", [1, 1e-42, 1e30])
+def test_leaving_out_lone_rows_first_changes_nothing(metric, scale, monkeypatch):
+    X, y = blobs(300, 7, n_classes=4)
+    X = (X + 1e5 * (metric is None)) * scale
+    X[5::50] = X[6]
+    metric = metric.fit(X, y) if hasattr(metric, "fit") else metric
+    # Thresholds that a pair only just reaches, and one that only copies may.
+    thresholds = np.quantile(nw.Index(X, metric).search(None, 1)[0], [0.3, 0.8, 1], method="lower")
+    wanted = [nw.cluster(X, metric=metric, threshold=each) for each in thresholds]
+    monkeypatch.setattr(clustering, "_MIN_SCREENED_VALUES", 0)
+    for threshold, labels in zip(thresholds, wanted, strict=True):
+        np.testing.assert_array_equal(nw.cluster(X, metric=metric, threshold=threshold), labels)
+
+
+def test_lone_rows_are_left_out_of_the_linkage(monkeypatch):
+    monkeypatch.setattr(clustering, "_MIN_SCREENED_VALUES", 0)
+    link, sizes = clustering._linkage, []
+    monkeypatch.setattr(clustering, "_linkage", lambda *a: sizes.append(len(a[1])) or link(*a))
+    X = np.array([[0.0], [10], [11], [30]])
+    assert nw.cluster(X, threshold=-1).tolist() == [0, 1, 1, 2]
+    assert nw.cluster(X, threshold=-0.5).tolist() == [0, 1, 2, 3]
+    assert nw.cluster(X[:1], threshold=-1).tolist() == [0]
+    assert sizes == [2]
+
+
+def test_a_bar_shows_when_asked_for_or_when_a_long_job_is_watched(capsys, monkeypatch):
+    X = blobs(50, 3)[0]
+    nw.linkage(X, verbose=True)
+    assert "Clustering: 100%" in capsys.readouterr().err
+    for is_watched, delay, verbose, is_shown in [
+        (True, 0, None, True),
+        (True, 1000, None, False),
+        (False, 0, None, False),
+        (True, 0, False, False),
+    ]:
+        monkeypatch.setattr(progress, "_is_watched", lambda is_watched=is_watched: is_watched)
+        monkeypatch.setattr(progress, "_DELAY_SECONDS", delay)
+        with progress.progress_bar("Job", verbose) as report:
+            report(0.25)
+        assert ("Job:  25%" in capsys.readouterr().err) == is_shown
+
+
+def test_the_core_reports_its_progress_and_stops_if_the_report_raises():
+    seen = []
+
+    def report(fraction):
+        seen.append(fraction)
+        if fraction > 0:
+            raise InterruptedError
+
+    X = np.random.default_rng(0).normal(size=(30_000, 64))
+    with pytest.raises(InterruptedError):
+        nw._core.average_linkage(X, np.ones(64), np.zeros(len(X)), np.inf, 1, report)
+    assert 0 < seen[-1] < 1
 
 
 def test_bad_requests():

@@ -89,7 +89,9 @@ void ClusterNeighbors::refresh(Row id) {
   const auto is_stale = [&](Row row) {
     return std::max(lists_[row].changed, list.changed) > list.measured;
   };
-  const auto is_valid = [&](Neighbor each) { return clusters_.is_open(each.row) && !is_stale(each.row); };
+  const auto is_valid = [&](Neighbor each) {
+    return clusters_.is_open(each.row) && !is_stale(each.row);
+  };
   if (std::all_of(candidates.begin(), candidates.end(), is_valid)) return;
 
   for (Neighbor& each : candidates) each.row = clusters_.containing(each.row);
@@ -118,11 +120,13 @@ std::optional<Neighbor> ClusterNeighbors::nearest(Row id) {
 
 Neighbor ClusterNeighbors::scan(Row id, const Team& full_team) {
   const Selection open = select(clusters_.open());
-  const Team team = full_team.for_work(8.0 * static_cast<double>(open.size * (clusters_.dim() + 8)));
+  const Team team =
+      full_team.for_work(8.0 * static_cast<double>(open.size * (clusters_.dim() + 8)));
   std::vector<TopKHeap> heaps(team.size());
   team.parallel_for_static(team.size(), [&](Index part, int) {
     heaps[part].reset(kScannedCandidates, std::nextafter(max_height_, kInfinity<double>));
-    for (Index at = part * open.size / team.size(); at < (part + 1) * open.size / team.size(); ++at) {
+    for (Index at = part * open.size / team.size(); at < (part + 1) * open.size / team.size();
+         ++at) {
       if (open[at] != id) heaps[part].push({clusters_.dissimilarity(id, open[at]), open[at]});
     }
   });
@@ -164,7 +168,9 @@ void ClusterNeighbors::search(const std::vector<Row>& ids, const std::vector<Row
 
     std::vector<std::vector<Neighbor>> found(n_places);
     const Matrix<const double> asked{is_join ? means.data : queries.data(), n_places, means.cols};
-    const auto share = [&](Index count) { return static_cast<double>(count) / static_cast<double>(ids.size()); };
+    const auto share = [&](Index count) {
+      return static_cast<double>(count) / static_cast<double>(ids.size());
+    };
     searcher.search({asked, is_join, {}, {found.data(), depth}, radii_sq.data()}, places,
                     team.for_progress(share(first), share(first + some.size)));
 
@@ -195,8 +201,8 @@ void ClusterNeighbors::merge(Row removed, Row kept) {
   if (std::isfinite(lower)) {
     const bool is_own = lower == list.bound.distance;
     const double higher = std::min(max_height_, (is_own ? other : list).bound.distance);
-    const double fraction = clusters_.size(is_own ? removed : kept) /
-                            (clusters_.size(removed) + clusters_.size(kept));
+    const double fraction =
+        clusters_.size(is_own ? removed : kept) / (clusters_.size(removed) + clusters_.size(kept));
     // A little less, for rounding.
     bound += (1 - 1e-6) * fraction * (higher - lower) - 1e-13 * std::abs(lower);
   }

@@ -60,7 +60,9 @@ class Clusters {
   }
 
   // The offsets are added first, so that both orders round alike.
-  double dissimilarity(Row a, Row b) const { return (offsets_[a] + offsets_[b]) + separation(a, b); }
+  double dissimilarity(Row a, Row b) const {
+    return (offsets_[a] + offsets_[b]) + separation(a, b);
+  }
 
   // Before any merge: each point that has a later copy, with the next one, if no pair is nearer.
   std::vector<std::pair<Row, Row>> copies(const Team& team) const {

@@ -79,7 +79,8 @@ void scan_all_pairs(const Codes<T>& codes, Shortlists<T>& lists, const Team& tea
   };
   for (Index round = 0; round < n_blocks; ++round) {
     team.parallel_for(n_blocks, [&](Index block, int) {
-      if (block <= (block ^ round)) Join(codes, lists, team).scan(chunks(block), chunks(block ^ round));
+      if (block <= (block ^ round))
+        Join(codes, lists, team).scan(chunks(block), chunks(block ^ round));
     });
     team.report(round + 1, n_blocks);
   }

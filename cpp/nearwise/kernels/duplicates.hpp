@@ -42,12 +42,17 @@ std::uint64_t Duplicates::hash(const Stored* row, Index dim) {
   const auto mix = [](std::uint64_t bits) { return (bits ^ (bits >> 32)) * kGoldenRatio; };
   // A sum, so that no term waits for the one before.
   std::uint64_t total = 0;
-  for (Index axis = 0; axis < dim; ++axis) {
-    const T value = row[axis] + T{0};  // turns -0 into 0
+  constexpr Index kStep = sizeof(total) / sizeof(T);
+  const auto add = [&](Index axis, Index count) {
+    T values[kStep] = {};
+    for (Index at = 0; at < count; ++at) values[at] += row[axis + at];  // turns -0 into 0
     std::uint64_t bits = 0;
-    std::memcpy(&bits, &value, sizeof(T));
+    std::memcpy(&bits, values, sizeof bits);
     total += mix(mix(bits + static_cast<std::uint64_t>(axis) * kGoldenRatio));
-  }
+  };
+  Index axis = 0;
+  for (; axis + kStep <= dim; axis += kStep) add(axis, kStep);
+  if (axis < dim) add(axis, 1);
   return mix(total);
 }
 

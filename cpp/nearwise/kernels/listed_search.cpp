@@ -34,8 +34,8 @@ void scan(const SearchTask<T>& task, Selection queries, Selection items, TopKHea
     const T* rows = is_half ? widened.data() : task.points.full().data;
     for (Index query = 0; query < queries.size; ++query) {
       T distances[kBlockItems];
-      simd::kernels<T>().row_distances(&asked[query * dim], rows, dim,
-                                       is_half ? in_order : block, count, distances);
+      simd::kernels<T>().row_distances(&asked[query * dim], rows, dim, is_half ? in_order : block,
+                                       count, distances);
       for (Index at = 0; at < count; ++at) {
         const double bound = shrink * std::min(distances[at], Limits::max()) - underflow;
         if (bound <= heaps[query].radius_sq()) task.offer(queries[query], block[at], heaps[query]);

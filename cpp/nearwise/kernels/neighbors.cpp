@@ -93,10 +93,10 @@ Searcher<T>::Searcher(StoredRows<T> points, Selection items, Index expected_quer
   const std::vector<Row> distinct = duplicates_.set_aside(points, items, team);
   Frame<T> frame(points, select(distinct), expected_queries, Axes::kAll, team);
   centre_ = frame.centre();
-  const bool suits_codes =
-      points.is_half() ? points.cols >= kMinCodedHalfAxes
-                       : points.cols >= kMinCodedAxes &&
-                             frame.variance_before(simd::kBoxAxes) <= kMaxBoxVariance;
+  const bool suits_codes = points.is_half()
+                               ? points.cols >= kMinCodedHalfAxes
+                               : points.cols >= kMinCodedAxes &&
+                                     frame.variance_before(simd::kBoxAxes) <= kMaxBoxVariance;
   if (suits_codes && simd::instruction_set().codes != nullptr && points.cols <= kMaxCodedAxes &&
       select(distinct).size >= kMinCodedItems) {
     const bool must_be_tight =
@@ -151,10 +151,11 @@ bool Searcher<T>::prunes(const Codes<T>& codes, bool must_be_tight, const Team& 
                      &queries[at * points_.cols]);
   }
   std::int64_t found[kQueries * kNeighbors];
-  const SearchTask<T> task{
-      {Matrix<const T>{queries.data(), kQueries, points_.cols}, false, {{}, {found, kQueries, kNeighbors}}},
-      points_,
-      duplicates_};
+  const SearchTask<T> task{{Matrix<const T>{queries.data(), kQueries, points_.cols},
+                            false,
+                            {{}, {found, kQueries, kNeighbors}}},
+                           points_,
+                           duplicates_};
   // On one thread, so that the choice does not depend on the team.
   const Index budget = must_be_tight ? 6 * kNeighbors : measuring_budget(items.size, kNeighbors);
   return coded_search(codes, task, {nullptr, kQueries}, budget, team.at_most(1)).size() <

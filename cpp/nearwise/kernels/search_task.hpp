@@ -26,7 +26,7 @@ struct SearchRequest {
   bool are_items;  // if so, no query is its own neighbour
   Neighbors nearest;
   Neighborhoods within{};
-  const double* radii_sq = nullptr;  // if any, only what is strictly inside a query's is found
+  const double* radii_sq = nullptr;    // if any, only what is strictly inside a query's is found
   const std::uint8_t* mask = nullptr;  // 0 for each item that may not be found
 };
 

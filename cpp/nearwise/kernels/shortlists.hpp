@@ -104,8 +104,9 @@ class Shortlists {
   Index select_nearest(Index query) {
     std::vector<Candidate>& waiting = states_[query].waiting;
     const Index count = std::min(task_.depth(), static_cast<Index>(waiting.size()));
-    std::nth_element(waiting.begin(), waiting.begin() + count, waiting.end(),
-                     [](const Candidate& a, const Candidate& b) { return a.estimate < b.estimate; });
+    std::nth_element(
+        waiting.begin(), waiting.begin() + count, waiting.end(),
+        [](const Candidate& a, const Candidate& b) { return a.estimate < b.estimate; });
     return count;
   }
 
@@ -114,7 +115,8 @@ class Shortlists {
     State& state = states_[query];
     drop_beyond_radius(query, 0);
     for (const bool is_rest : {false, true}) {
-      const Index count = is_rest ? static_cast<Index>(state.waiting.size()) : select_nearest(query);
+      const Index count =
+          is_rest ? static_cast<Index>(state.waiting.size()) : select_nearest(query);
       for (Index at = 0; at < count; ++at) {
         if (at + 1 < count) task_.points.prefetch_row(state.waiting[at + 1].item);
         const std::size_t size = state.heap.size();

@@ -85,7 +85,9 @@ void load_query(const CodeLayout& layout, const Word* chunk, Index item, Index r
 
 // What cancels the queries' bias in the sums of some runs.
 [[gnu::always_inline]] inline Sums start_of_sums(const Word* panel, Index run, Index end) {
-  const auto of_run = [&](Index at) { return Halves(load(panel + kSumLines + at * kCodePanelItems)); };
+  const auto of_run = [&](Index at) {
+    return Halves(load(panel + kSumLines + at * kCodePanelItems));
+  };
   if constexpr (!kSumsInWords) return Sums(-of_run(run) * std::uint16_t{kQueryBias});
   Words total{};
   for (; run < end; ++run) total += widen(of_run(run));
@@ -239,10 +241,14 @@ struct Scan {
   }
 };
 
-[[gnu::always_inline]] inline void prefetch(const CodeStage& stage, const Word* chunk, TileMask tiles) {
+// The hardware cannot tell which tiles a stage will read. Inlined, or GCC would drop the calls.
+[[gnu::always_inline]] inline void prefetch(const CodeStage& stage, const Word* chunk,
+                                            TileMask tiles) {
+  const Index words = stage.panel_words * larger<Index>(1, kTileItems / kCodePanelItems);
   for (; tiles != 0; tiles &= tiles - 1) {
-    const Word* panel = chunk + place(stage, lowest(tiles) * kTileItems);
-    for (Index at = 0; at < stage.panel_words; at += kCodePanelItems) __builtin_prefetch(panel + at);
+    const Word* panel =
+        chunk + stage.first_word + lowest(tiles) * kTileItems / kCodePanelItems * stage.panel_words;
+    for (Index at = 0; at < words; at += kCodePanelItems) __builtin_prefetch(panel + at);
   }
 }
 
@@ -256,7 +262,9 @@ Index scan(const CodeLayout& layout, const CodedStrip& strip, const float* query
   Scan<Rows> state(strip, query_radii, chunk, item_radii);
   TileMask tiles = state.template run_stage<true>(layout.stages[0], 0, kAllTiles);
   for (int number = 1; number < layout.n_stages && tiles != 0; ++number) {
-    if (Rows == 1) prefetch(layout.stages[number], chunk, tiles);
+    // A lone query is bound by memory. A long stage is a stream, which needs no help.
+    if (Rows == 1 && layout.stages[number].n_runs == 1)
+      prefetch(layout.stages[number], chunk, tiles);
     tiles = state.template run_stage<false>(layout.stages[number], number, tiles);
   }
   CodeHit* next = hits;

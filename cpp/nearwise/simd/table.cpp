@@ -12,30 +12,12 @@ namespace {
 
 template <class T>
 constexpr Kernels<T> collect() {
-  return {kLanes<T>,
-          kWidth<T>,
-          find_hits<T>,
-          tile_distances<T>,
-          tile_gradient<T>,
-          sum_squares<T>,
-          signed_distance<T>,
-          row_distances<T>,
-          row_gradient<T>,
-          add_differences<T>,
-          pair_distances<T>,
-          pair_gradient<T>,
-          minima<T>,
-          exponentiate<T>,
-          scale_by_class<T>,
-          hinge<T>,
-          multiply<T>,
-          expand_squares<T>,
-          total<T>,
-          dot<T>,
-          moment<T>,
-          scale_by_offset<T>,
-          plain_distances<T>,
-          divide<T>,
+  return {kLanes<T>,        kWidth<T>,          find_hits<T>,       tile_distances<T>,
+          tile_gradient<T>, sum_squares<T>,     signed_distance<T>, row_distances<T>,
+          row_gradient<T>,  add_differences<T>, pair_distances<T>,  pair_gradient<T>,
+          minima<T>,        exponentiate<T>,    scale_by_class<T>,  hinge<T>,
+          multiply<T>,      expand_squares<T>,  total<T>,           dot<T>,
+          moment<T>,        scale_by_offset<T>, plain_distances<T>, divide<T>,
           affinities<T>};
 }
 

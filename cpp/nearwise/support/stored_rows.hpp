@@ -53,8 +53,8 @@ class StoredRows {
   // Inlined, or GCC would see a function with no effect and drop its calls.
   [[gnu::always_inline]] void prefetch_row(Index row) const {
     const Index bytes = cols * (is_half() ? Index{sizeof(Half)} : Index{sizeof(T)});
-    const char* start = is_half() ? reinterpret_cast<const char*>(halves_)
-                                  : reinterpret_cast<const char*>(full_);
+    const char* start =
+        is_half() ? reinterpret_cast<const char*>(halves_) : reinterpret_cast<const char*>(full_);
     for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(start + row * bytes + at);
   }
 

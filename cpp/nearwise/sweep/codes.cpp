@@ -91,7 +91,8 @@ void set_float(simd::Word* to, float value) { std::memcpy(to, &value, sizeof val
 
 template <class V>
 bool are_within(const std::vector<V>& values, double low, double high) {
-  return std::all_of(values.begin(), values.end(), [&](V each) { return each >= low && each <= high; });
+  return std::all_of(values.begin(), values.end(),
+                     [&](V each) { return each >= low && each <= high; });
 }
 
 }  // namespace
@@ -142,14 +143,13 @@ template <class T>
 Codes<T>::Codes(CodeBook book, Index n_rows, Index n_columns)
     : book_(std::move(book)), layout_(plan_layout(n_columns, is_rotated())) {
   const double most = std::numeric_limits<T>::max();
-  const bool suits =
-      dim() == n_columns && dim() <= kMaxCodedAxes && size() > 0 &&
-      are_within(book_.centre, -most, most) && book_.unit >= 1 / kWidestUnit<T> &&
-      book_.unit <= kWidestUnit<T> && are_within(book_.axes, -2, 2) &&
-      (!is_rotated() || static_cast<Index>(book_.axes.size()) == n_axes() * dim()) &&
-      are_within(items(), 0, static_cast<double>(n_rows - 1)) &&
-      static_cast<Index>(book_.splits.size()) == n_chunks() * kSplitSize &&
-      book_.n_words == n_chunks() * layout_.chunk_words;
+  const bool suits = dim() == n_columns && dim() <= kMaxCodedAxes && size() > 0 &&
+                     are_within(book_.centre, -most, most) && book_.unit >= 1 / kWidestUnit<T> &&
+                     book_.unit <= kWidestUnit<T> && are_within(book_.axes, -2, 2) &&
+                     (!is_rotated() || static_cast<Index>(book_.axes.size()) == n_axes() * dim()) &&
+                     are_within(items(), 0, static_cast<double>(n_rows - 1)) &&
+                     static_cast<Index>(book_.splits.size()) == n_chunks() * kSplitSize &&
+                     book_.n_words == n_chunks() * layout_.chunk_words;
   if (!suits) throw std::invalid_argument("the codes do not suit the rows");
   centre_.assign(book_.centre.begin(), book_.centre.end());
 }
@@ -200,7 +200,8 @@ void Codes<T>::rotate(Matrix<const float> centred, Matrix<float> rotated) const 
   }
   const auto dot = simd::kernels<float>().dot;
   for (Index axis = 0; axis < axes.rows; ++axis) {
-    for (Index at = 0; at < centred.rows; ++at) rotated[axis][at] = dot(axes[axis], centred[at], dim());
+    for (Index at = 0; at < centred.rows; ++at)
+      rotated[axis][at] = dot(axes[axis], centred[at], dim());
   }
 }
 
@@ -287,7 +288,8 @@ CodedStrips Codes<T>::encode_queries(StoredRows<T> points, Selection rows) const
 template <class T>
 float Codes<T>::radius(double radius_sq) const {
   const double in_units = std::sqrt(radius_sq) / book_.unit * (1 + 0x1p-19);
-  return in_units > double{kLargest} * kMaxCodedAxes ? kInfinity<float> : static_cast<float>(in_units);
+  return in_units > double{kLargest} * kMaxCodedAxes ? kInfinity<float>
+                                                     : static_cast<float>(in_units);
 }
 
 template <class T>

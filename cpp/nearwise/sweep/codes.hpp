@@ -1,5 +1,5 @@
-// Rows as int8 codes, by scalar quantisation, with the norm of what each loses: its residual. By the
-// triangle inequality, two rows' distance is within both residuals of that between their codes.
+// Rows as int8 codes, by scalar quantisation, with the norm of what each loses: its residual. By
+// the triangle inequality, two rows' distance is within both residuals of that between their codes.
 // docs/sweep.md accounts for the rounding.
 #pragma once
 
@@ -17,8 +17,8 @@ constexpr Index kMaxCodedAxes = 65536;
 struct CodeBook {
   std::vector<double> centre;
   double unit = 1;  // a power of two near the typical coordinate, so that float32 has the range
-  std::vector<float> axes;  // as rows; empty if there is no rotation
-  std::vector<Row> items;  // by position
+  std::vector<float> axes;    // as rows; empty if there is no rotation
+  std::vector<Row> items;     // by position
   std::vector<float> splits;  // of the tree whose leaves are the chunks
   const simd::Word* chunks = nullptr;
   Index n_words = 0;

@@ -82,7 +82,8 @@ std::vector<float> arrange_by_directions(Matrix<const float> points, std::vector
   std::vector<Range> level;
   if (points.rows > finest) level.push_back({0, points.rows});
   while (!level.empty()) {
-    workers.parallel_for(static_cast<Index>(level.size()), [&](Index at, int) { split(level[at]); });
+    workers.parallel_for(static_cast<Index>(level.size()),
+                         [&](Index at, int) { split(level[at]); });
     std::vector<Range> next;
     for (const Range range : level) {
       for (const Range half : {Range{range.begin, cut(range)}, Range{cut(range), range.end}}) {

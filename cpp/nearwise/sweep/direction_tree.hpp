@@ -12,8 +12,8 @@ constexpr Index kTreeAxes = 32;
 // A split is a direction and the least projection in its second half.
 constexpr Index kSplitSize = kTreeAxes + 1;
 
-// Sorts `order`, a list of all the points' rows, down to runs of `finest` points. Returns the splits
-// between leaves of `leaf_size`, each at the number of the leaf that follows it.
+// Sorts `order`, a list of all the points' rows, down to runs of `finest` points. Returns the
+// splits between leaves of `leaf_size`, each at the number of the leaf that follows it.
 std::vector<float> arrange_by_directions(Matrix<const float> points, std::vector<Row>& order,
                                          Index leaf_size, Index finest, const Team& team);
 

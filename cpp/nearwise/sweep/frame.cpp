@@ -78,7 +78,8 @@ void Frame<T>::find_axes(StoredRows<T> points, Selection items, Axes axes, const
 
   variances_.resize(size);
   axes_.resize(size * size);
-  descending_eigh({scatter.data(), size, size}, variances_.data(), {axes_.data(), size, size}, team);
+  descending_eigh({scatter.data(), size, size}, variances_.data(), {axes_.data(), size, size},
+                  team);
 
   Index dim = size;
   if (axes == Axes::kLeading) {

@@ -66,8 +66,7 @@ class Panels {
   simd::PanelMask panels_from(Index chunk, Index first_item) const;
 
   // Other points in the items' frame, sorted by the k-d tree leaf that they fall in.
-  OrderedPoints<T> prepare_anchors(StoredRows<T> points, Selection anchors,
-                                   const Team& team) const;
+  OrderedPoints<T> prepare_anchors(StoredRows<T> points, Selection anchors, const Team& team) const;
   // Gives each item, by position, a radius. A pair is then a hit if it is inside either end's.
   void set_item_radii_sq(const std::vector<T>& radii_sq);
   // Slightly more than `radius_sq`, so that rounding cannot lose a pair on the boundary.

@@ -69,12 +69,13 @@ def _rows_that_may_merge(
 
     It searches in float32, with a quarter of the memory that linkage needs for a row.
     """
-    n_rows, width = rows.shape[0], similarity.width(rows.shape[1])
-    if n_rows * width < _MIN_SCREENED_VALUES:
+    n_rows = rows.shape[0]
+    if n_rows * similarity.width(rows.shape[1]) < _MIN_SCREENED_VALUES:
         return None
     sample, signs, _ = similarity.symmetric_form(rows[sample_rows(n_rows, 64)])
     if signs.min() < 0:
         return None
+    width = len(signs)
     check_memory("The centred rows", (n_rows, width), 6, "Use fewer rows or n_components.")
     centre, narrow = np.median(sample, axis=0), np.empty((n_rows, width), np.float32)
     lengths, offsets = np.empty((2, n_rows))

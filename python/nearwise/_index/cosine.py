@@ -96,9 +96,9 @@ class Cosine(Similarity):
 
     def radii_sq(self, queries: Array, thresholds: Array) -> Array:
         radii_sq = 2 * (1 - thresholds) + 4 * _rounding(queries)
-        radii_sq[_are_zero(queries) & (thresholds > 0)] = 0
         # Rows rounded to float16 can be a little more than opposite.
-        return np.where(thresholds <= -1, np.inf, radii_sq)
+        radii_sq = np.where(thresholds <= -1, np.inf, radii_sq)
+        return np.where(_are_zero(queries), np.where(thresholds > 0, 0, np.inf), radii_sq)
 
     def plain_distances(self, queries: Array, distances: Array) -> Array:
         return np.where(_are_zero(queries)[BY_ROW], 1, distances / 2)

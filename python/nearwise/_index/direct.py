@@ -36,7 +36,11 @@ def search_directly(
     )
     if not is_usual:
         return None
-    engine = _ONE_THREAD if len(queries) * segment.items.size < _MIN_SHARED else engine_for("native", n_jobs)
+    engine = (
+        _ONE_THREAD
+        if len(queries) * segment.items.size < _MIN_SHARED
+        else engine_for("native", n_jobs)
+    )
     try:
         if is_cosine:
             engine.core.unit_rows(queries, queries := np.empty((len(queries), width), dtype), 1)

@@ -24,12 +24,11 @@ from nearwise._index.scan import Scan, sparse_rows
 from nearwise._index.segments import Segment, appended, check_half, joined
 from nearwise._index.similarity import map_in_tiles
 from nearwise._index.stored import restored_segments, segments_state
+from nearwise._index.thresholds import drift_of
 from nearwise._index.vectors import as_one_row
 from nearwise._typing import Array, Points, Table
 
 _DTYPES = ("float16", "float32", "float64")
-#: BLAS rounds a mapped query differently in another batch, by less than this much of its length.
-_MAX_BATCH_ROUNDING = 1e-12
 #: A k that passes both this and the number of rows is a mistake, and would only fill memory.
 _MAX_PADDED = 10**6
 
@@ -166,7 +165,9 @@ class Index:
             shape = 0, self._similarity.width(rows.shape[1])
             return Segment([np.empty(shape, dtype) for _ in maps], 0)
         with np.errstate(over="ignore"):  # `appended` and `check_half` refuse what overflows
-            sides = [map_in_tiles(map_, rows, dtype) for map_ in maps]
+            # Plain cosine calls no BLAS, so its rounding does not depend on the batch.
+            is_direct = self._metric == "cosine"
+            sides = [m(rows, dtype) if is_direct else map_in_tiles(m, rows, dtype) for m in maps]
         segment = Segment(sides, len(self) + rows.shape[0])
         if dtype == np.float16:
             earlier = self._segments[0].items if self._segments else segment.items[:0]
@@ -266,9 +267,8 @@ class Index:
         thresholds = check_thresholds(threshold, n_queries, queries.dtype)
         if fault := self._similarity.threshold_fault(thresholds.max(initial=0)):
             warn(fault)
-        drift = 0 if is_plain(self._metric) else _MAX_BATCH_ROUNDING
         own = thresholds if selves is None else thresholds[selves]
-        similarities, rows, counts = scan.above(queries, own, selves, drift)
+        similarities, rows, counts = scan.above(queries, own, selves, drift_of(self._metric))
         return sparse_rows(similarities, rows, _at_numbers(counts, selves, scan), scan.n_rows)
 
     def kneighbors_graph(self, Q: Table = None, k: int = 10) -> Any:

@@ -15,6 +15,7 @@ from nearwise._index.neighbors import Neighbors, merge_top_k, padded, padding, w
 from nearwise._index.parts import Hits, Part
 from nearwise._index.segments import Segment
 from nearwise._index.similarity import Similarity
+from nearwise._index.thresholds import check_hits, padded_radii, reaching
 from nearwise._linalg.points import sample_rows
 from nearwise._typing import Array, Points
 
@@ -23,8 +24,6 @@ from nearwise._typing import Array, Points
 _BLOCK_PAIRS, _MIN_BLOCK = 2**25, 96
 #: So many queries are tried first, to tell early of a result that will not fit in memory.
 _PILOT_QUERIES = 16
-#: What one row found by a threshold takes, at the most, while the result is put together.
-_BYTES_PER_HIT = 48
 #: A self-join keeps this many hits in all, but this many for each row at the least.
 _JOINED_HITS, _MIN_JOINED_HITS = 2**24, 16
 #: Where most rows have more hits, measuring those is the work, and a self-join saves none of it.
@@ -131,39 +130,27 @@ class Scan:
     def above(
         self, queries: Points, thresholds: Array, selves: Array | None, drift: float
     ) -> tuple[Array, Array, Array]:
-        """The similarities that reach each query's threshold, their rows, and how many each has.
+        """The similarities that reach each query's threshold, their rows, and how many each has."""
 
-        A threshold may come from a search that mapped its query in another batch, and so rounded it
-        otherwise. `drift` bounds that difference, relative to the query's length.
-        """
-
-        def prepared(block: Any) -> tuple[Array, Array, Array]:
-            """Some queries, how far each may have drifted, and their squared radii."""
+        def prepared(block: Any) -> tuple[Array, Array]:
             some = queries[block]
-            lengths_sq = np.einsum("ij,ij->i", some, some, dtype=float) if drift else 0
-            drifts = np.broadcast_to(drift * np.sqrt(lengths_sq), len(some))
-            with np.errstate(over="ignore"):  # a radius may be infinite
-                radii_sq = self._similarity.radii_sq(some, thresholds[block])
-                return some, drifts, (np.sqrt(np.maximum(radii_sq, 0)) + drifts) ** 2 * (1 + 1e-15)
+            return some, padded_radii(some, self._similarity, thresholds[block], drift)
 
         found = [(np.empty(0, queries.dtype), np.empty(0, np.int32), np.empty(0, np.int64))]
         n_found = 0
         with progress_bar("Searching", None if selves is not None else False) as report:
             for block in self._plan_blocks(queries, prepared, selves, report):
-                some, drifts, radii_sq = prepared(block)
+                some, radii_sq = prepared(block)
                 own = None if selves is None else selves[block]
                 owners, distances, rows = self._within(some, radii_sq, own)
-                _check_hits(len(queries), n_found := n_found + len(rows))
-                least = np.maximum(np.sqrt(distances) - drifts[owners], 0) ** 2
-                scores = self._similarity.from_distances(some, distances, owners)
-                most = self._similarity.from_distances(some, least, owners) if drift else scores
-                floors = thresholds[block][owners].astype(scores.dtype)
-                is_kept = most >= floors
+                check_hits(len(queries), n_found := n_found + len(rows))
+                scores, is_kept = reaching(
+                    self._similarity, some, owners, distances, thresholds[block], drift
+                )
                 if own is not None:
                     is_kept &= rows != own[owners]
                 counts = np.bincount(owners[is_kept], minlength=len(some))
-                scores = np.maximum(scores, floors)[is_kept]
-                found.append((scores, rows[is_kept].astype(np.int32), counts))
+                found.append((scores[is_kept], rows[is_kept].astype(np.int32), counts))
                 report(min(block.stop / len(queries), 1))
         scores, rows, counts = map(np.concatenate, zip(*found, strict=True))
         return scores, rows, counts
@@ -171,7 +158,7 @@ class Scan:
     def _plan_blocks(
         self,
         queries: Points,
-        prepared: Callable[[Any], tuple[Array, Array, Array]],
+        prepared: Callable[[Any], tuple[Array, Array]],
         selves: Array | None,
         report: Report,
     ) -> list[slice]:
@@ -179,16 +166,16 @@ class Scan:
         step, usual = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), 0
         may_join = selves is not None and self._similarity.is_symmetric
         if len(queries) > (min(step, _MAX_USUAL_HITS) if may_join else step):
-            some, _, radii_sq = prepared(sample_rows(len(queries), _PILOT_QUERIES))
+            some, radii_sq = prepared(sample_rows(len(queries), _PILOT_QUERIES))
             counts = np.bincount(self._within(some, radii_sq, None)[0], minlength=_PILOT_QUERIES)
-            _check_hits(len(queries), (usual := int(np.median(counts))) * len(queries) // 2)
+            check_hits(len(queries), (usual := int(np.median(counts))) * len(queries) // 2)
             # Short lists allow longer blocks, which share out better among the threads.
             step = max(step, _BLOCK_PAIRS // (64 * (int(counts.max()) + 64)))
         step = min(step, max(LARGE_BLOCK // max(queries.shape[1], 1), _MIN_BLOCK))
         blocks = [slice(start, start + step) for start in range(0, len(queries), step)]
         limit = max(_JOINED_HITS // max(self.n_rows, 1), _MIN_JOINED_HITS)
         if selves is not None and may_join and blocks and usual < min(limit, _MAX_USUAL_HITS):
-            radii_sq = np.concatenate([prepared(block)[2] for block in blocks])
+            radii_sq = np.concatenate([prepared(block)[1] for block in blocks])
             for part in self._parts:
                 part.join_within(selves, radii_sq, limit, report)
         return blocks
@@ -202,9 +189,3 @@ class Scan:
         owners, distances, rows = map(np.concatenate, zip(*found, strict=True))
         order = np.lexsort((rows, np.where(np.isin(owners, tied), 0, distances), owners))
         return owners[order], distances[order], rows[order]
-
-
-def _check_hits(n_queries: int, count: int) -> None:
-    shape = n_queries, count // n_queries
-    way_out = "Raise the threshold, or search for fewer queries at a time."
-    check_memory("The rows that reach the threshold", shape, _BYTES_PER_HIT, way_out)

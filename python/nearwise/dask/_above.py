@@ -6,42 +6,35 @@ import dask
 import numpy as np
 from scipy.sparse import csr_array
 
-from nearwise._base.memory import check_memory
 from nearwise._base.selections import check_thresholds
 from nearwise._base.warnings import warn
 from nearwise._engine import Engine
-from nearwise._index.index import _MAX_BATCH_ROUNDING
-from nearwise._index.metrics import is_plain
+from nearwise._index.parts import Hits
 from nearwise._index.similarity import Similarity
+from nearwise._index.thresholds import check_hits, drift_of, padded_radii, reaching
 from nearwise._typing import Array, Table
 from nearwise.dask._database import Database, extent_check
-from nearwise.dask._join import Hits, has_one_map, lengths, padded_radii, pairs_within
+from nearwise.dask._join import pairs_within
 from nearwise.dask._tasks import Lazy, task
 
 #: What a pair takes, at the most, while a chunk's are ranked, and in the result as it is joined.
 _RANKED_BYTES, _RESULT_BYTES = 96, 32
 
 
-def _check_size(n_queries: int, n_pairs: int, bytes_each: int) -> None:
-    shape = n_queries, n_pairs // max(n_queries, 1)
-    way_out = "Raise the threshold, or search for fewer queries at a time."
-    check_memory("The rows that reach the threshold", shape, bytes_each, way_out)
-
-
 def _join(
     items: Array, queries: Array | None, radii_sq: Array, starts: tuple[int, int], engine: Engine
 ) -> Hits:
     """The pairs of a chunk of queries and one of items, which begin at the rows in `starts`."""
-    found, count = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))], 0
-    for owners, rows, squares in pairs_within(items, queries, radii_sq, engine):
-        _check_size(len(radii_sq), count := count + len(rows), _RANKED_BYTES)
-        found.append((owners + starts[0], rows + starts[1], squares))
-    owners, rows, squares = map(np.concatenate, zip(*found, strict=True))
-    return owners, rows, squares
+    found, count = [(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))], 0
+    for owners, squares, rows in pairs_within(items, queries, radii_sq, engine):
+        check_hits(len(radii_sq), count := count + len(rows), _RANKED_BYTES)
+        found.append((owners + starts[0], squares, rows + starts[1]))
+    owners, squares, rows = map(np.concatenate, zip(*found, strict=True))
+    return owners, squares, rows
 
 
 def _mirrored(hits: Hits) -> Hits:
-    return hits[1], hits[0], hits[2]
+    return hits[2], hits[1], hits[0]
 
 
 def _ranked(
@@ -54,15 +47,12 @@ def _ranked(
     skips_self: bool,
 ) -> tuple[Array, Array, Array]:
     """A chunk's similarities, their rows and each query's count, kept and ordered as by `Index`."""
-    _check_size(len(queries), sum(len(part[0]) for part in parts), _RANKED_BYTES)
-    numbers, rows, squares = map(np.concatenate, zip(*parts, strict=True))
+    check_hits(len(queries), sum(len(part[0]) for part in parts), _RANKED_BYTES)
+    numbers, squares, rows = map(np.concatenate, zip(*parts, strict=True))
     owners = numbers - start
-    least = np.maximum(np.sqrt(squares) - drift * lengths(queries)[owners], 0) ** 2
-    floors = thresholds.astype(queries.dtype)[owners]
-    is_kept = similarity.from_distances(queries, least if drift else squares, owners) >= floors
+    scores, is_kept = reaching(similarity, queries, owners, squares, thresholds, drift)
     if skips_self:
         is_kept &= rows != numbers
-    scores = np.maximum(similarity.from_distances(queries, squares, owners), floors)
     squares[np.isin(owners, similarity.tied_queries(queries))] = 0
     order = np.lexsort((rows, squares, owners))
     order = order[is_kept[order]]
@@ -73,7 +63,7 @@ def _gathered(chunks: list[Lazy], check: Lazy, shape: tuple[int, int], dtype: An
     # The pairs are counted where they lie, so that too many are refused before they are sent.
     check, *chunks = dask.persist(check, *chunks)
     _, *sizes = dask.compute(check, *(chunk[1].size for chunk in chunks))
-    _check_size(shape[0], sum(sizes), _RESULT_BYTES)
+    check_hits(shape[0], sum(sizes), _RESULT_BYTES)
     kind = np.int32 if max(sum(sizes), *shape) < 2**31 else np.int64
     first = np.empty(0, dtype), np.empty(0, kind), [0]
     scores, rows, counts = map(np.concatenate, zip(first, *dask.compute(*chunks), strict=True))
@@ -107,8 +97,8 @@ def search_above(
     thresholds = check_thresholds(threshold, queries.shape[0], base.dtype)
     if fault := base.similarity.threshold_fault(thresholds.max(initial=0)):
         warn(fault)
-    is_mutual = Q is None and has_one_map(base.similarity) and np.ptp(thresholds) == 0
-    drift = 0 if is_plain(metric) else _MAX_BATCH_ROUNDING
+    is_mutual = Q is None and base.similarity.is_symmetric and np.ptp(thresholds) == 0
+    drift = drift_of(metric)
     joins: dict[tuple[int, int], Lazy] = {}
     chunks = []
     for i, (block, span) in enumerate(zip(queries.blocks, queries.ranges, strict=True)):

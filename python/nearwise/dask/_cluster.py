@@ -16,9 +16,10 @@ from nearwise._base.warnings import quietly
 from nearwise._engine import Engine
 from nearwise._index import clustering
 from nearwise._index.similarity import Similarity
+from nearwise._index.thresholds import lengths, padded_radii
 from nearwise._typing import Array
 from nearwise.dask._database import Database, extent_check
-from nearwise.dask._join import has_one_map, lengths, padded_radii, pairs_within
+from nearwise.dask._join import pairs_within
 from nearwise.dask._tasks import task, tree_sum
 
 #: Linkage works in float64 on cluster means, and the search on coordinates that may be float32.
@@ -55,7 +56,7 @@ def _link(
     n_queries = len(radii_sq)
     numbers = np.r_[starts[0] + np.arange(n_queries), starts[1] + np.arange(len(items))]
     roots = np.arange(len(numbers))
-    for owners, rows, _ in pairs_within(items, queries, radii_sq, engine):
+    for owners, _, rows in pairs_within(items, queries, radii_sq, engine):
         edges = np.stack([roots[owners], roots[n_queries + rows]])
         nodes, lowest = _forest(edges[:, edges[0] != edges[1]])
         roots[nodes] = lowest
@@ -67,7 +68,7 @@ def _link(
 def _components(base: Database, threshold: float) -> Array:
     """The lowest row of each row's component."""
     items, queries = base.items(), base.queries(None)
-    is_mutual = has_one_map(base.similarity)
+    is_mutual = base.similarity.is_symmetric
     # Under two maps that disagree, linkage takes the mean of both directions. One reaches it too.
     is_symmetric = is_mutual or base.similarity.to_symmetric is not None
     forests = []
@@ -99,7 +100,9 @@ def _firsts(metric: Any, *blocks: Array, threshold: float, engine: Engine) -> Ar
     """The place of the first row of each row's cluster."""
     with quietly():  # what a group of rows looks like says nothing of X
         rows = np.concatenate(blocks)
-        labels = clustering.cluster(rows, metric=metric, threshold=threshold, n_jobs=engine.threads)
+        labels = clustering.cluster(
+            rows, metric=metric, threshold=threshold, verbose=False, n_jobs=engine.threads
+        )
     return np.asarray(np.unique(labels, return_index=True)[1][labels])
 
 

@@ -7,7 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from nearwise._base.arrays import check_points, check_row_count, check_values
+from nearwise._base.arrays import check_points, check_row_count, check_values, is_narrow
 from nearwise._index.extent import bounding_box, check_extent
 from nearwise._index.metrics import as_similarity, has_no_rows, is_plain, snapshot, steps_of
 from nearwise._index.similarity import Similarity, map_in_tiles
@@ -65,7 +65,7 @@ class Database:
         rows = DaskRows.of(X, engine)
         check_row_count(rows.shape[0], "X", 1)
         check_width(metric, "X", rows.n_columns)
-        dtype = np.float32 if X.dtype == np.float32 else np.float64
+        dtype = np.float32 if is_narrow(X) else np.float64
         return cls(rows, metric, similarity, dask.delayed(similarity, traverse=False), dtype)
 
     def _embedded(self, rows: DaskRows, name: str, is_item: bool) -> DaskRows:

@@ -123,7 +123,9 @@ def _coded(centred: Array, axes: Array | None, ends: list[int]) -> tuple[Array, 
     """The rows as their codes give them, and their residuals, with an allowance for float32."""
     dim = centred.shape[1]
     if axes is None:
-        parts = np.pad(centred, [(0, 0), (0, ends[-1] - dim)]).reshape(len(centred), _MIXED_PARTS, -1)
+        parts = np.pad(centred, [(0, 0), (0, ends[-1] - dim)]).reshape(
+            len(centred), _MIXED_PARTS, -1
+        )
         mixed = (hadamard(_MIXED_PARTS) @ parts).reshape(len(centred), -1) / np.sqrt(_MIXED_PARTS)
     else:
         mixed = centred @ axes.T
@@ -139,7 +141,10 @@ def bound_distances(points: Array, queries: Array, radii_sq: Array, axes: Array 
     The int8 filter rules pairs out by it, and docs/sweep.md derives it. `axes` are those that the
     core rotates to, if any, since an eigenvector's sign is its own choice.
     """
-    size, n_axes = min(len(points), _CENTRE_SAMPLE), points.shape[1] + -points.shape[1] % _MIXED_PARTS
+    size, n_axes = (
+        min(len(points), _CENTRE_SAMPLE),
+        points.shape[1] + -points.shape[1] % _MIXED_PARTS,
+    )
     sample = points[np.arange(size) * len(points) // size].astype(np.float64)
     centre = np.sort(sample, axis=0)[size // 2]
     checks = (n_axes // 4 + -(n_axes // 4) % 64,) if axes is None else _STAGE_ENDS
