@@ -124,7 +124,7 @@ def test_search(kind, dtype):
     np.testing.assert_allclose(searcher.search(X[5:6], 7, 2)[0], expected, rtol=1e-14)
 
 
-@pytest.mark.parametrize(("dim", "k"), [(384, 1), (1024, 10), (1283, 300), (193, 1027)])
+@pytest.mark.parametrize(("dim", "k"), [(384, 1), (1024, 10), (1283, 300), (193, 1027), (200, 600)])
 def test_search_at_other_widths_and_depths(dim, k):
     X, Q = np.split(embeddings(1034, dim).astype(np.float32), [1027])
     searcher = native.searcher(X, 1, 2)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import dask
 import dask.array as da
 import numpy as np
@@ -108,14 +106,10 @@ def test_rounding_to_float32_splits_no_component(metric):
 
 @in_this_process
 @pytest.mark.parametrize("threshold", [-1, -2.5])
-def test_tied_merges_fall_as_on_one_machine(threshold, monkeypatch):
-    # The twin breaks a tie by the rows of its component alone.
-    monkeypatch.setattr(
-        _cluster.clustering, "cluster", whole := partial(nw.cluster, backend="numpy")
-    )
+def test_tied_merges_fall_as_on_one_machine(threshold):
     for grid in np.random.default_rng(0).integers(0, 14, (4, 120, 2)):
         labels = nw.dask.cluster(da.from_array(grid, (40, -1)), threshold=threshold)
-        np.testing.assert_array_equal(labels, whole(grid, threshold=threshold))
+        np.testing.assert_array_equal(labels, nw.cluster(grid, threshold=threshold))
 
 
 def test_no_queries_no_pairs_and_one_row():

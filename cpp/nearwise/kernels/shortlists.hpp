@@ -19,7 +19,8 @@ class Shortlists {
         task_(task),
         queries_(queries),
         budget_(budget),
-        capacity_(std::min(4 * task.k() + 32, std::max<Index>(16, kMaxWaiting / queries.size))),
+        capacity_(
+            std::clamp<Index>(kMaxWaiting / queries.size, 16, is_deep() ? 16 : 4 * task.k() + 32)),
         states_(queries.size),
         radii_(round_up(queries.size, simd::kCodeChunkItems), 0) {}
 
@@ -38,7 +39,7 @@ class Shortlists {
     if (!(distance - error <= radii_[query]) || position >= codes_.size() || gave_up(query)) return;
     const Row item = codes_.items()[position];
     if (!task_.wants(item)) return;
-    if (distance + error < radii_[query]) add_upper_bound(query, distance + error);
+    if (distance + error < radii_[query] && !is_deep()) add_upper_bound(query, distance + error);
     std::vector<Candidate>& waiting = states_[query].waiting;
     if (waiting.size() == waiting.capacity()) waiting.reserve(grown(waiting.size(), capacity_));
     waiting.push_back({distance - error, distance, item});
@@ -58,6 +59,7 @@ class Shortlists {
  private:
   // In all the lists. With more queries each list is shorter, and so more items are measured.
   static constexpr Index kMaxWaiting = Index{1} << 24;
+  static constexpr Index kPrefetchedRows = 3;
 
   struct Candidate {
     float lower;
@@ -70,6 +72,12 @@ class Shortlists {
     std::vector<float> uppers;  // the least upper bounds, as a max-heap once there are enough
     Index wasted = 0;  // not counting items that lengthened the result, which any route measures
   };
+
+  // Then no upper bounds are kept, and a row is measured while it is in cache for the other
+  // queries.
+  bool is_deep() const { return task_.depth() > kMaxHeapSize; }
+
+  void shrink_radius(Index query, float radius) { radii_[query] = std::min(radii_[query], radius); }
 
   // Most lists of a search by radius stay short, and the others should take few steps to grow.
   static Index grown(std::size_t size, Index most) {
@@ -86,7 +94,7 @@ class Shortlists {
       if (static_cast<Index>(uppers.size()) < task_.depth()) return;
       std::make_heap(uppers.begin(), uppers.end());
     }
-    radii_[query] = std::min(radii_[query], uppers.front());
+    shrink_radius(query, uppers.front());
   }
 
   void drop_beyond_radius(Index query, Index first) {
@@ -117,13 +125,14 @@ class Shortlists {
     for (const bool is_rest : {false, true}) {
       const Index count =
           is_rest ? static_cast<Index>(state.waiting.size()) : select_nearest(query);
-      for (Index at = 0; at < count; ++at) {
-        if (at + 1 < count) task_.points.prefetch_row(state.waiting[at + 1].item);
+      for (Index at = 0, n_fetched = 1; at < count; ++at) {
+        for (; n_fetched < std::min(count, at + kPrefetchedRows); ++n_fetched)
+          task_.points.prefetch_row(state.waiting[n_fetched].item);
         const std::size_t size = state.heap.size();
         task_.offer(queries_[query], state.waiting[at].item, state.heap);
         state.wasted += state.heap.size() == size;
       }
-      radii_[query] = std::min(radii_[query], codes_.radius(state.heap.radius_sq()));
+      shrink_radius(query, codes_.radius(state.heap.radius_sq()));
       drop_beyond_radius(query, count);
     }
   }

@@ -29,6 +29,10 @@ void replace_largest(std::vector<Value>& heap, Value value) {
   heap[hole] = value;
 }
 
+// For more neighbours than this, a heap costs more to keep than its fresher radius saves.
+constexpr Index kMaxHeapSize = 512;
+
+// Above kMaxHeapSize it is a plain list instead, which is cut back to k now and then.
 class TopKHeap {
  public:
   void reset(Index k, double max_distance = kInfinity<double>) {
@@ -43,6 +47,11 @@ class TopKHeap {
   // Returns whether the candidate entered.
   bool push(Neighbor candidate) {
     if (!(candidate < worst_)) return false;
+    if (k_ > kMaxHeapSize) {
+      heap_.push_back(candidate);
+      if (heap_.size() == k_ + k_ / 2) cut_back();
+      return true;
+    }
     if (heap_.size() < k_) {
       heap_.push_back(candidate);
       if (heap_.size() < k_) return true;
@@ -58,14 +67,21 @@ class TopKHeap {
     for (const Neighbor& neighbor : other.heap_) push(neighbor);
   }
 
-  std::size_t size() const { return heap_.size(); }
+  std::size_t size() const { return std::min(heap_.size(), k_); }
 
   const std::vector<Neighbor>& sorted() {
+    if (heap_.size() > k_) cut_back();
     std::sort(heap_.begin(), heap_.end());
     return heap_;
   }
 
  private:
+  void cut_back() {
+    std::nth_element(heap_.begin(), heap_.begin() + static_cast<Index>(k_ - 1), heap_.end());
+    heap_.resize(k_);
+    worst_ = heap_.back();
+  }
+
   std::vector<Neighbor> heap_;
   std::size_t k_ = 0;
   Neighbor worst_{};
