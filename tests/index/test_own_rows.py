@@ -54,6 +54,13 @@ def test_rows_of_zeros_are_not_searched_for_above_a_cosine_of_0(monkeypatch):
     assert seen == [graph.nnz]
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_row_of_zeros_scores_exactly_0(dtype):
+    scores, found = nw.Index(rows(40), "cosine", dtype=dtype).search(None, 39)
+    assert not scores[np.isin(found, [0, 31])].any()
+    assert not scores[[0, 31]].any()
+
+
 def test_a_far_query_is_refused_under_any_mask():
     index, query = nw.Index(rows(2000, 20)), np.full((1, 20), 1e20, np.float32)
     for count in (0, 5, 2000):

@@ -106,6 +106,18 @@ def test_a_large_index_opens_with_the_cores_codes_and_copies_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("mmap", [False, True])
+def test_the_codes_in_a_file_of_format_5_still_find_the_neighbours(mmap):
+    """1,200 rows of 72 in float16, with copies, saved with their rotated codes in two stages."""
+    file = Path(__file__).with_name("coded_index.npz")
+    index, saved = nw.load(file, mmap=mmap), np.load(file)
+    with saved:
+        assert saved["codes/axes"].size > 0
+        plain = nw.Index(saved["items"], dtype="float16", backend="numpy")
+    queries = np.random.default_rng(0).normal(size=(40, 72)) / np.arange(3, 75) ** 0.4
+    np.testing.assert_array_equal(index.search(queries)[1], plain.search(queries)[1])
+
+
+@pytest.mark.parametrize("mmap", [False, True])
 def test_the_searcher_gets_its_codes_back(mmap, path, given_codes):
     nw.save(nw.Index(X, backend="numpy"), path)
     given_codes.clear()

@@ -204,7 +204,8 @@ void Searcher<T>::search_all(const SearchRequest<T>& request, Selection selectio
   if (!codes_) return panel_search(*panels, task, selection, team);
 
   const Selection items = select(codes_->items());
-  const Index budget = measuring_budget(items.size, task.k());
+  const Index budget =
+      measuring_budget(items.size, std::max(task.k(), std::min<Index>(task.depth(), 16)));
   const std::vector<Row> rest = request.are_items && are_the_items(selection)
                                     ? coded_join(*codes_, task, budget, team)
                                     : coded_search(*codes_, task, selection, budget, team);

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.sparse import issparse
 
-from nearwise._base.arrays import check_points
+from nearwise._base.arrays import check_points, widened
 from nearwise._base.blocks import tiled_blocks
 from nearwise._base.warnings import warn
 from nearwise._engine import current_engine
@@ -73,9 +73,14 @@ class Cosine(Similarity):
     def is_symmetric(self) -> bool:
         return self.item_components is self.query_components
 
+    def has_self_join(self, dtype: Any) -> bool:
+        # A float16 row is too far from unit length to score 0 against a row of zeros.
+        return self.is_symmetric and dtype != np.float16
+
     def as_queries(self, stored: Array) -> Array:
-        if not self.is_symmetric:
-            return unit_rows(stored[:, :-1], self.query_components, stored.dtype, 1)
+        if not self.has_self_join(stored.dtype):
+            L, rows = None if self.is_symmetric else self.query_components, widened(stored)
+            return unit_rows(rows[:, :-1], L, rows.dtype, 1)
         return np.where(stored[:, -1:], 0, stored) if stored[:, -1].any() else stored
 
     def width(self, n_features: int) -> int:

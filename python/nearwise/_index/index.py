@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._base.arrays import check_points, is_narrow, widened
+from nearwise._base.arrays import check_points, is_narrow
 from nearwise._base.blocks import SMALL_BLOCK, LazyPoints
 from nearwise._base.frames import are_same_names, column_names
 from nearwise._base.memory import check_memory
@@ -383,7 +383,7 @@ def query_coordinates(index: Index, Q: Table, name: str = "X") -> Array:
 def own_coordinates(index: Index, rows: Any = slice(None)) -> Array:
     """Those of the index's own rows as queries. None may have been removed."""
     with index._running():
-        return index._similarity.as_queries(widened(joined(index._segments).sides[-1][rows]))
+        return index._similarity.as_queries(joined(index._segments).sides[-1][rows])
 
 
 def find_neighbors(index: Index, queries: Array, k: int, mask: Array | None = None) -> Found:

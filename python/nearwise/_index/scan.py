@@ -49,6 +49,9 @@ class Scan:
         self._parts = [Part(segment, mask, engine) for segment in segments if len(segment) > 0]
         self.n_rows = segments[-1].end if segments else 0
 
+    def _has_self_join(self) -> bool:
+        return any(self._similarity.has_self_join(part.segment.items.dtype) for part in self._parts)
+
     def own_queries(self) -> tuple[Points, Array]:
         """The rows that were not removed, as queries, and their numbers."""
         if not self._segments:
@@ -66,7 +69,7 @@ class Scan:
                 pieces = np.split(places[rows], np.searchsorted(places[rows], ends[:-1]))
                 triples = zip(sides, pieces, ends, strict=True)
                 stored = np.vstack([side[some - end] for side, some, end in triples])
-            return self._similarity.as_queries(widened(stored))
+            return self._similarity.as_queries(stored)
 
         shape = len(selves), sides[0].shape[1]
         queries = LazyPoints(read, shape, widened(sides[0][:0]).dtype)
@@ -84,7 +87,7 @@ class Scan:
             return score(queries, distances), rows
         blocks = tiled_blocks(len(queries), max(queries.shape[1], k), LARGE_BLOCK) or [slice(0, 0)]
         with progress_bar("Searching", None if selves is not None else False) as report:
-            if selves is not None and self._similarity.is_symmetric:
+            if selves is not None and self._has_self_join():
                 radii_sq = np.full(len(queries), np.inf)
                 for block in blocks:
                     radii_sq[block][self._similarity.tied_queries(queries[block])] = 0
@@ -164,7 +167,7 @@ class Scan:
     ) -> list[slice]:
         """Blocks of queries whose hits fit in memory. A self-join is made first, if that serves."""
         step, usual = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), 0
-        may_join = selves is not None and self._similarity.is_symmetric
+        may_join = selves is not None and self._has_self_join()
         if len(queries) > (min(step, _MAX_USUAL_HITS) if may_join else step):
             some, radii_sq = prepared(sample_rows(len(queries), _PILOT_QUERIES))
             counts = np.bincount(self._within(some, radii_sq, None)[0], minlength=_PILOT_QUERIES)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from scipy.sparse import issparse
 
-from nearwise._base.arrays import check_points, row_blocks
+from nearwise._base.arrays import check_points, row_blocks, widened
 from nearwise._base.blocks import LARGE_BLOCK, TILE, in_blocks, tiled_blocks
 from nearwise._linalg.coordinates import apply_map, empty_coordinates
 from nearwise._typing import Array, Points, Table
@@ -66,8 +66,11 @@ class Similarity:
 
     @property
     def is_symmetric(self) -> bool:
-        """Whether an index's rows are their own queries, so that each pair need be visited once."""
         return self.is_distance
+
+    def has_self_join(self, dtype: Any) -> bool:
+        """Whether rows stored so are their own queries, and so each pair need be visited once."""
+        return self.is_symmetric
 
     @property
     def stored_maps(self) -> list[Map]:
@@ -75,7 +78,7 @@ class Similarity:
         return [self.item_map] if self.is_distance else [self.item_map, self.query_map]
 
     def as_queries(self, stored: Array) -> Array:
-        return stored
+        return widened(stored)
 
     def width(self, n_features: int) -> int:
         """The number of coordinates."""
