@@ -189,7 +189,7 @@ def test_damaged_codes_are_refused_or_give_real_rows():
     codes = native.searcher(X, len(X), 2).codes()
     for name, array in codes.items():
         for wrong in (array[4:], array.astype(np.int8), None):
-            with pytest.raises(ValueError, match="codes|length"):
+            with pytest.raises(ValueError, match=r"codes|length"):
                 native.searcher(X, 1, 1, codes | {name: wrong})
         noise = np.frombuffer(random.bytes(array.nbytes), array.dtype)
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""An index's own rows as queries, which a self-join serves, and the short path for a few queries."""
+"""An index's own rows as queries, which a self-join serves, and the short path for a few."""
 
 import numpy as np
 import pytest

@@ -12,8 +12,8 @@ from scipy.linalg import cython_blas
 from nearwise._engine.affinity import unbound
 
 #: How long an idle thread spins before it sleeps. The defaults hold a core for milliseconds, even
-#: against the thread that is waited for. libgomp counts pauses, and this many span the gap between two
-#: lone queries, of under 100 microseconds. libomp counts whole milliseconds, and yields the core as it spins.
+#: against the thread that is waited for. libgomp counts pauses, and this many span the gap between
+#: two lone queries. libomp counts whole milliseconds, and yields the core as it spins.
 _SHORT_SPINS = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
 
 

@@ -1,4 +1,4 @@
-"""One segment's part in a search, with what its self-join found if its rows are among the queries."""
+"""One segment's part in a search, and its self-join if its rows are among the queries."""
 
 import numpy as np
 
