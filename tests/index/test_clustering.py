@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from scipy.cluster import hierarchy
@@ -52,6 +54,21 @@ def test_a_cosine_that_equals_the_threshold_reaches_it(dtype):
     assert nw.cluster(X, metric="cosine", threshold=1).tolist() == [*range(100)] * 2
     halves = np.kron(np.diag(np.arange(1, 21)), [[1, 1, 0], [0, 1, 1]]).astype(dtype)
     assert nw.cluster(halves, metric="cosine", threshold=0.5).max() == 19
+
+
+@pytest.mark.parametrize("n_rows", [35, 101, 203])
+def test_copies_are_at_no_distance_under_a_learner(n_rows):
+    X, y = blobs(n_rows, 45)
+    labels = nw.cluster(np.tile(X, (3, 1)), metric=nw.RCA().fit(X, y), threshold=0)
+    assert labels.tolist() == [*range(n_rows)] * 3
+
+
+def test_a_mean_that_equals_the_threshold_reaches_it():
+    for far in range(5, 60):
+        X = np.array([[0.0], [0], [1], [1], [1], [far]])
+        mean = Fraction(2 * far**2 + 3 * (far - 1) ** 2, 5)
+        assert nw.cluster(X, threshold=-float(mean)).max() == 0
+        assert nw.cluster(X, threshold=-float(mean) * (1 - 1e-12)).max() == 1
 
 
 @pytest.mark.parametrize("metric", [None, "cosine", nw.CodingSimilarity()], ids=repr)

@@ -36,7 +36,10 @@ def test_a_join_of_a_changed_index_gives_what_plain_searches_do(metric, dtype, m
     # Some rows then have more hits than the join keeps, and the queries go in several blocks.
     monkeypatch.setattr(scan, "_JOINED_HITS", 0)
     monkeypatch.setattr(scan, "LARGE_BLOCK", 50_000)
+    joins, join = [], scan.Part.join_within
+    monkeypatch.setattr(scan.Part, "join_within", lambda *given: joins.append(join(*given)))
     found, graphs = answers()
+    assert bool(joins) == ((metric, dtype) != ("cosine", "float16"))
     for name in ("join_nearest", "join_within"):
         monkeypatch.setattr(scan.Part, name, lambda *_: None)
     plain_found, plain_graphs = answers()

@@ -12,6 +12,7 @@ namespace {
 
 // A scan for one cluster costs about as much as this many clusters' share of a search.
 constexpr Index kQueriesPerScan = 32;
+constexpr Index kBackOff = 4;
 
 struct Merge {
   Row first;
@@ -33,6 +34,7 @@ class Rounds {
   std::vector<Merge> run(double share_of_a_search) {
     merge_copies();
     double done = 0;
+    Index quota = 0;
     for (std::vector<Row> open = clusters_.open(); open.size() > 1; open = clusters_.open()) {
       std::vector<Row> unknown;
       std::copy_if(open.begin(), open.end(), std::back_inserter(unknown),
@@ -44,19 +46,20 @@ class Rounds {
       done += share;
 
       // Ties and hubs can leave a search with little to show. Scans then make up the merges that
-      // repay it, which keeps the time quadratic.
-      const std::size_t enough = merges_.size() + 1 + unknown.size() / kQueriesPerScan;
-      const Index closed_before = clusters_.n_closed();
+      // repay it, which keeps the time quadratic. While that lasts, they do ever more.
+      const Index before = n_settled();
+      const Index due = 1 + select(unknown).size / kQueriesPerScan;
       follow_chains(open, false, [] { return true; });
-      follow_chains(open, true, [&] {
-        return merges_.size() + (clusters_.n_closed() - closed_before) < enough;
-      });
+      quota = n_settled() - before >= due ? 0 : std::max(due, kBackOff * quota);
+      follow_chains(open, true, [&] { return n_settled() - before < quota; });
     }
     return std::move(merges_);
   }
 
  private:
   enum class State : std::uint8_t { kFree, kInChain, kBlocked };
+
+  Index n_settled() const { return static_cast<Index>(merges_.size()) + clusters_.n_closed(); }
 
   void merge_copies() {
     for (const auto& [row, copy] : clusters_.copies(team_)) {

@@ -22,7 +22,7 @@ from nearwise._typing import Array, Points, Table
 _MIN_SCREENED_VALUES = 2**25
 #: Far below the length at which squared distances overflow float32.
 _MAX_FLOAT32_LENGTH = 1e15
-_COSINE_ROUNDING = 1e-14
+_ROUNDING = 1e-14
 
 
 def _is_distance_matrix(X: Points) -> bool:
@@ -181,8 +181,8 @@ def cluster(
         threshold = check_real("threshold", threshold, -np.inf)
         if fault := similarity.threshold_fault(threshold):
             raise ValueError(fault)
-        # A cosine is rounded relative to 1, so one that equals the threshold may come out below it.
-        max_height = _COSINE_ROUNDING * similarity.top - threshold
+        # A similarity that equals the threshold may be rounded below it, a cosine relative to 1.
+        max_height = _ROUNDING * max(similarity.top, min(abs(threshold), 1e300)) - threshold
 
     roots, kept = -1 - np.arange(n_rows), None
     with running(backend, n_jobs) as engine:

@@ -10,7 +10,7 @@ from nearwise._base.arrays import check_points, widened
 from nearwise._base.blocks import tiled_blocks
 from nearwise._base.warnings import warn
 from nearwise._engine import current_engine
-from nearwise._index.similarity import BY_ROW, Map, Similarity, SymmetricForm
+from nearwise._index.similarity import BY_ROW, Map, Similarity, SymmetricForm, map_in_tiles
 from nearwise._linalg.coordinates import apply_map, empty_coordinates
 from nearwise._linalg.points import dense
 from nearwise._typing import Array, Points
@@ -30,6 +30,13 @@ def unit_rows(X: Points, L: Any, dtype: Any, spare_columns: int = 0) -> Array:
         if result.itemsize == 2:
             result[rows] = units
     return result
+
+
+def _equal_unit_rows(X: Points, L: Any) -> Array:
+    """In float64, and the same for equal rows, which only a map's BLAS could round apart."""
+    if L is None:
+        return unit_rows(X, None, np.float64)
+    return map_in_tiles(lambda rows, dtype: unit_rows(rows, L, dtype), X, np.float64)
 
 
 def _are_zero(Z: Array) -> Array:
@@ -118,13 +125,13 @@ class Cosine(Similarity):
         return Z
 
     def symmetric_form(self, X: Points) -> SymmetricForm:
-        q = unit_rows(X, self.query_components, np.float64)
+        q = _equal_unit_rows(X, self.query_components)
         if self.is_symmetric:
             # These offsets are exact, so that equal rows have a cosine of exactly 1.
             q *= np.sqrt(0.5)
             return q, np.ones(q.shape[1]), np.where(_are_zero(q), 0, -0.5)
         # The mean of both directions: with a = q + z and b = q − z, it is (a·a′ − b·b′) / 4.
-        z = unit_rows(X, self.item_components, np.float64)
+        z = _equal_unit_rows(X, self.item_components)
         points, signs = np.hstack([q + z, q - z]) / np.sqrt(8), np.repeat([1.0, -1], z.shape[1])
         return points, signs, -np.einsum("ij,ij,j->i", points, points, signs)
 

@@ -12,6 +12,12 @@ from nearwise._typing import Array
 Hits = tuple[Array, Array, Array]
 
 
+def _interleaved(is_first: Array, first: Array, second: Array) -> Array:
+    both = np.empty(len(is_first), first.dtype)
+    both[is_first], both[~is_first] = first, second
+    return both
+
+
 class Part:
     """`selves` are ascending numbers of the rows that are the queries, or None for new queries."""
 
@@ -44,8 +50,12 @@ class Part:
         counts, distances, places = self._searcher.search_within(
             None, self._by_place(selves, radii_sq), self._threads, self.allowed, limit, report
         )
-        self._joined, self._limit = (distances, places), limit
-        self._starts = np.concatenate([[0], counts.cumsum()])
+        self._is_whole = counts < limit
+        if not self._is_whole.all():
+            is_kept = self._is_whole.repeat(counts)
+            distances, places = distances[is_kept], places[is_kept]
+        self._joined = distances, places
+        self._starts = np.concatenate([[0], (counts * self._is_whole).cumsum()])
 
     def _search(self, queries: Array, k: int, radii_sq: Array | None) -> Neighbors:
         k = min(k, len(self.segment))
@@ -68,23 +78,26 @@ class Part:
         distances, places = map(np.vstack, zip(*pieces, strict=True))
         return distances, self.segment.numbers(places)
 
-    def within(self, queries: Array, radii_sq: Array, selves: Array | None) -> list[Hits]:
-        """Each of these is in order of query, distance and row. A query may find its own row."""
-        found, asked = [], np.arange(len(queries))
-        if selves is not None and self._numbers is not None:
-            own, rows = self._locate(self._numbers, selves)
-            counts = self._starts[rows + 1] - self._starts[rows]
-            is_whole = counts < self._limit
-            counts, owners = counts[is_whole], asked[own][is_whole]
-            shifts = self._starts[rows[is_whole]] - (counts.cumsum() - counts)
-            hits = np.arange(counts.sum()) + shifts.repeat(counts)
-            distances, places = (each[hits] for each in self._joined)
-            found.append((owners.repeat(counts), distances, self.segment.numbers(places)))
-            asked = np.delete(asked, owners)
-            queries, radii_sq = queries[asked], radii_sq[asked]
-        if len(asked) > 0:
-            counts, distances, places = self._searcher.search_within(
-                queries, radii_sq, self._threads, self.allowed
-            )
-            found.append((asked.repeat(counts), distances, self.segment.numbers(places)))
-        return found
+    def within(self, queries: Array, radii_sq: Array, selves: Array | None) -> Hits:
+        """In order of query, distance and row. A query may find its own row."""
+        if selves is None or self._numbers is None:
+            counts, distances, places = self._search_within(queries, radii_sq)
+            return np.arange(len(queries)).repeat(counts), distances, self.segment.numbers(places)
+        own, rows = self._locate(self._numbers, selves)
+        counts, is_joined = np.zeros(len(queries), np.intp), np.zeros(len(queries), bool)
+        counts[own] = self._starts[rows + 1] - self._starts[rows]
+        is_joined[own] = self._is_whole[rows]
+        kept = counts[is_joined]
+        shifts = self._starts[rows[is_joined[own]]] - (kept.cumsum() - kept)
+        hits = np.arange(kept.sum()) + shifts.repeat(kept)
+        counts[~is_joined], *searched = self._search_within(
+            queries[~is_joined], radii_sq[~is_joined]
+        )
+        distances, places = (
+            _interleaved(is_joined.repeat(counts), joined[hits], others)
+            for joined, others in zip(self._joined, searched, strict=True)
+        )
+        return np.arange(len(queries)).repeat(counts), distances, self.segment.numbers(places)
+
+    def _search_within(self, queries: Array, radii_sq: Array) -> tuple[Array, Array, Array]:
+        return self._searcher.search_within(queries, radii_sq, self._threads, self.allowed)

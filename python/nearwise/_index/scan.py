@@ -28,6 +28,8 @@ _PILOT_QUERIES = 16
 _JOINED_HITS, _MIN_JOINED_HITS = 2**24, 16
 #: Where most rows have more hits, measuring those is the work, and a self-join saves none of it.
 _MAX_USUAL_HITS = 512
+#: To measure and list a hit takes about as long as to scan this many pairs.
+_PAIRS_PER_HIT = 256
 
 
 def sparse_rows(values: Array, columns: Array, counts: Array, n_columns: int) -> Any:
@@ -166,18 +168,21 @@ class Scan:
         report: Report,
     ) -> list[slice]:
         """Blocks of queries whose hits fit in memory. A self-join is made first, if that serves."""
-        step, usual = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), 0
+        step, counts = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), np.zeros(1)
         may_join = selves is not None and self._has_self_join()
         if len(queries) > (min(step, _MAX_USUAL_HITS) if may_join else step):
             some, radii_sq = prepared(sample_rows(len(queries), _PILOT_QUERIES))
             counts = np.bincount(self._within(some, radii_sq, None)[0], minlength=_PILOT_QUERIES)
-            check_hits(len(queries), (usual := int(np.median(counts))) * len(queries) // 2)
+            check_hits(len(queries), int(np.median(counts)) * len(queries) // 2)
             # Short lists allow longer blocks, which share out better among the threads.
             step = max(step, _BLOCK_PAIRS // (64 * (int(counts.max()) + 64)))
         step = min(step, max(LARGE_BLOCK // max(queries.shape[1], 1), _MIN_BLOCK))
         blocks = [slice(start, start + step) for start in range(0, len(queries), step)]
         limit = max(_JOINED_HITS // max(self.n_rows, 1), _MIN_JOINED_HITS)
-        if selves is not None and may_join and blocks and usual < min(limit, _MAX_USUAL_HITS):
+        # A join halves the scan, but lists `limit` hits in vain for each row that has more.
+        waste = np.mean(counts >= limit) * (self.n_rows + _PAIRS_PER_HIT * limit)
+        pays = waste <= self.n_rows / 2 and np.median(counts) < _MAX_USUAL_HITS
+        if selves is not None and may_join and blocks and pays:
             radii_sq = np.concatenate([prepared(block)[1] for block in blocks])
             for part in self._parts:
                 part.join_within(selves, radii_sq, limit, report)
@@ -185,7 +190,7 @@ class Scan:
 
     def _within(self, queries: Array, radii_sq: Array, selves: Array | None) -> Hits:
         """In order of query, distance and row."""
-        found = [hits for part in self._parts for hits in part.within(queries, radii_sq, selves)]
+        found = [part.within(queries, radii_sq, selves) for part in self._parts]
         if len(tied := self._similarity.tied_queries(queries)) == 0 and len(found) == 1:
             return found[0]
         found.append((np.empty(0, np.intp), np.empty(0), np.empty(0, np.int64)))

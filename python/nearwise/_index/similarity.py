@@ -158,7 +158,7 @@ class Similarity:
         return result
 
     def symmetric_form(self, X: Points) -> SymmetricForm:
-        Z = self.query_map(X, np.float64)
+        Z = map_in_tiles(self.query_map, X, np.float64)
         if self.to_symmetric is None:
             return Z, np.ones(Z.shape[1]), np.zeros(len(Z))
         return self.to_symmetric(Z)
