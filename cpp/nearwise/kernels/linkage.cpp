@@ -10,9 +10,10 @@
 namespace nearwise {
 namespace {
 
-// A scan for one cluster costs about as much as this many clusters' share of a search.
+// A search costs about as much as this many scans for one cluster, and one more for so many queries.
+constexpr Index kScansPerSearch = 96;
 constexpr Index kQueriesPerScan = 32;
-constexpr Index kBackOff = 4;
+constexpr Index kBackOff = 8;
 
 struct Merge {
   Row first;
@@ -41,14 +42,14 @@ class Rounds {
                    [&](Row id) { return !neighbors_.nearest(id); });
       const double share = (1 - done) * share_of_a_search * static_cast<double>(unknown.size()) /
                            static_cast<double>(open.size());
-      if (select(unknown).size >= kQueriesPerScan)
+      const Index due = kScansPerSearch + select(unknown).size / kQueriesPerScan;
+      if (select(unknown).size > due)
         neighbors_.search(unknown, open, team_.for_progress(done, done + share));
       done += share;
 
       // Ties and hubs can leave a search with little to show. Scans then make up the merges that
       // repay it, which keeps the time quadratic. While that lasts, they do ever more.
       const Index before = n_settled();
-      const Index due = 1 + select(unknown).size / kQueriesPerScan;
       follow_chains(open, false, [] { return true; });
       quota = n_settled() - before >= due ? 0 : std::max(due, kBackOff * quota);
       follow_chains(open, true, [&] { return n_settled() - before < quota; });
