@@ -28,22 +28,31 @@ class Join {
 
   // The two blocks are the same, or `queries` comes first.
   void scan(Chunks queries, Chunks items) {
-    for (Index begin = queries.begin; begin < queries.end; begin += kQueryChunks) {
-      const Index first = begin * kCodeChunkItems;
-      const Index end = std::min(queries.end, begin + kQueryChunks);
-      const Index size = std::min(codes_.size(), end * kCodeChunkItems) - first;
-      CodedStrips strips(codes_.layout(), size);
-      for (Index at = 0; at < size; ++at)
-        strips.load(at, codes_.chunk(begin + at / kCodeChunkItems), at % kCodeChunkItems);
-      for (Index chunk = std::max(begin, items.begin); chunk < items.end; ++chunk) {
-        for (Index strip = 0; strip < strips.size(); ++strip)
-          scan(strips[strip], first + strip * kCodeStripRows, chunk);
-      }
-      team_.check_cancelled();
-    }
+    const auto for_each_group = [&](auto visit) {
+      for (Index begin = queries.begin; begin < queries.end; begin += kQueryChunks)
+        visit(Chunks{begin, std::min(queries.end, begin + kQueryChunks)});
+    };
+    // So that no item still has an infinite radius when a far query comes to it.
+    if (queries.begin == items.begin) for_each_group([&](Chunks own) { scan_group(own, own); });
+    for_each_group(
+        [&](Chunks own) { scan_group(own, {std::max(own.end, items.begin), items.end}); });
   }
 
  private:
+  void scan_group(Chunks queries, Chunks items) {
+    if (items.begin == items.end) return;
+    const Index first = queries.begin * kCodeChunkItems;
+    const Index size = std::min(codes_.size(), queries.end * kCodeChunkItems) - first;
+    CodedStrips strips(codes_.layout(), size);
+    for (Index at = 0; at < size; ++at)
+      strips.load(at, codes_.chunk(queries.begin + at / kCodeChunkItems), at % kCodeChunkItems);
+    for (Index chunk = items.begin; chunk < items.end; ++chunk) {
+      for (Index strip = 0; strip < strips.size(); ++strip)
+        scan(strips[strip], first + strip * kCodeStripRows, chunk);
+    }
+    team_.check_cancelled();
+  }
+
   void scan(const simd::CodedStrip& strip, Index first_query, Index chunk) {
     const Index first_item = chunk * kCodeChunkItems;
     if (first_item + kCodeChunkItems <= first_query) return;

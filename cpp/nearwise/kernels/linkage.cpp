@@ -10,7 +10,8 @@
 namespace nearwise {
 namespace {
 
-// A search costs about as much as this many scans for one cluster, and one more for so many queries.
+// A search costs about as much as this many scans for one cluster, and one more for so many
+// queries.
 constexpr Index kScansPerSearch = 96;
 constexpr Index kQueriesPerScan = 32;
 constexpr Index kBackOff = 8;

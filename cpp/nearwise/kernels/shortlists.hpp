@@ -69,7 +69,7 @@ class Shortlists {
   struct State {
     TopKHeap heap;
     std::vector<Candidate> waiting;
-    std::vector<float> uppers;  // the least upper bounds, as a max-heap once there are enough
+    std::vector<float> uppers;  // the least upper bounds; once enough, descending and padded
     Index wasted = 0;  // not counting items that lengthened the result, which any route measures
   };
 
@@ -86,13 +86,18 @@ class Shortlists {
 
   void add_upper_bound(Index query, float upper) {
     std::vector<float>& uppers = states_[query].uppers;
-    if (static_cast<Index>(uppers.size()) == task_.depth()) {
-      replace_largest(uppers, upper);
+    const Index count = round_up(task_.depth(), 4);
+    if (static_cast<Index>(uppers.size()) > count) {
+      // An insertion that the compiler vectorises. A heap's branches would be mispredicted.
+      for (Index at = 0; at < count; ++at)
+        uppers[at] = std::min(uppers[at], std::max(uppers[at + 1], upper));
     } else {
-      if (uppers.size() == uppers.capacity()) uppers.reserve(grown(uppers.size(), task_.depth()));
+      if (uppers.size() == uppers.capacity()) uppers.reserve(grown(uppers.size(), count + 1));
       uppers.push_back(upper);
       if (static_cast<Index>(uppers.size()) < task_.depth()) return;
-      std::make_heap(uppers.begin(), uppers.end());
+      std::sort(uppers.begin(), uppers.end(), std::greater<>());
+      uppers.reserve(count + 1);
+      uppers.resize(count + 1, -kInfinity<float>);
     }
     shrink_radius(query, uppers.front());
   }

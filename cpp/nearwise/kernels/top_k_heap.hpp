@@ -16,19 +16,6 @@ struct Neighbor {
   }
 };
 
-// One sift-down in a max-heap, which is cheaper than pop_heap followed by push_heap.
-template <class Value>
-void replace_largest(std::vector<Value>& heap, Value value) {
-  std::size_t hole = 0;
-  for (std::size_t child = 1; child < heap.size(); child = 2 * hole + 1) {
-    if (child + 1 < heap.size()) child += heap[child] < heap[child + 1];
-    if (!(value < heap[child])) break;
-    heap[hole] = heap[child];
-    hole = child;
-  }
-  heap[hole] = value;
-}
-
 // For more neighbours than this, a heap costs more to keep than its fresher radius saves.
 constexpr Index kMaxHeapSize = 512;
 
@@ -57,7 +44,7 @@ class TopKHeap {
       if (heap_.size() < k_) return true;
       std::make_heap(heap_.begin(), heap_.end());
     } else {
-      replace_largest(heap_, candidate);
+      replace_largest(candidate);
     }
     worst_ = heap_.front();
     return true;
@@ -76,6 +63,18 @@ class TopKHeap {
   }
 
  private:
+  // One sift-down, which is cheaper than pop_heap followed by push_heap.
+  void replace_largest(Neighbor candidate) {
+    std::size_t hole = 0;
+    for (std::size_t child = 1; child < heap_.size(); child = 2 * hole + 1) {
+      if (child + 1 < heap_.size()) child += heap_[child] < heap_[child + 1];
+      if (!(candidate < heap_[child])) break;
+      heap_[hole] = heap_[child];
+      hole = child;
+    }
+    heap_[hole] = candidate;
+  }
+
   void cut_back() {
     std::nth_element(heap_.begin(), heap_.begin() + static_cast<Index>(k_ - 1), heap_.end());
     heap_.resize(k_);

@@ -2,6 +2,8 @@
 // products, with NEARWISE_TABLE naming the result.
 #include "nearwise/simd/code_table.hpp"
 
+#include <utility>
+
 #include "nearwise/simd/code_encoding.hpp"
 
 namespace nearwise::simd {
@@ -19,6 +21,13 @@ constexpr bool kSumsInWords = true;
 constexpr bool kSumsInWords = false;
 #endif
 
+// Inlined, the loop over a tile's products would leave AVX2 too few registers for their sums.
+#if defined(__AVX512BW__)
+#define NEARWISE_TILE_INLINING [[gnu::always_inline]] inline
+#else
+#define NEARWISE_TILE_INLINING [[gnu::noinline]]
+#endif
+
 using Halves = Vector<std::uint16_t>;
 using Sums = std::conditional_t<kSumsInWords, Words, Halves>;
 
@@ -28,7 +37,7 @@ constexpr Index kTileItems = 2 * kWords;
 constexpr TileMask kAllTiles = (TileMask{1} << kCodeChunkItems / kTileItems) - 1;
 
 // Adds the products of the bytes to their 32-bit lanes if it can, and else to their 16-bit ones.
-[[gnu::always_inline]] inline void add_products(Sums& sums, Words query, Words items) {
+[[gnu::always_inline]] inline Sums add_products(Sums sums, Words query, Words items) {
 #if defined(__aarch64__)
   sums = Sums(vdotq_s32(int32x4_t(sums), int8x16_t(query), int8x16_t(items)));
 #else
@@ -42,6 +51,7 @@ constexpr TileMask kAllTiles = (TileMask{1} << kCodeChunkItems / kTileItems) - 1
   // Without this, GCC does all of a step's products first, and the sums no longer fit in registers.
   asm volatile("" : "+v"(sums));
 #endif
+  return sums;
 }
 
 // The sum of each word's signed halves.
@@ -94,33 +104,26 @@ void load_query(const CodeLayout& layout, const Word* chunk, Index item, Index r
   return Sums(-total * kQueryBias);
 }
 
-// The sums of a tile's products in some runs. Inlined, it would have too few registers for them.
-template <int Rows>
-[[gnu::noinline]] void multiply_tile(const Word* groups, const Word* codes, Index apart,
-                                     Index n_groups, Sums left_start, Sums right_start,
-                                     Sums (*sums)[2]) {
-  Sums left[Rows];
-  Sums right[Rows];
-  NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-    left[row] = left_start;
-    right[row] = right_start;
-  }
+// The sums of a tile's products in some runs. With loops over the rows, GCC keeps them in memory.
+template <int... Row>
+NEARWISE_TILE_INLINING void multiply_tile(std::integer_sequence<int, Row...>, const Word* groups,
+                                          const Word* codes, Index apart, Index n_groups,
+                                          Sums left_start, Sums right_start, Sums (*sums)[2]) {
+  Sums left[sizeof...(Row)];
+  Sums right[sizeof...(Row)];
+  ((left[Row] = left_start, right[Row] = right_start), ...);
   const Word* end = groups + n_groups * kCodeStripRows;
   do {
     const Words left_items = load(codes);
     const Words right_items = load(codes + apart);
-    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-      const Words group = splat(groups[row]);
-      add_products(left[row], group, left_items);
-      add_products(right[row], group, right_items);
-    }
+    Words group;
+    ((group = splat(groups[Row]), left[Row] = add_products(left[Row], group, left_items),
+      right[Row] = add_products(right[Row], group, right_items)),
+     ...);
     groups += kCodeStripRows;
     codes += kCodePanelItems;
   } while (groups != end);
-  NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
-    sums[row][0] = left[row];
-    sums[row][1] = right[row];
-  }
+  ((sums[Row][0] = left[Row], sums[Row][1] = right[Row]), ...);
 }
 
 // A strip against a chunk.
@@ -152,11 +155,11 @@ struct Scan {
     Sums sums[Rows][2];
     const auto multiply = [&](Index run, Index end) {
       const Index group = run * kRunGroups;
-      multiply_tile<Rows>(strip.groups + (stage.first_group + group) * kCodeStripRows,
-                          panel + code_lines(stage) + group * kCodePanelItems, apart,
-                          smaller(stage.n_groups, end * kRunGroups) - group,
-                          start_of_sums(panel, run, end), start_of_sums(panel + apart, run, end),
-                          sums);
+      multiply_tile(std::make_integer_sequence<int, Rows>(),
+                    strip.groups + (stage.first_group + group) * kCodeStripRows,
+                    panel + code_lines(stage) + group * kCodePanelItems, apart,
+                    smaller(stage.n_groups, end * kRunGroups) - group,
+                    start_of_sums(panel, run, end), start_of_sums(panel + apart, run, end), sums);
     };
     multiply(0, kSumsInWords ? stage.n_runs : 1);
     Words earlier[Rows][2] = {};
