@@ -168,7 +168,8 @@ class Scan:
         report: Report,
     ) -> list[slice]:
         """Blocks of queries whose hits fit in memory. A self-join is made first, if that serves."""
-        step, counts = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK), np.zeros(1)
+        step = max(_BLOCK_PAIRS // max(self.n_rows, 1), _MIN_BLOCK)
+        counts: Array = np.zeros(1)
         may_join = selves is not None and self._has_self_join()
         if len(queries) > (min(step, _MAX_USUAL_HITS) if may_join else step):
             some, radii_sq = prepared(sample_rows(len(queries), _PILOT_QUERIES))
