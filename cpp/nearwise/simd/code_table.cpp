@@ -21,13 +21,6 @@ constexpr bool kSumsInWords = true;
 constexpr bool kSumsInWords = false;
 #endif
 
-// Inlined, the loop over a tile's products would leave AVX2 too few registers for their sums.
-#if defined(__AVX512BW__)
-#define NEARWISE_TILE_INLINING [[gnu::always_inline]] inline
-#else
-#define NEARWISE_TILE_INLINING [[gnu::noinline]]
-#endif
-
 using Halves = Vector<std::uint16_t>;
 using Sums = std::conditional_t<kSumsInWords, Words, Halves>;
 
@@ -106,9 +99,10 @@ void load_query(const CodeLayout& layout, const Word* chunk, Index item, Index r
 
 // The sums of a tile's products in some runs. With loops over the rows, GCC keeps them in memory.
 template <int... Row>
-NEARWISE_TILE_INLINING void multiply_tile(std::integer_sequence<int, Row...>, const Word* groups,
-                                          const Word* codes, Index apart, Index n_groups,
-                                          Sums left_start, Sums right_start, Sums (*sums)[2]) {
+[[gnu::always_inline]] inline void multiply_tile(std::integer_sequence<int, Row...>,
+                                                 const Word* groups, const Word* codes, Index apart,
+                                                 Index n_groups, Sums left_start, Sums right_start,
+                                                 Sums (*sums)[2]) {
   Sums left[sizeof...(Row)];
   Sums right[sizeof...(Row)];
   ((left[Row] = left_start, right[Row] = right_start), ...);
@@ -124,6 +118,12 @@ NEARWISE_TILE_INLINING void multiply_tile(std::integer_sequence<int, Row...>, co
     codes += kCodePanelItems;
   } while (groups != end);
   ((sums[Row][0] = left[Row], sums[Row][1] = right[Row]), ...);
+}
+
+// For a tile whose sums need nearly every register, which they would not get if it were inlined.
+template <class... Arguments>
+[[gnu::noinline]] void multiply_tile_apart(Arguments... arguments) {
+  multiply_tile(arguments...);
 }
 
 // A strip against a chunk.
@@ -155,11 +155,15 @@ struct Scan {
     Sums sums[Rows][2];
     const auto multiply = [&](Index run, Index end) {
       const Index group = run * kRunGroups;
-      multiply_tile(std::make_integer_sequence<int, Rows>(),
-                    strip.groups + (stage.first_group + group) * kCodeStripRows,
-                    panel + code_lines(stage) + group * kCodePanelItems, apart,
-                    smaller(stage.n_groups, end * kRunGroups) - group,
-                    start_of_sums(panel, run, end), start_of_sums(panel + apart, run, end), sums);
+      const auto call = [&](auto... arguments) {
+        if constexpr (kWords < 16 && Rows > 3) return multiply_tile_apart(arguments...);
+        multiply_tile(arguments...);
+      };
+      call(std::make_integer_sequence<int, Rows>(),
+           strip.groups + (stage.first_group + group) * kCodeStripRows,
+           panel + code_lines(stage) + group * kCodePanelItems, apart,
+           smaller(stage.n_groups, end * kRunGroups) - group, start_of_sums(panel, run, end),
+           start_of_sums(panel + apart, run, end), sums);
     };
     multiply(0, kSumsInWords ? stage.n_runs : 1);
     Words earlier[Rows][2] = {};

@@ -58,7 +58,7 @@ struct CodeHit {
 };
 
 struct CodeKernels {
-  // Codes the first `width` items of a chunk, a multiple of kCodePanelItems, from `values`, which
+  // Codes the first `width` items of a chunk, a multiple of a vector's lanes, from `values`, which
   // is [axis][item]. A residual also covers an error of `relative_error` times the row's norm.
   void (*encode)(const CodeLayout&, const float* values, Index width, float relative_error,
                  Word* chunk);

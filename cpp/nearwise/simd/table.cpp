@@ -17,8 +17,8 @@ constexpr Kernels<T> collect() {
           row_gradient<T>,  add_differences<T>, pair_distances<T>,  pair_gradient<T>,
           minima<T>,        exponentiate<T>,    scale_by_class<T>,  hinge<T>,
           multiply<T>,      expand_squares<T>,  total<T>,           dot<T>,
-          moment<T>,        scale_by_offset<T>, plain_distances<T>, divide<T>,
-          affinities<T>};
+          row_dots<T>,      moment<T>,          scale_by_offset<T>, plain_distances<T>,
+          divide<T>,        affinities<T>};
 }
 
 }  // namespace

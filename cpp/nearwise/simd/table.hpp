@@ -132,6 +132,8 @@ struct Kernels {
   double (*total)(const T* values, Index count);
   // Of vectors that need no padding.
   T (*dot)(const T* first, const T* second, Index count);
+  // Those of each row of a matrix with one vector, written `step` apart.
+  void (*row_dots)(const T* rows, Index n_rows, const T* vector, Index dim, T* dots, Index step);
 
   // Σ value × (target - centre), and the scaling of each value by factor × (target - centre).
   double (*moment)(const T* values, const T* targets, Index count, T centre);

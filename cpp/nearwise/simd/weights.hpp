@@ -32,6 +32,25 @@ T dot(const T* first, const T* second, Index count) {
   return result;
 }
 
+// Several rows at once, so that no sum waits for its own last step.
+template <class T, int Rows = 8>
+void row_dots(const T* rows, Index n_rows, const T* vector, Index dim, T* dots, Index step) {
+  for (; n_rows >= Rows; n_rows -= Rows, rows += Rows * dim) {
+    Vector<T> parts[Rows] = {};
+    Index at = 0;
+    for (; at + kLanes<T> <= dim; at += kLanes<T>) {
+      NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row) {
+        parts[row] += load(rows + row * dim + at) * load(vector + at);
+      }
+    }
+    NEARWISE_UNROLLED for (int row = 0; row < Rows; ++row, dots += step) {
+      *dots = sum<T>(parts[row]);
+      for (Index last = at; last < dim; ++last) *dots += rows[row * dim + last] * vector[last];
+    }
+  }
+  if constexpr (Rows > 1) row_dots<T, 1>(rows, n_rows, vector, dim, dots, step);
+}
+
 template <class T>
 Index expand_squares(T* values, T anchor_norm, const T* norms, Index count, Row* inexact) {
   Row* next = inexact;

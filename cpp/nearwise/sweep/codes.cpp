@@ -198,10 +198,9 @@ void Codes<T>::rotate(Matrix<const float> centred, Matrix<float> rotated) const 
     return multiply(strided(axes), transposed(strided(centred)),
                     column_range(strided(rotated), 0, centred.rows));
   }
-  const auto dot = simd::kernels<float>().dot;
-  for (Index axis = 0; axis < axes.rows; ++axis) {
-    for (Index at = 0; at < centred.rows; ++at)
-      rotated[axis][at] = dot(axes[axis], centred[at], dim());
+  for (Index at = 0; at < centred.rows; ++at) {
+    simd::kernels<float>().row_dots(axes.data, axes.rows, centred[at], dim(), rotated[0] + at,
+                                    rotated.cols);
   }
 }
 
@@ -279,7 +278,8 @@ CodedStrips Codes<T>::encode_queries(StoredRows<T> points, Selection rows) const
   for (Index first = 0; first < rows.size; first += kCodeChunkItems) {
     const Index count = std::min(kCodeChunkItems, rows.size - first);
     for (Index at = 0; at < count; ++at) some[at] = rows[first + at];
-    encode(points, {some, count}, round_up(count, simd::kCodePanelItems), scratch, chunk.data());
+    encode(points, {some, count}, round_up(count, simd::kernels<float>().lanes), scratch,
+           chunk.data());
     for (Index at = 0; at < count; ++at) strips.load(first + at, chunk.data(), at);
   }
   return strips;

@@ -10,6 +10,7 @@ import numpy as np
 
 from nearwise._base.arrays import MAX_VALUE
 from nearwise._engine import Engine, engine_for
+from nearwise._engine.extension import native
 from nearwise._index.segments import Segment
 from nearwise._typing import Array
 
@@ -19,6 +20,8 @@ _MAX_QUERIES = 16
 _MAX_PLAIN_DISTANCE = 1.98
 #: The core gives fewer multiply-adds to one thread, and to count the cores takes microseconds.
 _MIN_SHARED, _ONE_THREAD = 2 * 10**6, Engine("native", 1)
+#: numpy would take longer to convert a Python number than to do the arithmetic.
+_ZERO, _HALF, _ONE = map(np.array, (0.0, 0.5, 1.0))
 
 
 def search_directly(
@@ -31,29 +34,30 @@ def search_directly(
         and 1 <= k <= n_items
         and dtype.char == ("d" if segment.items.itemsize == 8 else "f")
         and queries.shape[1:] == (width - is_cosine,)
-        and 0 < len(queries) <= _MAX_QUERIES
+        and 0 < (n_queries := len(queries)) <= _MAX_QUERIES
         and (dtype.char == "f" or abs(queries).max() <= MAX_VALUE)
     )
     if not is_usual:
         return None
     engine = (
         _ONE_THREAD
-        if len(queries) * segment.items.size < _MIN_SHARED
+        if n_queries * segment.items.size < _MIN_SHARED
         else engine_for("native", n_jobs)
     )
     try:
         if is_cosine:
-            engine.core.unit_rows(queries, queries := np.empty((len(queries), width), dtype), 1)
+            native().unit_rows(queries, queries := np.empty((n_queries, width), dtype), 1)
         searcher, allowed = segment.searcher(engine), segment.allowed(None)
         distances, places = searcher.search(queries, k, engine.threads, allowed)
     except (TypeError, ValueError):  # the core refuses other layouts, NaN and far queries
         return None
     if is_cosine:
         # A query of zeros, which is at the origin, needs the general path too.
-        if max(distances[:, -1].tolist()) > _MAX_PLAIN_DISTANCE or 0 in queries[:, 0].tolist():
-            return None
-        scores = (1.0 - distances * 0.5).astype(dtype)
+        for at in range(n_queries):
+            if distances.item(at, -1) > _MAX_PLAIN_DISTANCE or queries.item(at, 0) == 0:
+                return None
+        scores = (_ONE - distances * _HALF).astype(dtype)
     else:
-        scores = (0.0 - distances).astype(dtype)
+        scores = (_ZERO - distances).astype(dtype)
     rows = segment.numbers(places)
     return (scores, rows) if Q.ndim == 2 else (scores[0], rows[0])
