@@ -58,10 +58,7 @@ def _nearwise(method: str, options: dict[str, Any]) -> Fit:
     def search(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any]:
         return nearwise.Index(X.astype(np.float32), **options).search()[1][:1], None
 
-    def linkage(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Any]:
-        return nearwise.linkage(X, **options)[-1:], None
-
-    others = {"ITML": fit_pairs, "MMC": fit_pairs, "search": search, "linkage": linkage}
+    others = {"ITML": fit_pairs, "MMC": fit_pairs, "search": search}
     return others.get(method) or _estimator(lambda: getattr(nearwise, method)(**options))
 
 

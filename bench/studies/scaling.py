@@ -81,8 +81,6 @@ def main() -> None:
     for n in (MILLION, 65_536):
         share = share_nearest_to_a_copy(X, sources, n)
         print(f"Among {n:,} rows, {share:.1%} are nearest to a copy of their own image")
-    (tree,) = fit_each("nearwise", "linkage", [(X[:100_000, :32], y[:100_000])])
-    print(f"linkage of 100,000×32: {tree.seconds:.0f} s, {tree.megabytes:.0f} MB at the peak")
 
 
 if __name__ == "__main__":
