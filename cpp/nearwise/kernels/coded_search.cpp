@@ -85,11 +85,17 @@ void search_block(const Codes<T>& codes, const SearchTask<T>& task, const Block&
     }
   });
   for (Index at = 0; at < size; ++at) {
-    const auto parts = found.begin() + at * n_parts;
-    block.gave_up[at] = std::any_of(parts, parts + n_parts, std::logical_not<>());
-    if (block.gave_up[at]) continue;
-    for (Index part = 1; part < n_parts; ++part) parts[0]->merge(*parts[part]);
-    task.finish(block.rows[at], parts[0]->sorted());
+    std::optional<TopKHeap>& merged = found[at * n_parts];
+    for (Index part = 1; part < n_parts; ++part) {
+      const std::optional<TopKHeap>& other = found[at * n_parts + part];
+      if (merged && other) {
+        merged->merge(*other);
+      } else {
+        merged.reset();
+      }
+    }
+    block.gave_up[at] = !merged;
+    if (merged) task.finish(block.rows[at], merged->sorted());
   }
 }
 

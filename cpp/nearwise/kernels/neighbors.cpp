@@ -182,10 +182,10 @@ void Searcher<T>::search(const SearchRequest<T>& request, Selection queries,
 
 // Both lists ascend without repeats, so it is enough that they are as long and one has the other.
 template <class T>
-bool Searcher<T>::are_the_items(Selection queries) const {
+bool Searcher<T>::are_the_items(Selection queries, const Codes<T>& codes) const {
   if (queries.size != n_items_) return false;
   bool are_asked = true;
-  for (const Row item : codes_->items()) {
+  for (const Row item : codes.items()) {
     duplicates_.visit_equal_rows(item, [&](Row row) {
       return are_asked &= queries.list == nullptr
                               ? row < queries.size
@@ -206,7 +206,7 @@ void Searcher<T>::search_all(const SearchRequest<T>& request, Selection selectio
   const Selection items = select(codes_->items());
   const Index budget =
       measuring_budget(items.size, std::max(task.k(), std::min<Index>(task.depth(), 16)));
-  const std::vector<Row> rest = request.are_items && are_the_items(selection)
+  const std::vector<Row> rest = request.are_items && are_the_items(selection, *codes_)
                                     ? coded_join(*codes_, task, budget, team)
                                     : coded_search(*codes_, task, selection, budget, team);
   if (rest.empty()) return;

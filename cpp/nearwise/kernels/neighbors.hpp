@@ -33,7 +33,7 @@ class Searcher {
   };
 
   void search_all(const SearchRequest<T>& request, Selection queries, const Team& team) const;
-  bool are_the_items(Selection queries) const;
+  bool are_the_items(Selection queries, const Codes<T>& codes) const;
   bool prunes(const Codes<T>& codes, bool must_be_tight, const Team& team) const;
   const Panels<T>& pack(Frame<T> frame, Selection items, const Team& team) const;
 

@@ -2,6 +2,7 @@
 // bound each, and only those that the others' upper bounds cannot rule out are measured.
 #pragma once
 
+#include <functional>
 #include <utility>
 
 #include "nearwise/kernels/search_task.hpp"
