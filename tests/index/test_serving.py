@@ -188,7 +188,7 @@ def test_padding_that_memory_cannot_hold_is_refused():
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
 @pytest.mark.parametrize(
     ("given", "stored"),
-    [("f2", "f4"), ("i1", "f4"), ("u2", "f4"), ("f4", "f4"), ("i4", "f8"), ("i8", "f8")],
+    [*((given, "f4") for given in ("f2", "?", "i1", "u2", "f4")), ("i4", "f8"), ("i8", "f8")],
 )
 def test_rows_are_stored_in_float32_if_that_holds_their_type(given, stored, form):
     rows = abs(9 * X).astype(given)

@@ -120,7 +120,9 @@ def _unconverted(X: Table, name: str) -> LazyPoints | None:
 def is_narrow(X: Table) -> bool:
     """Whether float32 holds every value of X's type."""
     if (frame := as_frame(X)) is not None:
-        if not all(kind.is_numeric() for kind in frame.schema.dtypes()):
+        # Any pandas frame converts, and early releases of narwhals do not know its float16.
+        kinds = [] if frame.implementation.is_pandas() else frame.schema.dtypes()
+        if not all(kind.is_numeric() for kind in kinds):
             return False
         X = np.asarray(cut_rows(X, slice(1)))
     dtype = getattr(X, "dtype", None)
