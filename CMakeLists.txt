@@ -9,6 +9,7 @@ add_subdirectory(cpp)
 pybind11_add_module(_core NO_EXTRAS
   src/clustering.cpp
   src/differences.cpp
+  src/lists.cpp
   src/module.cpp
   src/neighbors.cpp
   src/network.cpp

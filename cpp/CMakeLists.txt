@@ -36,6 +36,8 @@ add_library(nearwise_core STATIC
   nearwise/kernels/impostors.cpp
   nearwise/kernels/linkage.cpp
   nearwise/kernels/listed_search.cpp
+  nearwise/kernels/listed_softmax.cpp
+  nearwise/kernels/neighbor_sample.cpp
   nearwise/kernels/neighbors.cpp
   nearwise/kernels/network.cpp
   nearwise/kernels/pair_graph.cpp

@@ -76,17 +76,18 @@ const T* values(const Array<T>& array, const char* name, Index size = kAny) {
   return aligned_data(array);
 }
 
+inline bool are_below(Index end, const Row* numbers, Index count) {
+  // With no early exit, the loop is vectorised.
+  const auto last = static_cast<Row>(std::min<Index>(end - 1, std::numeric_limits<Row>::max()));
+  Row outside = 0;
+  for (Index at = 0; at < count; ++at) outside |= numbers[at] < 0 || numbers[at] > last ? 1 : 0;
+  return outside == 0;
+}
+
 inline const Row* numbers_below(Index end, const Array<Row>& array, const char* name,
                                 Index size = kAny) {
   const Row* data = values(array, name, size);
-  // With no early exit, the loop is vectorised.
-  Row lowest = 0;
-  Row highest = -1;
-  for (Index at = 0, count = array.size(); at < count; ++at) {
-    lowest = std::min(lowest, data[at]);
-    highest = std::max(highest, data[at]);
-  }
-  require(lowest >= 0 && highest < end, name, "is out of range");
+  require(are_below(end, data, array.size()), name, "is out of range");
   return data;
 }
 
@@ -116,6 +117,12 @@ Pairing<T> pairing(const Array<T>& points, const Array<Row>& labels, const RowLi
           selection(anchors, "anchors", view.rows), selection(items, "items", view.rows)};
 }
 
+inline void check_softmax(double log_epsilon, double cutoff) {
+  require(log_epsilon == 0 || (log_epsilon >= 1e-15 && log_epsilon <= 1), "log_epsilon",
+          "must be 0, or between 1e-15 and 1");
+  require(cutoff >= 0 && cutoff <= 40, "cutoff", "must be between 0 and 40");
+}
+
 // Runs work(team) without the GIL. Python's signal handlers run periodically, and an exception from
 // one of them, such as KeyboardInterrupt, ends the work. So does `progress`, with the fraction that
 // is done.
@@ -135,6 +142,7 @@ auto without_gil(int threads, Work work, py::handle progress = {}) {
 
 void bind_clustering(py::module_& module);
 void bind_differences(py::module_& module);
+void bind_lists(py::module_& module);
 void bind_neighbors(py::module_& module);
 void bind_network(py::module_& module);
 void bind_objectives(py::module_& module);

@@ -7,6 +7,7 @@ PYBIND11_MODULE(_core, module) {
   nearwise::bindings::bind_objectives(module);
   nearwise::bindings::bind_differences(module);
   nearwise::bindings::bind_network(module);
+  nearwise::bindings::bind_lists(module);
   nearwise::bindings::bind_neighbors(module);
   nearwise::bindings::bind_clustering(module);
 }

@@ -66,12 +66,6 @@ py::tuple with_hinge(Matrix<const T> points, const Array<T>& margins, double wei
   return py::make_tuple(value, slopes);
 }
 
-void check_softmax(double log_epsilon, double cutoff) {
-  require(log_epsilon == 0 || (log_epsilon >= 1e-15 && log_epsilon <= 1), "log_epsilon",
-          "must be 0, or between 1e-15 and 1");
-  require(cutoff >= 0 && cutoff <= 40, "cutoff", "must be between 0 and 40");
-}
-
 template <class T>
 Side<T> whole_side(Matrix<const T> points, Array<T>& gradient) {
   const auto g = output(gradient, "gradient");

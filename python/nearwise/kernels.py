@@ -100,7 +100,7 @@ def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
             f"There are more than {most:,} impostors, too many to list. "
             "lmnn_objective sums over them without a list."
         )
-    return found[0].pairs()
+    return found.pairs[0].pairs()
 
 
 def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:

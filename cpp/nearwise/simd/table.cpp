@@ -4,6 +4,7 @@
 #include "nearwise/simd/products.hpp"
 #include "nearwise/simd/reflections.hpp"
 #include "nearwise/simd/rows.hpp"
+#include "nearwise/simd/sampling.hpp"
 #include "nearwise/simd/tiles.hpp"
 #include "nearwise/simd/weights.hpp"
 
@@ -18,7 +19,7 @@ constexpr Kernels<T> collect() {
           minima<T>,        exponentiate<T>,    scale_by_class<T>,  hinge<T>,
           multiply<T>,      expand_squares<T>,  total<T>,           dot<T>,
           row_dots<T>,      moment<T>,          scale_by_offset<T>, plain_distances<T>,
-          divide<T>,        affinities<T>};
+          divide<T>,        affinities<T>, find_keys<T>, list_distances<T>, listed_vote<T>, round_slopes<T>, list_gradient<T>};
 }
 
 }  // namespace

@@ -16,6 +16,8 @@ constexpr int kBoxAxes = 8;
 constexpr int kMaxStages = 8;
 // From this many axes, reading a row takes longer than finding it.
 constexpr Index kWideAxes = 64;
+// So many listed items are measured together, so that their reads from memory overlap.
+constexpr int kListedAtOnce = 8;
 // An exact distance is summed in this many parts.
 constexpr Index kExactParts = 8;
 
@@ -56,6 +58,33 @@ struct Hits {
   Index tiles;  // a running count of the tiles that passed the box test
   // Each stage's recent net saving, in coordinates. Its check is skipped while this is negative.
   Index credit[kMaxStages];
+};
+
+// For a sample of neighbours. A pair's key is its squared distance less its noise. Each row has a
+// limit on the keys of other classes, and one on those of its own.
+template <class T>
+struct KeyedStrip {
+  const T* coordinates;  // [axis][row]
+  T norms[kStripRows];
+  Label<T> labels[kStripRows];
+  T limits[2][kStripRows];
+  const T* noise[kStripRows];  // by item
+};
+
+template <class T>
+struct KeyedItems {
+  const T* panels;  // [panel][axis][item]
+  Index dim;
+  const T* norms;
+  const Label<T>* labels;
+  const T* limits[2];
+};
+
+// Bit b stands for the item first_item + b.
+struct KeyedHit {
+  Row row;
+  Row first_item;
+  std::uint32_t bits;
 };
 
 template <class T>
@@ -147,6 +176,24 @@ struct Kernels {
   // Turns an anchor's dot products into exp(-squared distance × both scales), and sums them so too.
   T (*affinities)(T* values, T anchor_norm, const T* norms, T anchor_scale, const T* scales,
                   Index count, T* totals);
+
+  // Lists each row of the strip with each panel in which a key is below either end's limit, and
+  // returns how many those are. `keys` gets a panel's worth for each.
+  Index (*find_keys)(const KeyedStrip<T>&, const KeyedItems<T>&, Index begin, Index end,
+                     KeyedHit* hits, T* keys);
+  // For the next four, `dim` is a multiple of `lanes`, and a padded list one of kMaxLanes.
+  // Adds to each value the squared distance to that item of a padded list.
+  void (*list_distances)(const T* anchor, const T* rows, Index dim, const Row* items, Index count,
+                         T* values);
+  // Returns the squared error of a padded list's vote, less the variance that sampling adds to it.
+  // Each value becomes the derivative in it, and the offsets are lost.
+  T (*listed_vote)(T* values, T* offsets, const T* targets, Index count, T own, T cutoff);
+  // Keeps the slopes of a padded list that pass their thresholds in size, raised to `resolution` if
+  // they are smaller. Moves them and their items to the front, and returns how many they are.
+  Index (*round_slopes)(T* slopes, Row* items, Index count, const T* thresholds, T resolution);
+  // Adds the gradient of Σ slope × squared distance at both ends, from `axis` on.
+  void (*list_gradient)(const T* rows, Index dim, Index axis, Row anchor, const Row* items,
+                        Index count, const T* slopes, T* gradient);
 };
 
 // One step of a tridiagonal reduction: A loses last_v last_wᵀ + last_w last_vᵀ, and then

@@ -94,7 +94,7 @@ class _FrameReader:
         return self._ahead[start - self._start : stop - self._start]
 
 
-def _unconverted(X: Table, name: str) -> LazyPoints | None:
+def _unconverted(X: Table, name: str, narrow: bool) -> LazyPoints | None:
     """None unless X is a large dense array or frame, and `_convert` would copy it."""
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) != 2 or shape[0] * shape[1] <= SMALL_BLOCK or hasattr(X, "sparse"):
@@ -105,7 +105,11 @@ def _unconverted(X: Table, name: str) -> LazyPoints | None:
         # Two reads share their memory where the frame only wraps a suitable array.
         first, second = (read_frame(frame[:2], name, False) for _ in range(2))
         is_view = np.may_share_memory(first, second)
-        return None if is_view else LazyPoints(_FrameReader(frame, name), shape, first.dtype)
+        if is_view:
+            return None
+        read, dtype = _FrameReader(frame, name), first.dtype
+        dtype = np.dtype(np.float32) if narrow and is_narrow(X) else dtype
+        return LazyPoints(lambda rows: read(rows).astype(dtype, copy=False), shape, dtype)
     if type(X) not in (np.ndarray, np.memmap) or X.dtype.kind not in "biufmMO":
         return None
     X = np.asarray(X)
@@ -113,6 +117,7 @@ def _unconverted(X: Table, name: str) -> LazyPoints | None:
     if X.dtype == dtype and X.flags.c_contiguous and X.flags.aligned:
         return None
     if X.dtype.kind in "biuf":
+        dtype = np.dtype(np.float32) if narrow and is_narrow(X) else dtype
         return LazyPoints(lambda rows: np.array(X[rows], dtype, order="C"), shape, dtype)
     return LazyPoints(lambda rows: _convert(X[rows], name, False), shape, dtype)
 
@@ -167,7 +172,7 @@ def check_points(
 
     It is copied only if it must be. With `scan=False` the caller must use `check_values`.
     With `lazy`, for a caller that takes a block at a time, `LazyPoints` stand for a large copy.
-    Otherwise, with `narrow`, a large copy is in float32 if that holds X's type exactly.
+    With `narrow`, a large copy is in float32 if that holds X's type exactly.
     """
     if scipy.sparse.issparse(X) and not sparse:
         raise TypeError(
@@ -177,11 +182,11 @@ def check_points(
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:
         check_row_count(shape[0], name)
-    points: Points = _unconverted(X, name)
+    points: Points = _unconverted(X, name, narrow)
     if points is None:
         points = _convert(X, name, sparse)
     elif not lazy:
-        points = np.asarray(points, np.float32 if narrow and is_narrow(X) else points.dtype)
+        points = np.asarray(points)
     check_row_count(points.shape[0], name, min_rows)
     if scan and not (isinstance(X, np.ndarray) and X.dtype.kind in "biu"):
         check_values(points, name)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from nearwise._base.blocks import LazyPoints
 from nearwise._base.labels import factorize
 from nearwise._base.memory import check_memory
 from nearwise._data.supervision import Groups, Labels
@@ -61,7 +62,7 @@ class Rows(Protocol):
 
 @dataclass(frozen=True)
 class LocalRows:
-    """One block, in memory."""
+    """One block, in memory. It may be `LazyPoints`, until it is indexed."""
 
     X: Points
     engine: Engine
@@ -71,7 +72,8 @@ class LocalRows:
         return self.X.shape[0], self.X.shape[1]
 
     def __getitem__(self, rows: Any) -> "LocalRows":
-        return LocalRows(self.take(rows), self.engine)
+        X = self.take(rows)
+        return LocalRows(np.asarray(X) if isinstance(X, LazyPoints) else X, self.engine)
 
     def take(self, rows: Any) -> Points:
         # SciPy would copy a sparse table, even for a slice of it all.

@@ -1,5 +1,6 @@
 """Random samples of labelled rows, and of the pairs among them."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,36 +10,30 @@ from nearwise._base.parameters import check_integer
 from nearwise._linalg.points import ranks_in_runs
 from nearwise._typing import Array, Indices
 
-#: batch_size="auto" is exact up to this many rows, and above it takes batches of this size.
-_MAX_EXACT_ROWS = 100_000
-_AUTO_BATCH = 16_384
-#: A batch of anchors is compared with this many rows, or with as many as it has if that is more.
-_ITEMS = 65_536
-#: A batch is drawn in runs of this many rows of one class.
+#: batch_size="auto" is exact up to this many rows, since with fewer the lists save little. A
+#: number as alpha states a problem to solve, so then it is exact up to the second.
+_MAX_EXACT_ROWS, _MAX_EXACT_ROWS_WITH_ALPHA = 4096, 100_000
+#: The rows within which neighbours are listed. Smaller batches would save little, and cost accuracy.
+_MIN_BATCH = 16_384
+#: A fit learns from at most this many batches.
+_MAX_BATCHES = 8
+#: Samples and parts keep runs of this many rows of one class together.
 _RUN_LENGTH = 16
-#: Batches are drawn until this many anchors have been seen, within these bounds.
-_ANCHOR_BUDGET = 200_000
-_MIN_BATCHES, _MAX_BATCHES = 6, 32
 
 
-class Sample(NamedTuple):
-    #: Ascending rows of X, and the positions among them of the anchors, whose loss is taken.
-    rows: Any
-    anchors: Indices | None
-    #: The anchors' fraction of the rows in classes of two or more. The others add no gradient.
-    fraction: float
-
-
-ALL_ROWS = Sample(slice(None), None, 1)
-
-
-def _check_batch_size(value: Any, n_rows: int) -> int | None:
-    if isinstance(value, str) and value == "auto":
-        return _AUTO_BATCH if n_rows > _MAX_EXACT_ROWS else None
+def check_batch_size(value: Any, n_rows: int, has_alpha: bool) -> int | None:
+    """None for the exact fit."""
     if value is None:
         return None
+    if isinstance(value, str) and value == "auto":
+        most = _MAX_EXACT_ROWS_WITH_ALPHA if has_alpha else _MAX_EXACT_ROWS
+        return _MIN_BATCH if n_rows > most else None
     size = check_integer("batch_size", value, 1, why="or 'auto', or None for the exact fit")
     return size if size < n_rows else None
+
+
+def max_sample_size(batch_size: int) -> int:
+    return _MAX_BATCHES * max(batch_size, _MIN_BATCH)
 
 
 class ClassRuns:
@@ -51,11 +46,9 @@ class ClassRuns:
         self._starts = np.flatnonzero(ranks_in_runs(sizes) % length == 0)
         self._lengths = np.diff(self._starts, append=len(codes))
         self._runs_per_class = -(-sizes[sizes > 0] // length)
-        #: How many rows are in runs of two or more.
-        self.n_paired = int(self._lengths[self._lengths > 1].sum())
 
-    def draw(self, size: int, min_paired: int = 0) -> tuple[Array, Array]:
-        """Return about `size` rows, and whether each has a classmate in its run.
+    def draw(self, size: int, min_paired: int = 0) -> Array:
+        """Return about `size` rows.
 
         Any first part of them has the classes about in proportion. But runs that hold `min_paired`
         rows with classmates come first, and so does a run of each class if the classes are few.
@@ -72,31 +65,55 @@ class ClassRuns:
         runs = np.concatenate([runs[first], np.delete(runs, first)])[:size]
         runs = runs[self._lengths[runs].cumsum() - self._lengths[runs] < size]
         lengths = self._lengths[runs]
-        rows = self._by_class[self._starts[runs].repeat(lengths) + ranks_in_runs(lengths)]
-        return rows, lengths.repeat(lengths) > 1
+        return np.asarray(
+            self._by_class[self._starts[runs].repeat(lengths) + ranks_in_runs(lengths)]
+        )
 
 
-class Sampler:
-    """Draws a sample of the rows for each batch. An exact fit has one batch, of all the rows."""
+def draw_sample(codes: Indices, size: int, min_paired: int, random: np.random.Generator) -> Array:
+    """About `size` ascending rows, of which `min_paired` have a classmate if so many can."""
+    return np.sort(ClassRuns(codes, _RUN_LENGTH, random).draw(size, min_paired))
 
-    def __init__(self, codes: Indices, batch_size: Any, random: np.random.Generator) -> None:
-        #: The anchors in a sample, or None for the exact fit.
-        self.batch_size = _check_batch_size(batch_size, len(codes))
-        self.n_batches, self._random = 1, random
-        if self.batch_size is not None:
-            self.n_batches = min(max(_ANCHOR_BUDGET // self.batch_size, _MIN_BATCHES), _MAX_BATCHES)
-            self._runs = ClassRuns(codes, _RUN_LENGTH, random)
-            self._n_items = min(len(codes), max(_ITEMS, self.batch_size))
 
-    def draw(self) -> Sample:
-        if self.batch_size is None:
-            return ALL_ROWS
-        rows, is_paired = self._runs.draw(self._n_items, self.batch_size)
-        order = np.argsort(rows)
-        paired = np.flatnonzero(is_paired[order])
-        anchors = self._random.choice(paired, min(self.batch_size, len(paired)), replace=False)
-        fraction = len(anchors) / self._runs.n_paired
-        return Sample(rows[order], np.sort(anchors).astype(np.int32), fraction)
+class Part(NamedTuple):
+    #: In random order.
+    rows: Indices
+    #: Its anchors' ascending positions among those, or None for all.
+    anchors: Indices | None
+
+
+class Partition(NamedTuple):
+    """A random division of the rows, into batches or into more parts than those."""
+
+    #: The rows in random order, and for each a number that the rest of its run shares.
+    rows: Indices
+    runs: Indices
+    n_batches: int
+    #: For whatever else is drawn with the lists.
+    seed: int
+
+    @classmethod
+    def draw(cls, codes: Indices, batch_size: int, random: np.random.Generator) -> "Partition":
+        rows, sizes = random.permutation(len(codes)).astype(np.int32), np.bincount(codes)
+        # What is left over of a class joins its last run, so that no row is left alone.
+        counts = (sizes // _RUN_LENGTH).clip(1)
+        in_class = np.minimum(ranks_in_runs(sizes) // _RUN_LENGTH, counts.repeat(sizes) - 1)
+        numbers = random.permutation(counts.sum()).astype(np.int32)
+        runs = np.empty_like(rows)
+        runs[np.argsort(codes[rows], kind="stable")] = numbers[
+            in_class + (counts.cumsum() - counts).repeat(sizes)
+        ]
+        n_batches = min(-(-len(rows) // max(batch_size, _MIN_BATCH)), _MAX_BATCHES)
+        return cls(rows, runs, n_batches, int(random.integers(2**63)))
+
+    def parts(self, anchors: Indices | None, count: int | None = None) -> Iterator[Part]:
+        """By default the batches."""
+        numbers = self.runs % (count or self.n_batches)
+        is_anchor = None if anchors is None else np.bincount(anchors, minlength=len(numbers))
+        for number in range(numbers.max() + 1):
+            rows = self.rows[numbers == number]
+            own = None if is_anchor is None else np.flatnonzero(is_anchor[rows]).astype(np.int32)
+            yield Part(rows, own)
 
 
 def _by_group(groups: Array) -> tuple[Array, ...]:

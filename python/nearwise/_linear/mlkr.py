@@ -3,7 +3,7 @@
 The fit is NCA's, in `softmax.py`, with the squared error in place of the purity.
 """
 
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any
 
@@ -16,13 +16,14 @@ from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.duplicates import MAX_DUPLICATES, Distinct, first_rows, row_groups
 from nearwise._data.pools import Pools
 from nearwise._data.rows import LocalRows, Rows
-from nearwise._data.sampling import ALL_ROWS, Sample
+from nearwise._data.sampling import Partition
 from nearwise._data.supervision import quantile_bins, standardised, winsorized
 from nearwise._engine import Engine, running
 from nearwise._index.neighbors import nearest
 from nearwise._learner import REPORT, MahalanobisLearner
-from nearwise._linalg.coordinates import Coordinates, Scratch
+from nearwise._linalg.coordinates import Coordinates
 from nearwise._linalg.points import sample_rows
+from nearwise._linear.neighbor_lists import NeighborLists, SoftmaxLoss
 from nearwise._linear.softmax import (
     Ridge,
     SoftmaxFit,
@@ -41,6 +42,7 @@ from nearwise._linear.training_set import (
     precondition,
     small_sample_factor,
 )
+from nearwise._optim.descent import Approximation
 from nearwise._optim.stopping import Callback
 from nearwise._selection.priors import Prior, choose_prior
 from nearwise._selection.votes import HeldOut, VoteRule, squared_error, tune_vote
@@ -65,6 +67,10 @@ _DAMPING, _DAMPING_WITHOUT_PENALTY = 1e-2, 1.0
 _SAFE_ROWS_PER_FEATURE, _STRONG_PENALTY_FACTOR = 10, 100
 #: That takes the first number of rows, and holds out the second. A vote of the third scores them.
 _MIN_TUNED_ROWS, _ENOUGH_HELD_OUT, _N_VOTERS = 30, 200, 20
+#: Smaller slopes on the lists are sampled, as in NCA.
+_RESOLUTION = 1e-4
+#: Closer than NCA's, since the last percent of this loss still lowers the error on new rows.
+_APPROXIMATION = Approximation(accuracy=0.01, min_tol=5e-5, first_round=8)
 
 
 @saved("MLKR", alpha_=NUMBER, batch_size_=Field(int | None), **REPORT)
@@ -154,7 +160,7 @@ class MLKR(MahalanobisLearner):
         y : array-like of shape (n_samples,)
             Numbers, not all equal. Whole numbers are not taken for classes.
         """
-        X = self._check_features(X, reset=True, min_rows=_MIN_ROWS)
+        X = self._check_unread(X, _MIN_ROWS)
         targets = check_numeric_targets(y, X.shape[0])
         if targets.min() == targets.max():
             raise ValueError(f"y is {targets[0]:g} in every row, so there is nothing to learn.")
@@ -162,9 +168,10 @@ class MLKR(MahalanobisLearner):
         start, bins = check_start(self), quantile_bins(targets)
         with (
             running(self.backend, self.n_jobs) as engine,
-            fit_context(self, LocalRows(X, engine), bins, start, alpha == 0) as context,
+            fit_context(self, LocalRows(X, engine), bins, start, alpha) as context,
         ):
-            learned, self.alpha_, self.batch_size_, result = fit_mlkr(context, targets, alpha)
+            learned, self.alpha_, result = fit_mlkr(context, targets[context.numbers], alpha)
+        self.batch_size_ = context.batch_size
         self._keep(learned, result)
         return self
 
@@ -176,11 +183,15 @@ def fit_mlkr(context: FitContext, targets: Array, alpha: float | None) -> Softma
     # With as many features as rows, a diagonal fit could memorise the targets.
     if alpha is None and len(chosen.scale) < len(targets):
         chosen = choose_prior(data.neighborhoods, [chosen, _weighted(data, targets, chosen)])
-    ridge = _auto_penalty(data, targets, chosen) if alpha is None else Ridge(alpha, 0)
+    if alpha is None:
+        ridge = _auto_penalty(data, targets, chosen)
+    else:
+        ridge = Ridge(alpha * context.share, 0)
     prior, scatter = scaled_to_start_gap(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
 
-    def loss_on(rows: Rows, sample: Sample, tol: float) -> Any:
-        return rows.loss(MLKRLoss, _without_outliers(sample, data), targets[sample.rows], tol)
+    def loss_on(rows: Rows, some: Any, tol: float, partition: Partition | None) -> Any:
+        kind = partial(MLKRLoss, tol=tol, partition=partition)
+        return rows.loss(kind, _without_outliers(some, data), targets[some])
 
     damping = _DAMPING if ridge.alpha else _DAMPING_WITHOUT_PENALTY
     preconditioner = precondition(prior, scatter, ridge.alpha / len(targets), damping)
@@ -189,11 +200,11 @@ def fit_mlkr(context: FitContext, targets: Array, alpha: float | None) -> Softma
         data, loss_on, prior, start, preconditioner, scale, _LOSS_FLOOR
     )
     may_overfit = data.rows_per_feature < _SAFE_ROWS_PER_FEATURE and len(targets) >= _MIN_TUNED_ROWS
-    if alpha is None and may_overfit and data.pilot is ALL_ROWS:
+    if alpha is None and may_overfit:
         path = [ridge, Ridge(_STRONG_PENALTY_FACTOR * ridge.alpha, 1)]
         score_by_row = partial(_vote_scores, Pools.of_rows(targets), context.rows.engine)
-        ridge = problem.choose_penalty(path, data.labels, score_by_row, _ENOUGH_HELD_OUT)
-    return problem.solve(ridge)
+        ridge = problem.choose_penalty(path, score_by_row, _ENOUGH_HELD_OUT)
+    return problem.solve(ridge, _APPROXIMATION)
 
 
 def _training_set(
@@ -223,7 +234,7 @@ def _weighted(data: TrainingSet, targets: Array, plain: Prior) -> Prior:
     ridge = _WEIGHTING_PENALTY.scaled(_noise(data, targets, plain) * len(rows) ** 0.5, factor)
 
     def loss_on(coordinates: Coordinates, tol: float) -> MLKRLoss:
-        return MLKRLoss(coordinates, None, targets[rows], tol)
+        return MLKRLoss(coordinates, None, targets[rows], tol=tol)
 
     return weighted_features(data, plain, rows, loss_on, ridge, _LOSS_FLOOR)
 
@@ -237,7 +248,7 @@ def _auto_penalty(data: TrainingSet, targets: Array, prior: Prior) -> Ridge:
 
 def _noise(data: TrainingSet, targets: Array, prior: Prior) -> float:
     """The variance that neighbours do not explain: half their targets' mean squared difference."""
-    first, second = targets[data.pilot.rows][np.array(prior.neighborhoods.pairs)]
+    first, second = targets[np.array(prior.neighborhoods.pairs)]
     return max(float(np.mean((first - second) ** 2)) / 2, _LOSS_FLOOR)
 
 
@@ -249,30 +260,30 @@ def _vote_scores(pools: Pools, engine: Engine, Z: Array, held: Array) -> Array:
     return -tune_vote(HeldOut(pools, held, rest[found], distances), rule, squared_error).losses
 
 
-def _without_outliers(sample: Sample, data: TrainingSet) -> Indices | None:
-    """A sample's anchors. A far row is nobody's neighbour, but its own error would be steep."""
+def _without_outliers(rows: Any, data: TrainingSet) -> Indices | None:
+    """Some rows' anchors. A far row is nobody's neighbour, but its own error would be steep."""
     if len(data.context.far_rows) == 0:
-        return sample.anchors
-    is_usual = ~np.isin(np.arange(len(data.labels))[sample.rows], data.context.far_rows)
-    anchors = np.arange(len(is_usual), dtype=np.int32) if sample.anchors is None else sample.anchors
-    return anchors[is_usual[anchors]]
+        return None
+    is_usual = ~np.isin(np.arange(len(data.labels))[rows], data.context.far_rows)
+    return np.flatnonzero(is_usual).astype(np.int32)
 
 
-@dataclass
-class MLKRLoss:
+class MLKRLoss(SoftmaxLoss):
     """Σ (y − ŷ)² over the anchors, where ŷ is the softmax vote of the other rows' targets."""
 
-    coordinates: Coordinates
-    anchors: Indices | None
-    targets: Array
-    tol: float = 0
-    _scratch: Scratch = field(default_factory=Scratch)
+    list_sizes = 0, 64
 
-    def __call__(self, theta: Array) -> tuple[float, Array]:
+    def classes(self, rows: Array) -> Indices:
+        return np.zeros(len(rows), np.int32)
+
+    def __call__(
+        self, theta: Array, working_set: NeighborLists | None = None
+    ) -> tuple[float, Array]:
         engine, Z = self.coordinates.engine, self.coordinates.project(theta)
-        cutoff, gradient = softmax_cutoff(Z, self.tol), self._scratch.like(Z)
-        targets = self.targets.astype(Z.dtype, copy=False)
-        value = engine.core.regression_sweep(
-            Z, targets, self.anchors, cutoff, gradient, engine.threads
-        )
+        targets, gradient = self.y.astype(Z.dtype, copy=False), self._scratch.like(Z)
+        rest = softmax_cutoff(Z, self.tol), gradient, engine.threads
+        if working_set is None:
+            value = engine.core.regression_sweep(Z, targets, self.anchors, *rest)
+        else:
+            value = engine.core.regression_lists(Z, targets, *working_set, _RESOLUTION, *rest)
         return value, self.coordinates.backproject(gradient)

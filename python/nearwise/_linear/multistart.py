@@ -89,10 +89,10 @@ def successive_halving(
     `preconditioner` is from `precondition`, and `ridge` is the penalty on all the rows.
     """
     (P, weights), random, engine = preconditioner, data.context.random, data.rows.engine
-    order = ClassRuns(data.pilot_labels.codes, _RUN_LENGTH, random).draw(_LAST_ROUND.n_rows)[0]
+    order = ClassRuns(data.labels.codes, _RUN_LENGTH, random).draw(_LAST_ROUND.n_rows)
 
     def survivors(maps: list[Array], X: Array, weights: Array, round_: _Round) -> list[Array]:
-        X, codes = X[: round_.n_rows], data.pilot_labels.subset(order[: round_.n_rows]).codes
+        X, codes = X[: round_.n_rows], data.labels.subset(order[: round_.n_rows]).codes
         loss = loss_of(DenseCoordinates(X, engine), None, codes, tol=round_.tol)
         weight = weights * (ridge.alpha * len(X) / len(data.labels))
         stopping, results = Stopping(round_.n_steps, round_.tol, loss_floor=1, patience=3), []

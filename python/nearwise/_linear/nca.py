@@ -5,7 +5,7 @@ that it shares with MLKR are in `softmax.py`, and the names A, L and theta in `t
 """
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -15,16 +15,17 @@ from nearwise._base.estimator import with_parameters
 from nearwise._base.parameters import check_choice, check_flag, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows, Rows
-from nearwise._data.sampling import ALL_ROWS, Sample
+from nearwise._data.sampling import Partition
 from nearwise._data.scales import column_std
 from nearwise._data.screening import usual_rows
 from nearwise._data.supervision import Labels
 from nearwise._engine import running
 from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
 from nearwise._linalg.algebra import congruent, descending_eigh, matmul
-from nearwise._linalg.coordinates import Coordinates, Scratch, coordinates, diagonal_map
+from nearwise._linalg.coordinates import Coordinates, coordinates, diagonal_map
 from nearwise._linalg.points import reciprocal, sampled_median
 from nearwise._linear.multistart import should_multistart, successive_halving
+from nearwise._linear.neighbor_lists import NeighborLists, SoftmaxLoss
 from nearwise._linear.softmax import (
     Ridge,
     SoftmaxFit,
@@ -45,9 +46,10 @@ from nearwise._linear.training_set import (
     small_sample_factor,
     warn_if_underdetermined,
 )
+from nearwise._optim.descent import Approximation
 from nearwise._optim.stopping import Callback
 from nearwise._selection.priors import Neighborhoods, Prior, choose_prior
-from nearwise._typing import Array, Indices, Seed, Table
+from nearwise._typing import Array, Seed, Table
 
 #: Each loss as the kernels take it: the ε of Σ log(p + ε), or 0 for Σ p, with no logarithm.
 LOG_EPSILONS = {"accuracy": 0.0, "log": 1e-10}
@@ -62,6 +64,10 @@ _WEIGHTING_PENALTY = Ridge(0.2, 0.0)
 _MIN_TUNED_ROWS, _MAX_TUNED_ROWS = 60, 6000
 #: Added to the preconditioner's eigenvalues, as a fraction of their mean, to keep it finite.
 _DAMPING = 1e-2
+#: Smaller slopes on the lists are sampled. That adds about 2% to the variance of the gradient.
+_RESOLUTION = 2e-3
+#: On the development sets, a closer fit on the lists gave no lower error.
+_APPROXIMATION = Approximation(accuracy=0.04, min_tol=1e-3, first_round=8)
 
 
 @saved("NCA", alpha_=NUMBER, batch_size_=Field(int | None), **REPORT)
@@ -159,7 +165,7 @@ class NCA(MahalanobisLearner):
         y : array-like of shape (n_samples,)
             Class labels.
         """
-        X = self._check_features(X, reset=True, min_rows=2)
+        X = self._check_unread(X, min_rows=2)
         with running(self.backend, self.n_jobs) as engine:
             self._fit(LocalRows(X, engine), Labels.check(y, X.shape[0]))
         return self
@@ -174,8 +180,9 @@ class NCA(MahalanobisLearner):
         diagonal = check_flag("diagonal", self.diagonal)
         fit = fit_diagonal_nca if diagonal else fit_nca
         start = check_start(self, diagonal)
-        with fit_context(self, rows, labels, start, alpha == 0) as context:
-            learned, self.alpha_, self.batch_size_, result = fit(context, LOG_EPSILONS[loss], alpha)
+        with fit_context(self, rows, labels, start, alpha) as context:
+            learned, self.alpha_, result = fit(context, LOG_EPSILONS[loss], alpha)
+        self.batch_size_ = context.batch_size
         self._keep(learned, result)
 
 
@@ -184,7 +191,7 @@ def fit_nca(context: FitContext, log_epsilon: float, alpha: float | None) -> Sof
     data = TrainingSet(context, alpha)
     # Duplicates are now gone if they were common. Only `labels` makes each outlier a class.
     context, labels = data.context, data.labels
-    is_tuned = alpha is None and _can_tune(context, labels)
+    is_tuned = alpha is None and _can_tune(labels)
 
     plain = choose_prior(data.neighborhoods, data.plain_priors())
     candidates = [plain, _half_whitened(data, plain)]
@@ -194,12 +201,14 @@ def fit_nca(context: FitContext, log_epsilon: float, alpha: float | None) -> Sof
         candidates += [weighted, _half_whitened(data, weighted)]
     chosen = choose_prior(data.neighborhoods, candidates)
     prior, scatter = scaled_to_start_gap(chosen), data.pair_scatter(*chosen.neighborhoods.pairs)
-    path = _auto_penalties(_PENALTIES, context, chosen) if alpha is None else [Ridge(alpha, 0)]
+    if alpha is None:
+        path = _auto_penalties(_PENALTIES, context, chosen)
+    else:
+        path = [Ridge(alpha * context.share, 0)]
 
-    def loss_on(rows: Rows, sample: Sample, tol: float) -> Any:
-        return rows.loss(
-            NCALoss, sample.anchors, labels.subset(sample.rows).codes, log_epsilon, tol
-        )
+    def loss_on(rows: Rows, some: Any, tol: float, partition: Partition | None) -> Any:
+        kind = partial(NCALoss, tol=tol, partition=partition)
+        return rows.loss(kind, None, labels.subset(some).codes, log_epsilon)
 
     # The loss's Hessian is about the scatter of the neighbours' differences, so that is whitened.
     preconditioner = precondition(prior, scatter, path[0].alpha / len(labels), _DAMPING)
@@ -208,14 +217,14 @@ def fit_nca(context: FitContext, log_epsilon: float, alpha: float | None) -> Sof
         loss_of = partial(NCALoss, log_epsilon=log_epsilon)
         start = successive_halving(data, start, preconditioner, path[0], loss_of)
     problem = SoftmaxProblem.of_full_map(data, loss_on, prior, start, preconditioner, chosen.scale)
-    return problem.solve(_best_penalty(problem, path, labels) if is_tuned else path[0])
+    ridge = _best_penalty(problem, path, labels) if is_tuned else path[0]
+    return problem.solve(ridge, _APPROXIMATION)
 
 
-def _can_tune(context: FitContext, labels: Labels) -> bool:
+def _can_tune(labels: Labels) -> bool:
     sizes = np.bincount(labels.codes)
-    is_affordable = len(labels) <= _MAX_TUNED_ROWS and context.sampler.batch_size is None
     # Only a class of three can have a row held out and still a pair to learn from.
-    return is_affordable and bool(sizes[sizes >= 3].sum() >= _MIN_TUNED_ROWS)
+    return len(labels) <= _MAX_TUNED_ROWS and bool(sizes[sizes >= 3].sum() >= _MIN_TUNED_ROWS)
 
 
 def _half_whitened(data: TrainingSet, prior: Prior) -> Prior:
@@ -237,7 +246,7 @@ def _weighted(data: TrainingSet, plain: Prior, log_epsilon: float) -> Prior:
     (ridge,) = _auto_penalties([_WEIGHTING_PENALTY], data.context, plain, n_weights)
 
     def loss_on(rows: Coordinates, tol: float) -> NCALoss:
-        return NCALoss(rows, None, labels.codes, log_epsilon, tol)
+        return NCALoss(rows, None, labels.codes, log_epsilon, tol=tol)
 
     return weighted_features(data, plain, np.arange(len(labels)), loss_on, ridge)
 
@@ -256,12 +265,12 @@ def _best_penalty(problem: SoftmaxProblem, path: Sequence[Ridge], labels: Labels
         return Neighborhoods(LocalRows(Z, problem.context.rows.engine), labels, held).scores
 
     # One fold, since each costs about as much as the fit itself.
-    return problem.choose_penalty(path, labels, score_by_row, min_rows=1)
+    return problem.choose_penalty(path, score_by_row, min_rows=1)
 
 
 def fit_diagonal_nca(context: FitContext, log_epsilon: float, alpha: float | None) -> SoftmaxFit:
     """The same for a map that only weighs the features. Nothing larger than X is ever made."""
-    init, engine, X = context.init, context.rows.engine, context.rows.take(ALL_ROWS.rows)
+    init, engine, X = context.init, context.rows.engine, context.rows.take(slice(None))
     centre, usual = sampled_median(X), usual_rows(X.shape[0], context.far_rows)
     std = column_std(context.rows.take(usual), centre, context.labels.codes[usual])
     labels, ones = context.labels.isolate(context.far_rows), 1.0 * (std > 0)
@@ -270,14 +279,13 @@ def fit_diagonal_nca(context: FitContext, log_epsilon: float, alpha: float | Non
         warn_if_underdetermined(labels, n_weights)
     if distinct := rows_to_keep(context, alpha):
         context, labels = context.subset(distinct.kept), labels.subset(distinct.kept)
-    pilot = context.sampler.draw()
 
-    def scaled_rows(sample: Sample, scale: Array) -> Coordinates:
-        return coordinates(context.rows.take(sample.rows), centre, scale, context.dtype, engine)
+    def scaled_rows(scale: Array, some: Any = slice(None)) -> Coordinates:
+        return coordinates(context.rows.take(some), centre, scale, context.dtype, engine)
 
     def measure(scale: Array) -> Neighborhoods:
-        Z = scaled_rows(pilot, scale).project(np.ones(len(std)))
-        return Neighborhoods(LocalRows(Z, engine), labels.subset(pilot.rows))
+        Z = scaled_rows(scale).project(np.ones(len(std)))
+        return Neighborhoods(LocalRows(Z, engine), labels)
 
     # A number as alpha is to have no units, so it always goes with the standardised features.
     raw, standardised = Prior(ones / std.max()), Prior(reciprocal(std))
@@ -287,41 +295,42 @@ def fit_diagonal_nca(context: FitContext, log_epsilon: float, alpha: float | Non
     if not start.any():
         raise ValueError("init maps every row of X to one point, where no fit can start.")
 
-    def loss_on(sample: Sample, tol: float) -> NCALoss:
-        codes = labels.subset(sample.rows).codes
-        return NCALoss(scaled_rows(sample, prior), sample.anchors, codes, log_epsilon, tol)
+    def loss_on(some: Any, tol: float, partition: Partition | None) -> NCALoss:
+        rows, codes = scaled_rows(prior, some), labels.subset(some).codes
+        return NCALoss(rows, None, codes, log_epsilon, tol=tol, partition=partition)
 
     def embed(weights: Array) -> Array:
-        return scaled_rows(ALL_ROWS, prior).project(weights)
+        return scaled_rows(prior).project(weights)
 
     def to_learned(weights: Array) -> LearnedMap:
         return LearnedMap(
             diagonal_map(abs(weights) * prior, std, context.n_components), centre, std
         )
 
-    problem = SoftmaxProblem(context, loss_on, embed, to_learned, start, ones)
+    problem = SoftmaxProblem(context, labels, loss_on, embed, to_learned, start, ones)
     if alpha is not None:
-        return problem.solve(Ridge(alpha, 0))
+        return problem.solve(Ridge(alpha * context.share, 0), _APPROXIMATION)
     path = _auto_penalties(_DIAGONAL_PENALTIES, context, chosen, n_weights)
-    is_tuned = _can_tune(context, labels)
-    return problem.solve(_best_penalty(problem, path, labels) if is_tuned else path[0])
+    is_tuned = _can_tune(labels)
+    ridge = _best_penalty(problem, path, labels) if is_tuned else path[0]
+    return problem.solve(ridge, _APPROXIMATION)
 
 
 @dataclass
-class NCALoss:
+class NCALoss(SoftmaxLoss):
     """−Σ p or −Σ log p over the anchors, where p is the chance of picking a row of one's class."""
 
-    coordinates: Coordinates
-    anchors: Indices | None
-    labels: Indices
     log_epsilon: float
-    tol: float = 0
-    _scratch: Scratch = field(default_factory=Scratch)
+    list_sizes = 32, 32
 
-    def __call__(self, theta: Array) -> tuple[float, Array]:
+    def __call__(
+        self, theta: Array, working_set: NeighborLists | None = None
+    ) -> tuple[float, Array]:
         engine, Z = self.coordinates.engine, self.coordinates.project(theta)
-        cutoff, gradient = softmax_cutoff(Z, self.tol), self._scratch.like(Z)
-        value = engine.core.softmax_sweep(
-            Z, self.labels, self.anchors, self.log_epsilon, cutoff, gradient, engine.threads
-        )
+        gradient = self._scratch.like(Z)
+        rest = self.log_epsilon, softmax_cutoff(Z, self.tol), gradient, engine.threads
+        if working_set is None:
+            value = engine.core.softmax_sweep(Z, self.y, self.anchors, *rest)
+        else:
+            value = engine.core.softmax_lists(Z, self.y, *working_set, _RESOLUTION, *rest)
         return -value, -self.coordinates.backproject(gradient)

@@ -7,19 +7,19 @@ the features for a prior, chooses the penalty on held-out rows, and descends.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearwise._base.warnings import warn
 from nearwise._data.rows import Rows, project
-from nearwise._data.sampling import ALL_ROWS, Sample
+from nearwise._data.sampling import Partition
 from nearwise._data.supervision import Labels
 from nearwise._learner import LearnedMap
 from nearwise._linalg.algebra import in_coordinates
 from nearwise._linalg.coordinates import Coordinates, coordinates
 from nearwise._linear.training_set import FitContext, TrainingSet, aligned, leading_axes
-from nearwise._optim.descent import BatchSchedule, PenalizedMean, Penalty, minimize
+from nearwise._optim.descent import Approximation, PenalizedMean, Penalty, minimize, minimize_on_working_sets
 from nearwise._optim.quasi_newton import Objective, QuasiNewton
 from nearwise._optim.stopping import Result, Stopping, patience_for
 from nearwise._selection.folds import choose, folds
@@ -55,7 +55,6 @@ class Ridge(NamedTuple):
 class SoftmaxFit(NamedTuple):
     learned: LearnedMap
     alpha: float
-    batch_size: int | None
     result: Result
 
 
@@ -137,9 +136,11 @@ class SoftmaxProblem:
     """A fit in terms of theta, the parameters that the optimiser moves."""
 
     context: FitContext
-    #: The loss on a sample of the rows, given the tolerance of the fit that it serves.
-    loss_on: Callable[[Sample, float], Objective]
-    #: From theta to all the rows' embedding, which only an exact fit has, and to the user's map.
+    #: As the loss sees them.
+    labels: Labels
+    #: The loss on some of the rows, given the tolerance of the fit that it serves, and their parts.
+    loss_on: Callable[[Any, float, Partition | None], Any]
+    #: From theta to the rows' embedding, and to the user's map.
     embed: Callable[[Array], Array]
     to_learned: Callable[[Array], LearnedMap]
     start: Array
@@ -153,7 +154,7 @@ class SoftmaxProblem:
     def of_full_map(
         cls,
         data: TrainingSet,
-        loss_on: Callable[[Rows, Sample, float], Objective],
+        loss_on: Callable[[Rows, Any, float, Partition | None], Any],
         prior: Array,
         start: Array,
         preconditioner: tuple[Array, Array],
@@ -162,15 +163,12 @@ class SoftmaxProblem:
     ) -> "SoftmaxProblem":
         """`prior` and `start` are maps of the whitened rows. `scale` is as in `to_components`."""
         P, column_weights = preconditioner
-        every_row = data.preconditioned(P, ALL_ROWS) if data.pilot is ALL_ROWS else None
-
-        def rows_of(sample: Sample) -> Rows:
-            return data.preconditioned(P, sample) if every_row is None else every_row[sample.rows]
-
+        rows = data.preconditioned(P)
         return cls(
             data.context,
-            lambda sample, tol: loss_on(rows_of(sample), sample, tol),
-            lambda theta: project(rows_of(ALL_ROWS), theta).take(np.arange(len(data.labels))),
+            data.labels,
+            lambda some, tol, partition: loss_on(rows[some], some, tol, partition),
+            lambda theta: project(rows, theta).take(np.arange(len(data.labels))),
             lambda theta: data.learned(data.to_components(theta @ P, scale)),
             in_coordinates(start, P),
             in_coordinates(aligned(prior, start), P),
@@ -178,16 +176,15 @@ class SoftmaxProblem:
             loss_floor,
         )
 
-    def _objective(self, loss: Objective, ridge: Ridge, fraction: float) -> PenalizedMean:
-        """The mean over a fraction of the rows, which bears that fraction of the penalty."""
+    def _objective(self, loss: Objective, ridge: Ridge, n_rows: int) -> PenalizedMean:
+        """The mean over some of the rows, which bear their share of the penalty."""
+        fraction = n_rows / len(self.labels)
         weight = fraction * ridge.alpha * self.column_weights if ridge.alpha else 0
-        penalty = Penalty(weight, ridge.prior_share * self.prior)
-        return PenalizedMean(loss, fraction * len(self.context.labels), penalty)
+        return PenalizedMean(loss, n_rows, Penalty(weight, ridge.prior_share * self.prior))
 
     def choose_penalty(
         self,
         path: Sequence[Ridge],
-        labels: Labels,
         score_by_row: Callable[[Array, Array], Array],
         min_rows: int,
     ) -> Ridge:
@@ -196,39 +193,40 @@ class SoftmaxProblem:
         `score_by_row` takes all the rows' embedding, and the numbers of those that were held out.
         """
         scores: dict[Ridge, list[Array]] = {ridge: [] for ridge in path}
-        random = self.context.random
+        labels, random = self.labels, self.context.random
         for held in folds(labels.codes, None, min_rows, n_folds=_N_FOLDS, random=random):
-            rest = np.delete(np.arange(len(labels)), held)
-            fits = self._rough_fits(scores, Sample(rest, None, len(rest) / len(labels)))
+            fits = self._rough_fits(scores, np.delete(np.arange(len(labels)), held))
             for ridge, theta in zip(scores, fits, strict=True):
                 scores[ridge].append(score_by_row(self.embed(theta), held))
         return choose(path, lambda ridge: np.concatenate(scores[ridge]), margin=1)
 
-    def _rough_fits(self, path: Iterable[Ridge], sample: Sample) -> list[Array]:
+    def _rough_fits(self, path: Iterable[Ridge], rows: Array) -> list[Array]:
         """Each starts where the last one ended."""
         stopping, fits = replace(_ROUGH_FIT, loss_floor=self.loss_floor), [self.prior]
-        loss = self.loss_on(sample, stopping.tol)
+        loss = self.loss_on(rows, stopping.tol, None)
         optimiser = QuasiNewton(self.prior.size, nonsmooth=False)
         for ridge in path:
-            objective = self._objective(loss, ridge, sample.fraction)
+            objective = self._objective(loss, ridge, len(rows))
             fits.append(minimize(objective, fits[-1], stopping, optimiser).x)
         return fits[1:]
 
-    def solve(self, ridge: Ridge) -> SoftmaxFit:
-        """L-BFGS on the penalised loss per row. An exact fit has one batch, of all the rows."""
+    def solve(self, ridge: Ridge, approximation: Approximation) -> SoftmaxFit:
+        """L-BFGS on the penalised loss per row: over all the pairs if it is exact, else on lists."""
         context, optimiser = self.context, QuasiNewton(self.start.size, nonsmooth=False)
         stopping = context.stopping_rule(
             lambda theta: self.to_learned(theta).components,
             loss_floor=self.loss_floor,
             patience=patience_for(len(context.labels), 3 if ridge.alpha else 5),
         )
-        schedule = BatchSchedule(context.sampler.n_batches, Result(self.start), stopping)
-        for theta, rule in schedule:
-            sample = context.sampler.draw()
-            objective = self._objective(self.loss_on(sample, rule.tol), ridge, sample.fraction)
-            schedule.record(minimize(objective, theta, rule, optimiser))
-            del objective  # or two batches would be in memory at once
-        result, decays_to_zero = schedule.result, ridge.alpha > 0 and ridge.prior_share == 0
+        loss = self.loss_on(slice(None), stopping.tol, partition := context.partition(self.labels))
+        objective = self._objective(loss, ridge, len(self.labels))
+        if partition is None:
+            result = minimize(objective, self.start, stopping, optimiser)
+        else:
+            result = minimize_on_working_sets(
+                objective, loss, self.start, stopping, optimiser, approximation
+            )
+        decays_to_zero = ridge.alpha > 0 and ridge.prior_share == 0
         if decays_to_zero and np.linalg.norm(result.x) < _MIN_RELATIVE_NORM * np.linalg.norm(
             self.prior
         ):
@@ -236,6 +234,4 @@ class SoftmaxProblem:
                 "alpha outweighs all that the labels say, so the map has shrunk to nothing. Lower "
                 "it, or use alpha='auto'."
             )
-        return SoftmaxFit(
-            self.to_learned(result.x), ridge.alpha, context.sampler.batch_size, result
-        )
+        return SoftmaxFit(self.to_learned(result.x), ridge.alpha / context.share, result)

@@ -21,9 +21,10 @@ from nearwise._base.frames import column_names
 from nearwise._base.parameters import check_choice, check_n_components, check_precision, check_seed
 from nearwise._base.warnings import warn
 from nearwise._data.duplicates import Distinct, find_distinct
+from nearwise._data.far_rows import row_of_X
 from nearwise._data.moments import Moments, block_moments
 from nearwise._data.rows import Rows, project
-from nearwise._data.sampling import Sample, Sampler
+from nearwise._data.sampling import Partition, check_batch_size, draw_sample, max_sample_size
 from nearwise._data.screening import screen
 from nearwise._data.supervision import Labels
 from nearwise._learner import LearnedMap, monitored, previous_components
@@ -41,8 +42,6 @@ _EMBEDDING_COPIES = 7
 _MIN_UNPENALIZED_ROWS_PER_FEATURE = 2
 #: From this many rows for each feature, the rows alone determine a map.
 ENOUGH_ROWS_PER_FEATURE = 4
-
-
 #: With this many rows the penalty is twice as strong as with very many.
 _DOUBLE_PENALTY_ROWS = 40
 
@@ -61,7 +60,11 @@ class FitContext:
     init_name: str
     dtype: np.dtype[Any]
     random: np.random.Generator
-    sampler: Sampler
+    #: None for an exact fit.
+    batch_size: int | None
+    #: The rows' numbers in X, and their share of those there that have a classmate.
+    numbers: Array
+    share: float
     stopping: Stopping
     monitor: Monitor
 
@@ -70,12 +73,18 @@ class FitContext:
         return replace(self.stopping, on_step=self.monitor.observer(to_components), **changes)
 
     def subset(self, rows: Array) -> "FitContext":
-        labels = self.labels.subset(rows)
-        sampler = Sampler(labels.codes, self.sampler.batch_size, self.random)
-        far_rows = np.flatnonzero(np.isin(rows, self.far_rows))
         return replace(
-            self, rows=self.rows[rows], labels=labels, far_rows=far_rows, sampler=sampler
+            self,
+            rows=self.rows[rows],
+            labels=self.labels.subset(rows),
+            far_rows=np.flatnonzero(np.isin(rows, self.far_rows)),
+            numbers=self.numbers[rows],
         )
+
+    def partition(self, labels: Labels) -> Partition | None:
+        """The parts within which some rows list their neighbours, or None in an exact fit."""
+        size = self.batch_size
+        return None if size is None else Partition.draw(labels.codes, size, self.random)
 
 
 def check_start(learner: Any, diagonal: bool = False) -> tuple[str | Array, str]:
@@ -111,17 +120,35 @@ def fit_context(
     rows: Rows,
     labels: Labels,
     start: tuple[str | Array, str] = ("auto", "init"),
-    is_exact: bool = False,
+    alpha: float | None = None,
+    partners: Array | None = None,
 ) -> Iterator[FitContext]:
-    """`monitored`, with the rows screened, and the parameters that these learners share checked."""
+    """`monitored`, with the parameters that these learners share checked, and the rows screened.
+
+    Of very many rows it keeps a sample, with any `partners` of those: a row of numbers for each.
+    """
     d = check_n_components(learner.n_components, rows.shape[1])
     dtype, random = check_precision(learner.dtype), check_seed(learner.random_state)
-    sampler = Sampler(labels.codes, getattr(learner, "batch_size", None), random)
+    size = check_batch_size(getattr(learner, "batch_size", None), len(labels), alpha is not None)
     with monitored(learner) as (stopping, monitor):
-        rows, far_rows, learner._placeholders = screen(rows, labels.codes, is_exact)
-        yield FitContext(
-            rows, labels, far_rows, d, *start, dtype, random, sampler, stopping, monitor
+        numbers, share = np.arange(len(labels)), 1.0
+        if size is not None and len(labels) > max_sample_size(size):
+            numbers = draw_sample(labels.codes, max_sample_size(size), size, random)
+            share = _count_paired(labels.codes[numbers]) / _count_paired(labels.codes)
+            if partners is not None:
+                numbers = np.union1d(numbers, partners[numbers][partners[numbers] >= 0])
+            rows, labels = rows[numbers], labels.subset(numbers)
+        rows, far_rows, learner._placeholders = screen(
+            rows[:], labels.codes, alpha == 0, row_name=lambda row: row_of_X(numbers[row])
         )
+        yield FitContext(
+            rows, labels, far_rows, d, *start, dtype, random, size, numbers, share, stopping, monitor
+        )
+
+
+def _count_paired(codes: Array) -> int:
+    sizes = np.bincount(codes)
+    return int(sizes[sizes > 1].sum())
 
 
 def rows_to_keep(context: FitContext, alpha: float | None) -> Distinct | None:
@@ -168,7 +195,7 @@ class TrainingSet:
     ) -> None:
         """Unless it `finds_duplicates` itself, it keeps the `distinct` rows, or for None all."""
         rows, init = context.rows, context.init
-        if context.sampler.batch_size is None:
+        if context.batch_size is None:
             width = min(context.n_components or rows.shape[1], rows.shape[0])
             rows.check_memory(width, _EMBEDDING_COPIES * context.dtype.itemsize)
         codes = context.labels.codes.copy()
@@ -185,11 +212,8 @@ class TrainingSet:
         if distinct:
             self.distinct, self.labels = distinct, self.labels.subset(distinct.kept)
             context = context.subset(distinct.kept)
-        #: Its rows, labels and sampler are those without the copies.
+        #: Its rows and labels are those without the copies.
         self.context, self.rows = context, context.rows
-        #: The pilot sample, on which the start and P are chosen: all the rows in an exact fit.
-        self.pilot = context.sampler.draw()
-        self.pilot_labels = self.labels.subset(self.pilot.rows)
         self.rows_per_feature = rows_per_feature(self.labels, basis.rank)
         if alpha == 0:
             warn_if_underdetermined(self.labels, basis.rank)
@@ -212,25 +236,19 @@ class TrainingSet:
 
     @cached_property
     def whitened(self) -> Rows:
-        """The pilot rows, as u."""
-        return self._mapped(self.pilot, self.basis.whitening)
+        """The rows, as u."""
+        centre, L, dtype = self.centre, self.basis.whitening, self.context.dtype
+        return self.rows.map(lambda block: apply_map(block.X, centre, L, dtype), L.shape[0])
 
-    def preconditioned(self, P: Array, sample: Sample) -> Rows:
-        """A sample's rows, as P @ u. For the pilot's this frees `whitened`, which is as large."""
-        if sample is not self.pilot:
-            return self._mapped(sample, P @ self.basis.whitening)
+    def preconditioned(self, P: Array) -> Rows:
+        """The rows, as P @ u. This frees `whitened`, which is as large."""
         rows = project(self.whitened, P)
         del self.whitened
         return rows
 
-    def _mapped(self, sample: Sample, L: Any) -> Rows:
-        centre, dtype = self.centre, self.context.dtype
-        rows = self.rows[sample.rows]
-        return rows.map(lambda block: apply_map(block.X, centre, L, dtype), L.shape[0])
-
     def neighborhoods(self, A: Array) -> Neighborhoods:
-        """The pilot rows' under a map of u. It is the `measure` for `choose_prior`."""
-        return Neighborhoods(project(self.whitened, A), self.pilot_labels)
+        """The rows' under a map of u. It is the `measure` for `choose_prior`."""
+        return Neighborhoods(project(self.whitened, A), self.labels)
 
     def scaled_features(self, scale: Array) -> Prior:
         """Euclidean distance between the features times `scale`."""
@@ -241,7 +259,7 @@ class TrainingSet:
         return [self.scaled_features(self.raw_scale), self.scaled_features(self.basis.inverse_std)]
 
     def pair_scatter(self, first: Array, second: Array) -> Array:
-        """The mean of δδᵀ over the differences in u between these pilot rows and those."""
+        """The mean of δδᵀ over the differences in u between these rows and those."""
         step, engine = 1 + len(first) // max(20_000, 50 * self.basis.rank), self.whitened.engine
         differences = self.whitened.take(first[::step])
         differences -= self.whitened.take(second[::step])

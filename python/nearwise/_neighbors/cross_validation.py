@@ -74,7 +74,7 @@ def affordable_rows(
     size, n_rows = _FIRST_ROWS, len(labels)
     if 2 * size > n_rows or deadline.seconds_left() == math.inf:
         return None
-    order = ClassRuns(labels.codes, _RUN_LENGTH, random).draw(n_rows)[0]
+    order = ClassRuns(labels.codes, _RUN_LENGTH, random).draw(n_rows)
     while 2 * size <= n_rows:
         began = monotonic()
         try:

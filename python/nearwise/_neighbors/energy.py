@@ -14,6 +14,7 @@ from nearwise._base.estimator import Classifier, with_parameters
 from nearwise._base.labels import encode_labels
 from nearwise._base.memory import check_memory
 from nearwise._base.state import Field, is_numbering, saved
+from nearwise._data.sampling import max_sample_size
 from nearwise._engine import EnergyRule, running
 from nearwise._index.metrics import as_similarity, final_learner, steps_of, widest_row
 from nearwise._index.neighbors import find_targets
@@ -73,8 +74,9 @@ class EnergyClassifier(Classifier, LearnerWrapper):
         points = similarity.item_map(rows, lmnn.dtype)
         with running(lmnn.backend, lmnn.n_jobs) as engine:
             targets = lmnn.targets_
-            # A sampled fit gives most rows no targets, and a frozen one has those of other rows.
-            if lmnn.batch_size_ is not None or is_frozen(learner):
+            # A fit on a sample gives the rest no targets, and a frozen one has those of other rows.
+            is_sampled = lmnn.batch_size_ and len(labels) > max_sample_size(lmnn.batch_size_)
+            if is_sampled or is_frozen(learner):
                 shape = len(labels), targets.shape[1]
                 check_memory("The targets", shape, 64, "Give the learner fewer n_neighbors.")
                 space = rows if lmnn.n_passes == 1 else points

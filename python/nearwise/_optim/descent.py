@@ -1,5 +1,6 @@
-"""The loops that drive an optimiser: on a fixed objective, on working sets, and on batches."""
+"""The loops that drive an optimiser: on a fixed objective, and on working sets."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,15 +13,12 @@ from nearwise._optim.quasi_newton import Objective, Point, QuasiNewton, evaluate
 from nearwise._optim.stopping import Result, Stop, Stopping
 from nearwise._typing import Array
 
-#: The steps on the first working set, and how often a move that overshoots is halved.
-_FIRST_ROUND = 3
+#: How often a move that overshoots is halved.
 _MAX_HALVINGS = 2
 #: May replace a round's two ends with points that cost less to go on from, and are no higher.
 Simplify = Callable[[Objective, Point, Point, QuasiNewton], tuple[Point, Point]]
-#: A batch is held for several steps, since a line search needs a fixed loss.
-_STEPS_PER_BATCH = 6
-#: Batches whose moves have this mean cosine are still drifting more than they are scattering.
-_MAX_COSINE = 0.5
+#: A set's error is taken to be at least this share of the gain on it, since errors can cancel.
+_MIN_ERROR_SHARE = 0.05
 
 
 class Penalty(NamedTuple):
@@ -102,15 +100,31 @@ class Overshoot(Exception):
 
 
 class WorkingSets(Protocol):
-    """Lists the few terms of a loss that are active near a point. None stands for all the terms.
+    """Lists the few terms of a loss that matter near a point. None stands for all the terms.
 
-    The sum over a working set is a lower bound on the loss, and is tight where the set was made.
+    For an exact descent the sum over a working set is a lower bound on the loss, and is tight where
+    the set was made. For an approximate one it is an estimate there.
     """
 
-    def working_set(self, x: Array, /, previous: Any = None) -> Any:
-        """This is the costly step. Given the `previous` set, it may raise `Overshoot`."""
+    def working_set(self, x: Array, /, previous: Any = None, draw: int = 0) -> Any:
+        """This is the costly step. Given the `previous` set, it may raise `Overshoot`.
+
+        Where a set is a sample, each `draw` gives another.
+        """
 
     def union(self, first: Any, second: Any) -> Any: ...
+
+
+class Approximation(NamedTuple):
+    #: The error allowed a working set, as a fraction of the loss or, if less, of the gain so far.
+    accuracy: float
+    #: A tighter `tol` would only fit that error.
+    min_tol: float
+    #: The steps before the first check.
+    first_round: int
+
+
+EXACT = Approximation(0, 0, 3)
 
 
 def minimize_on_working_sets(
@@ -119,47 +133,62 @@ def minimize_on_working_sets(
     start: Array,
     stopping: Stopping,
     optimiser: QuasiNewton,
+    approximation: Approximation = EXACT,
     simplify: Simplify | None = None,
 ) -> Result:
-    """Descend on `objective(x, working_set=...)` in rounds, checking the true loss after each.
+    """Descend on `objective(x, working_set=...)` in rounds, and check the true loss on fresh sets.
 
     Rounds double in length while half of the predicted gain is real. Otherwise the working set
-    grows, and a round that raised the true loss is undone. The curve holds true losses only.
+    grows, and a round that raised the true loss is undone.
+
+    An exact descent checks every round, and its curve holds true losses only. An approximate one
+    keeps a set while the last check foretells an error within its slack, and also ends once two
+    checks have gained no more than that.
     """
+    accuracy, min_tol, steps = approximation
+    stopping = replace(stopping, tol=max(stopping.tol, min_tol))
     active = sets.working_set(start)
     best = evaluate(partial(objective, working_set=active), start)
-    curve, steps, stop = [best.value], _FIRST_ROUND, Stop.NOT_YET
+    curve, checks, stop = [best.value], [best.value], Stop.NOT_YET
+    # A set's error grows with the distance from where it was made, and the gain with its square.
+    listed_loss, gain_per_squared_error = best.value, 0.0
     while not stop and len(curve) <= stopping.max_iter:
         steps = min(steps, stopping.max_iter + 1 - len(curve))
         bound = partial(objective, working_set=active)
         end, losses, stop = _take_steps(bound, best, steps, stopping, optimiser)
-        if active is None:
-            # The round was on all the terms, so there is nothing to check.
+        slack = accuracy * min(abs(end.value), max(curve[0] - end.value, 0))
+        if active is None or listed_loss - end.value < gain_per_squared_error * slack**2:
             best, curve, steps = end, curve + losses[1:], 2 * steps
-            if not stop and len(curve) <= stopping.max_iter:
-                active = sets.working_set(best.x)
+            if active is None and not stop and len(curve) <= stopping.max_iter:
+                active, listed_loss = sets.working_set(best.x), best.value
             continue
 
         if simplify is not None and not stop:
             best, end = simplify(bound, best, end, optimiser)
-        fresh, end, was_halved = _next_working_set(bound, sets, active, best, end)
+        fresh, end, was_halved = _next_working_set(bound, sets, active, best, end, len(checks))
         checked = evaluate(partial(objective, working_set=fresh), end.x)
-        predicted_gain, error = best.value - end.value, checked.value - end.value
-        if error <= predicted_gain / 2:
+        gain, error = listed_loss - end.value, checked.value - end.value
+        if os.environ.get("DBG"): print(f"    {len(losses)-1} {listed_loss:.5f} > {end.value:.5f} true {checked.value:.5f} slack {slack:.5f} {stop} {was_halved}", [len(p) for p in fresh[0]] if hasattr(fresh, "weight") else "", getattr(fresh, "weight", ""), end.x.any(axis=-1).sum())
+        curve += [best.value] * (len(losses) - 2)
+        best = checked if checked.value < best.value + slack else best
+        if error <= max(gain / 2, slack):
             active, steps = fresh, steps if was_halved else 2 * steps
         else:
             active = sets.union(active, fresh)
-        curve += [best.value] * (len(losses) - 2)
-        best = checked if checked.value < best.value else best
-        curve.append(best.value)
-        # A descent that has ended on the lower bound must go on, unless the bound is tight there.
-        is_tight = not was_halved and stopping.is_negligible(error, checked.value)
-        stop = stop if is_tight else stop & Stop.CALLBACK
+            best = evaluate(partial(objective, working_set=active), best.x) if accuracy else best
+        gain_per_squared_error = gain / max(error**2, (_MIN_ERROR_SHARE * gain) ** 2, 1e-300)
+        curve.append(listed_loss := best.value)
+        checks.append(min(checks[-1], checked.value))
+        # A descent that has ended on its set must go on, unless the set was right there.
+        is_right = stopping.is_negligible(abs(error) if accuracy else error, checked.value)
+        stop = stop if (is_right or abs(error) < slack) and not was_halved else stop & Stop.CALLBACK
+        if accuracy and len(checks) > 2 and checks[-3] - checks[-1] <= slack:
+            stop |= Stop.CONVERGED
     return Result(best.x, curve, stop or Stop.MAX_ITER)
 
 
 def _next_working_set(
-    bound: Objective, sets: WorkingSets, active: Any, best: Point, end: Point
+    bound: Objective, sets: WorkingSets, active: Any, best: Point, end: Point, draw: int
 ) -> tuple[Any, Point, bool]:
     """Return one for a round's end, that end, and whether the move was halved for overshooting."""
     trial = end
@@ -167,55 +196,5 @@ def _next_working_set(
         if halvings > 0:
             trial = evaluate(bound, (best.x + trial.x) / 2)
         with suppress(Overshoot):
-            return sets.working_set(trial.x, active), trial, halvings > 0
-    return sets.working_set(end.x), end, False
-
-
-class BatchSchedule:
-    """Yields each batch's start and stopping rule, and is given its result by `record`.
-
-    A single batch gets all the steps. Of several, the later half are averaged (Polyak averaging),
-    which cancels what each has overfitted. `result` goes on from the one given.
-    """
-
-    def __init__(self, n_batches: int, result: Result, stopping: Stopping) -> None:
-        self._n_batches, self.result, self._stopping = n_batches, result, stopping
-        self._n_done = 0
-        #: The last averaged move as a unit vector, and the cosines between successive ones.
-        self._direction: Array | None = None
-        self._cosines: list[float] = []
-
-    def __iter__(self) -> Iterator[tuple[Array, Stopping]]:
-        for _ in range(self._n_batches):
-            steps = self._stopping.max_iter - self.result.n_iter
-            if (stop := self.result.stop & Stop.CALLBACK) or steps == 0:
-                self.result = self.result._replace(stop=stop or Stop.MAX_ITER)
-                return
-            steps = steps if self._n_batches == 1 else min(steps, _STEPS_PER_BATCH)
-            yield self.result.x, replace(self._stopping, max_iter=steps)
-
-    def record(self, found: Result) -> None:
-        if self._n_batches > 1:
-            move, self._n_done = found.x - self.result.x, self._n_done + 1
-            # From halfway on, x is the running mean of where the batches have ended.
-            n_averaged = self._n_done - self._n_batches // 2
-            found = found._replace(x=self.result.x + move / max(1, n_averaged))
-            if n_averaged > 0:
-                self._track(move / (np.linalg.norm(move) or 1))
-            if self._n_done == self._n_batches and found.stop is Stop.MAX_ITER:
-                is_done = self._is_stationary(found)
-                found = found._replace(stop=Stop.CONVERGED if is_done else Stop.BUDGET)
-        curve = self.result.curve or found.curve[:1]
-        self.result = found._replace(curve=[*curve, *found.curve[1:]])
-
-    def _track(self, direction: Array) -> None:
-        if self._direction is not None:
-            self._cosines.append(float(np.vdot(self._direction, direction)))
-        self._direction = direction
-
-    def _is_stationary(self, last: Result) -> bool:
-        """Near an optimum only the samples' noise moves x, so successive moves do not line up."""
-        # Few parameters line up by chance, so the limit is at least four standard errors.
-        limit = max(_MAX_COSINE, 4 / np.sqrt(len(self._cosines) * last.x.size))
-        is_flat = self._stopping.is_negligible(last.curve[0] - last.curve[-1], last.curve[-1])
-        return is_flat or bool(np.mean(self._cosines) < limit)
+            return sets.working_set(trial.x, active, draw), trial, halvings > 0
+    return sets.working_set(end.x, None, draw), end, False

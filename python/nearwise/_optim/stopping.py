@@ -25,7 +25,7 @@ class Stop(Flag):
     CALLBACK = auto()
     #: The line search found no lower point, although the slope stayed downhill.
     LINE_SEARCH = auto()
-    #: A sampled fit's batches, or a network's rounds, ran out. That gives no warning.
+    #: A network's rounds ran out. That gives no warning.
     BUDGET = auto()
 
 

@@ -99,7 +99,7 @@ def grouped_sample(X: Points, supervision: Similar, size: int) -> tuple[Points, 
         return stack([X[pairs], supervision.partners[pairs]]), np.tile(pairs, 2)
     codes = supervision.chunklets() if isinstance(supervision, Constraints) else supervision.codes
     rows = np.flatnonzero(codes >= 0)
-    drawn = ClassRuns(codes[rows], _RUN_LENGTH, np.random.default_rng(0)).draw(size)[0]
+    drawn = ClassRuns(codes[rows], _RUN_LENGTH, np.random.default_rng(0)).draw(size)
     rows = rows[np.sort(drawn)]
     return X[rows], codes[rows]
 

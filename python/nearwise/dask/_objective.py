@@ -40,8 +40,8 @@ def _evaluate(build: Any, blocks: list[Array], *working_set: Any, engine: Engine
     return build(_Embedding(engine))(blocks, *working_set)
 
 
-def _working_set(build: Any, blocks: list[Array], engine: Engine) -> Any:
-    return build(_Embedding(engine)).working_set(blocks)
+def _working_set(build: Any, blocks: list[Array], draw: int, engine: Engine) -> Any:
+    return build(_Embedding(engine)).working_set(blocks, None, draw)
 
 
 def _union(build: Any, first: Any, second: Any, engine: Engine) -> Any:
@@ -95,9 +95,10 @@ class DistributedLoss:
         found: Term = tree_sum(self._each(_backproject, self._rows.blocks, terms)).compute()
         return found
 
-    def working_set(self, theta: Array, previous: Any = None) -> Any:
+    def working_set(self, theta: Array, previous: Any = None, draw: int = 0) -> Any:
         """The sizes stay on the workers, so no round is found to have overshot."""
-        return dask.persist(*self._each(_working_set, self._builders, self._embedding(theta)))
+        embedding = self._embedding(theta)
+        return dask.persist(*self._each(_working_set, self._builders, embedding, draw=draw))
 
     def union(self, first: Any, second: Any) -> Any:
         return dask.persist(*self._each(_union, self._builders, first, second))

@@ -8,6 +8,7 @@ are ascending row numbers, or None for every row, and results add up over disjoi
 from nearwise.reference import (
     _algebra,
     _differences,
+    _lists,
     _lmnn,
     _neighbors,
     _network,
@@ -31,6 +32,9 @@ class Core:
     graphical_lasso_pass = staticmethod(_differences.graphical_lasso_pass)
     quadratic_forms = staticmethod(_differences.quadratic_forms)
     weighted_scatter = staticmethod(_differences.weighted_scatter)
+    regression_lists = staticmethod(_lists.regression_lists)
+    sample_neighbors = staticmethod(_lists.sample_neighbors)
+    softmax_lists = staticmethod(_lists.softmax_lists)
     energy_rule = _lmnn.EnergyRule
     PairGraph = _lmnn.PairGraph
     hinge_sweep = staticmethod(_lmnn.hinge_sweep)

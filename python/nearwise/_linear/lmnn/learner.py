@@ -12,7 +12,6 @@ from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_push_weight, check_real_or_auto
 from nearwise._base.state import NUMBER, Field, saved
 from nearwise._data.rows import LocalRows, Rows, project, target_neighbors
-from nearwise._data.sampling import ALL_ROWS, Sample
 from nearwise._data.supervision import Labels
 from nearwise._engine import running
 from nearwise._learner import REPORT, LearnedMap, MahalanobisLearner
@@ -20,6 +19,7 @@ from nearwise._linear.lmnn.loss import LMNNLoss
 from nearwise._linear.lmnn.rank_reduction import MIN_RANK, NonzeroRows, RankReduction
 from nearwise._linear.lmnn.start import (
     Setup,
+    among,
     auto_penalty,
     choose_scale,
     near_prior,
@@ -27,10 +27,13 @@ from nearwise._linear.lmnn.start import (
     with_weight_decay,
 )
 from nearwise._linear.training_set import FitContext, TrainingSet, check_start, fit_context
-from nearwise._optim.descent import BatchSchedule, PenalizedMean, minimize_on_working_sets
+from nearwise._optim.descent import EXACT, Approximation, PenalizedMean, minimize_on_working_sets
 from nearwise._optim.quasi_newton import QuasiNewton
 from nearwise._optim.stopping import Callback, Result, Stop, Stopping, patience_for
-from nearwise._typing import Array, Indices, Seed, Table
+from nearwise._typing import Array, Seed, Table
+
+#: On the development sets, a closer fit on the lists gave no lower error.
+_APPROXIMATION = Approximation(accuracy=0.02, min_tol=2e-3, first_round=6)
 
 
 @dataclass(frozen=True)
@@ -163,7 +166,7 @@ class LMNN(MahalanobisLearner):
         targets : array-like of shape (n_samples, k), optional
             Row numbers to use as the targets, with −1 for none.
         """
-        X = self._check_features(X, reset=True, min_rows=2)
+        X = self._check_unread(X, min_rows=2)
         with running(self.backend, self.n_jobs) as engine:
             self._fit(LocalRows(X, engine), Labels.check(y, X.shape[0]), targets)
         return self
@@ -171,10 +174,14 @@ class LMNN(MahalanobisLearner):
     def _fit(self, rows: Rows, labels: Labels, targets: Table = None) -> None:
         settings = self._check_settings(labels, targets)
         start = check_start(self)
-        with fit_context(self, rows, labels, start, settings.alpha == 0) as context:
+        with fit_context(self, rows, labels, start, settings.alpha, settings.targets) as context:
             fit = fit_lmnn(context, settings)
-        self.targets_, self.alpha_ = fit.data.distinct.targets_in_X(fit.targets), fit.setup.alpha
-        self.batch_size_ = fit.data.context.sampler.batch_size
+        numbers, found = context.numbers, fit.data.distinct.targets_in_X(fit.targets)
+        self.targets_ = np.full((len(labels), found.shape[1]), -1)
+        self.targets_[numbers] = np.where(found >= 0, numbers[found], -1)
+        if settings.targets is not None and settings.n_passes == 1 and len(numbers) < len(labels):
+            self.targets_ = settings.targets
+        self.alpha_, self.batch_size_ = fit.setup.alpha / context.share, context.batch_size
         self._keep(fit.learned, fit.result)
 
     def _check_settings(self, labels: Labels, targets: Table) -> LMNNSettings:
@@ -193,71 +200,63 @@ class LMNN(MahalanobisLearner):
 
 
 def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
-    # Centre and whiten the rows. Unless the fit is sampled, `data.pilot` is all of them.
     alpha, given, k = settings.alpha, settings.targets, settings.n_neighbors
     check_memory("The targets", (len(context.labels), k), 96, "Use fewer n_neighbors.")
     data = TrainingSet(context, alpha, finds_duplicates=given is None)
-    context, n_rows = data.context, len(data.labels)
-    given = None if given is None else _without_outliers(given, data.labels)
+    context, labels = data.context, data.labels
 
     # Each row's targets are its nearest rows of the same class, under the plain metric.
     scale = choose_scale(data) if alpha is None else data.raw_scale
-    if given is not None and data.pilot is ALL_ROWS:
-        targets = given
+    if given is None:
+        targets = target_neighbors(target_space(data, scale), labels, None, k)
     else:
-        space = target_space(data, data.pilot, scale)
-        targets = target_neighbors(space, data.pilot_labels, None, k)
-        del space
+        targets = _without_outliers(among(given, context.numbers), labels)
 
     if alpha is None and auto_penalty(data) > 0:
         setup = near_prior(data, targets, scale)
     else:
-        setup = with_weight_decay(data, targets, alpha or 0.0)
-    P = setup.preconditioner
+        setup = with_weight_decay(data, targets, (alpha or 0.0) * context.share)
 
     def to_components(theta: Array) -> Array:
-        return data.to_components(theta @ P, scale)
+        return data.to_components(theta @ setup.preconditioner, scale)
 
     result, stopping = Result(setup.start), stopping_rule(context, to_components)
     for done in range(settings.n_passes):
-        # A later pass finds its targets under the map that the last one ended on.
-        last_pass = result.x if done > 0 else None
-        optimiser = QuasiNewton(result.x.size, nonsmooth=True)
-        schedule = BatchSchedule(context.sampler.n_batches, result, stopping)
-        for theta, rule in schedule:
-            sample = context.sampler.draw()
-            if sample is ALL_ROWS:
-                if last_pass is not None:
-                    targets = target_neighbors(project(setup.rows, last_pass), data.labels, None, k)
-                loss = _loss(setup.rows, None, data.labels, targets, settings)
-            elif given is not None and last_pass is None:
-                loss, targets = _batch_with_given_targets(data, P, sample, given, settings), given
-            else:
-                loss, targets = _batch_with_own_targets(data, P, scale, sample, last_pass, settings)
-            penalty = setup.penalty.times(sample.fraction)
-            objective = PenalizedMean(loss, sample.fraction * n_rows, penalty)
-            # Batches are averaged, so none may rotate the map. A pull to a prior keeps every axis.
-            if sample is ALL_ROWS and len(theta) >= MIN_RANK and not np.any(penalty.centre):
-                schedule.record(_with_rank_reduction(objective, loss, theta, rule, optimiser))
-            else:
-                schedule.record(minimize_on_working_sets(objective, loss, theta, rule, optimiser))
-            del loss, objective  # or two batches would be in memory at once
-        result = schedule.result
-        if result.stop in (Stop.MAX_ITER, Stop.CALLBACK):
+        if done > 0:
+            targets = target_neighbors(project(setup.rows, result.x), labels, None, k)
+        rule = replace(stopping, max_iter=stopping.max_iter - result.n_iter)
+        found = _descend(data, setup, settings, targets, result.x, rule)
+        result = found._replace(curve=[*(result.curve or found.curve[:1]), *found.curve[1:]])
+        if Stop.CALLBACK in result.stop or result.n_iter == stopping.max_iter:
+            if done + 1 < settings.n_passes:
+                result = result._replace(stop=result.stop & Stop.CALLBACK or Stop.MAX_ITER)
             break
 
     learned = data.learned(to_components(result.x))
     return LMNNFit(learned, targets, result, data, setup, to_components)
 
 
-def _with_rank_reduction(
-    objective: PenalizedMean, loss: Any, start: Array, rule: Stopping, optimiser: QuasiNewton
+def _descend(
+    data: TrainingSet,
+    setup: Setup,
+    settings: LMNNSettings,
+    targets: Array,
+    start: Array,
+    rule: Stopping,
 ) -> Result:
-    nonzero, rank = NonzeroRows(loss), RankReduction()
-    result = minimize_on_working_sets(
-        replace(objective, loss=nonzero), nonzero, start, rule, optimiser, rank.reduced
+    partition, rank = data.context.partition(data.labels), RankReduction()
+    terms = data.labels.codes, targets, settings.push_weight, settings.n_impostors, partition
+    loss, simplify = setup.rows.loss(LMNNLoss, None, *terms), None
+    # A pull to a prior keeps every axis.
+    if len(start) >= MIN_RANK and not np.any(setup.penalty.centre):
+        loss, simplify = NonzeroRows(loss), rank.reduced
+    objective = PenalizedMean(loss, len(data.labels), setup.penalty)
+    optimiser = QuasiNewton(start.size, nonsmooth=True)
+    closeness = EXACT if partition is None else _APPROXIMATION
+    found = minimize_on_working_sets(
+        objective, loss, start, rule, optimiser, closeness, simplify
     )
-    return result._replace(x=rank.restored(result.x))
+    return found._replace(x=rank.restored(found.x))
 
 
 def stopping_rule(context: FitContext, to_components: Callable[[Array], Array]) -> Stopping:
@@ -269,40 +268,3 @@ def _without_outliers(targets: Array, labels: Labels) -> Array:
     """Each outlier is a class of its own in `labels`, so it neither has a target nor is one."""
     is_kept = (targets >= 0) & (labels.codes[targets] == labels.codes[:, None])
     return np.where(is_kept, targets, -1) if is_kept.any() else targets
-
-
-def _loss(
-    rows: Rows, anchors: Indices | None, labels: Labels, targets: Array, settings: LMNNSettings
-) -> Any:
-    weight, n_impostors = settings.push_weight, settings.n_impostors
-    return rows.loss(LMNNLoss, anchors, labels.codes, targets, weight, n_impostors)
-
-
-def _batch_with_own_targets(
-    data: TrainingSet,
-    P: Array,
-    scale: Array,
-    sample: Sample,
-    last_pass: Array | None,
-    settings: LMNNSettings,
-) -> tuple[Any, Array]:
-    """Return a sample's loss, with targets found within it, and those targets as rows of X."""
-    rows, labels = data.preconditioned(P, sample), data.labels.subset(sample.rows)
-    space = target_space(data, sample, scale) if last_pass is None else project(rows, last_pass)
-    targets = target_neighbors(space, labels, sample.anchors, settings.n_neighbors)
-    in_X = np.full((len(data.labels), settings.n_neighbors), -1)
-    in_X[sample.rows] = np.where(targets >= 0, sample.rows[targets], -1)
-    return _loss(rows, sample.anchors, labels, targets, settings), in_X
-
-
-def _batch_with_given_targets(
-    data: TrainingSet, P: Array, sample: Sample, given: Array, settings: LMNNSettings
-) -> Any:
-    """Return a sample's loss. Its anchors' targets join it, so its rows are numbered again."""
-    wanted = given[sample.rows[sample.anchors]]
-    joined = np.union1d(sample.rows, wanted[wanted >= 0])
-    anchors = np.searchsorted(joined, sample.rows[sample.anchors]).astype(np.int32)
-    targets = np.full((len(joined), given.shape[1]), -1)
-    targets[anchors] = np.where(wanted >= 0, np.searchsorted(joined, wanted), -1)
-    rows = data.preconditioned(P, sample._replace(rows=joined))
-    return _loss(rows, anchors, data.labels.subset(joined), targets, settings)

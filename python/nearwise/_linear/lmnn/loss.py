@@ -9,14 +9,18 @@ Plain LMNN has one region, of all the rows, so read each loop over regions as a 
 """
 
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearwise._base.labels import factorize
 from nearwise._base.memory import check_memory
+from nearwise._data.sampling import Part, Partition
 from nearwise._engine import PairGraph
 from nearwise._linalg.coordinates import Coordinates, Scratch
+from nearwise._linalg.points import sample_rows
 from nearwise._optim.descent import Overshoot
 from nearwise._typing import Array, Indices
 
@@ -32,6 +36,23 @@ _SPARE_IMPOSTORS = 5
 _MAX_JOINED = 4
 #: A working set this many times as large as the previous one means that the map has overshot.
 _MAX_GROWTH = 4
+#: An approximate fit lists at most about this many pairs for each row.
+_MAX_SAMPLED_PAIRS_PER_ROW = 32
+#: It foresees their number from the pairs among about this many rows.
+_TRIAL_ROWS = 1500
+
+
+class Impostors(NamedTuple):
+    """A working set."""
+
+    #: For each region.
+    pairs: list[PairGraph]
+    #: The parts within which they were sought, and so how many pairs each stands for.
+    weight: int = 1
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pairs))
 
 
 @dataclass
@@ -55,9 +76,13 @@ class LMNNLoss:
         targets: Array,
         push_weight: float = 1,
         n_impostors: int | None = None,
+        partition: Partition | None = None,
         regions: Indices | None = None,
     ) -> None:
-        """Only each anchor's nearest `n_impostors` count. With `regions`, each has its own map."""
+        """Only each anchor's nearest `n_impostors` count. With `regions`, each has its own map.
+
+        With a `partition` instead, working sets hold only the pairs within its parts.
+        """
         self._anchors, self._labels, self._push_weight = anchors, labels, push_weight
         self._core, self._threads = coordinates.engine.core, coordinates.engine.threads
         n_rows = len(labels)
@@ -72,6 +97,8 @@ class LMNNLoss:
         else:
             self._cap = self._n_anchors * min(_MAX_PAIRS_PER_ROW, n_rows // _LISTED_PAIR_COST)
 
+        # The nearest impostors within a part would not stand for the nearest of all.
+        self._partition = partition if self._n_counted == n_rows else None
         if anchors is not None:
             targets = np.where(np.bincount(anchors, minlength=n_rows)[:, None], targets, -1)
         self._unit_margins = np.where(targets >= 0, 1, -np.inf).astype(np.float32)
@@ -103,7 +130,7 @@ class LMNNLoss:
         return embedded, float(distances.sum(dtype=np.float64)), distances + self._unit_margins
 
     def __call__(
-        self, theta: Array, working_set: list[PairGraph] | None = None
+        self, theta: Array, working_set: Impostors | None = None
     ) -> tuple[float, Array]:
         """The value and gradient, over a working set or else by a sweep over all pairs."""
         weight, threads = self._push_weight, self._threads
@@ -121,8 +148,8 @@ class LMNNLoss:
                 )
             else:
                 gradient.fill(0)
-                push, push_slopes = working_set[at].hinge(
-                    Z, margins, weight, self._n_counted, gradient, threads
+                push, push_slopes = working_set.pairs[at].hinge(
+                    Z, margins, weight * working_set.weight, self._n_counted, gradient, threads
                 )
             value += push
             slopes += push_slopes
@@ -136,7 +163,7 @@ class LMNNLoss:
 
     def _search(
         self, embedded: list[tuple[_Region, Array]], radii_sq: Array, k: int, limit: int
-    ) -> list[PairGraph] | None:
+    ) -> Impostors | None:
         found = []
         for region, Z in embedded:
             pairs = self._core.find_impostors(
@@ -146,29 +173,65 @@ class LMNNLoss:
                 return None
             found.append(pairs)
             limit -= len(pairs)
-        return found
+        return Impostors(found)
 
-    def impostors(self, theta: Array, padding: float, limit: int) -> list[PairGraph] | None:
-        """Return each region's impostors, or None if there are more than `limit`."""
+    def _search_part(self, Z: Array, radii_sq: Array, part: Part, limit: int) -> PairGraph | None:
+        rows, labels = part.rows, factorize(self._labels[part.rows])[1]
+        return self._core.find_impostors(
+            Z[rows], labels, part.anchors, None, radii_sq[rows], len(rows), limit, self._threads
+        )
+
+    def _count_parts(self, Z: Array, radii_sq: Array, partition: Partition) -> int:
+        """Enough to keep the pairs few. Doubling keeps the number from changing at every round."""
+        rows = sample_rows(len(Z), _TRIAL_ROWS)
+        found = self._search_part(Z, radii_sq, Part(rows, None), len(rows) ** 2)
+        per_row, count = len(found or ()) * len(Z) / len(rows) ** 2, partition.n_batches
+        while per_row > _MAX_SAMPLED_PAIRS_PER_ROW * count:
+            count *= 2
+        return count
+
+    def _search_parts(
+        self, Z: Array, radii_sq: Array, parts: Iterable[Part], limit: int
+    ) -> PairGraph | None:
+        found = []
+        for part in parts:
+            if (pairs := self._search_part(Z, radii_sq, part, limit)) is None:
+                return None
+            found.append(part.rows[pairs.pairs()])
+            limit -= len(pairs)
+        anchors, items = np.concatenate(found).T
+        order = np.argsort(anchors, kind="stable")
+        return self._core.PairGraph(len(Z), anchors[order], items[order])
+
+    def impostors(self, theta: Array, padding: float, most: float = np.inf) -> Impostors | None:
+        """Return None if they pass the cap, or stand for more than `most` pairs."""
         embedded, _, margins = self.pull(theta)
-        radii_sq = margins.max(axis=1) * margins.dtype.type(padding)
-        return self._search(embedded, radii_sq, self._n_listed, limit)
+        Z, radii_sq = embedded[0][1], margins.max(axis=1) * margins.dtype.type(padding)
+        partition = self._partition
+        count = 1 if partition is None else self._count_parts(Z, radii_sq, partition)
+        limit = int(min(most / count, self._cap))
+        if partition is None or count == 1:
+            return self._search(embedded, radii_sq, self._n_listed, limit)
+        pairs = self._search_parts(Z, radii_sq, partition.parts(self._anchors, count), limit)
+        return None if pairs is None else Impostors([pairs], count)
 
-    def working_set(self, theta: Array, previous: Any = None) -> list[PairGraph] | None:
+    def working_set(
+        self, theta: Array, previous: Impostors | None = None, draw: int = 0
+    ) -> Impostors | None:
         """The impostors and near misses under a map, or None if they are too many to list."""
-        limit = int(_MAX_GROWTH * (sum(map(len, previous or ())) + self._n_anchors))
-        if previous is not None and limit < self._cap:
-            if (pairs := self.impostors(theta, _PADDINGS[0], limit)) is None:
+        if previous and (limit := _MAX_GROWTH * (previous.size + self._n_anchors)) < self._cap:
+            if (found := self.impostors(theta, _PADDINGS[0], limit * previous.weight)) is None:
                 raise Overshoot
-            return pairs
+            return found
         for padding in _PADDINGS:
-            if (pairs := self.impostors(theta, padding, self._cap)) is not None:
-                return pairs
+            if (found := self.impostors(theta, padding)) is not None:
+                return found
         return None
 
-    def union(self, first: Any, second: Any) -> list[PairGraph] | None:
-        """Two working sets as one, or None likewise."""
-        if first is None or second is None:
-            return None
-        pairs = [a.merged(b, self._threads) for a, b in zip(first, second, strict=True)]
-        return None if sum(map(len, pairs)) > self._cap else pairs
+    def union(self, first: Impostors | None, second: Impostors | None) -> Impostors | None:
+        """Two working sets as one, or None likewise. Of two with other parts, it is the second."""
+        if first is None or second is None or first.weight != second.weight:
+            return first and second
+        pairs = (a.merged(b, self._threads) for a, b in zip(first.pairs, second.pairs, strict=True))
+        joined = Impostors(list(pairs), first.weight)
+        return None if joined.size > self._cap else joined

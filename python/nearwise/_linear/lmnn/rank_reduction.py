@@ -58,8 +58,8 @@ class NonzeroRows:
         value, gradient = self._loss(_nonzero_rows(theta), **options)
         return value, _padded(gradient, len(theta))
 
-    def working_set(self, theta: Array, previous: Any = None) -> Any:
-        return self._loss.working_set(_nonzero_rows(theta), previous)
+    def working_set(self, theta: Array, previous: Any = None, draw: int = 0) -> Any:
+        return self._loss.working_set(_nonzero_rows(theta), previous, draw)
 
 
 class RankReduction:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise._data.rows import Rows
-from nearwise._data.sampling import Sample
 from nearwise._data.scales import share_a_unit
 from nearwise._linalg.algebra import in_coordinates, whiten
 from nearwise._linalg.points import sample_rows, scaled
@@ -24,8 +23,9 @@ from nearwise._typing import Array
 
 #: The mean squared distance to a target at the start: about where fits end up.
 _START_DISTANCE = 3.0
-#: Starts are compared by their loss on about this many anchors.
-_TRIAL_ANCHORS = 256
+#: Starts are compared by their loss on about this many anchors, and unless the fit is exact, among
+#: about this many rows.
+_TRIAL_ANCHORS, _TRIAL_ITEMS = 256, 4096
 #: Keeps the preconditioner finite where the targets' differences are singular.
 _WHITENING_RIDGE = 1e-3
 #: With hardly any rows, the penalty is this many times as strong as the pull on the targets.
@@ -39,7 +39,7 @@ _MIN_RAW_LEAD = 0.25
 
 class Setup(NamedTuple):
     preconditioner: Array
-    #: The pilot rows, the penalty and the start, all in the preconditioner's coordinates.
+    #: The rows, the penalty and the start, all in the preconditioner's coordinates.
     rows: Rows
     penalty: Penalty
     start: Array
@@ -59,15 +59,15 @@ def choose_scale(data: TrainingSet) -> Array:
         return data.raw_scale
     candidates = data.plain_priors()
     chosen = choose_prior(data.neighborhoods, candidates)
-    chance = np.square(np.bincount(data.pilot_labels.codes) / len(data.pilot_labels)).sum()
+    chance = np.square(np.bincount(data.labels.codes) / len(data.labels)).sum()
     raw_lead, standardised_lead = (each.neighborhoods.purity - chance for each in candidates)
     is_needed = has_penalty or raw_lead < _MIN_RAW_LEAD * standardised_lead
     return np.asarray(chosen.scale) if is_needed else data.raw_scale
 
 
-def target_space(data: TrainingSet, sample: Sample, scale: Array) -> Rows:
-    """A sample's rows, with distances in proportion to those between the features times `scale`."""
-    rows = data.rows[sample.rows]
+def target_space(data: TrainingSet, scale: Array) -> Rows:
+    """The rows, with distances in proportion to those between the features times `scale`."""
+    rows = data.rows
     # At an ordinary size no square overflows float32, and X need not be copied.
     if scale is data.raw_scale and 1e-9 < data.basis.std.max() < 1e9:
         return rows
@@ -91,7 +91,7 @@ def near_prior(data: TrainingSet, targets: Array, scale: Array) -> Setup:
         start = data.named_start(init)
         start *= np.linalg.norm(prior) / np.linalg.norm(start)
     penalty = Penalty(weight * n_pairs * norm, in_coordinates(aligned(prior, start), P))
-    rows = data.preconditioned(P, data.pilot)
+    rows = data.preconditioned(P)
     return Setup(P, rows, penalty, in_coordinates(start, P), weight * n_pairs)
 
 
@@ -101,7 +101,7 @@ def with_weight_decay(data: TrainingSet, targets: Array, alpha: float) -> Setup:
     on_u = np.diag(alpha / data.basis.variances)
     # Whitening the differences to the targets makes the pull term's Hessian the identity.
     P = whiten(scatter + on_u / n_pairs, _WHITENING_RIDGE)
-    rows = data.preconditioned(P, data.pilot)
+    rows = data.preconditioned(P)
     penalty = Penalty(P @ on_u @ P.T if alpha else 0)
     return Setup(P, rows, penalty, _choose_start(data, P, rows, targets), alpha)
 
@@ -122,6 +122,18 @@ def _choose_start(data: TrainingSet, P: Array, rows: Rows, targets: Array) -> Ar
     if len(starts) == 1:
         return np.asarray(starts[0])
     # The plain loss on a few anchors shows how many impostors, and so how much work, each has.
-    anchors = sample_rows(len(targets), _TRIAL_ANCHORS).astype(np.int32)
-    loss = rows.loss(LMNNLoss, anchors, data.pilot_labels.codes, targets)
+    anchors, labels, weight = sample_rows(len(targets), _TRIAL_ANCHORS), data.labels, 1.0
+    if data.context.batch_size is not None and len(labels) > 2 * _TRIAL_ITEMS:
+        own = targets[anchors]
+        kept = np.union1d(sample_rows(len(labels), _TRIAL_ITEMS), [*anchors, *own[own >= 0]])
+        rows, targets, labels = rows[kept], among(targets, kept), labels.subset(kept)
+        anchors, weight = np.searchsorted(kept, anchors), len(data.labels) / len(kept)
+    loss = rows.loss(LMNNLoss, anchors.astype(np.int32), labels.codes, targets, weight)
     return np.asarray(min(starts, key=lambda start: loss(start)[0]))
+
+
+def among(targets: Array, rows: Array) -> Array:
+    """Some rows' targets, as positions among those rows, or −1 where they are not there."""
+    positions = np.full(len(targets) + 1, -1)
+    positions[rows] = np.arange(len(rows))
+    return np.asarray(positions[targets[rows]])
