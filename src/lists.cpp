@@ -24,14 +24,18 @@ py::tuple sample(const Array<T>& points, const Array<Row>& labels, const RowList
 }
 
 template <class T>
-ListedPairs<T> listed_pairs(const Array<T>& points, const Array<Row>& anchors, const Array<Row>& items,
-                            const Array<T>& offsets, double resolution) {
+ListedPairs<T> listed_pairs(const Array<T>& points, const Array<Row>& anchors,
+                            const Array<Row>& items, const Array<T>& offsets, double resolution) {
   const auto z = matrix(points, "points");
   const Selection some{numbers_below(z.rows, anchors, "anchors"), anchors.size()};
-  require(resolution == 0 || (resolution >= 1e-12 && resolution <= 1), "resolution", "must be 0, or between 1e-12 and 1");
+  require(resolution == 0 || (resolution >= 1e-12 && resolution <= 1), "resolution",
+          "must be 0, or between 1e-12 and 1");
   const auto rows = matrix(items, "items", some.size);
   require(are_below(z.rows, rows.data, rows.rows * rows.cols), "items", "is out of range");
-  return {z, some, {rows, matrix(offsets, "offsets", rows.rows, rows.cols)}, static_cast<T>(resolution)};
+  return {z,
+          some,
+          {rows, matrix(offsets, "offsets", rows.rows, rows.cols)},
+          static_cast<T>(resolution)};
 }
 
 template <class T>
@@ -43,8 +47,8 @@ void bind(py::module_& module) {
   module.def(
       "softmax_lists",
       [](const Array<T>& points, const Array<Row>& labels, const Array<Row>& anchors,
-         const Array<Row>& items, const Array<T>& offsets, double resolution, double log_epsilon, double cutoff,
-         Array<T> gradient, int threads) {
+         const Array<Row>& items, const Array<T>& offsets, double resolution, double log_epsilon,
+         double cutoff, Array<T> gradient, int threads) {
         const auto pairs = listed_pairs(points, anchors, items, offsets, resolution);
         const Index n_rows = pairs.points.rows;
         const Row* classes = numbers_below(n_rows, labels, "labels", n_rows);
@@ -54,14 +58,15 @@ void bind(py::module_& module) {
           return softmax_lists(pairs, classes, log_epsilon, cutoff, g, team);
         });
       },
-      exact("points"), exact("labels"), exact("anchors"), exact("items"), exact("offsets"), py::arg("resolution"),
-      py::arg("log_epsilon"), py::arg("cutoff"), exact("gradient"), py::arg("threads"));
+      exact("points"), exact("labels"), exact("anchors"), exact("items"), exact("offsets"),
+      py::arg("resolution"), py::arg("log_epsilon"), py::arg("cutoff"), exact("gradient"),
+      py::arg("threads"));
 
   module.def(
       "regression_lists",
       [](const Array<T>& points, const Array<T>& targets, const Array<Row>& anchors,
-         const Array<Row>& items, const Array<T>& offsets, double resolution, double cutoff, Array<T> gradient,
-         int threads) {
+         const Array<Row>& items, const Array<T>& offsets, double resolution, double cutoff,
+         Array<T> gradient, int threads) {
         const auto pairs = listed_pairs(points, anchors, items, offsets, resolution);
         const T* y = values(targets, "targets", pairs.points.rows);
         const auto g = output(gradient, "gradient", pairs.points.rows, pairs.points.cols);
@@ -69,8 +74,8 @@ void bind(py::module_& module) {
         return without_gil(
             threads, [&](const Team& team) { return regression_lists(pairs, y, cutoff, g, team); });
       },
-      exact("points"), exact("targets"), exact("anchors"), exact("items"), exact("offsets"), py::arg("resolution"),
-      py::arg("cutoff"), exact("gradient"), py::arg("threads"));
+      exact("points"), exact("targets"), exact("anchors"), exact("items"), exact("offsets"),
+      py::arg("resolution"), py::arg("cutoff"), exact("gradient"), py::arg("threads"));
 }
 
 }  // namespace

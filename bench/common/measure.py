@@ -40,6 +40,11 @@ def resident_bytes() -> float:
     return _status_bytes("VmRSS")
 
 
+def own_bytes() -> float:
+    """Resident, and not the pages of a mapped file."""
+    return _status_bytes("RssAnon")
+
+
 def peak_bytes() -> float:
     """This program's own peak. getrusage would include the parent's, from before the exec."""
     return _status_bytes("VmHWM")

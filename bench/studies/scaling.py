@@ -1,4 +1,12 @@
-"""Time and memory from a thousand rows to a million, which are MNIST and shifted copies of it."""
+"""Time and memory from a thousand rows to a million, which are MNIST and shifted copies of it.
+
+Then a fit from a memory map, which needs 4 GB in the temporary folder.
+"""
+
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -7,20 +15,21 @@ from sklearn.decomposition import PCA
 
 import nearwise as nw
 from common.fits import Outcome, fit_each
+from common.measure import own_bytes, timed
 from common.report import FIGURES, print_table
 from common.scores import knn_error
 from common.sets import Split, official_split
 
-ORIGINALS, MILLION, BATCH = 60_000, 1_000_000, 16_384
-SAMPLED = [100_000, 300_000, MILLION]
+ORIGINALS, MILLION = 60_000, 1_000_000
+SIZES = [1000, 4000, 10_000, 30_000, 100_000, 300_000, MILLION]
 #: Who fits, with what options, and on how many rows.
 SERIES = {
-    "NCA, exact": ("nearwise", "NCA", {}, [1000, 4000, 16_000, ORIGINALS]),
-    "NCA, sampled": ("nearwise", "NCA", {"batch_size": BATCH}, SAMPLED),
-    "scikit-learn NCA": ("scikit-learn", "NCA", {}, [1000, 2000, 4000, 8000]),
-    "LMNN, exact": ("nearwise", "LMNN", {}, [1000, 4000, 16_000, ORIGINALS]),
-    "LMNN, sampled": ("nearwise", "LMNN", {"batch_size": BATCH}, SAMPLED),
-    "pylmnn": ("pylmnn", "LMNN", {}, [1000, 4000, 16_000]),
+    "NCA": ("nearwise", "NCA", {}, SIZES),
+    "NCA, exact": ("nearwise", "NCA", {"batch_size": None}, [10_000, 30_000, ORIGINALS]),
+    "scikit-learn NCA": ("scikit-learn", "NCA", {}, [1000, 2000, 4000]),
+    "LMNN": ("nearwise", "LMNN", {}, SIZES),
+    "LMNN, exact": ("nearwise", "LMNN", {"batch_size": None}, [10_000, 30_000, ORIGINALS]),
+    "pylmnn": ("pylmnn", "LMNN", {}, [1000, 4000, 10_000]),
 }
 
 
@@ -59,6 +68,36 @@ def draw(results: dict[str, dict[int, Outcome]]) -> None:
     figure.savefig(FIGURES / "scaling.png", dpi=90)
 
 
+def fit_mapped(file: Path) -> tuple[float, float, float]:
+    """Seconds, the peak MB outside the file's pages, and the error on 5,000 rows of 55,000."""
+    X = np.load(file, mmap_mode="r")
+    y = np.load(file.with_suffix(".y.npy"))
+    with ThreadPoolExecutor(1) as pool:
+        fit, peak = pool.submit(timed, nw.NCA(64).fit, X, y), 0.0
+        while not wait([fit], 0.02).done:
+            peak = max(peak, own_bytes())
+    model, seconds = fit.result()
+    split = Split(X[:50_000], y[:50_000], X[50_000:55_000], y[50_000:55_000])
+    return seconds, peak / 2**20, knn_error(split, model.components_)
+
+
+def memory_map() -> None:
+    """The rows are Banking77's embeddings, each many times, with noise as large as their spread."""
+    real, random = official_split("embeddings/banking77"), np.random.default_rng(0)
+    sources, noise = random.integers(len(real.y), size=5 * MILLION), real.X.std(axis=0).mean()
+    with TemporaryDirectory() as folder:
+        file = Path(folder) / "X.npy"
+        X = np.lib.format.open_memmap(file, "w+", np.float16, (len(sources), real.X.shape[1]))
+        for start in range(0, len(X), 50_000):
+            rows = real.X[sources[start : start + 50_000]]
+            X[start : start + 50_000] = rows + noise * random.standard_normal(rows.shape, "f")
+        X.flush()
+        np.save(file.with_suffix(".y.npy"), real.y[sources])
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            found = pool.submit(fit_mapped, file).result()
+    print("NCA(64), 5,000,000 × 384 in float16: {:.0f} s, {:.0f} MB, {:.2f}%".format(*found))
+
+
 def main() -> None:
     originals, X, sources = with_shifted_copies()
     y = originals.y[sources]
@@ -78,9 +117,10 @@ def main() -> None:
     print_table("64 → 32", table)
     draw(results)
     print(f"\nEuclidean error: {knn_error(originals):.2f}%")
-    for n in (MILLION, 65_536):
+    for n in (MILLION, 131_072):
         share = share_nearest_to_a_copy(X, sources, n)
         print(f"Among {n:,} rows, {share:.1%} are nearest to a copy of their own image")
+    memory_map()
 
 
 if __name__ == "__main__":

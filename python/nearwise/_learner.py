@@ -145,12 +145,13 @@ class LinearLearner(Learner):
 
     def _check_features(self, X: Table, name: str = "X", **options: Any) -> Points:
         # A fit centres and sums in float64, so its copy of X need only be exact.
-        points = super()._check_features(X, name, narrow=not options.get("lazy"), **options)
+        options.setdefault("narrow", not options.get("lazy"))
+        points = super()._check_features(X, name, **options)
         return self._check_size([points], options)[0]
 
     def _check_unread(self, X: Table, min_rows: int) -> Points:
         """For a fit that may take only a sample, so that no copy of all the rows is made yet."""
-        points = super()._check_features(X, reset=True, min_rows=min_rows, lazy=True, narrow=True)
+        points = self._check_features(X, reset=True, min_rows=min_rows, lazy=True, narrow=True)
         return self._check_size([points], {})[0]
 
     def _check_tables(self, tables: dict[str, Table], **options: Any) -> list[Points]:

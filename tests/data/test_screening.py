@@ -264,9 +264,10 @@ def test_a_tiny_batch_is_judged_by_the_rows_before_it():
 
 
 @pytest.mark.parametrize("diagonal", [False, True])
-def test_outliers_do_not_weaken_the_penalty_as_more_classes_would(diagonal):
+def test_outliers_do_not_weaken_the_penalty_as_more_classes_would(diagonal, monkeypatch):
     X, y = blobs(600, 4, separation=1)
-    learner = nw.NCA(diagonal=diagonal, batch_size=300)  # sampled, so that it tries one penalty
+    learner = nw.NCA(diagonal=diagonal)
+    monkeypatch.setattr("nearwise._linear.nca._MAX_TUNED_ROWS", 0)  # so that it tries one penalty
     clean = learner.fit(X, y).alpha_
     X[:8] *= 1e6
     with pytest.warns(UserWarning, match="as do 7 more"):

@@ -57,6 +57,11 @@ def test_wrong_shapes_and_ranges_are_refused(changes):
 def test_listed_rows_are_checked():
     with pytest.raises(ValueError, match="items"):
         _core.PairGraph(2, LABELS[:3], LABELS[3:])
+    lists = np.array([[6]], np.int32), np.zeros((1, 1))
+    with pytest.raises(ValueError, match="items"):
+        _core.softmax_lists(POINTS, LABELS, LABELS[:1], *lists, 0, 0, 37, np.empty((6, 2)), 1)
+    with pytest.raises(ValueError, match="noise"):
+        _core.sample_neighbors(POINTS, LABELS, None, 1, 1, np.zeros(6), 1, 1)
     with pytest.raises(ValueError, match="bounds"):
         _core.group_sums(POINTS, LABELS, np.array([0, 7]), POINTS[0], 1)
     with pytest.raises(ValueError, match="k is out"):

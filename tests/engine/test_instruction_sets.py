@@ -15,6 +15,7 @@ TWINS = [
     "dense_sweep",
     "int8_filter",
     "linkage",
+    "lists",
     "masked_search",
     "contrastive",
     "networks",

@@ -142,8 +142,7 @@ def test_wide_clusters_that_a_map_would_memorise_keep_the_plain_metric():
 
 @pytest.mark.parametrize("copies", [1, 2])
 def test_a_sampled_fit_is_about_as_good(copies, monkeypatch):
-    monkeypatch.setattr(sampling, "_ITEMS", 500)
-    monkeypatch.setattr(sampling, "_ANCHOR_BUDGET", 2000)
+    monkeypatch.setattr(sampling, "_MIN_BATCH", 500)
     model = nw.MLKR(batch_size=200).fit(*(part[:1100].repeat(copies, 0) for part in (X_ALL, Y_ALL)))
     assert model.batch_size_ == 200
     assert gain(model) < gain(nw.MLKR().fit(X_ALL[:1100], Y_ALL[:1100])) + 0.02

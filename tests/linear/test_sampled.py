@@ -1,4 +1,6 @@
-"""Fits on samples of the rows."""
+"""Fits on lists of neighbours, within batches of a sample of the rows."""
+
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -6,6 +8,9 @@ import pytest
 import nearwise as nw
 from helpers import FROM_CLASSES, blobs, learners_with
 from nearwise._data import sampling
+from nearwise._engine import Engine
+from nearwise._linalg.coordinates import DenseCoordinates
+from nearwise._linear.nca import NCALoss
 
 labelled = pytest.mark.parametrize("Learner", learners_with("batch_size"))
 of_classes = pytest.mark.parametrize(
@@ -15,8 +20,8 @@ of_classes = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    monkeypatch.setattr(sampling, "_ITEMS", 1000)
-    monkeypatch.setattr(sampling, "_ANCHOR_BUDGET", 5000)
+    monkeypatch.setattr(sampling, "_MIN_BATCH", 1000)
+    monkeypatch.setattr(sampling, "_MAX_BATCHES", 2)
 
 
 @pytest.fixture
@@ -45,31 +50,33 @@ def test_it_is_about_as_accurate_as_the_exact_fit(learner, data):
 @labelled
 def test_auto_chooses_by_size_and_says_which(Learner, data, monkeypatch):
     monkeypatch.setattr(sampling, "_MAX_EXACT_ROWS", 1500)
-    monkeypatch.setattr(sampling, "_AUTO_BATCH", 400)
+    monkeypatch.setattr(sampling, "_MAX_EXACT_ROWS_WITH_ALPHA", 1600)
     X, y = data
     assert Learner().fit(X[:1500], y[:1500]).batch_size_ is None
+    assert Learner(alpha=1).fit(X[:1600], y[:1600]).batch_size_ is None
     model = Learner().fit(X, y)
-    assert (model.batch_size_, model.converged_) == (400, True)
+    assert (model.batch_size_, model.converged_) == (1000, True)
     assert len(model.loss_curve_) == model.n_iter_ + 1
     np.testing.assert_array_equal(Learner().fit(X, y).components_, model.components_)
     with pytest.raises(ValueError, match="batch_size"):
         Learner(batch_size=0).fit(X, y)
 
 
-def test_targets_are_found_for_the_anchors_only(data):
+def test_targets_are_found_for_the_sample_only(data):
     X, y = data
     targets = nw.LMNN(batch_size=300).fit(X, y).targets_
     anchors = np.flatnonzero(targets[:, 0] >= 0)
-    assert len(anchors) == 300
+    assert len(anchors) == pytest.approx(2000, abs=16)
     assert (y[targets[anchors]] == y[anchors, None]).all()
 
 
-def test_given_targets_are_kept_and_the_loss_estimates_the_true_one(data):
-    X, y = (part[:1000] for part in data)
+@pytest.mark.parametrize("n_rows", [1000, 2000])
+def test_given_targets_are_kept_and_the_loss_estimates_the_true_one(n_rows, data):
+    X, y = (part[:n_rows] for part in data)
     targets = nw.kernels.target_neighbors(X[:, :4], y, 2)
     model = nw.LMNN(batch_size=500).fit(X, y, targets=targets)
     np.testing.assert_array_equal(model.targets_, targets)
-    true = nw.kernels.lmnn_objective(model.components_, X, y, targets)[0] / 1000
+    true = nw.kernels.lmnn_objective(model.components_, X, y, targets)[0] / n_rows
     assert model.loss_curve_[-1] == pytest.approx(true, rel=0.15)
 
 
@@ -101,3 +108,62 @@ def test_a_few_pairs_among_lone_rows_are_not_lost(Learner):
     # Thirty pairs give the accuracy only to three points, so it is a mean over draws.
     indexes = (nw.Index(X, Learner(batch_size=32).fit(X, y)) for X in (draw(), draw(), draw()))
     assert np.mean([y[index.search(k=1)[1][:60, 0]] == y[:60] for index in indexes]) > 0.9
+
+
+def test_given_targets_join_the_sample(data):
+    X, y = data
+    targets = nw.kernels.target_neighbors(X[:, :4], y, 1)
+    model = nw.LMNN(batch_size=500).fit(X, y, targets=targets)
+    np.testing.assert_array_equal(model.targets_, targets)
+    assert model.feature_importances_[:4].sum() > 0.9
+
+
+@labelled
+def test_the_exact_fit_gains_little_from_where_the_lists_end(Learner, data):
+    X, y = (part[:1000] for part in data)
+    model = Learner(alpha=1, batch_size=500).fit(X, y)
+    first, *_, last = model.set_params(batch_size=None, warm_start=True).fit(X, y).loss_curve_
+    assert last == pytest.approx(first, rel=0.05)
+
+
+@labelled
+def test_a_number_as_alpha_weighs_the_same_against_a_sample(Learner, data, monkeypatch):
+    X, y = (part[:4000] for part in data)
+    monkeypatch.setattr(sampling, "_MAX_BATCHES", 1)
+    sampled = Learner(alpha=100, batch_size=1000).fit(X, y)
+    assert sampled.alpha_ == pytest.approx(100)
+    quarters = (Learner(alpha=a, batch_size=None).fit(X[:1000], y[:1000]) for a in (25, 100))
+    size, same, stronger = (np.linalg.norm(m.components_ * X.std(0)) for m in (sampled, *quarters))
+    assert abs(size - same) < abs(size - stronger)
+
+
+@labelled
+def test_a_memory_map_is_checked_whole_but_not_copied(Learner, tmp_path):
+    rows, y = blobs(1000, 48)
+    X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float16, (120_000, 48))
+    X[:], y = np.tile(rows, (120, 1)), np.tile(y, 120)
+    tracemalloc.start()
+    Learner(2, init="pca").fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes
+    X[77_777, 3] = np.nan
+    with pytest.raises(ValueError, match="row 77777, column 3"):
+        Learner(2).fit(X, y)
+
+
+def test_a_far_row_in_the_sample_is_named_by_its_number_in_X(data):
+    X, y = data[0].copy(), data[1].copy()
+    # A class of its own is sure to be drawn.
+    X[5000], y[5000] = 1e7 * X[5000], 5
+    with pytest.warns(UserWarning, match="Row 5000 of X"):
+        nw.LMNN().fit(X, y)
+
+
+def test_groups_that_lie_far_apart_still_list_their_true_neighbours(data):
+    X, y = (part[:900] for part in data)
+    Z = np.float32(X + 3e4 * (np.arange(900) % 2)[:, None] - 1.5e4)
+    partition = sampling.Partition.draw(y, 900, np.random.default_rng(0))
+    rows = DenseCoordinates(Z, Engine("native", 1))
+    loss, L = NCALoss(rows, None, y.astype(np.int32), 1e-10, partition=partition), np.eye(10)
+    assert loss(L, loss.working_set(L))[0] == pytest.approx(loss(L)[0], rel=0.01)

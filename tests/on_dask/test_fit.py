@@ -114,8 +114,8 @@ def test_one_evaluation_equals_one_machines():
     ids=repr,
 )
 def test_whole_fits_reach_one_machines_loss(learner, monkeypatch):
-    monkeypatch.setattr(sampling, "_ITEMS", 400)
-    monkeypatch.setattr(sampling, "_ANCHOR_BUDGET", 1)
+    monkeypatch.setattr(sampling, "_MIN_BATCH", 200)
+    monkeypatch.setattr(sampling, "_MAX_BATCHES", 2)
     steps = []
     ours = nw.dask.fit(clone(learner).set_params(callback=steps.append), SHARDED, da.from_array(Y))
     wanted = clone(learner).fit(X, Y)

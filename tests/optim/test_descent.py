@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.optimize import rosen, rosen_der
 
-from nearwise._optim.descent import BatchSchedule, minimize
+from nearwise._optim.descent import Approximation, minimize, minimize_on_working_sets
 from nearwise._optim.quasi_newton import QuasiNewton
-from nearwise._optim.stopping import Result, Stop, Stopping
+from nearwise._optim.stopping import Stop, Stopping
 
 START = np.array([-1.2, 1.0])
 
@@ -73,33 +73,30 @@ def test_a_descent_follows_a_kink_that_its_gradient_would_cross():
     np.testing.assert_allclose(result.x, [0, 3], atol=1e-4)
 
 
-def on_samples(rate, stopping):
-    """Twelve batches, each of which goes this fraction of the way to its own noisy optimum."""
-    random = np.random.default_rng(0)
-    schedule = BatchSchedule(12, Result(np.zeros(50)), stopping)
-    for x, rule in schedule:
-        optimum = 10 + random.normal(size=50)
-        end = x + rate * (optimum - x)
-        losses = (((point - optimum) ** 2).sum() for point in (x, end))
-        schedule.record(Result(end, list(np.linspace(*losses, 1 + rule.max_iter)), Stop.MAX_ITER))
-    return schedule.result
+class NoisyBowl:
+    """Each working set sees the optimum, at 10, with an error of its own."""
+
+    def __init__(self, noise):
+        self.noise, self.n_listed = noise, 0
+
+    def __call__(self, x, working_set):
+        offset = (x - 10 - np.mean(working_set, axis=0)) * np.linspace(0.3, 1, len(x))
+        return 50 + offset @ offset, 2 * offset * np.linspace(0.3, 1, len(x))
+
+    def working_set(self, x, previous=None, draw=0):
+        self.n_listed += 1
+        return [self.noise * np.random.default_rng(draw).normal(size=len(x))]
+
+    def union(self, first, second):
+        return first + second
 
 
-def test_a_sampled_descent_converges_only_if_its_batches_stop_drifting():
-    settled, drifting = on_samples(1, Stopping(100, 1e-6)), on_samples(0.05, Stopping(100, 1e-6))
-    assert (settled.stop, settled.n_iter) == (Stop.CONVERGED, 72)
-    assert (drifting.stop, drifting.n_iter) == (Stop.BUDGET, 72)
-    # The mean of six optima is nearer to the true one than any is, at 1.
-    assert np.std(settled.x - 10) < 0.6
-
-
-def test_one_parameter_that_moves_the_same_way_by_chance_is_not_drifting():
-    schedule = BatchSchedule(6, Result(np.zeros(1)), Stopping(100, 0))
-    for x, _ in schedule:
-        schedule.record(Result(x + 1, [2.0, 1.0], Stop.MAX_ITER))
-    assert schedule.result.stop is Stop.CONVERGED
-
-
-def test_max_iter_counts_the_steps_of_all_batches():
-    result = on_samples(1, Stopping(20, 1e-6))
-    assert (result.stop, result.n_iter) == (Stop.MAX_ITER, 20)
+@pytest.mark.parametrize("noise", [0, 0.1, 1])
+def test_an_approximate_descent_ends_at_the_noise_and_lists_only_as_often_as_that_needs(noise):
+    loss, optimiser = NoisyBowl(noise), QuasiNewton(50, nonsmooth=False)
+    result = minimize_on_working_sets(
+        loss, loss, np.ones(50), Stopping(500, 1e-9), optimiser, Approximation(0.02, 1e-4, 4)
+    )
+    assert result.stop is Stop.CONVERGED
+    assert np.std(result.x - 10) < 0.05 + 1.3 * noise
+    assert loss.n_listed <= (4 if noise < 1 else 10)

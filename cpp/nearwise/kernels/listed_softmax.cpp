@@ -79,8 +79,9 @@ double listed_loss(const ListedPairs<T>& pairs, const Given* given, Evaluate eva
       for (Index slot = 0; slot < count; ++slot) marks[slot] = given[items[slot]];
       kernels.list_distances(rows + anchor * dim, rows, dim, items.data(), count, values.data());
       sum += evaluate(anchor, values.data(), offsets.data(), marks.data(), count);
-      const Index kept = kernels.round_slopes(values.data(), items.data(), count,
-                                              &thresholds[anchor % kThresholdStarts], pairs.resolution);
+      const Index kept =
+          kernels.round_slopes(values.data(), items.data(), count,
+                               &thresholds[anchor % kThresholdStarts], pairs.resolution);
       if (dim <= simd::kWideAxes) {
         kernels.list_gradient(rows, dim, 0, anchor, items.data(), kept, values.data(), own);
       } else {  // a wide row is read sooner from end to end

@@ -24,7 +24,8 @@ struct Keyed {
 
 // Writes some of the selected rows as [group][axis][row], in groups of `width`, padded with 0.
 template <class T>
-void interleave(Matrix<const T> points, Selection rows, Index begin, Index end, Index width, T* to) {
+void interleave(Matrix<const T> points, Selection rows, Index begin, Index end, Index width,
+                T* to) {
   std::fill(to + begin * points.cols, to + end * points.cols, T{0});
   for (Index at = begin; at < std::min(end, rows.size); ++at) {
     T* column = to + at / width * width * points.cols + at % width;
@@ -234,7 +235,8 @@ class Sampler {
     const Index last = std::min((anchor_block + 1) * kBlockRows, anchors_.size);
     for (Index from = item_block * kBlockRows; from < (item_block + 1) * kBlockRows; from += step) {
       for (Index first = anchor_block * kBlockRows; first < last; first += kStripRows) {
-        const Index count = kernels.find_keys(strip_at(first), items, from, from + step, hits, keys);
+        const Index count =
+            kernels.find_keys(strip_at(first), items, from, from + step, hits, keys);
         offer(first, hits, keys, count, needed);
       }
     }

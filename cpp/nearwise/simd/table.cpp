@@ -19,7 +19,8 @@ constexpr Kernels<T> collect() {
           minima<T>,        exponentiate<T>,    scale_by_class<T>,  hinge<T>,
           multiply<T>,      expand_squares<T>,  total<T>,           dot<T>,
           row_dots<T>,      moment<T>,          scale_by_offset<T>, plain_distances<T>,
-          divide<T>,        affinities<T>, find_keys<T>, list_distances<T>, listed_vote<T>, round_slopes<T>, list_gradient<T>};
+          divide<T>,        affinities<T>,      find_keys<T>,       list_distances<T>,
+          listed_vote<T>,   round_slopes<T>,    list_gradient<T>};
 }
 
 }  // namespace

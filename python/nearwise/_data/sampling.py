@@ -13,7 +13,7 @@ from nearwise._typing import Array, Indices
 #: batch_size="auto" is exact up to this many rows, since with fewer the lists save little. A
 #: number as alpha states a problem to solve, so then it is exact up to the second.
 _MAX_EXACT_ROWS, _MAX_EXACT_ROWS_WITH_ALPHA = 4096, 100_000
-#: The rows within which neighbours are listed. Smaller batches would save little, and cost accuracy.
+#: Neighbours are listed within batches of at least this size. Smaller ones would save little.
 _MIN_BATCH = 16_384
 #: A fit learns from at most this many batches.
 _MAX_BATCHES = 8
@@ -70,9 +70,9 @@ class ClassRuns:
         )
 
 
-def draw_sample(codes: Indices, size: int, min_paired: int, random: np.random.Generator) -> Array:
-    """About `size` ascending rows, of which `min_paired` have a classmate if so many can."""
-    return np.sort(ClassRuns(codes, _RUN_LENGTH, random).draw(size, min_paired))
+def draw_sample(codes: Indices, size: int, random: np.random.Generator) -> Array:
+    """About `size` ascending rows. Half have a classmate if so many can, since only those teach."""
+    return np.sort(ClassRuns(codes, _RUN_LENGTH, random).draw(size, size // 2))
 
 
 class Part(NamedTuple):

@@ -115,10 +115,11 @@ def _local_scales(Z: Array, codes: Indices, k: int, engine: Engine) -> Array:
     targets = engine.core.find_targets(Z.astype(np.float32), codes, None, k, engine.threads)
     last, scales = np.take_along_axis(targets, (sizes[codes, None] - 2).clip(0, k - 1), 1), []
     for some in row_blocks(*Z.shape):
-        scales.append(np.linalg.norm(Z[some] - Z[last[some, 0]], axis=1))
+        steps = Z[some] - Z[last[some, 0]]
+        scales.append(np.sqrt(np.einsum("ij,ij->i", steps, steps)))
     found = np.where(sizes[codes] > 1, np.concatenate(scales), 0)
     # A row with k copies has no scale of its own.
-    is_known = found > 1e-7 * np.linalg.norm(Z, axis=1)
+    is_known = found**2 > 1e-14 * np.einsum("ij,ij->i", Z, Z)
     return np.where(is_known, found, np.median(found[is_known]) if is_known.any() else 1)
 
 
@@ -138,16 +139,16 @@ def _scatters(Z: Array, codes: Indices, k: int, engine: Engine) -> tuple[Array, 
     degrees, later = engine.core.affinity_sums(
         Z.astype(dtype, copy=False), bounds, (1 / scales).astype(dtype), engine.threads
     )
-    # Zᵀ times this is the sum of affinity × δδᵀ, once it is made symmetric.
-    laplacian = degrees[:, None] * Z
-    laplacian -= 2 * later
-    local = engine.core.backproject(laplacian, Z, engine.threads)
-    laplacian /= sizes[codes, None]
-    within = engine.core.backproject(laplacian, Z, engine.threads)
-
-    across = Differences(Z, engine).scatter(1 - sizes[codes] / n_rows)
-    across += Differences((means - sizes @ means / n_rows) / unit, engine).scatter(1.0 * sizes)
-    between = across + local / n_rows - within
+    # Zᵀ times the Laplacian is the sum of affinity × δδᵀ, once it is made symmetric. Each row's
+    # weight in a scatter goes into that factor.
+    offsets = (means - sizes @ means / n_rows) / unit
+    factors, own_sizes = np.empty((2, *Z.shape)), sizes[codes, None]
+    for some in row_blocks(*Z.shape):
+        laplacian = degrees[some, None] * Z[some] - 2 * later[some]
+        np.divide(laplacian, own_sizes[some], out=factors[0, some])
+        np.multiply(Z[some] - factors[0, some], 1 - own_sizes[some] / n_rows, out=factors[1, some])
+    within, between = (engine.core.backproject(each, Z, engine.threads) for each in factors)
+    between += Differences(offsets, engine).scatter(1.0 * sizes)
     return (within + within.T) * (unit**2 / 2), (between + between.T) * (unit**2 / 2)
 
 

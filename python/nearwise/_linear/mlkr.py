@@ -96,13 +96,14 @@ class MLKR(MahalanobisLearner):
         and an array of shape (n_components, n_features) is used as it is. "lda" and "rca" take up
         to five quantile bins of the target as classes.
     batch_size : int, None or "auto", default="auto"
-        Fit on samples of this many points, each against at least 65,536 others, at a cost that
-        does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
+        List each row's neighbours within a random batch of this many rows, or of 16,384 if that
+        is more, and learn from at most eight batches. None is the exact fit. So is "auto" up to
+        4,096 rows, or up to 100,000 with a number as `alpha`. Otherwise it is 16,384.
     max_iter : int, default=1000
         The most L-BFGS steps.
     tol : float, default=1e-5
         The fit ends when the last few steps together lower the loss by less than this fraction.
-        A sampled fit makes a fixed number of batches, and `tol` can only shorten each.
+        Unless the fit is exact, it is taken to be at least 5e-5.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -124,7 +125,7 @@ class MLKR(MahalanobisLearner):
         The map, with the axis of greatest variance first.
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
         The mean squared leave-one-out error as a fraction of the target's variance, plus the
-        penalty per point, from the start on. In a sampled fit it is an estimate.
+        penalty per point, from the start on. Unless the fit is exact it is an estimate.
     alpha_ : float
         The penalty's strength. Passing it as `alpha` does not repeat an "auto" fit.
     batch_size_ : int or None
@@ -132,8 +133,7 @@ class MLKR(MahalanobisLearner):
     feature_importances_ : ndarray of shape (n_features,)
     n_iter_ : int
     converged_ : bool
-        False if `max_iter`, the callback or a stall ended the fit, or if a sampled fit was still
-        improving at its last batch.
+        False if `max_iter`, the callback or a stall ended the fit.
     """
 
     n_components: int | None = None

@@ -98,14 +98,15 @@ class NCA(MahalanobisLearner):
         of four classes or more, "auto" first tries several starts, unless `max_iter` is under 40.
         Their steps are not counted, or shown to `callback`.
     batch_size : int, None or "auto", default="auto"
-        Fit on samples of this many points, each against at least 65,536 others, at a cost that
-        does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
+        List each row's neighbours within a random batch of this many rows, or of 16,384 if that
+        is more, and learn from at most eight batches. None is the exact fit. So is "auto" up to
+        4,096 rows, or up to 100,000 with a number as `alpha`. Otherwise it is 16,384.
     max_iter : int, default=300
         The most L-BFGS steps.
     tol : float, default=5e-4
         The fit ends when the last few steps together lower the loss per point by less than this,
         or by less than this fraction of it if it is above 1.
-        A sampled fit makes a fixed number of batches, and `tol` can only shorten each.
+        Unless the fit is exact, it is taken to be at least 1e-3.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -126,8 +127,8 @@ class NCA(MahalanobisLearner):
     components_ : ndarray, or sparse array if diagonal, of shape (n_components, n_features)
         The map, with the axis of greatest variance first.
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
-        The penalty less the objective, per point, from the start on. In a sampled fit it is an
-        estimate, from the current sample.
+        The penalty less the objective, per point, from the start on. Unless the fit is exact it is
+        an estimate from the lists, which can rise when they are made again.
     alpha_ : float
         The penalty's strength. Passing it as `alpha` does not repeat an "auto" fit.
     batch_size_ : int or None
@@ -135,8 +136,7 @@ class NCA(MahalanobisLearner):
     feature_importances_ : ndarray of shape (n_features,)
     n_iter_ : int
     converged_ : bool
-        False if `max_iter`, the callback or a stall ended the fit, or if a sampled fit was still
-        improving at its last batch.
+        False if `max_iter`, the callback or a stall ended the fit.
     """
 
     n_components: int | None = None
@@ -332,5 +332,8 @@ class NCALoss(SoftmaxLoss):
         if working_set is None:
             value = engine.core.softmax_sweep(Z, self.y, self.anchors, *rest)
         else:
-            value = engine.core.softmax_lists(Z, self.y, *working_set, _RESOLUTION, *rest)
+            anchors, items, offsets = working_set
+            value = engine.core.softmax_lists(
+                Z, self.y, anchors, items, offsets, _RESOLUTION, *rest
+            )
         return -value, -self.coordinates.backproject(gradient)

@@ -62,13 +62,17 @@ class SoftmaxLoss:
         random = np.random.default_rng([self.partition.seed, draw])
         count, width = len(Z if self.anchors is None else self.anchors), sum(self.list_sizes)
         lists = NeighborLists(
-            np.empty(count, np.int32), *(np.empty((count, width), kind) for kind in (np.int32, Z.dtype))
+            np.empty(count, np.int32),
+            *(np.empty((count, width), kind) for kind in (np.int32, Z.dtype)),
         )
         end = 0
         for rows, anchors in self.partition.parts(self.anchors):
             items, offsets = self._sample(Z[rows], self.classes(rows), anchors, random)
             own = rows if anchors is None else rows[anchors]
-            order, places = np.argsort(self.y[own], kind="stable"), slice(end, end := end + len(own))
+            order, places = (
+                np.argsort(self.y[own], kind="stable"),
+                slice(end, end := end + len(own)),
+            )
             lists.anchors[places], lists.offsets[places] = own[order], offsets[order]
             lists.items[places] = rows.take(items[order])
         return lists

@@ -19,7 +19,13 @@ from nearwise._learner import LearnedMap
 from nearwise._linalg.algebra import in_coordinates
 from nearwise._linalg.coordinates import Coordinates, coordinates
 from nearwise._linear.training_set import FitContext, TrainingSet, aligned, leading_axes
-from nearwise._optim.descent import Approximation, PenalizedMean, Penalty, minimize, minimize_on_working_sets
+from nearwise._optim.descent import (
+    Approximation,
+    PenalizedMean,
+    Penalty,
+    minimize,
+    minimize_on_working_sets,
+)
 from nearwise._optim.quasi_newton import Objective, QuasiNewton
 from nearwise._optim.stopping import Result, Stopping, patience_for
 from nearwise._selection.folds import choose, folds
@@ -211,7 +217,7 @@ class SoftmaxProblem:
         return fits[1:]
 
     def solve(self, ridge: Ridge, approximation: Approximation) -> SoftmaxFit:
-        """L-BFGS on the penalised loss per row: over all the pairs if it is exact, else on lists."""
+        """L-BFGS on the penalised loss per row, over all the pairs or on lists of them."""
         context, optimiser = self.context, QuasiNewton(self.start.size, nonsmooth=False)
         stopping = context.stopping_rule(
             lambda theta: self.to_learned(theta).components,

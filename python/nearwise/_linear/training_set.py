@@ -131,18 +131,31 @@ def fit_context(
     dtype, random = check_precision(learner.dtype), check_seed(learner.random_state)
     size = check_batch_size(getattr(learner, "batch_size", None), len(labels), alpha is not None)
     with monitored(learner) as (stopping, monitor):
-        numbers, share = np.arange(len(labels)), 1.0
+        numbers, share, name = np.arange(len(labels)), 1.0, "X"
         if size is not None and len(labels) > max_sample_size(size):
-            numbers = draw_sample(labels.codes, max_sample_size(size), size, random)
+            numbers = draw_sample(labels.codes, max_sample_size(size), random)
             share = _count_paired(labels.codes[numbers]) / _count_paired(labels.codes)
             if partners is not None:
                 numbers = np.union1d(numbers, partners[numbers][partners[numbers] >= 0])
-            rows, labels = rows[numbers], labels.subset(numbers)
+            # On a cluster, `map` keeps the sample in memory, so that X is not read again.
+            rows = rows[numbers].map(lambda block: block.X, rows.shape[1])
+            labels, name = labels.subset(numbers), "A sample of X"
         rows, far_rows, learner._placeholders = screen(
-            rows[:], labels.codes, alpha == 0, row_name=lambda row: row_of_X(numbers[row])
+            rows[:], labels.codes, alpha == 0, None, name, lambda row: row_of_X(numbers[row])
         )
         yield FitContext(
-            rows, labels, far_rows, d, *start, dtype, random, size, numbers, share, stopping, monitor
+            rows,
+            labels,
+            far_rows,
+            d,
+            *start,
+            dtype,
+            random,
+            size,
+            numbers,
+            share,
+            stopping,
+            monitor,
         )
 
 

@@ -1,6 +1,5 @@
 """The loops that drive an optimiser: on a fixed objective, and on working sets."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -168,7 +167,6 @@ def minimize_on_working_sets(
         fresh, end, was_halved = _next_working_set(bound, sets, active, best, end, len(checks))
         checked = evaluate(partial(objective, working_set=fresh), end.x)
         gain, error = listed_loss - end.value, checked.value - end.value
-        if os.environ.get("DBG"): print(f"    {len(losses)-1} {listed_loss:.5f} > {end.value:.5f} true {checked.value:.5f} slack {slack:.5f} {stop} {was_halved}", [len(p) for p in fresh[0]] if hasattr(fresh, "weight") else "", getattr(fresh, "weight", ""), end.x.any(axis=-1).sum())
         curve += [best.value] * (len(losses) - 2)
         best = checked if checked.value < best.value + slack else best
         if error <= max(gain / 2, slack):

@@ -32,8 +32,7 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
     learner : RCA, ConstraintFLD, CodingSimilarity, LMNN, or NCA with a full map
     X : Dask array of shape (n_samples, n_features)
         The first three read it once, unless it has copies of rows or needs mending. NCA and LMNN
-        read it several times, and once more for each batch of a sampled fit, so persist it if it
-        fits in the cluster's memory.
+        read it twice if they keep a sample, and else several times, so then persist it.
     y : Dask array or array-like of shape (n_samples,)
         As in the learner's own `fit`. A group may have rows in several chunks.
     """

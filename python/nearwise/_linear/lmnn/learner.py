@@ -91,13 +91,14 @@ class LMNN(MahalanobisLearner):
         (n_components, n_features) is used as it is. "auto" is the better of "pca" and the map that
         whitens the pairs of targets.
     batch_size : int, None or "auto", default="auto"
-        Fit on samples of this many points, each against at least 65,536 others, at a cost that
-        does not grow with the rows. None is the exact fit, as is "auto" up to 100,000 rows.
+        List each row's neighbours within a random batch of this many rows, or of 16,384 if that
+        is more, and learn from at most eight batches. None is the exact fit. So is "auto" up to
+        4,096 rows, or up to 100,000 with a number as `alpha`. Otherwise it is 16,384.
     max_iter : int, default=1000
         The most quasi-Newton steps, over all passes.
     tol : float, default=2e-4
         The fit ends when the last few steps together lower the loss by less than this fraction.
-        A sampled fit makes a fixed number of batches, and `tol` can only shorten each.
+        Unless the fit is exact, it is taken to be at least 2e-3.
     warm_start : bool, default=False
         Start from the last fit's components.
     callback : callable, optional
@@ -119,10 +120,10 @@ class LMNN(MahalanobisLearner):
     components_ : ndarray of shape (n_components, n_features)
         The map, with the axis of greatest variance first.
     targets_ : ndarray of shape (n_samples, n_neighbors)
-        Each row's targets, with −1 where its class has too few or it was not in the last sample.
+        Each row's targets, with −1 where its class has too few or it was not in the sample.
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
         The exact loss per point of the best map confirmed so far, from the start on.
-        In a sampled fit it is an estimate, from the current sample.
+        Unless the fit is exact it is an estimate, from the listed impostors.
     alpha_ : float
         The penalty's strength. Passing it as `alpha` does not repeat an "auto" fit.
     batch_size_ : int or None
@@ -130,8 +131,7 @@ class LMNN(MahalanobisLearner):
     feature_importances_ : ndarray of shape (n_features,)
     n_iter_ : int
     converged_ : bool
-        False if `max_iter`, the callback or a stall ended the fit, or if a sampled fit was still
-        improving at its last batch.
+        False if `max_iter`, the callback or a stall ended the fit.
     """
 
     _runs_on_dask = True
@@ -253,9 +253,7 @@ def _descend(
     objective = PenalizedMean(loss, len(data.labels), setup.penalty)
     optimiser = QuasiNewton(start.size, nonsmooth=True)
     closeness = EXACT if partition is None else _APPROXIMATION
-    found = minimize_on_working_sets(
-        objective, loss, start, rule, optimiser, closeness, simplify
-    )
+    found = minimize_on_working_sets(objective, loss, start, rule, optimiser, closeness, simplify)
     return found._replace(x=rank.restored(found.x))
 
 

@@ -2,7 +2,8 @@
 
 i is an anchor, j one of its targets, and l a row of another class: an impostor if its term is
 positive. The kernels' `margins` are the thresholds 1 + d(i, j). A working set lists the pairs
-(i, l) that are impostors or nearly so.
+(i, l) that are impostors or nearly so. An approximate fit divides the rows into s parts, lists the
+pairs within each, and counts each pair s times.
 
 Plain LMNN has one region, of all the rows, so read each loop over regions as a single pass.
 `LocalLMNN` has several, each with its own map, embedding and list of pairs.
@@ -129,9 +130,7 @@ class LMNNLoss:
             distances.ravel()[region.positions] = region.target_pairs.distances(Z, self._threads)
         return embedded, float(distances.sum(dtype=np.float64)), distances + self._unit_margins
 
-    def __call__(
-        self, theta: Array, working_set: Impostors | None = None
-    ) -> tuple[float, Array]:
+    def __call__(self, theta: Array, working_set: Impostors | None = None) -> tuple[float, Array]:
         """The value and gradient, over a working set or else by a sweep over all pairs."""
         weight, threads = self._push_weight, self._threads
         embedded, value, margins = self.pull(theta)
@@ -203,13 +202,15 @@ class LMNNLoss:
         order = np.argsort(anchors, kind="stable")
         return self._core.PairGraph(len(Z), anchors[order], items[order])
 
-    def impostors(self, theta: Array, padding: float, most: float = np.inf) -> Impostors | None:
-        """Return None if they pass the cap, or stand for more than `most` pairs."""
+    def impostors(
+        self, theta: Array, padding: float, cap: int, most: float = np.inf
+    ) -> Impostors | None:
+        """Return None if they are more than `cap`, or stand for more than `most` pairs."""
         embedded, _, margins = self.pull(theta)
         Z, radii_sq = embedded[0][1], margins.max(axis=1) * margins.dtype.type(padding)
         partition = self._partition
         count = 1 if partition is None else self._count_parts(Z, radii_sq, partition)
-        limit = int(min(most / count, self._cap))
+        limit = int(min(most / count, cap))
         if partition is None or count == 1:
             return self._search(embedded, radii_sq, self._n_listed, limit)
         pairs = self._search_parts(Z, radii_sq, partition.parts(self._anchors, count), limit)
@@ -220,11 +221,12 @@ class LMNNLoss:
     ) -> Impostors | None:
         """The impostors and near misses under a map, or None if they are too many to list."""
         if previous and (limit := _MAX_GROWTH * (previous.size + self._n_anchors)) < self._cap:
-            if (found := self.impostors(theta, _PADDINGS[0], limit * previous.weight)) is None:
+            found = self.impostors(theta, _PADDINGS[0], self._cap, limit * previous.weight)
+            if found is None:
                 raise Overshoot
             return found
         for padding in _PADDINGS:
-            if (found := self.impostors(theta, padding)) is not None:
+            if (found := self.impostors(theta, padding, self._cap)) is not None:
                 return found
         return None
 
