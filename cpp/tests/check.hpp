@@ -20,6 +20,7 @@ void test_blas();
 void test_differences();
 void test_kernels();
 void test_linalg();
+void test_lists();
 void test_network();
 void test_team();
 

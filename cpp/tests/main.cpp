@@ -31,6 +31,7 @@ int main(int argc, char** argv) {
   nearwise::testing::test_linalg();
   nearwise::testing::test_differences();
   nearwise::testing::test_kernels();
+  nearwise::testing::test_lists();
   nearwise::testing::test_network();
   std::printf("%s: %d passed, %d failed\n", nearwise::simd::instruction_set().name.c_str(), passed,
               failed);
