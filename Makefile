@@ -98,9 +98,10 @@ build-oldest:
 	$(MAKE) .venv-oldest/.built VENV=.venv-oldest
 
 # Without the tests of the core's sweeps and threads, which take the longest.
+CORE_TESTS := twins pruning processes dense_sweep int8_filter linkage lists masked_search
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest \
-	  TEST="-k 'not (test_twins or test_pruning or test_processes)' $(TEST)"
+	  TEST="$(CORE_TESTS:%=--ignore=tests/engine/test_%.py) $(TEST)"
 
 test-serial:
 	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"

@@ -57,11 +57,13 @@ double listed_loss(const ListedPairs<T>& pairs, const Given* given, Evaluate eva
 
   const std::vector<T> thresholds = spread_thresholds(count, pairs.resolution);
   std::vector<Buffer<T>> gradients(team.size());
+  // Allocated here, since malloc would keep one in the arena of each thread that ever made it.
+  for (int share = is_copied ? 0 : 1; share < team.size(); ++share) {
+    gradients[share] = Buffer<T>(n_rows * dim);
+  }
   std::vector<double> sums(team.size());
   team.parallel_for(team.size(), [&](Index share, int) {
-    const bool is_in_place = share == 0 && !is_copied;
-    gradients[share] = Buffer<T>(is_in_place ? 0 : n_rows * dim);
-    T* own = is_in_place ? gradient.data : gradients[share].data();
+    T* own = share == 0 && !is_copied ? gradient.data : gradients[share].data();
     std::fill_n(own, n_rows * dim, T{0});
     Buffer<Row> items(count);
     Buffer<T> offsets(count);

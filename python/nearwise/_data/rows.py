@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 
 from nearwise._base.blocks import LazyPoints
 from nearwise._base.labels import factorize
@@ -37,6 +38,9 @@ class Rows(Protocol):
     def __getitem__(self, rows: Any) -> "Rows":
         """All the rows for `slice(None)`, or those with the given ascending numbers."""
 
+    def sampled(self, rows: Array) -> "Rows":
+        """The same, for a fit that will read those rows several times, and no others."""
+
     def take(self, rows: Any) -> Points:
         """Bring some rows into this process, in any order."""
 
@@ -62,7 +66,7 @@ class Rows(Protocol):
 
 @dataclass(frozen=True)
 class LocalRows:
-    """One block, in memory. It may be `LazyPoints`, until it is indexed."""
+    """One block, in memory. If it is `LazyPoints`, each pass makes its own copy."""
 
     X: Points
     engine: Engine
@@ -72,21 +76,31 @@ class LocalRows:
         return self.X.shape[0], self.X.shape[1]
 
     def __getitem__(self, rows: Any) -> "LocalRows":
-        X = self.take(rows)
-        return LocalRows(np.asarray(X) if isinstance(X, LazyPoints) else X, self.engine)
+        return LocalRows(self.take(rows), self.engine)
+
+    def sampled(self, rows: Array) -> "LocalRows":
+        if issparse(X := self.X):
+            return self[rows]
+        lazy = LazyPoints(lambda some: X[rows[some]], (len(rows), X.shape[1]), X.dtype)
+        return LocalRows(lazy, self.engine)
 
     def take(self, rows: Any) -> Points:
         # SciPy would copy a sparse table, even for a slice of it all.
-        return self.X if isinstance(rows, slice) else self.X[rows]
+        return self._block.X if isinstance(rows, slice) else self.X[rows]
+
+    @property
+    def _block(self) -> Block:
+        X = np.asarray(self.X) if isinstance(self.X, LazyPoints) else self.X
+        return Block(X, 0, self.engine)
 
     def map(self, function: Callable[[Block], Array], n_columns: int) -> "LocalRows":
-        return LocalRows(function(Block(self.X, 0, self.engine)), self.engine)
+        return LocalRows(function(self._block), self.engine)
 
     def edited(self, edit: Callable[[Points], Points]) -> "LocalRows":
-        return LocalRows(edit(self.X), self.engine)
+        return LocalRows(edit(self._block.X), self.engine)
 
     def sum(self, function: Callable[..., _Total], *per_row: Any, by: Any = None) -> _Total:
-        return function(Block(self.X, 0, self.engine), *per_row)
+        return function(self._block, *per_row)
 
     def loss(self, kind: Callable[..., Any], anchors: Indices | None, *terms: Any) -> Any:
         return kind(DenseCoordinates(self.X, self.engine), anchors, *terms)

@@ -137,11 +137,11 @@ def fit_context(
             share = _count_paired(labels.codes[numbers]) / _count_paired(labels.codes)
             if partners is not None:
                 numbers = np.union1d(numbers, partners[numbers][partners[numbers] >= 0])
-            # On a cluster, `map` keeps the sample in memory, so that X is not read again.
-            rows = rows[numbers].map(lambda block: block.X, rows.shape[1])
-            labels, name = labels.subset(numbers), "A sample of X"
+            rows, labels, name = rows.sampled(numbers), labels.subset(numbers), "A sample of X"
+        else:
+            rows = rows[:]  # converted once, if they must be
         rows, far_rows, learner._placeholders = screen(
-            rows[:], labels.codes, alpha == 0, None, name, lambda row: row_of_X(numbers[row])
+            rows, labels.codes, alpha == 0, None, name, lambda row: row_of_X(numbers[row])
         )
         yield FitContext(
             rows,

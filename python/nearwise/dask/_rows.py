@@ -75,6 +75,9 @@ class DaskRows:
         ]
         return replace(self, blocks=blocks, bounds=np.unique(cuts), is_placed=False)
 
+    def sampled(self, rows: Array) -> "DaskRows":
+        return self[rows].map(lambda block: block.X, self.n_columns)
+
     def take(self, rows: Any) -> Array:
         distinct, positions = np.unique(rows, return_inverse=True)
         return np.asarray(_stack(*dask.compute(*self[distinct].blocks))[positions])
