@@ -30,6 +30,7 @@ class Setting(NamedTuple):
     c: float = 1.0
 
     def learner(self, **options: Any) -> Any:
+        options = {"batch_size": None, **options}
         lmnn = nw.LMNN(n_neighbors=self.k, push_weight=self.c, n_passes=self.passes, **options)
         return make_pipeline(StandardScaler(), lmnn) if self.standardised else lmnn
 
@@ -120,7 +121,9 @@ def mnist() -> None:
     table = {rule: (chosen[rule][1], found[rule]) for rule in RULES}
     for name, model in {
         "LocalLMNN": nw.LocalLMNN(),
-        "NCA, softmax vote": nw.KNNClassifier(nw.NCA(40), n_neighbors=30, weights="softmax"),
+        "NCA, softmax vote": nw.KNNClassifier(
+            nw.NCA(40, batch_size=None), n_neighbors=30, weights="softmax"
+        ),
     }.items():
         table[name] = tuple(error_of(model.fit(*part[:2]), part) for part in (fold, split))
     cells = {name: {"validation": f"{a:.2f}", "test": f"{b:.2f}"} for name, (a, b) in table.items()}
@@ -129,7 +132,10 @@ def mnist() -> None:
 
 def nca_on_mnist() -> None:
     split = workload("mnist", None, 164)
-    found = {"Euclidean": None, "NCA": nw.NCA(20).fit(split.X, split.y).components_}
+    found = {
+        "Euclidean": None,
+        "NCA": nw.NCA(20, batch_size=None).fit(split.X, split.y).components_,
+    }
     row = {name: f"{knn_error(split, L):.2f}" for name, L in found.items()}
     print_table("test error %", {"MNIST, 164 → 20": row})
 

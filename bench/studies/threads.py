@@ -9,8 +9,8 @@ from common.sets import synthetic
 
 #: The method, its options, and the rows.
 WORK = {
-    "NCA, 30,000×64 → 32": ("NCA", {"n_components": 32}, 30_000),
-    "LMNN, 60,000×64": ("LMNN", {}, 60_000),
+    "NCA, 30,000×64 → 32": ("NCA", {"n_components": 32, "batch_size": None}, 30_000),
+    "LMNN, 60,000×64": ("LMNN", {"batch_size": None}, 60_000),
     "RCA, 2,000,000×64": ("RCA", {}, 2_000_000),
     "Index.search, 100,000×64 among themselves": ("search", {}, 100_000),
 }

@@ -100,3 +100,23 @@ def test_an_approximate_descent_ends_at_the_noise_and_lists_only_as_often_as_tha
     assert result.stop is Stop.CONVERGED
     assert np.std(result.x - 10) < 0.05 + 1.3 * noise
     assert loss.n_listed <= (4 if noise < 1 else 10)
+
+
+def test_rounds_that_go_too_far_are_not_taken_for_convergence():
+    class TooFlat(NoisyBowl):
+        """A set is right where it is made, but has only a third of the curvature."""
+
+        def __call__(self, x, working_set):
+            value, gradient = super().__call__(x, [0])
+            lost = [super(TooFlat, self).__call__(x - at + 10, [0]) for at in working_set]
+            values, gradients = zip(*lost, strict=True)
+            return value - (np.mean(values) - 50) * 2 / 3, gradient - np.mean(gradients, 0) * 2 / 3
+
+        def working_set(self, x, previous=None, draw=0):
+            return [x]
+
+    loss, optimiser = TooFlat(0), QuasiNewton(5, nonsmooth=False)
+    result = minimize_on_working_sets(
+        loss, loss, np.full(5, 1.0), Stopping(200, 0), optimiser, Approximation(0.02, 1e-4, 8)
+    )
+    assert loss(result.x, [result.x])[0] < 50 * 1.04

@@ -60,19 +60,16 @@ class SoftmaxLoss:
         assert self.partition is not None
         Z = self.coordinates.project(theta)
         random = np.random.default_rng([self.partition.seed, draw])
-        count, width = len(Z if self.anchors is None else self.anchors), sum(self.list_sizes)
+        shape = len(Z if self.anchors is None else self.anchors), sum(self.list_sizes)
         lists = NeighborLists(
-            np.empty(count, np.int32),
-            *(np.empty((count, width), kind) for kind in (np.int32, Z.dtype)),
+            np.empty(shape[0], np.int32), np.empty(shape, np.int32), np.empty(shape, Z.dtype)
         )
-        end = 0
+        places = slice(0)
         for rows, anchors in self.partition.parts(self.anchors):
             items, offsets = self._sample(Z[rows], self.classes(rows), anchors, random)
             own = rows if anchors is None else rows[anchors]
-            order, places = (
-                np.argsort(self.y[own], kind="stable"),
-                slice(end, end := end + len(own)),
-            )
+            order = np.argsort(self.y[own], kind="stable")
+            places = slice(places.stop, places.stop + len(own))
             lists.anchors[places], lists.offsets[places] = own[order], offsets[order]
             lists.items[places] = rows.take(items[order])
         return lists

@@ -164,11 +164,14 @@ def minimize_on_working_sets(
 
         if simplify is not None and not stop:
             best, end = simplify(bound, best, end, optimiser)
-        fresh, end, was_halved = _next_working_set(bound, sets, active, best, end, len(checks))
-        checked = evaluate(partial(objective, working_set=fresh), end.x)
+        # Joining two samples would not keep the next round from going too far again.
+        ceiling = checks[-1] + accuracy * abs(checks[-1]) if accuracy else np.inf
+        fresh, end, checked, was_halved = _check_round(
+            objective, sets, active, best, end, ceiling, len(checks)
+        )
         gain, error = listed_loss - end.value, checked.value - end.value
         curve += [best.value] * (len(losses) - 2)
-        best = checked if checked.value < best.value + slack else best
+        best = checked if checked.value < (checks[-1] + slack if accuracy else best.value) else best
         if error <= max(gain / 2, slack):
             active, steps = fresh, steps if was_halved else 2 * steps
         else:
@@ -185,14 +188,27 @@ def minimize_on_working_sets(
     return Result(best.x, curve, stop or Stop.MAX_ITER)
 
 
-def _next_working_set(
-    bound: Objective, sets: WorkingSets, active: Any, best: Point, end: Point, draw: int
-) -> tuple[Any, Point, bool]:
-    """Return one for a round's end, that end, and whether the move was halved for overshooting."""
+def _check_round(
+    objective: Callable[..., tuple[float, Array]],
+    sets: WorkingSets,
+    active: Any,
+    best: Point,
+    end: Point,
+    ceiling: float,
+    draw: int,
+) -> tuple[Any, Point, Point, bool]:
+    """Return a fresh set, the round's end on the old set and on that, and whether it was moved.
+
+    The round's move is halved if it overshoots, or takes the true loss above `ceiling`.
+    """
     trial = end
     for halvings in range(1 + _MAX_HALVINGS):
         if halvings > 0:
-            trial = evaluate(bound, (best.x + trial.x) / 2)
+            trial = evaluate(partial(objective, working_set=active), (best.x + trial.x) / 2)
         with suppress(Overshoot):
-            return sets.working_set(trial.x, active, draw), trial, halvings > 0
-    return sets.working_set(end.x, None, draw), end, False
+            fresh = sets.working_set(trial.x, active, draw)
+            checked = evaluate(partial(objective, working_set=fresh), trial.x)
+            if not checked.value > ceiling or halvings == _MAX_HALVINGS:
+                return fresh, trial, checked, halvings > 0
+    fresh = sets.working_set(end.x, None, draw)
+    return fresh, end, evaluate(partial(objective, working_set=fresh), end.x), False
