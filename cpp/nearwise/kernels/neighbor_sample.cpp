@@ -90,7 +90,9 @@ class Candidates {
       highest = std::max(highest, entries[at].key);
     }
     T limit = sum / static_cast<T>(count);
-    for (int tries = 0; tries < 3 && limit < highest; ++tries, limit += (highest - limit) / 3) {
+    for (int tries = 0; tries < 3; ++tries) {
+      if (tries > 0) limit += (highest - limit) / 3;
+      if (!(limit < highest)) break;
       Row below = 0;
       for (Index at = 0; at < count; ++at) below += entries[at].key < limit;
       if (below < needed) continue;
@@ -263,7 +265,7 @@ class Sampler {
       Row anchor;
       int kind;
     };
-    Offer offers[2 * kStripRows * kBlockRows + 1];
+    Offer offers[2 * kBlockRows * kStripRows + 1];
     const T* const limits[2] = {kinds_[0].limits(), kinds_[1].limits()};
     const Label<T>* const labels = items_.labels.data();
     const Index width = simd::kernels<T>().panel_width;
