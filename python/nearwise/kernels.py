@@ -113,7 +113,7 @@ def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
     k = check_integer("n_neighbors", n_neighbors, 1)
     check_memory("The targets", (len(X), k), 16, "Ask for fewer n_neighbors.")
     with running() as engine:
-        return neighbors.find_targets(X, labels, None, k, engine)
+        return neighbors.find_targets(X, labels, k, engine)
 
 
 def chunklet_covariance(X: Table, chunklets: Table) -> Array:

@@ -129,17 +129,14 @@ def project(rows: Rows, A: Array) -> Rows:
     return rows.map(lambda block: DenseCoordinates(block.X, block.engine).project(A), len(A))
 
 
-def target_neighbors(rows: Rows, labels: Labels, anchors: Indices | None, k: int) -> Array:
-    """Each anchor's k nearest of its class, with −1 for other rows and where there are too few."""
+def target_neighbors(rows: Rows, labels: Labels, k: int) -> Array:
+    """Each row's k nearest of its class, with −1 where there are too few."""
 
-    def search(block: Block, numbers: Array, codes: Indices, is_anchor: Array) -> list[Any]:
-        own = None if is_anchor.all() else np.flatnonzero(is_anchor).astype(np.int32)
-        found = find_targets(block.X, factorize(codes)[1], own, k, block.engine)
+    def search(block: Block, numbers: Array, codes: Indices) -> list[Any]:
+        found = find_targets(block.X, factorize(codes)[1], k, block.engine)
         return [(numbers, np.where(found >= 0, numbers[found], -1))]
 
     numbers, targets = np.arange(len(labels)), np.empty((len(labels), k), np.int64)
-    is_anchor = np.zeros(len(labels), bool)
-    is_anchor[numbers if anchors is None else anchors] = True
-    for some, found in rows.sum(search, numbers, labels.codes, is_anchor, by=labels.codes):
+    for some, found in rows.sum(search, numbers, labels.codes, by=labels.codes):
         targets[some] = found
     return targets

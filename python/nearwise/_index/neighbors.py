@@ -64,21 +64,18 @@ def without_selves(distances: Array, rows: Array, selves: Array) -> Neighbors:
     return distances[~dropped].reshape(shape), rows[~dropped].reshape(shape)
 
 
-def find_targets(
-    X: Points, labels: Indices, anchors: Indices | None, k: int, engine: Engine
-) -> Array:
-    """Each anchor's k nearest of its class, with −1 for other rows and where there are too few."""
+def find_targets(X: Points, labels: Indices, k: int, engine: Engine) -> Array:
+    """Each row's k nearest of its class, with −1 where there are too few."""
     if not issparse(X):
-        return engine.core.find_targets(X, labels, anchors, k, engine.threads)
+        return engine.core.find_targets(X, labels, None, k, engine.threads)
 
     X = centred(X, sampled_median(X))
     squares = (X * X).sum(axis=1)
     targets = np.full((len(labels), k), -1, np.int64)
     for members in np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1]):
-        queries = members if anchors is None else np.intersect1d(members, anchors)
         items = X[members].tocsc()
-        for some in row_blocks(len(queries), len(members)):
-            rows = queries[some]
+        for some in row_blocks(len(members), len(members)):
+            rows = members[some]
             # The squared distances, less each query's own norm.
             scores = squares[members] - 2 * times_transposed(X[rows], items)
             scores[rows[:, None] == members] = np.inf

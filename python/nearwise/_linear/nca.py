@@ -64,7 +64,7 @@ _WEIGHTING_PENALTY = Ridge(0.2, 0.0)
 _MIN_TUNED_ROWS, _MAX_TUNED_ROWS = 60, 6000
 #: Added to the preconditioner's eigenvalues, as a fraction of their mean, to keep it finite.
 _DAMPING = 1e-2
-#: Smaller slopes on the lists are sampled. That adds about 2% to the variance of the gradient.
+#: Smaller slopes on the lists are sampled, since a row that is plainly right has little else.
 _RESOLUTION = 2e-3
 #: On the development sets, a closer fit on the lists gave no lower error.
 _APPROXIMATION = Approximation(accuracy=0.04, min_tol=1e-3, first_round=8)

@@ -81,7 +81,7 @@ class EnergyClassifier(Classifier, LearnerWrapper):
                 check_memory("The targets", shape, 64, "Give the learner fewer n_neighbors.")
                 space = rows if lmnn.n_passes == 1 else points
                 space = space if issparse(space) else np.asarray(space)
-                targets = find_targets(space, labels, None, targets.shape[1], engine)
+                targets = find_targets(space, labels, targets.shape[1], engine)
             loss = LMNNLoss(DenseCoordinates(points, engine), None, labels, targets)
             self._margins = loss.pull(np.eye(points.shape[1]))[2]
         self._points, self._labels = points, labels

@@ -208,7 +208,7 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
     # Each row's targets are its nearest rows of the same class, under the plain metric.
     scale = choose_scale(data) if alpha is None else data.raw_scale
     if given is None:
-        targets = target_neighbors(target_space(data, scale), labels, None, k)
+        targets = target_neighbors(target_space(data, scale), labels, k)
     else:
         targets = _without_outliers(among(given, context.numbers), labels)
 
@@ -223,7 +223,7 @@ def fit_lmnn(context: FitContext, settings: LMNNSettings) -> LMNNFit:
     result, stopping = Result(setup.start), stopping_rule(context, to_components)
     for done in range(settings.n_passes):
         if done > 0:
-            targets = target_neighbors(project(setup.rows, result.x), labels, None, k)
+            targets = target_neighbors(project(setup.rows, result.x), labels, k)
         rule = replace(stopping, max_iter=stopping.max_iter - result.n_iter)
         found = _descend(data, setup, settings, targets, result.x, rule)
         result = found._replace(curve=[*(result.curve or found.curve[:1]), *found.curve[1:]])
