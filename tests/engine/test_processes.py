@@ -261,6 +261,25 @@ def test_a_thousand_fits_and_searches_leave_memory_flat():
 
 @pytest.mark.slow
 @linux
+def test_a_steps_memory_is_reused_by_the_next():
+    code = """
+        X, y = random.normal(size=(30_000, 32)), np.arange(30_000) % 4
+        X[:, :4] += 2 * np.eye(4)[y]
+        sizes = []
+
+        def record(step):
+            sizes.append(megabytes("VmRSS"))
+            return len(sizes) == 7  # all on the first lists
+
+        nw.NCA(init="random", n_jobs=2, callback=record).fit(X, y)
+        print(sizes[6] - sizes[1])
+    """
+    # A step takes three copies of the embedding.
+    assert float(run_python(SETUP + PEAK + code)) < 3 * 30_000 * 32 * 4 / 2**20
+
+
+@pytest.mark.slow
+@linux
 def test_many_threads_need_little_memory_each():
     code = """
         X, y = random.normal(size=(16_000, 16)).astype("f4"), np.arange(16_000) % 3

@@ -11,6 +11,10 @@
 #include <new>
 #include <vector>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "nearwise/support/types.hpp"
 
 namespace nearwise {
@@ -99,9 +103,19 @@ template <class T>
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(Index size)
-      : data_(static_cast<T*>(::operator new(sizeof(T) * size, kAlignment))), size_(size) {
-    advise_huge_pages(data(), sizeof(T) * size);
+  // It aligns a plain block. glibc's aligned allocation cannot reuse a freed block of the same
+  // size, so with that the heap would grow at every step of a fit.
+  explicit Buffer(Index size) : size_(size) {
+    const std::size_t bytes = sizeof(T) * size;
+    std::size_t room = bytes + kAlignment;
+    void* start = ::operator new(room);
+    const Release release{start};
+    data_ = {static_cast<T*>(std::align(kAlignment, bytes, start, room)), release};
+#ifdef __SANITIZE_ADDRESS__
+    __asan_poison_memory_region(release.block, bytes + kAlignment - room);
+    __asan_poison_memory_region(data() + size, room - bytes);
+#endif
+    advise_huge_pages(data(), bytes);
   }
   Buffer(Index size, T value) : Buffer(size) { std::fill_n(data(), size, value); }
 
@@ -120,9 +134,10 @@ class Buffer {
   }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
+  static constexpr std::size_t kAlignment = 64;
   struct Release {
-    void operator()(T* data) const { ::operator delete(data, kAlignment); }
+    void* block;
+    void operator()(T* /*data*/) const { ::operator delete(block); }
   };
   std::unique_ptr<T, Release> data_;
   Index size_ = 0;
