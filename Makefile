@@ -97,11 +97,11 @@ test-git-install:
 build-oldest:
 	$(MAKE) .venv-oldest/.built VENV=.venv-oldest
 
-# Without the tests of the core's sweeps and threads, which take the longest.
+# Without the tests of the core's sweeps and threads, which take the longest, and with less fuzzing.
 CORE_TESTS := twins pruning processes dense_sweep int8_filter linkage lists masked_search
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest \
-	  TEST="$(CORE_TESTS:%=--ignore=tests/engine/test_%.py) $(TEST)"
+	  TEST="$(CORE_TESTS:%=--ignore=tests/engine/test_%.py) --cases 100 $(TEST)"
 
 test-serial:
 	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"
