@@ -105,22 +105,21 @@ class Buffer {
   Buffer() = default;
   // It aligns a plain block. glibc's aligned allocation cannot reuse a freed block of the same
   // size, so with that the heap would grow at every step of a fit.
-  explicit Buffer(Index size) : size_(size) {
+  explicit Buffer(Index size) : block_(new std::byte[sizeof(T) * size + kAlignment]), size_(size) {
     const std::size_t bytes = sizeof(T) * size;
     std::size_t room = bytes + kAlignment;
-    void* start = ::operator new(room);
-    const Release release{start};
-    data_ = {static_cast<T*>(std::align(kAlignment, bytes, start, room)), release};
+    void* start = block_.get();
+    data_ = static_cast<T*>(std::align(kAlignment, bytes, start, room));
 #ifdef __SANITIZE_ADDRESS__
-    __asan_poison_memory_region(release.block, bytes + kAlignment - room);
-    __asan_poison_memory_region(data() + size, room - bytes);
+    __asan_poison_memory_region(block_.get(), bytes + kAlignment - room);
+    __asan_poison_memory_region(data_ + size, room - bytes);
 #endif
     advise_huge_pages(data(), bytes);
   }
   Buffer(Index size, T value) : Buffer(size) { std::fill_n(data(), size, value); }
 
-  T* data() { return data_.get(); }
-  const T* data() const { return data_.get(); }
+  T* data() { return data_; }
+  const T* data() const { return data_; }
   T& operator[](Index at) { return data()[at]; }
   const T& operator[](Index at) const { return data()[at]; }
   Index size() const { return size_; }
@@ -135,11 +134,8 @@ class Buffer {
 
  private:
   static constexpr std::size_t kAlignment = 64;
-  struct Release {
-    void* block;
-    void operator()(T* /*data*/) const { ::operator delete(block); }
-  };
-  std::unique_ptr<T, Release> data_;
+  std::unique_ptr<std::byte[]> block_;
+  T* data_ = nullptr;
   Index size_ = 0;
 };
 
