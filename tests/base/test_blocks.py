@@ -17,7 +17,6 @@ from nearwise._base import arrays, blocks
 from nearwise._base.arrays import check_points
 from nearwise._base.blocks import in_blocks, tiled_blocks, uneven_blocks
 from nearwise._index import scan, similarity
-from nearwise._tables.kinds import _NUMBER_LIKE
 
 WIDTH = 64
 BYTES = np.random.default_rng(0).integers(-100, 100, (40_000, WIDTH), np.int8)
@@ -175,10 +174,3 @@ def test_another_threads_warnings_are_not_held():
         in_blocks(answer, np.arange(768), 2**20)
     ours = ["Column 'No. 1' is odd. Very.", "Column 'No. 2' is odd."]
     assert [str(each.message) for each in caught] == ["Theirs."] * 3 + ours
-
-
-@pytest.mark.parametrize("text", ["1 200,50 €", " -$.5 ", "1e-3 %", "12 % ", "1'000  "])
-def test_what_looks_like_a_number(text):
-    assert _NUMBER_LIKE.fullmatch(text)
-    # With a quadratic pattern this would take hours.
-    assert not _NUMBER_LIKE.fullmatch(text + " " * 500_000 + "x")

@@ -17,6 +17,7 @@ from sklearn.base import clone
 
 import nearwise as nw
 from helpers import blobs
+from nearwise._tables.encoder import read_cells
 from storage import models
 
 X, Y = blobs(30, 3)
@@ -121,6 +122,8 @@ def test_the_rare_values_of_an_old_file_keep_their_output():
     old = nw.load(io.BytesIO(stream.getvalue()))
     table = models.mixed(models.X)[:3].assign(size=["huge", "vast", "tiny"])
     for model in old, reloaded(old):
+        cells = read_cells(model, table)
+        assert model._encodings[1].is_known(cells.others[1][1]).tolist() == [True, False, True]
         output = model.transform(table)[:, model.get_feature_names_out() == "size_other"]
-        assert output.tolist() == [[1], [0], [1]]
+        assert output.tolist() == [[1], [1], [1]]
     assert b"huge" not in saved(old)

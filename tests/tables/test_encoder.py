@@ -14,7 +14,7 @@ from sklearn.utils import estimator_checks
 
 import nearwise as nw
 from nearwise._base import memory
-from nearwise._tables import kinds as encodings
+from nearwise._tables import cells as encodings
 from nearwise._tables.table import StoredTable
 
 N = 200
@@ -111,7 +111,7 @@ def test_categories():
     assert encoded(cells, new, max_categories=2) == {
         "c=a": [1, 0, 0, 0],
         "c=b": [0, 0, 0, 0],
-        "c_other": [0, 1, 0, 0],
+        "c_other": [0, 1, 1, 0],
         "c_missing": [0, 0, 0, 1],
     }
     assert encoded(["no", "yes"], ["yes", "no", "new", None]) == {"c=yes": [1, 0, 0.5, 0.5]}
@@ -142,8 +142,6 @@ def test_dates_follow_the_clocks_of_the_training_zone():
 def test_iso_text_is_read_as_dates(form):
     dates = pd.Series(pd.date_range("1969-12-01", periods=40, freq="31h")).shift()
     assert encoded(dates.dt.strftime(form)) == encoded(dates)
-    with pytest.warns(UserWarning, match=r"'c'.*as missing: '03/04/2021'"):
-        assert encoded(dates, ["03/04/2021"])["c_missing"] == [1]
 
 
 def test_free_text_gives_its_words():
@@ -158,20 +156,6 @@ def test_an_identifier_is_ignored(dtype):
     with pytest.warns(UserWarning, match="'key'.*ignored"):
         assert_array_equal(nw.TableEncoder().fit_transform(frame), CLEAN)
     assert nw.TableEncoder(categorical=["key"]).fit(frame).kinds_[-1] == "category"
-
-
-def test_numbers_left_as_text_are_reported():
-    numbers = [*range(20), 12, np.nan, np.nan]
-    texts = [*map(str, range(20)), " 12", "n/a", "1,5"]
-    with pytest.warns(UserWarning, match=r"'c'.*as numbers.*missing: '1,5', 'n/a'"):
-        assert encoded(texts) == encoded(numbers)
-    with pytest.warns(UserWarning, match=r"'c'.*as numbers.*missing: '1,5', 'n/a'"):
-        assert encoded(numbers, texts) == encoded(numbers)
-    with pytest.warns(UserWarning, match=r"'c'.*'1,5'.*read as text"):
-        assert list(encoded(["1,5", "2,5", "3"])) == ["c=1,5", "c=2,5", "c=3"]
-    with pytest.warns(UserWarning, match="'x0'") as caught:
-        nw.TableEncoder().fit_transform(np.array(texts)[:, None])
-    assert len(caught) == 1
 
 
 def test_weights_are_repeated_rows():
@@ -213,6 +197,7 @@ def test_another_form_gives_the_same_numbers(form):
 def test_columns_are_matched_by_name():
     lists = [[1]] * N
     assert_array_equal(FITTED.transform(FRAME.iloc[:, ::-1].assign(more=lists, same=lists)), CLEAN)
+    assert_array_equal(FITTED.transform(FRAME.drop(columns=["same", "empty"])), CLEAN)
     with pytest.raises(ValueError, match=r"lacks 1 .*'city'"):
         FITTED.transform(FRAME.drop(columns="city"))
     with pytest.raises(ValueError, match="Several columns are named 'city'"):

@@ -109,7 +109,11 @@ def test_an_untidy_query_gets_the_tidy_ones_prediction(model):
     wanted = answer(model, new)
     np.testing.assert_array_equal(answer(model, untidy.iloc[:, ::-1]), wanted)
     np.testing.assert_array_equal(answer(model, new[7:8]), wanted[7:8])
-    assert np.isfinite(answer(model, new.assign(plan="unheard of", age=None, weight=np.inf))).all()
+    odd = new.assign(plan="unheard of", age=None, weight=np.inf)
+    assert np.isfinite(answer(model, odd[:9])).all()
+    with pytest.warns(UserWarning, match="no cell like") as caught:
+        assert np.isfinite(answer(model, odd)).all()
+    assert [str(each.message).split("'")[2] for each in caught] == ["plan", "age"]
 
 
 def test_a_column_of_noise_has_next_to_no_importance(model):

@@ -77,9 +77,11 @@ def cut_rows(X: Table, rows: Any) -> Table:
 def count_rows(X: Table) -> int:
     """0 for what cannot be cut into rows, which may yet suit a pipeline's first step."""
     # The series of polars and Arrow have `slice`.
-    if isinstance(X, list | tuple) or as_frame(X) is not None or hasattr(type(X), "slice"):
-        return len(X)
     is_array = isinstance(X, np.ndarray | LazyPoints) or issparse(X) or hasattr(type(X), "iloc")
+    if not is_array and (
+        isinstance(X, list | tuple) or hasattr(type(X), "slice") or as_frame(X) is not None
+    ):
+        return len(X)
     shape = X.shape if is_array else ()
     # The length of a Dask frame is not known.
     return shape[0] if shape and isinstance(shape[0], int) else 0

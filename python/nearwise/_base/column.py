@@ -48,7 +48,7 @@ class Column:
 
     def by_row(self, by_value: Array, missing: Any) -> Array:
         """Give each row what was computed for its value."""
-        return by_value if self.codes is None else np.append(by_value, missing)[self.codes]
+        return by_value if self.codes is None else np.concatenate([by_value, [missing]])[self.codes]
 
     def indexed(self, codes: Array) -> "Column":
         """The column that has row `codes[i]` of this one at row i, and is missing at −1."""

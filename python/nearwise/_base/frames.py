@@ -185,7 +185,7 @@ def _objects(values: Iterable[Any]) -> Array:
     return np.fromiter(values, object)
 
 
-def _zone_name(zone: dt.tzinfo | None) -> str | None:
+def zone_name(zone: dt.tzinfo | None) -> str | None:
     """Its IANA name, or its offset as "+01:00". A zone with neither is taken as UTC."""
     if zone is None:
         return None
@@ -237,7 +237,7 @@ def _read_distinct(values: list[Any]) -> Column:
     if are_all(dt.date, np.datetime64, dt.timedelta, np.timedelta64, dt.time):
         times = list(map(_to_numpy_time, values))
         if are_all(dt.date, np.datetime64):
-            zones = set(map(_zone_name, (getattr(value, "tzinfo", None) for value in values)))
+            zones = set(map(zone_name, (getattr(value, "tzinfo", None) for value in values)))
             zone = zones.pop() if len(zones) == 1 else "UTC"
             # Nanoseconds reach only 2262, and numpy wraps a later date round in silence.
             finest, coarse = np.array(times), np.array(times, "M8[us]")
@@ -322,7 +322,7 @@ def _read_pandas(series: Any) -> Column:
         return _read_arrow(get_pyarrow().array(series.array))
     if isinstance(dtype, pandas.DatetimeTZDtype):
         in_utc = read_array(series.array.tz_convert(None).to_numpy())
-        return replace(in_utc, zone=_zone_name(dtype.tz))
+        return replace(in_utc, zone=zone_name(dtype.tz))
     if isinstance(dtype, pandas.PeriodDtype):
         return read_array(series.array.to_timestamp().to_numpy())
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
@@ -385,7 +385,7 @@ def read_frame_column(frame: "nw.DataFrame[Any]", at: int) -> Column:
     if library.is_pandas():
         return _read_pandas(native.iloc[:, at])
     if library.is_polars():
-        return _read_polars(native.to_series(at))
+        return _read_polars(native.to_series(at).alias(""))  # or a name like "^a$" is a pattern
     if library.is_pyarrow():
         return _read_arrow(native.column(at))
     return read_objects(frame[:, at].to_list())

@@ -314,6 +314,24 @@ def check_row_weights(sample_weight: Table, n_rows: int) -> Array:
     return weights
 
 
+def as_counts(weights: Array) -> Array | None:
+    """Whole weights count observations. None for any others."""
+    return weights.astype(np.int64) if not (weights % 1).any() and weights.sum() <= 2**53 else None
+
+
+def check_groups(groups: Table, n_rows: int, kept: Any = slice(None)) -> Indices | None:
+    """Number the groups of the `kept` rows from 0. A row without a label is a group by itself."""
+    if groups is None:
+        return None
+    ids = factorize_groups(
+        as_column(groups, n_rows, "groups")[kept], "groups", keeps_minus_one=True
+    )[1]
+    ids[ids < 0] = ids.max() + 1 + np.arange(np.count_nonzero(ids < 0))
+    if ids.max() == 0:
+        raise ValueError("groups has only one label, but one group must be held out from another.")
+    return ids
+
+
 def with_class_weights(weights: Array, class_weight: Any, classes: Array, labels: Indices) -> Array:
     """Return the rows' weights, each times the factor of its class."""
     if class_weight is None:

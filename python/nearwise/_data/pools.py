@@ -120,6 +120,47 @@ class Pools:
         """Those of the rows of positive weight, in order."""
         return np.unique(self.by_target.targets)
 
+    def in_units(self, targets: Array) -> Array:
+        """With the least target at 0 and the greatest at 1, so that squares stay in range."""
+        low, high = self.distinct_targets[[0, -1]] / 2
+        return np.asarray((targets / 2 - low) / (high - low or 1))
+
+    def from_units(self, units: Array) -> Array:
+        low, high = self.distinct_targets[[0, -1]]
+        return np.asarray((1 - units) * low + units * high)
+
+    @cached_property
+    def unit_moments(self) -> tuple[Array, Array]:
+        """The mean and the variance of each pool's numeric targets, `in_units`."""
+        pools, targets, weights, _ = self.by_target
+        shares, units = weights / self.totals[pools], self.in_units(targets)
+        means = np.bincount(pools, shares * units)
+        return means, np.bincount(pools, shares * (units - means[pools]) ** 2)
+
+    def split(self, rows: Array) -> tuple["Pools", Array, Array]:
+        """Cut these rows off from the rest of their pools.
+
+        Also returns, for each new pool, the one that it was cut from and whether it has those rows.
+        """
+        is_listed = np.zeros(len(self.targets), bool)
+        is_listed[rows] = True
+        keys, ids = factorize(2 * np.arange(len(self)).repeat(self.sizes) + is_listed[self.rows])
+        pools = self
+        if len(keys) > len(self):
+            order = np.argsort(ids, kind="stable")
+            pools = Pools(self.targets, self.weights, self.rows[order], np.bincount(ids))
+        return pools, keys // 2, keys % 2 == 1
+
+    @classmethod
+    def joined(cls, parts: Sequence["Pools"]) -> "Pools":
+        """One after another, each with its own copy of the rows."""
+        offsets = np.cumsum([0, *(len(part.targets) for part in parts)])
+        fields = [
+            (it.targets, it.weights, it.rows + at, it.sizes)
+            for it, at in zip(parts, offsets, strict=False)
+        ]
+        return cls(*map(np.concatenate, zip(*fields, strict=True)))
+
     def members(self, distances: Array, found: Array, most: int) -> tuple[Array, Array]:
         """The distances and rows of each query's `found` pools, cut or padded to `most`."""
         ends, shape = self.sizes[found].cumsum(axis=1).clip(max=most), (len(found), most)

@@ -144,13 +144,18 @@ def usual_rows(n_rows: int, far_rows: Array) -> Any:
 
 def screen_labelled(
     rows: LocalRows, labels: Labels, is_exact: bool
-) -> tuple[LocalRows, Labels, Placeholders | None]:
-    """Without the far rows, unless there would be nothing left to learn from."""
+) -> tuple[LocalRows, Labels, Placeholders | None, Any]:
+    """Without the far rows, unless there would be nothing left to learn from.
+
+    The last result selects the rows that are kept.
+    """
     mended, far_rows, placeholders = screen(rows, labels.codes, is_exact)
     kept = usual_rows(len(labels), far_rows)
     if len(far_rows) > 0 and 1 < (others := labels.subset(kept)).n_classes < len(kept):
         mended, labels = mended[kept], others
-    return LocalRows(mended.take(slice(None)), rows.engine), labels, placeholders
+    else:
+        kept = slice(None)
+    return LocalRows(mended.take(slice(None)), rows.engine), labels, placeholders, kept
 
 
 def screen_tuples(

@@ -98,7 +98,7 @@ class LFDA(MahalanobisLearner):
         scaling = check_choice("scaling", self.scaling, ("weighted", "plain", "orthonormal"))
         shrinkage = check_real_or_auto("shrinkage", self.shrinkage, 1)
         with running(self.backend, self.n_jobs) as engine:
-            rows, labels, self._placeholders = screen_labelled(
+            rows, labels, self._placeholders, _ = screen_labelled(
                 LocalRows(X, engine), labels, shrinkage == 0
             )
             learned, self.eigenvalues_, self.shrinkage_ = fit_lfda(

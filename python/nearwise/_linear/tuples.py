@@ -265,7 +265,7 @@ class ComparisonLearner(MahalanobisLearner):
         counts = [check_integer(n, getattr(self, n), 1) for n in ("n_neighbors", "n_impostors")]
         prior = self._checked_prior(has_labels=True)
         with running(self.backend, self.n_jobs) as engine, tuple_fit(self, prior) as fit:
-            rows, labels, self._placeholders = screen_labelled(
+            rows, labels, self._placeholders, _ = screen_labelled(
                 LocalRows(X, engine), labels, not is_auto(prior)
             )
             self._fit(ComparedPairs.of_labels(rows, labels, fit, *counts), fit)

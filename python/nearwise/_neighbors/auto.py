@@ -12,6 +12,7 @@ from sklearn.base import clone
 from nearwise._adapter.adapter import EmbeddingAdapter
 from nearwise._base.arrays import check_span
 from nearwise._base.estimator import with_parameters
+from nearwise._base.labels import check_groups
 from nearwise._base.parameters import check_integer, check_n_components, check_real, check_seed
 from nearwise._base.state import Field, saved
 from nearwise._base.warnings import quietly, warn
@@ -94,8 +95,18 @@ class AutoMetric(MahalanobisLearner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    def fit(self, X: Table, y: Table) -> "AutoMetric":
-        """Choose and learn the metric, from rows X and their classes y."""
+    def fit(self, X: Table, y: Table, groups: Table = None) -> "AutoMetric":
+        """Choose and learn the metric.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            Class labels.
+        groups : array-like of shape (n_samples,), optional
+            Rows with one label, such as a customer's, are held out together, so the winner is the
+            metric that does best on new groups.
+        """
         budget = self.time_budget
         deadline = Deadline(math.inf if budget is None else check_real("time_budget", budget))
         X = self._check_features(X, reset=True, min_rows=2)
@@ -105,8 +116,11 @@ class AutoMetric(MahalanobisLearner):
         check_n_components(self.n_components, X.shape[1])
         k = check_integer("n_neighbors", self.n_neighbors, 1, n_rows, f"n_samples={n_rows}")
         n_folds = check_integer("cv", self.cv, 2)
-        usual, labels, self._placeholders = screen_labelled(LocalRows(X, NUMPY), labels, False)
-        X = usual.X
+        ids = check_groups(groups, n_rows)
+        usual, labels, self._placeholders, kept = screen_labelled(
+            LocalRows(X, NUMPY), labels, False
+        )
+        X, positions = usual.X, np.arange(n_rows)[kept]
         self._centre = centre = sampled_median(X)
         self._std = std = column_std(X, centre, labels.codes)
 
@@ -115,12 +129,14 @@ class AutoMetric(MahalanobisLearner):
             # A held-out row would find its own copy, under any metric.
             if distinct := find_distinct(X, labels):
                 X, labels = X[distinct.kept], labels.subset(distinct.kept)
+                positions = positions[distinct.kept]
             metrics = candidates(self, X, std, labels.n_classes, deadline.has_passed, engine)
             first = next(iter(metrics.values()))
             if (rows := affordable_rows(first, X, labels, deadline, random)) is not None:
-                X, labels = X[rows], labels.subset(rows)
-            held_out = useful_folds(X, labels, n_folds, random)
-            validation = CrossValidation(X, labels, centre, held_out, k, deadline, engine)
+                X, labels, positions = X[rows], labels.subset(rows), positions[rows]
+            ids = None if ids is None else ids[positions]
+            held_out = useful_folds(X, labels, n_folds, random, ids)
+            validation = CrossValidation(X, labels, centre, held_out, k, deadline, engine, ids)
             self.best_name_, self.components_ = validation.run(metrics)
         self._report(validation)
         return self

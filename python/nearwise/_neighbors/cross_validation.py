@@ -57,10 +57,10 @@ class Trial:
         """Minus 1 for each row that it got wrong, and 0 for the others."""
         return np.asarray(-1.0 * np.concatenate(self.mistakes))
 
-    def trails(self, leader: "Trial") -> bool:
+    def trails(self, leader: "Trial", groups: Array | None) -> bool:
         """Whether it is so far behind, on the folds that both have done, as to be dropped."""
         mine, theirs = self.scores(), leader.scores()
-        lag = paired_test(theirs[: len(mine)] - mine[: len(theirs)])
+        lag = paired_test(theirs[: len(mine)] - mine[: len(theirs)], groups)
         return lag > (_MAX_LAG if len(self.mistakes) > 1 else _MAX_FIRST_LAG)
 
 
@@ -92,14 +92,16 @@ def affordable_rows(
     return None
 
 
-def useful_folds(X: Points, labels: Labels, n_folds: int, random: Seed) -> list[Array]:
+def useful_folds(
+    X: Points, labels: Labels, n_folds: int, random: Seed, groups: Array | None = None
+) -> list[Array]:
     """Masks of the rows to score, for the folds that leave something to learn."""
 
     def is_useful(is_scored: Array) -> bool:
         rest, has_pair = X[~is_scored], np.bincount(labels.codes[~is_scored]).max() > 1
         return bool(has_pair and (rest.max(axis=0) != rest.min(axis=0)).sum() > 0)
 
-    held = folds(labels.codes, min_rows=_ENOUGH_ROWS, n_folds=n_folds, random=random)
+    held = folds(labels.codes, groups, _ENOUGH_ROWS, n_folds=n_folds, random=random)
     return list(filter(is_useful, (np.isin(np.arange(len(labels)), rows) for rows in held)))
 
 
@@ -112,6 +114,7 @@ class CrossValidation:
     n_neighbors: int
     deadline: Deadline
     engine: Engine
+    groups: Array | None = None
     #: The candidates that were scored, and the messages of those that raised an error.
     trials: list[Trial] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
@@ -140,7 +143,14 @@ class CrossValidation:
         """The fewer the rows, the larger a lead it takes to replace an earlier candidate."""
         if not (scored := [trial for trial in self.trials if trial.name not in self.failures]):
             return None
-        return choose(scored, Trial.scores, min(2, 10 / math.sqrt(len(scored[0].scores()))))
+        margin = min(2, 10 / math.sqrt(len(scored[0].scores())))
+        return choose(scored, Trial.scores, margin, self._scored_groups)
+
+    @property
+    def _scored_groups(self) -> Array | None:
+        """In the order of a trial's scores."""
+        groups = self.groups
+        return None if groups is None else np.concatenate([groups[fold] for fold in self.folds])
 
     def _cross_validate(self, trial: Trial, leader: Trial | None) -> None:
         for fold, is_scored in enumerate(self.folds):
@@ -154,7 +164,7 @@ class CrossValidation:
             L = trial.candidate(self.X[~is_scored], self.labels.codes[~is_scored])
             trial.mistakes.append(self._mistakes(L, is_scored))
             trial.seconds += monotonic() - began
-            if leader and trial.trails(leader):
+            if leader and trial.trails(leader, self._scored_groups):
                 return
 
     def _mistakes(self, L: Any, is_scored: Array) -> Array:

@@ -1,12 +1,13 @@
 """Finds some of a vote's pools' neighbours, under a metric that was not fitted on those pools."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nearwise._base.warnings import quietly
+from nearwise._data.pools import Pools
 from nearwise._index.index import (
-    Index,
     find_neighbors,
     index_of,
     own_coordinates,
@@ -15,51 +16,82 @@ from nearwise._index.index import (
 from nearwise._index.metrics import is_plain
 from nearwise._index.neighbors import without_selves
 from nearwise._linalg.points import sample_rows
+from nearwise._neighbors.novelty import remoteness, remoteness_among_others
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.wrapper import TrainingRows, is_frozen, silent_clone, take_rows
 from nearwise._selection.folds import folds
-from nearwise._selection.votes import MAX_VOTERS, HeldOut, VoteRule, check_tuning, spread
+from nearwise._selection.votes import MAX_GROUPED_VOTERS, MAX_VOTERS, HeldOut, check_tuning, spread
 from nearwise._typing import Array
 
 #: Neighbours are found for at most this many pools of an index, or of a fold.
 _MAX_QUERIES = 2000
 
 
-def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> HeldOut:
-    """`training` has the vote's rows.
+def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> tuple[HeldOut, float]:
+    """`training` has the vote's rows. Also returns how many times as remote unseen rows are.
 
-    If the learner has nothing to fit, each pool is scored among all the others. Otherwise copies of
-    it are fitted on folds, and their distances brought to the scale of the vote's own.
+    If the learner has nothing to fit and there are no groups, each pool is scored among all the
+    others. Otherwise copies of it are fitted on folds, and their distances brought to the scale of
+    the vote's own.
     """
-    pools, rule = vote.pools, vote.rule
-    own, parts = _leave_one_out(vote.index, rule), []
-    rows = np.searchsorted(np.flatnonzero(pools.weights), pools.rows)
-    firsts = pools.rows[pools.starts]
-    strata = pools.targets[firsts] if pools.are_classes else 0 * firsts
-    for held in [] if is_plain(learner) or is_frozen(learner) else folds(strata):
-        is_seen = ~np.isin(np.arange(len(pools)), held)
-        held, seen = held[sample_rows(len(held), _MAX_QUERIES)], np.flatnonzero(is_seen)
-        queries, items = (take_rows(training.X, rows[pools.starts[some]]) for some in (held, seen))
+    pools, rule, has_groups = vote.pools, vote.rule, training.groups is not None
+    most = MAX_GROUPED_VOTERS if has_groups else MAX_VOTERS
+    own, parts = _leave_one_out(vote, rule.n_neighbors or most), []
+    unseen, seen_by_learner = [], []
+    is_fixed, positions = is_plain(learner) or is_frozen(learner), np.flatnonzero(pools.weights)
+    for held_rows in [] if is_fixed and not has_groups else _folds(pools, training.groups):
+        split, origins, is_held = pools.split(held_rows)
+        held, seen = np.flatnonzero(is_held), np.flatnonzero(~is_held)
+        held, depth = held[sample_rows(len(held), _MAX_QUERIES)], own.found.shape[1]
+        if is_fixed:
+            queries, is_seen = (
+                own_coordinates(vote.index, origins[held]),
+                np.zeros(len(pools), bool),
+            )
+            is_seen[origins[seen]] = True
+            found = find_neighbors(vote.index, queries, min(depth, len(seen)), is_seen)
+            voters = seen[np.searchsorted(origins[seen], found.rows)]
+            parts.append(HeldOut(split, held, voters, rule.distances(found), has_groups))
+            continue
+        firsts = np.searchsorted(positions, split.rows[split.starts])
+        queries, items = (take_rows(training.X, firsts[some]) for some in (held, seen))
         with quietly():  # the fit on all the rows has given the warnings
             try:
-                theirs = training.subset(np.sort(rows[is_seen.repeat(pools.sizes)]))
+                theirs = training.subset(np.flatnonzero(~np.isin(positions, held_rows)))
                 index = index_of(
                     items, theirs.fit_weighted(silent_clone(learner)), n_jobs=vote.index.n_jobs
                 )
-                found = find_neighbors(index, query_coordinates(index, queries), own[1].shape[1])
+                found = find_neighbors(index, queries := query_coordinates(index, queries), depth)
             except ValueError:  # too few rows are left, or a step has never seen some category
                 continue
-        scale = spread(own[2]) / spread(_leave_one_out(index, rule)[2])
-        parts.append((held, seen[found.rows], scale * rule.distances(found)))
-    depth = min(part[1].shape[1] for part in parts or [own])
-    parts = [(held, found[:, :depth], far[:, :depth]) for held, found, far in parts or [own]]
-    return HeldOut(pools, *map(np.concatenate, zip(*parts, strict=True)))
+        unseen.append(remoteness(index, queries).mean())
+        seen_by_learner.append(remoteness_among_others(index).mean())
+        scale = spread(own.distances) / spread(
+            _leave_one_out(replace(vote, index=index), depth).distances
+        )
+        parts.append(
+            HeldOut(split, held, seen[found.rows], scale * rule.distances(found), has_groups)
+        )
+    optimism = float(sum(unseen) / sum(seen_by_learner)) if any(seen_by_learner) else 1.0
+    return HeldOut.joined(parts or [own]), optimism
 
 
-def _leave_one_out(index: Index, rule: VoteRule) -> tuple[Array, Array, Array]:
-    """Some of an index's rows, their nearest other rows, and the distances to those."""
-    rows, depth = sample_rows(len(index), _MAX_QUERIES), rule.n_neighbors or MAX_VOTERS
+def _folds(pools: Pools, groups: Array | None) -> list[Array]:
+    """The rows that each holds out. Those of a group stay together, or else those of a pool."""
+    if groups is not None:
+        rows = np.flatnonzero(pools.weights)
+        strata = pools.targets[rows] if pools.are_classes else 0 * rows
+        found = folds(strata, groups) or folds(0 * rows, groups)
+        return [rows[held] for held in found]
+    firsts = pools.rows[pools.starts]
+    found = folds(pools.targets[firsts] if pools.are_classes else 0 * firsts)
+    return [pools.rows[np.isin(np.arange(len(pools)), held).repeat(pools.sizes)] for held in found]
+
+
+def _leave_one_out(vote: Vote, depth: int) -> HeldOut:
+    """Some of the index's rows, each among all the others."""
+    index, rows = vote.index, sample_rows(len(vote.index), _MAX_QUERIES)
     check_tuning(len(rows), min(depth, len(index)))
     found = find_neighbors(index, own_coordinates(index, rows), depth + 1)
-    distances, others = without_selves(rule.distances(found), found.rows, rows)
-    return rows, others, distances
+    distances, others = without_selves(vote.rule.distances(found), found.rows, rows)
+    return HeldOut(vote.pools, rows, others, distances)

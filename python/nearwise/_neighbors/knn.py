@@ -5,13 +5,15 @@ from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin, RegressorMixin, clone
+from sklearn.base import OneToOneFeatureMixin, clone
 from sklearn.utils import indexable
 
 from nearwise._adapter.adapter import EmbeddingAdapter, fit_and_hold_out
 from nearwise._base.estimator import with_parameters
 from nearwise._base.frames import as_frame
 from nearwise._base.labels import (
+    as_counts,
+    check_groups,
     check_numeric_targets,
     check_row_weights,
     encode_labels,
@@ -23,8 +25,14 @@ from nearwise._data.pools import counted_classes
 from nearwise._index.index import Index, query_coordinates
 from nearwise._index.metrics import final_learner, is_plain, steps_of, widest_row
 from nearwise._neighbors.held_out import held_out_neighbors
+from nearwise._neighbors.novelty import remoteness_across_groups, remoteness_among_others
 from nearwise._neighbors.vote import Vote
-from nearwise._neighbors.voting_estimator import VotingClassifier, VotingEstimator
+from nearwise._neighbors.voting_estimator import (
+    CALIBRATION,
+    VotingClassifier,
+    VotingEstimator,
+    VotingRegressor,
+)
 from nearwise._neighbors.wrapper import (
     CLASSES,
     LEARNER,
@@ -33,6 +41,7 @@ from nearwise._neighbors.wrapper import (
     LearnerWrapper,
     TrainingRows,
 )
+from nearwise._selection.calibration import Intervals, balancing_tilt, tilted
 from nearwise._selection.votes import MAX_VOTERS, Loss, VoteRule, soft_error, squared_error
 from nearwise._typing import Array, Table
 
@@ -48,12 +57,18 @@ _RULES = {
 class _KNN(VotingEstimator, LearnerWrapper):
     """Fits a learner, indexes the training rows under it, and tunes their vote."""
 
-    _state: ClassVar[dict[str, Field]] = LearnerWrapper._state | {
-        "learner_": replace(LEARNER, may_be_none=True),
-        "_index": Field(Index, holds=lambda self: len(self._index) == len(self._pools)),
-        "_tuned_k": Field(int | None, saved_as="n_neighbors_", holds=lambda it: it._tuned_k > 0),
-        "temperature_": Field(float | None, holds=lambda self: self.temperature_ > 0),
-    }
+    _state: ClassVar[dict[str, Field]] = (
+        LearnerWrapper._state
+        | CALIBRATION
+        | {
+            "learner_": replace(LEARNER, may_be_none=True),
+            "_index": Field(Index, holds=lambda self: len(self._index) == len(self._pools)),
+            "_tuned_k": Field(
+                int | None, saved_as="n_neighbors_", holds=lambda it: it._tuned_k > 0
+            ),
+            "temperature_": Field(float | None, holds=lambda self: self.temperature_ > 0),
+        }
+    )
 
     @property
     def n_neighbors_(self) -> Any:
@@ -107,16 +122,29 @@ class _KNN(VotingEstimator, LearnerWrapper):
         return X, int(n_rows)
 
     def _fit(
-        self, X: Table, y: Array, weights: Array, given: Array, params: dict[str, Any], loss: Loss
+        self,
+        X: Table,
+        y: Array,
+        weights: Array,
+        given: Array,
+        groups: Table,
+        params: dict[str, Any],
+        loss: Loss,
     ) -> None:
         """`weights` are the `given` sample weights, times any weights of the classes."""
         params = params if is_plain(self.learner) else self._learner_params(params)
-        classes = getattr(self, "classes_", None)
-        training = TrainingRows(X, y, weights, params, classes).subset(np.flatnonzero(weights))
+        classes, kept = getattr(self, "classes_", None), np.flatnonzero(weights)
+        training = TrainingRows(X, y, weights, params, classes).subset(kept)
+        training = replace(training, groups=check_groups(groups, len(y), kept))
         rule, held_out = self._rule(len(training.y)), None
         if is_plain(self.learner):
             self.learner_ = self.learner
-        elif type(self.learner) is EmbeddingAdapter and loss is soft_error and not params:
+        elif (
+            type(self.learner) is EmbeddingAdapter
+            and loss is soft_error
+            and not params
+            and groups is None
+        ):
             # Its own validation has held-out neighbours, which spare more fits.
             held_out = fit_and_hold_out(adapter := clone(self.learner), training.X, training.y)
             self._keep_learner(self.learner, adapter)
@@ -125,15 +153,30 @@ class _KNN(VotingEstimator, LearnerWrapper):
             self._keep_learner(self.learner, training.fit_weighted(clone(self.learner)))
 
         vote = Vote.of(training.X, y, weights, rule, self.learner_, n_jobs=self.n_jobs)
-        if not rule.is_complete:
-            # Whole weights count observations.
-            are_counts = not (given % 1).any() and given.sum() <= 2**53
-            frequencies = given.astype(np.int64) if are_counts else None
-            if held_out and np.ptp(weights) == 0 and (rule.n_neighbors or 0) <= MAX_VOTERS:
-                frequencies = None
-            else:
-                held_out = held_out_neighbors(vote, training, self.learner)
+        frequencies, optimism = None, 1.0
+        if np.ptp(weights) > 0 or (rule.n_neighbors or 0) > MAX_VOTERS:
+            held_out = None
+        # A regressor needs held-out rows for its intervals, also where it has nothing to tune.
+        if held_out is None and not (rule.is_complete and vote.pools.are_classes):
+            held_out, optimism = held_out_neighbors(vote, training, self.learner)
+            frequencies = as_counts(given) if groups is None else None
+        if held_out and not rule.is_complete:
             vote = vote.tune(held_out, loss, frequencies)
+        for name in CALIBRATION:
+            self.__dict__.pop(name, None)
+        if training.groups is not None:
+            self._remoteness = (
+                optimism
+                * remoteness_across_groups(vote.index, vote.pools, training.groups)[:, None]
+            )
+        elif optimism != 1:
+            self._remoteness = optimism * remoteness_among_others(vote.index)[:, None]
+        if held_out and held_out.found.size > 0 and not vote.pools.are_classes:
+            if rule.temperature is None:
+                tilt = balancing_tilt(held_out, vote.rule, frequencies)
+                held_out = held_out._replace(pools=tilted(held_out.pools, tilt))
+                vote = replace(vote, pools=tilted(vote.pools, tilt))
+            self._intervals = Intervals.fit(held_out, vote.rule, vote.rule, frequencies)
         self._index, self._pools = vote.index, vote.pools
         self._tuned_k = None if rule.n_neighbors else vote.rule.n_neighbors
         self.temperature_ = None if rule.temperature else vote.rule.temperature
@@ -202,7 +245,13 @@ class KNNClassifier(VotingClassifier, _KNN):
     n_jobs: int | None = None
 
     def fit(
-        self, /, X: Table, y: Table, sample_weight: Table = None, **params: Any
+        self,
+        /,
+        X: Table,
+        y: Table,
+        sample_weight: Table = None,
+        groups: Table = None,
+        **params: Any,
     ) -> "KNNClassifier":
         """Fit the learner, which is given `params`, index the training rows, and tune the vote.
 
@@ -214,13 +263,16 @@ class KNNClassifier(VotingClassifier, _KNN):
         sample_weight : array-like of shape (n_samples,), optional
             They multiply the votes, and go on to the learner if its fit takes them. A row of
             weight 0 is no neighbour, and the learner does not see it.
+        groups : array-like of shape (n_samples,), optional
+            Rows with one label, such as a customer's, are held out together, and "auto" then takes
+            up to 256 neighbours. They go on to the learner if its fit takes them.
         """
         X, n_rows = self._check_rows(X, params)
         classes, labels = encode_labels(y, n_rows)
         given = check_row_weights(sample_weight, n_rows)
         weights = with_class_weights(given, self.class_weight, classes, labels)
         self.classes_, labels = counted_classes(classes, labels, weights, self.class_weight)
-        self._fit(X, labels, weights, given, params, soft_error)
+        self._fit(X, labels, weights, given, groups, params, soft_error)
         self._has_row_numbers = True
         return self
 
@@ -235,7 +287,7 @@ class KNNClassifier(VotingClassifier, _KNN):
 
 @saved("KNNRegressor", _pools=POOLED_NUMBERS)
 @with_parameters
-class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
+class KNNRegressor(VotingRegressor, _KNN):
     """Learns a similarity, then predicts a weighted mean of the most similar rows' targets.
 
     With "auto" for `n_neighbors` or `weights`, training rows that the metric puts at one point
@@ -276,7 +328,13 @@ class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
     n_jobs: int | None = None
 
     def fit(
-        self, /, X: Table, y: Table, sample_weight: Table = None, **params: Any
+        self,
+        /,
+        X: Table,
+        y: Table,
+        sample_weight: Table = None,
+        groups: Table = None,
+        **params: Any,
     ) -> "KNNRegressor":
         """Fit the learner, which is given `params`, index the training rows, and tune the vote.
 
@@ -288,9 +346,12 @@ class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
         sample_weight : array-like of shape (n_samples,), optional
             They multiply the votes, and go on to the learner if its fit takes them. A row of
             weight 0 is no neighbour, and the learner does not see it.
+        groups : array-like of shape (n_samples,), optional
+            Rows with one label, such as a customer's, are held out together, and "auto" then takes
+            up to 256 neighbours. They go on to the learner if its fit takes them.
         """
         X, n_rows = self._check_rows(X, params)
         targets = check_numeric_targets(y, n_rows)
         weights = check_row_weights(sample_weight, n_rows)
-        self._fit(X, targets, weights, weights, params, squared_error)
+        self._fit(X, targets, weights, weights, groups, params, squared_error)
         return self

@@ -145,8 +145,8 @@ class Vote:
             result[block][tally.queries, tally.columns] = shares
         return result
 
-    def explain(self, queries: Array) -> Voters:
-        """The rows of the pools that vote, with weights that reproduce the prediction."""
+    def explain(self, queries: Array, top: int | None = None) -> Voters:
+        """The rows of the pools that vote, or the `top` ones, and their shares of the vote."""
         pools, (found, weights) = self.pools, self._cast(queries)
         sizes = np.where(weights > 0, pools.sizes[found.rows], 0).ravel()
         count = int(sizes.sum()) + len(queries) * self.n_smoothed
@@ -161,6 +161,8 @@ class Vote:
         # Of those that weigh the same, the nearer stays first.
         order = np.lexsort((-voters.weights, voters.queries))
         order = order[voters.weights[order] > 0]
+        if top is not None:
+            order = order[ranks_in_runs(np.bincount(voters.queries[order])) < top]
         return Voters(*(part[order] for part in voters))
 
     @property

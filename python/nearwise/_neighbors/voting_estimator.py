@@ -1,26 +1,35 @@
 """What the estimators that predict by a `Vote` share: `predict`, `kneighbors` and `explain`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date, time, timedelta
 from numbers import Number
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import RegressorMixin, is_classifier
 
 from nearwise._base.blocks import count_rows, for_blocks, in_blocks
 from nearwise._base.estimator import Classifier, Estimator
 from nearwise._base.frames import as_frame
 from nearwise._base.memory import check_memory
-from nearwise._base.parameters import check_integer
+from nearwise._base.parameters import check_integer, check_real
+from nearwise._base.state import Field
+from nearwise._neighbors.novelty import N_NEAREST, remembered_remoteness, remoteness, shares_nearer
 from nearwise._neighbors.vote import Vote
+from nearwise._selection.calibration import Intervals
 from nearwise._typing import Array, Table
 
 #: The bytes that a value of an explanation takes, here and in the frame that is made of it.
 _VALUE_BYTES = 16
 #: The labels that every library can hold. Others, such as pandas' intervals, are given as text.
 _PLAIN = str | bytes | Number | date | time | timedelta
+#: The remoteness of a fit's held-out rows, and a regressor's errors. Format 4 has neither.
+CALIBRATION = {
+    "_remoteness": Field("f", "rs", required=False),
+    "_intervals": Field(Intervals, required=False),
+}
 
 
 class VotingEstimator(Estimator):
@@ -38,10 +47,14 @@ class VotingEstimator(Estimator):
         """The most values that `_queries` holds for a row of X, beyond the row itself."""
         raise NotImplementedError
 
+    def _as_table(self, X: Table) -> Table:
+        """X in a form that can be cut into blocks."""
+        return X
+
     def _in_blocks(self, answer: Callable[[Array], Any], X: Table, width: int) -> Any:
         """`answer` takes coordinates, and holds `width` values for each."""
         width = max(width, self._row_width(X))
-        return in_blocks(lambda rows: answer(self._queries(rows)), X, width)
+        return in_blocks(lambda rows: answer(self._queries(rows)), self._as_table(X), width)
 
     def _targets(self, targets: Array) -> Array:
         """The vote's targets as the user gave them."""
@@ -96,7 +109,31 @@ class VotingEstimator(Estimator):
 
         return answer(None) if X is None else self._in_blocks(answer, X, 4 * k)
 
-    def explain(self, X: Table) -> Any:
+    def novelty(self, X: Table) -> Array:
+        """Return the share of held-out training rows that are nearer their neighbours than a row.
+
+        It is spread evenly from 0 to 1 on rows like the training rows, and is near 1 on a new kind.
+        A row's distance is the mean of those to its three nearest distinct training rows.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
+        self._require_fitted()
+        vote, usual = self._vote(), getattr(self, "_remoteness", None)
+        usual = remembered_remoteness(vote.index, vote.pools) if usual is None else usual
+        width = max(4 * N_NEAREST, self._row_width(X))
+        return shares_nearer(usual, in_blocks(self._remoteness_of, self._as_table(X), width))
+
+    def _remoteness_of(self, X: Table) -> Array:
+        """A column for each space that rows are compared in."""
+        return remoteness(self._vote().index, self._queries(X))[:, None]
+
+    def explain(self, X: Table, top: int | None = None) -> Any:
         """Return the training rows that decide each prediction, the heaviest first.
 
         A query's weights sum to 1. Summed by target they are a classifier's `predict_proba`, and
@@ -105,6 +142,8 @@ class VotingEstimator(Estimator):
         Parameters
         ----------
         X : table of shape (n_queries, n_features)
+        top : int, optional
+            Give only so many of each query's voters. Their weights stay shares of the whole vote.
 
         Returns
         -------
@@ -114,18 +153,19 @@ class VotingEstimator(Estimator):
             cells follow if the estimator keeps them, with a trailing underscore on a taken name.
         """
         self._check_row_numbers()
-        frame = as_frame(X)
+        top = None if top is None else check_integer("top", top, 1)
+        frame = as_frame(X := self._as_table(X))
         backend = None if frame is None else frame.implementation
         vote, way_out = self._vote(), "Explain fewer rows at a time."
         n_voters = min(vote.rule.n_neighbors, len(vote.pools)) + vote.n_smoothed
         n_columns = 5 + len(self._cells_of(vote.pools.rows[:1], backend))
         # Pools of several rows give more lines, which are counted as they come.
-        shape = max(count_rows(X), 1) * n_voters, n_columns
+        shape = max(count_rows(X), 1) * min(top or n_voters, n_voters), n_columns
         check_memory("The explanation", shape, _VALUE_BYTES, way_out)
         parts: dict[str, list[Array]] = {"query": [], "row": [], "weight": [], "distance": []}
 
         def visit(rows: slice, block: Table) -> None:
-            queries, *others = vote.explain(self._queries(block))
+            queries, *others = vote.explain(self._queries(block), top)
             for column, part in zip(parts.values(), [rows.start + queries, *others], strict=True):
                 column.append(part)
             shape = sum(map(len, parts["row"])), n_columns
@@ -145,6 +185,38 @@ class VotingClassifier(Classifier, VotingEstimator):
         vote, shape = self._vote(), (count_rows(X), len(self.classes_))
         check_memory("The probabilities", shape, 8, "Use predict.")
         return np.asarray(self._in_blocks(vote.probabilities, X, max(vote.width, shape[1])))
+
+
+class VotingRegressor(RegressorMixin, VotingEstimator):  # type: ignore[misc]
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
+        """Return a lower and an upper bound for each row's target, of shape (n_queries, 2).
+
+        An interval is wider where the neighbours' targets are more spread, and on that side. Its
+        scale is calibrated on held-out rows, and it never leaves the range of the training targets.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+        coverage : float, default=0.9
+            The share of new rows whose targets are to be inside, between 0 and 1.
+        """
+        self._require_fitted()
+        if not 0 < check_real("coverage", coverage) < 1:
+            raise ValueError(f"coverage must be between 0 and 1, as 0.9 is, not {coverage!r}.")
+        if (intervals := getattr(self, "_intervals", None)) is None:
+            raise ValueError(
+                f"This {type(self).__name__} has no held-out errors to size an interval by. It "
+                "came from an earlier release's file, or had one distinct row. Fit it again."
+            )
+        vote = replace(self._vote(), rule=intervals.vote_rule)
+
+        def answer(queries: Array) -> Array:
+            found = vote.search(queries, vote.rule.n_neighbors)
+            return np.asarray(
+                intervals.around(vote.pools, found.rows, vote.rule.distances(found), coverage)
+            )
+
+        return np.asarray(self._in_blocks(answer, X, 3 * vote.width))
 
 
 def _with_cells(columns: dict[str, Any], cells: dict[str, Any]) -> dict[str, Any]:

@@ -106,12 +106,25 @@ def _needs_classes(learner: Any) -> bool:
     return isinstance(last, LinearLearner) and not isinstance(last, MLKR)
 
 
-def _weight_parameter(learner: Any) -> str | None:
-    """The name under which its fit takes the last step's sample weights, if they are not routed."""
+def _parameter(learner: Any, name: str) -> str | None:
+    """The name under which its fit takes an argument for the last step, if that is not routed."""
     if not isinstance(learner, Pipeline):
-        return "sample_weight" if has_fit_parameter(learner, "sample_weight") else None
-    name, last = learner.steps[-1]
-    return (inner := _weight_parameter(last)) and f"{name}__{inner}"
+        return name if has_fit_parameter(learner, name) else None
+    step, last = learner.steps[-1]
+    return (inner := _parameter(last, name)) and f"{step}__{inner}"
+
+
+def _groups_argument(learner: Any, groups: Array | None) -> dict[str, Any]:
+    """For a copy of a learner, which gets them if it takes them and has not declined them."""
+    if groups is None or (name := _parameter(learner, "groups")) is None:
+        return {}
+    if not get_config()["enable_metadata_routing"]:
+        return {name: groups}
+    last = final_learner(learner, "learner")
+    if get_routing_for_object(last).fit.requests.get("groups") not in (None, True):
+        return {}
+    last.set_fit_request(groups=True)
+    return {"groups": groups}
 
 
 def _weight_request(learner: Any) -> bool | None:
@@ -127,7 +140,7 @@ def _weight_request(learner: Any) -> bool | None:
 
 def _fit_with_weights(learner: Any, X: Table, y: Array, weights: Array, params: Any) -> Any:
     """A learner that takes weights, and has made no request, gets them as without routing."""
-    name = "sample_weight" if _weight_request(learner) else _weight_parameter(learner)
+    name = "sample_weight" if _weight_request(learner) else _parameter(learner, "sample_weight")
     if name is None:
         return learner.fit(X, y, **params)
     if get_config()["enable_metadata_routing"] and name != "sample_weight":
@@ -148,6 +161,8 @@ class TrainingRows:
     params: dict[str, Any]
     #: The labels that those integers stand for.
     classes: Array | None = None
+    #: Rows that belong together share a number.
+    groups: Array | None = None
 
     def subset(self, rows: Array) -> "TrainingRows":
         """`rows` are in ascending order."""
@@ -162,14 +177,15 @@ class TrainingRows:
             if name.endswith("targets") and value is not None:  # LMNN's, which are row numbers
                 renumbered = value - np.searchsorted(dropped, value)
                 params[name] = np.where(np.isin(value, dropped), -1, renumbered)
-        X = take_rows(self.X, rows)
-        return replace(self, X=X, y=self.y[rows], weights=self.weights[rows], params=params)
+        X, groups = take_rows(self.X, rows), None if self.groups is None else self.groups[rows]
+        return TrainingRows(X, self.y[rows], self.weights[rows], params, self.classes, groups)
 
     def fit_weighted(self, learner: Any) -> Any:
         """Fit it, with the weights if it takes them, and with the targets in the form it needs."""
         X, y, weights, params = self.X, self.y, self.weights, self.params
         if is_frozen(learner):
             return learner.fit(X, y, **params)
+        params = params | _groups_argument(learner, self.groups)
         is_regression = y.dtype.kind == "f"
         if getattr(last := final_learner(learner, "learner"), "task", None) == "auto":
             # It would guess from y, where whole numbers could be either.

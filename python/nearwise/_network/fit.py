@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearwise._base.labels import factorize
 from nearwise._base.memory import check_memory
 from nearwise._data.duplicates import first_rows
 from nearwise._data.supervision import quantile_bins, standardised, winsorized
 from nearwise._engine import Engine
 from nearwise._linalg.points import sample_rows
 from nearwise._network.networks import Networks, Shape, product
+from nearwise._network.whitening import whitening
 from nearwise._optim.stochastic import AveragedAdam
 from nearwise._optim.stopping import EarlyStopping, Result, Stop, Stopping
 from nearwise._selection.folds import folds
@@ -37,6 +39,8 @@ _MAX_DROPOUT_OFFSET = 1024
 _MIN_ROWS_PER_CLASS = 6
 #: The most anchors and candidates for the permutation importances, which take a loss per column.
 _SHUFFLED_ROWS, _SHUFFLED_CANDIDATES = 256, 512
+#: More classes than this are not one-hot, but random points with so many coordinates.
+_MAX_TARGET_WIDTH = 8
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,13 @@ class Examples:
     weights: Array
     #: Duplicates, exact or near, share a number. Each would give the other's target away.
     duplicate_ids: Indices
+    #: Rows that belong together, as a customer's do, share a number.
+    given_groups: Indices | None = None
+
+    @property
+    def groups(self) -> Indices:
+        """The rows of one are held out together, and never pick each other."""
+        return self.duplicate_ids if self.given_groups is None else self.given_groups
 
     @property
     def labels(self) -> Indices | None:
@@ -62,6 +73,21 @@ class Examples:
     def distinct(self) -> Array:
         """One row for each of the ids."""
         return first_rows(self.duplicate_ids)
+
+    @cached_property
+    def vectors(self) -> Array:
+        """The targets as centred rows of numbers, whose squared distances say how they differ."""
+        if np.ptp(self.targets) == 0:
+            return np.zeros((len(self.targets), 1))
+        if self.labels is None:
+            return standardised(winsorized(self.targets))[:, None]
+        classes, codes = factorize(self.labels)
+        if len(classes) > _MAX_TARGET_WIDTH:
+            points = np.random.default_rng(0).normal(size=(len(classes), _MAX_TARGET_WIDTH))
+        else:
+            points = np.eye(len(classes))[:, len(classes) == 2 :]
+        vectors = points[codes] - points[codes].mean(axis=0)
+        return np.asarray(vectors / np.sqrt(vectors.var(axis=0).sum()))
 
 
 def strata(targets: Array) -> Array:
@@ -94,7 +120,7 @@ class NetworkLoss:
 
     networks: Networks
     X: Array
-    duplicate_ids: Indices
+    groups: Indices
     labels: Indices | None
     targets: Array | None
     engine: Engine
@@ -104,7 +130,7 @@ class NetworkLoss:
         targets = None
         if examples.labels is None:
             targets = standardised(winsorized(examples.targets)).astype(X.dtype)
-        return cls(networks, X, examples.duplicate_ids, examples.labels, targets, engine)
+        return cls(networks, X, examples.groups, examples.labels, targets, engine)
 
     def training(self, parameters: Array, rows: Indices, dropout: Array, gradient: Array) -> Array:
         """Each row of a batch picks among the others. `gradient` gets that of the sums."""
@@ -119,7 +145,7 @@ class NetworkLoss:
         known = [None if each is None else each[rows] for each in (self.labels, self.targets)]
         total = self.engine.core.batch_softmax(
             Z,
-            self.duplicate_ids[rows],
+            self.groups[rows],
             known[0],
             known[1],
             n_anchors,
@@ -131,7 +157,7 @@ class NetworkLoss:
 
     def _losses(self, parameters: Array, rows: Indices, n_anchors: int, *options: Any) -> Array:
         shape = self.networks.columns, self.networks.n_hidden, self.networks.n_outputs
-        data = self.X, self.networks.centre, self.duplicate_ids, self.labels, self.targets
+        data = self.X, self.networks.centre, self.groups, self.labels, self.targets
         arguments: tuple[Any, ...] = parameters, *shape, *data, rows, n_anchors, *options
         arguments += (self.engine.threads,)
         return np.asarray(self.engine.core.network_losses(*arguments) / n_anchors)
@@ -164,30 +190,65 @@ def fit_networks(
     stopping: Stopping,
     random: np.random.Generator,
     engine: Engine,
+    linear_features: Array | None = None,
 ) -> NetworkFit:
-    """X is in float32, with features of about unit size. Those of a column are side by side."""
-    check_networks_size(len(X), X.shape[1], shape, engine.threads)
-    distinct = examples.distinct
-    sample = X[distinct[sample_rows(len(distinct))]].astype(np.float64)
-    radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0
-    networks = Networks.random(columns, sample.mean(axis=0), radius, shape, random)
-    found = folds(
-        strata(examples.targets), examples.duplicate_ids, np.inf, n_folds=N_FOLDS, random=random
-    )
-    n_testable = sum(len(np.unique(examples.duplicate_ids[held])) for held in found)
-    if n_testable < MIN_ROWS or np.ptp(examples.targets) == 0:
-        importances = _untrained_importances(networks, X, examples, random, engine)
-        result = Result(networks.parameters, [0.0], Stop.CONVERGED)
-        return NetworkFit(networks, [], importances, result)
+    """X is in float32, with features of about unit size. Those of a column are side by side.
 
+    If any `linear_features` are collinear, the networks train on their whitened components too.
+    """
+    check_networks_size(len(X), X.shape[1], shape, engine.threads)
+    axes, inputs = None, X
+    if linear_features is not None:
+        axes = whitening(X, linear_features, examples.distinct, examples.vectors)
+    if axes is not None:
+        inputs = np.hstack([X, ((X - X.mean(axis=0)) @ axes).astype(X.dtype)])
+    gates = np.r_[columns, columns.max() + 1 + np.arange(inputs.shape[1] - X.shape[1])]
+    sample = inputs[examples.distinct[sample_rows(len(examples.distinct))]].astype(np.float64)
+    radius = float(np.sqrt(sample.var(axis=0).sum())) or 1.0
+    networks = Networks.random(gates.astype(np.int32), sample.mean(axis=0), radius, shape, random)
+
+    found = _folds(strata(examples.targets), examples, random)
+    n_testable = sum(len(np.unique(examples.duplicate_ids[held])) for held in found)
+    is_trained = bool(n_testable >= MIN_ROWS and np.ptp(examples.targets) > 0)
+    held_out = [found[at % len(found)] for at in range(len(networks) * is_trained)]
+    result = Result(networks.parameters, [0.0], Stop.CONVERGED)
+    if is_trained:
+        loss = NetworkLoss.of(networks, inputs, examples, engine)
+        result, validation = _train(loss, examples, held_out, radius, stopping, random)
+        networks = replace(networks, parameters=result.x)
+    networks = networks if axes is None else networks.absorbing(axes)
+    if not is_trained:
+        importances = _untrained_importances(networks, X, examples, random, engine)
+        return NetworkFit(networks, held_out, importances, result)
+    loss = replace(loss, networks=networks, X=X)
+    # A group that is alone in its class taught nothing about itself, so it is as good as unseen.
+    held_out[0] = np.delete(np.arange(len(X)), np.concatenate([np.empty(0, int), *found[1:]]))
+    return NetworkFit(loss.networks, held_out, permutation_importances(loss, *validation), result)
+
+
+def _folds(strata: Array, examples: Examples, random: np.random.Generator) -> list[Array]:
+    found = folds(strata, examples.groups, np.inf, n_folds=N_FOLDS, random=random)
+    if len(found) < N_FOLDS and examples.given_groups is not None:  # too few groups to stratify
+        return folds(0 * strata, examples.groups, np.inf, n_folds=N_FOLDS, random=random)
+    return found
+
+
+def _train(
+    loss: NetworkLoss,
+    examples: Examples,
+    held_out: list[Array],
+    radius: float,
+    stopping: Stopping,
+    random: np.random.Generator,
+) -> tuple[Result, tuple[Indices, int]]:
+    """Also returns the `_validation_rows` that it stopped by."""
+    networks, X, engine, distinct = loss.networks, loss.X, loss.engine, examples.distinct
     batch_size, n_steps = _round_size(examples, len(distinct))
     weights = _with_rare_classes_raised(examples, batch_size)
-    held_out = [found[at % N_FOLDS] for at in range(len(networks))]
     is_held_out = [np.isin(np.arange(len(X)), held) for held in held_out]
     streams = [batches(np.flatnonzero(~held), weights, batch_size, random) for held in is_held_out]
     validation_rows, n_anchors = _validation_rows(is_held_out, weights, random)
 
-    loss = NetworkLoss.of(networks, X, examples, engine)
     optimiser = _optimiser(networks, radius, examples.task, memory=2 * n_steps)
     is_kept = random.random((batch_size + _MAX_DROPOUT_OFFSET, networks.n_hidden)) >= _DROPOUT
     dropout = (is_kept / (1 - _DROPOUT)).astype(X.dtype)
@@ -206,12 +267,7 @@ def fit_networks(
             stop |= Stop.CONVERGED
         elif not stop and len(curve) > stopping.max_iter:
             stop = Stop.BUDGET
-
-    networks = replace(networks, parameters=early.best)
-    importances = permutation_importances(
-        replace(loss, networks=networks), validation_rows, n_anchors
-    )
-    return NetworkFit(networks, held_out, importances, Result(early.best, curve, stop))
+    return Result(early.best, curve, stop), (validation_rows, n_anchors)
 
 
 def _untrained_importances(
@@ -221,7 +277,7 @@ def _untrained_importances(
     if np.ptp(examples.targets) == 0:
         return np.zeros(networks.columns.max() + 1)
     loss = NetworkLoss.of(
-        networks, X, replace(examples, duplicate_ids=np.arange(len(X), dtype=np.int32)), engine
+        networks, X, replace(examples, given_groups=np.arange(len(X), dtype=np.int32)), engine
     )
     halves = [random.permutation(len(X)) % 2 == 0 for _ in range(len(networks))]
     return permutation_importances(loss, *_validation_rows(halves, examples.weights, random))

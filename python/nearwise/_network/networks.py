@@ -33,9 +33,15 @@ class Layers(NamedTuple):
     def outputs(self, sums: Array, engine: Engine) -> Array:
         """From the first layer's sums, which it overwrites."""
         sums += self.bias
-        floors = np.where(np.arange(len(self.bias)) < self.n_hidden, 0, -np.inf)
-        np.maximum(sums, floors.astype(sums.dtype), out=sums)
+        np.maximum(sums, self.floors, out=sums)
         return product(sums, self.second, engine)
+
+    @property
+    def floors(self) -> Array:
+        """0 for the ReLUs, and none for the linear outputs."""
+        return np.where(np.arange(len(self.bias)) < self.n_hidden, 0, -np.inf).astype(
+            self.bias.dtype
+        )
 
     @property
     def n_hidden(self) -> int:
@@ -118,20 +124,48 @@ class Networks:
         second = np.vstack([V.reshape(-1, self.n_outputs), np.eye(self.n_outputs, dtype=dtype)])
         return Layers(first * gates[self.columns, None], np.pad(b, (0, self.n_outputs)), second)
 
+    def absorbing(self, axes: Array) -> "Networks":
+        """The same maps without their last features, which were the others times these axes."""
+        count, n, parameters = len(axes), self.n_hidden, []
+        gates = np.ones(self.columns[:count].max() + 1)
+        for first, bias, second in (self.layers(at, np.float64) for at in range(len(self))):
+            W, L = np.hsplit(first[:count] + axes @ first[count:], [n])
+            parameters.append(np.concatenate([W, L, bias[:n], second[:n], gates], axis=None))
+        kept = self.columns[:count], self.centre[:count]
+        return Networks(*kept, n, self.n_outputs, np.array(parameters, np.float32))
+
     def joined(self, X: Array, engine: Engine) -> Array:
         """The outputs side by side, scaled so that a squared distance is the mean of theirs."""
         Z = np.empty((len(X), len(self), self.n_outputs), X.dtype)
-        if (layers := (known := _LAYERS.setdefault(self, {})).get(X.dtype.type)) is None:
-            layers = known[X.dtype.type] = [
-                self.layers(at, X.dtype.type) for at in range(len(self))
-            ]
-        for rows in row_blocks(len(X), X.shape[1] // 2 + self.n_hidden):
-            centred = np.subtract(X[rows], self.centre, dtype=X.dtype)
-            for at, each in enumerate(layers):
-                Z[rows, at] = each.outputs(product(centred, each.first, engine), engine)
+        if (stack := (known := _STACKS.setdefault(self, {})).get(X.dtype.type)) is None:
+            stack = known[X.dtype.type] = _Stack.of(self, X.dtype.type)
+        for rows in row_blocks(len(X), X.shape[1] // 2 + len(stack.biases)):
+            sums = product(np.subtract(X[rows], self.centre, dtype=X.dtype), stack.firsts, engine)
+            sums += stack.biases
+            np.maximum(sums, stack.floors, out=sums)
+            units = np.ascontiguousarray(sums.reshape(len(sums), len(self), -1).swapaxes(0, 1))
+            for at, second in enumerate(stack.seconds):
+                Z[rows, at] = product(units[at], second, engine)
         Z /= len(self) ** 0.5
         return Z.reshape(len(X), -1)
 
 
+class _Stack(NamedTuple):
+    """All the networks' `Layers`, with the first ones side by side for one product."""
+
+    firsts: Array
+    biases: Array
+    floors: Array
+    seconds: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, networks: Networks, dtype: type) -> "_Stack":
+        layers = [networks.layers(at, dtype) for at in range(len(networks))]
+        firsts, biases, seconds = zip(*layers, strict=True)
+        return cls(
+            np.hstack(firsts), np.hstack(biases), np.tile(layers[0].floors, len(layers)), seconds
+        )
+
+
 #: By precision. They take longer to build than a few rows take to map, and would swell a pickle.
-_LAYERS: WeakKeyDictionary[Networks, dict[type, list[Layers]]] = WeakKeyDictionary()
+_STACKS: WeakKeyDictionary[Networks, dict[type, _Stack]] = WeakKeyDictionary()

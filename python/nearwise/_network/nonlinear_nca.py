@@ -8,7 +8,7 @@ import numpy as np
 
 from nearwise._base.arrays import check_span, row_blocks
 from nearwise._base.estimator import with_parameters
-from nearwise._base.labels import check_numeric_targets, check_row_weights, guess_task
+from nearwise._base.labels import check_groups, check_numeric_targets, check_row_weights, guess_task
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_choice, check_integer, check_seed
 from nearwise._base.state import Field, saved
@@ -18,7 +18,7 @@ from nearwise._data.rows import LocalRows
 from nearwise._data.scales import Anova, without_dead_columns
 from nearwise._data.screening import screen, usual_rows
 from nearwise._data.supervision import Labels
-from nearwise._engine import NUMPY, running
+from nearwise._engine import NUMPY, Engine, running
 from nearwise._index.similarity import Similarity
 from nearwise._learner import REPORT, Learner, progress, report
 from nearwise._linalg.algebra import descending_eigh
@@ -149,7 +149,9 @@ class NonlinearNCA(Learner):
     n_jobs: int | None = None
     backend: str = "native"
 
-    def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "NonlinearNCA":
+    def fit(
+        self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None
+    ) -> "NonlinearNCA":
         """Learn the maps.
 
         Parameters
@@ -160,6 +162,9 @@ class NonlinearNCA(Learner):
             Class labels, or numeric targets.
         sample_weight : array-like of shape (n_samples,), optional
             Rows are drawn into batches in proportion to these.
+        groups : array-like of shape (n_samples,), optional
+            Rows with one label, such as a customer's, are held out together, and do not learn from
+            each other.
         """
         X = self._check_features(X, reset=True, min_rows=2)
         check_span(min(X.shape))
@@ -172,6 +177,7 @@ class NonlinearNCA(Learner):
         weights = check_row_weights(sample_weight, n_rows)
         kept = slice(None) if weights.all() else np.flatnonzero(weights)
         X, targets, weights = X[kept], targets[kept], weights[kept]
+        ids = check_groups(groups, n_rows, kept)
         if np.ptp(targets) == 0:
             raise ValueError(
                 "y is the same in every row that counts, so there is nothing to learn."
@@ -184,7 +190,8 @@ class NonlinearNCA(Learner):
         if not standardiser.scale.any():
             raise ValueError("Every row of X is the same point, so there is nothing to learn.")
         features = standardiser(X, np.float32)
-        examples = Examples(targets, weights / weights.max(), row_groups(features))
+        ids = None if ids is None else ids[kept]
+        examples = Examples(targets, weights / weights.max(), row_groups(features), ids)
         if not fit_prescaled(self, features, np.arange(X.shape[1]), examples):
             warn(
                 f"X has under {MIN_ROWS} distinct rows that are not alone in their class, too few "
@@ -245,17 +252,23 @@ class NonlinearNCA(Learner):
         return Z
 
 
-def fit_prescaled(model: NonlinearNCA, X: Array, columns: Array, examples: Examples) -> list[Array]:
+def fit_prescaled(
+    model: NonlinearNCA,
+    X: Array,
+    columns: Array,
+    examples: Examples,
+    linear_features: Array | None = None,
+) -> list[Array]:
     """Fit the model on float32 features of about unit size, which it then takes as they are.
 
     Features with the same number in `columns` share a gate. Returns the rows that each map held
-    out, or nothing if the rows were too few to train on.
+    out, or nothing if the rows were too few to train on. `fit_networks` takes `linear_features`.
     """
     (d, shape), random = model._check_shape(), check_seed(model.random_state)
     max_iter, gates = check_integer("max_iter", model.max_iter, 1), columns.astype(np.int32)
     with running(model.backend, model.n_jobs) as engine, progress(model, max_iter) as monitor:
         stopping = Stopping(max_iter, tol=0, on_step=monitor.observer(_no_components))
-        fit = fit_networks(X, gates, examples, shape, stopping, random, engine)
+        fit = fit_networks(X, gates, examples, shape, stopping, random, engine, linear_features)
         model._networks, model._standardiser, model._axes = fit.networks, None, None
         if d is not None:
             sample = X[examples.distinct[sample_rows(len(examples.distinct))]]
@@ -266,6 +279,12 @@ def fit_prescaled(model: NonlinearNCA, X: Array, columns: Array, examples: Examp
     model.feature_importances_ = fit.importances[columns] / np.bincount(columns)[columns]
     report(model, fit.result)
     return fit.held_out
+
+
+def embed_prescaled(model: NonlinearNCA, X: Array, engine: Engine) -> Array:
+    """`transform` without its checks, for float32 features and a model with all its outputs."""
+    networks: Networks = model._networks
+    return networks.joined(X, engine)
 
 
 def _no_components(parameters: Array) -> NoReturn:

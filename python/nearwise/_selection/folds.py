@@ -66,7 +66,9 @@ def paired_test(gains: Array, groups: Array | None = None) -> float:
     """By how many standard errors the mean gain is above 0.
 
     It is a t-test, given as the z-score of the same p-value, so that one margin suits any count.
+    `groups` may go on past the gains.
     """
+    groups = None if groups is None else groups[: len(gains)]
     dof = len(gains if groups is None else np.unique(groups)) - 1
     if dof < 1 or not gains.any():
         return 0.0

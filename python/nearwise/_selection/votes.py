@@ -1,6 +1,6 @@
 """How neighbours are weighed in a vote, and the tuning of that on held-out rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,10 +15,13 @@ from nearwise._linalg.points import sample_rows
 from nearwise._typing import Array
 
 #: The most neighbours that "auto" takes, and the smaller numbers that it tries.
-MAX_VOTERS, _COUNTS = 50, (1, 3, 5, 8, 12, 20, 32)
+MAX_VOTERS, _COUNTS = 50, (1, 3, 5, 8, 12, 20, 32, 50, 80, 128)
+#: The most where rows come in groups, since a group's rows say little more than one of them.
+MAX_GROUPED_VOTERS = 256
 #: Temperatures are tried at these multiples of the voters' `spread`.
 _TEMPERATURE_FACTORS = np.geomspace(1 / 128, 4, 19)
-_DUPLICATE_FACTORS, _SMOOTHINGS = 4.0 ** np.arange(7), np.geomspace(1e-4, 0.1, 7)
+_DUPLICATE_FACTORS, _SMOOTHINGS = 4.0 ** np.r_[:7, 8:21:3], np.geomspace(1e-5, 0.1, 9)
+_FIRST_SMOOTHING = 10**-2.5
 #: A voter this near is the query's duplicate. The embeddings of equal rows differ by rounding.
 SAME_POINT = 1e-3
 #: A vote is tuned on at most so many held-out rows.
@@ -92,6 +95,20 @@ def squared_error(error: Array, rival: Array) -> Array:
     return error**2
 
 
+class HeldOutRows(NamedTuple):
+    """Queries to score a vote on. Each is one of the `PoolTargets`: a pool's rows of one target."""
+
+    pools: Pools
+    own_pools: Array
+    targets: Array
+    weights: Array
+    #: A row for each query, nearest first.
+    found: Array
+    distances: Array
+    #: The weight that each takes from its first neighbour, where that is its own pool.
+    removed: Array
+
+
 class HeldOut(NamedTuple):
     """Some pools, and their nearest other pools under a metric that was not fitted on them."""
 
@@ -100,6 +117,55 @@ class HeldOut(NamedTuple):
     #: A row for each of `queries`, nearest first. The distances are `VoteRule.distances`.
     found: Array
     distances: Array
+    #: Whether whole groups were held out. Other groups' equal rows are then among the neighbours.
+    has_groups: bool = False
+
+    @classmethod
+    def joined(cls, folds: Sequence["HeldOut"]) -> "HeldOut":
+        """With as many neighbours as each fold has."""
+        pools, offsets = folds[0].pools, np.zeros(len(folds), int)
+        if any(fold.pools is not pools for fold in folds):
+            pools = Pools.joined([fold.pools for fold in folds])
+            offsets[1:] = np.cumsum([len(fold.pools) for fold in folds[:-1]])
+        depth = min(fold.found.shape[1] for fold in folds)
+        parts = [
+            (fold.queries + at, fold.found[:, :depth] + at, fold.distances[:, :depth])
+            for fold, at in zip(folds, offsets, strict=True)
+        ]
+        queries, found, distances = map(np.concatenate, zip(*parts, strict=True))
+        return cls(pools, queries, found, distances, folds[0].has_groups)
+
+    def rows(self, removed: Array) -> HeldOutRows:
+        """`removed` is the weight that each of the `PoolTargets` takes from its pool as a query."""
+        pools, places = self.pools, np.full(len(self.pools), -1)
+        places[self.queries] = np.arange(len(self.queries))
+        asked = np.flatnonzero(places[pools.by_target.pools] >= 0)
+        asked = asked[sample_rows(len(asked), _MAX_HELD_OUT)]
+        own_pools, targets, weights, _ = (part[asked] for part in pools.by_target)
+        found, distances = self.found[places[own_pools]], self.distances[places[own_pools]]
+
+        # If the query's pool has weight left, beyond rounding, it becomes the first neighbour.
+        is_left = (removed[asked] < (1 - 1e-9) * pools.totals[own_pools]) & (not self.has_groups)
+        for part, first in (found, own_pools), (distances, distances[:, 0].clip(max=0)):
+            part[is_left] = np.column_stack([first, part[:, :-1]])[is_left]
+        return HeldOutRows(
+            pools, own_pools, targets, weights, found, distances, removed[asked] * is_left
+        )
+
+    def new_rows(self) -> HeldOutRows:
+        """Each is held out with its whole pool, since its duplicates would give its target away."""
+        return self.rows(self.pools.totals[self.pools.by_target.pools])
+
+    def rows_as_they_come(self, frequencies: Array | None = None) -> HeldOutRows:
+        """Each is held out alone, and its duplicates vote on it."""
+        return self.rows(self.pools.by_target.weights / self.count_observations(frequencies))
+
+    def count_observations(self, frequencies: Array | None) -> Array:
+        """Those in each of the `PoolTargets`, if each row stands for so many, or with None one."""
+        rows, starts = self.pools.rows, self.pools.by_target.starts
+        return np.add.reduceat(
+            np.ones(len(rows), int) if frequencies is None else frequencies[rows], starts
+        )
 
 
 class TunedVote(NamedTuple):
@@ -121,31 +187,18 @@ def check_tuning(n_queries: int, n_votes: int) -> None:
 
 
 class _VoteScorer:
-    """Scores rules on held-out pools, for several numbers of voters at once.
+    """Scores rules on held-out rows, for several numbers of voters at once."""
 
-    A query is one of the `PoolTargets`: a pool's rows that have one target.
-    """
-
-    def __init__(self, held_out: HeldOut, removed: Array, counts: list[int], loss: Loss) -> None:
-        """`removed` is the weight that each of the `PoolTargets` takes from its pool as a query."""
-        pools, self._counts, self._loss = held_out.pools, counts, loss
-        places = np.full(len(pools), -1)
-        places[held_out.queries] = np.arange(len(held_out.queries))
-        asked = np.flatnonzero(places[pools.by_target.pools] >= 0)
-        asked = asked[sample_rows(len(asked), _MAX_HELD_OUT)]
-        own_pools, targets, self._query_weights, _ = (part[asked] for part in pools.by_target)
-        found, distances = (part[places[own_pools], : counts[-1]] for part in held_out[2:])
-
-        # If the query's pool has weight left, beyond rounding, it becomes the first neighbour.
-        has_weight_left = removed[asked] < (1 - 1e-9) * pools.totals[own_pools]
-        for part, first in (found, own_pools), (distances, distances[:, 0].clip(max=0)):
-            part[has_weight_left] = np.column_stack([first, part[:, :-1]])[has_weight_left]
+    def __init__(self, rows: HeldOutRows, counts: list[int], loss: Loss) -> None:
+        pools, _, targets, self._query_weights, found, distances, self._removed = rows
+        found, self._distances = found[:, : counts[-1]], distances[:, : counts[-1]]
+        self._counts, self._loss = counts, loss
         n_votes = int(np.diff(pools.means.indptr)[found].sum())  # one for each class of a pool
         check_tuning(len(found), n_votes // len(found))
-        self._distances, self._removed = distances, removed[asked] * has_weight_left
         self._pool_weights, self._tally = pools.totals[found], Tally(pools, found, counts)
+        self.has_duplicates = bool((self._distances[:, 0] < SAME_POINT).any())
         # A class is a value of 1 in its own column. A numeric target is the value in column 0.
-        columns = targets if pools.are_classes else 0 * asked
+        columns = targets if pools.are_classes else np.zeros(len(found), int)
         self._true_values: Any = 1 if pools.are_classes else targets
         self._is_true_column = self._tally.columns == columns[self._tally.queries]
         self._n_classes = len(pools.distinct_targets) if pools.are_classes else 0
@@ -192,26 +245,29 @@ def tune_vote(
         low, high = np.percentile(winsorized(pools.by_target.targets), [0, 100])
         pools = replace(pools, targets=(pools.targets.clip(low, high) - low) / (high - low or 1))
     held_out, parts = held_out._replace(pools=pools), pools.by_target
-    depth = min(rule.n_neighbors or MAX_VOTERS, held_out.found.shape[1])
+    most = MAX_GROUPED_VOTERS if held_out.has_groups else MAX_VOTERS
+    depth = min(rule.n_neighbors or most, held_out.found.shape[1])
     counts = [count for count in _COUNTS if count < depth and not rule.n_neighbors] + [depth]
     temperatures = spread(held_out.distances[:, :depth]) * _TEMPERATURE_FACTORS
     temperatures = temperatures if rule.temperature is None else np.r_[rule.temperature]
 
-    # A row is held out with its whole pool, since its duplicates would give its target away.
-    removed, tunes_duplicate_factor = pools.totals[parts.pools], rule.duplicate_factor is None
-    frequencies = np.ones(len(pools.targets), int) if frequencies is None else frequencies
-    n_observations = np.add.reduceat(frequencies[pools.rows], parts.starts)
-    if not tunes_duplicate_factor:
+    tunes_duplicate_factor = rule.duplicate_factor is None
+    if tunes_duplicate_factor:
+        rows = held_out.new_rows()
+    else:
         # Where equal rows differ in their targets, as on a coarse grid, new rows will land on them
         # too, so one observation is held out. The gcd undoes a repetition of the whole table.
+        n_observations = held_out.count_observations(frequencies)
         one_observation = parts.weights * np.gcd.reduce(n_observations) / n_observations
-        removed = np.where((np.bincount(parts.pools) > 1)[parts.pools], one_observation, removed)
-    scorer = _VoteScorer(held_out, removed, counts, loss)
-    smoothing = np.median(_SMOOTHINGS) if rule.smoothing is None else rule.smoothing
+        is_mixed = (np.bincount(parts.pools) > 1)[parts.pools]
+        rows = held_out.rows(np.where(is_mixed, one_observation, pools.totals[parts.pools]))
+    scorer = _VoteScorer(rows, counts, loss)
+    smoothing = _FIRST_SMOOTHING if rule.smoothing is None else rule.smoothing
     start = replace(rule, duplicate_factor=rule.duplicate_factor or 1.0, smoothing=smoothing)
     tuned = scorer.best(start, "temperature", temperatures)
 
-    if tunes_duplicate_factor and (pools.sizes[held_out.queries] > 1).any():
-        scorer = _VoteScorer(held_out, parts.weights / n_observations, counts, loss)
+    if tunes_duplicate_factor and (rows := held_out.rows_as_they_come(frequencies)).removed.any():
+        scorer = _VoteScorer(rows, counts, loss)
+    if tunes_duplicate_factor and scorer.has_duplicates:
         tuned = scorer.best(tuned.rule, "duplicate_factor", _DUPLICATE_FACTORS)
     return scorer.best(tuned.rule, "smoothing", _SMOOTHINGS) if rule.smoothing is None else tuned

@@ -42,7 +42,8 @@ def _of_voters(model: VotingEstimator) -> dict[str, Any]:
     targets[~is_voter] = np.resize(stand_ins, np.count_nonzero(~is_voter))
     state["_pools"] = Pools(targets, pools.weights, pools.rows, pools.sizes)
     if "_table" in state:
-        state["_table"] = model._table.only(is_voter, model.encoder_.kinds_ != "ignored")
+        is_used = ~np.isin(model.encoder_.kinds_, ["ignored", "identifier"])
+        state["_table"] = model._table.only(is_voter, is_used)
     return state
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise._storage.ticks import MARKER
-from nearwise._tables.categories import hashes_of
+from nearwise._tables.labels import hashes_of
 
 
 class Record(NamedTuple):

@@ -1,155 +1,192 @@
-"""The encodings of categories and of free text: indicators of the most frequent values or words."""
+"""The encoding of a category: indicators of the most frequent values, and each value's effect."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from functools import cached_property
-from hashlib import blake2b
-from typing import Any, ClassVar
+from itertools import compress
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from sklearn.feature_extraction.text import CountVectorizer
+from scipy.sparse import csr_array
 
 from nearwise._base.column import Column
 from nearwise._base.state import Field, saved
-from nearwise._tables.readings import labels_of
-from nearwise._typing import Array, Points
+from nearwise._tables.labels import (
+    are_hashes,
+    are_labels,
+    folded,
+    hashes_of,
+    labels_of,
+    largest,
+    places_of,
+    scattered,
+)
+from nearwise._tables.target import Target, effect_suffixes, effects_of
+from nearwise._typing import Array
 
 #: A boolean may arrive as a number, or in a file's spelling.
-_SPELLINGS = (("True", "1", "true", "TRUE"), ("False", "0", "false", "FALSE"))
+_SPELLINGS = (("true", "1", "yes", "y"), ("false", "0", "no", "n"))
 _UNSEEN = -1
+#: Case can be all that tells codes this short apart, as "Aa" from "AA". Each such spelling is a
+#: value of its own if it has this share of the code's rows.
+_SHORT_CODE, _MIN_SPELLING_SHARE = re.compile("[A-Za-z]{1,2}"), 0.1
+#: With a target, more values than this are encoded by it, and only so many keep an indicator.
+MAX_INDICATORS = 32
+#: The bounds on the number of rows at the overall mean that a value's mean is averaged with.
+_PRIOR_COUNTS = 1.0, 100.0
+#: What the effects and the log counts are multiplied by, to be about as large as a z-score.
+_EFFECT_SCALE, _COUNT_SCALE = 2.0, 0.4
 
 
-def _are_labels(labels: list[Any]) -> bool:
-    return all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels)
-
-
-def hashes_of(labels: Iterable[str]) -> Array:
-    """64 bits for each. Files hold them, so this must never change."""
-    texts = (label.encode("utf-8", "surrogatepass") for label in labels)
-    digests = b"".join(blake2b(text, digest_size=8).digest() for text in texts)
-    return np.frombuffer(digests, "<u8").astype(np.uint64)
-
-
-def _are_hashes(hashes: Array) -> bool:
-    return hashes.dtype == np.uint64 and hashes.ndim == 1 and bool((hashes[1:] > hashes[:-1]).all())
-
-
-def _most_frequent(totals: Array, count: int) -> Array:
-    """Whether each is among the largest. Of those equal but for rounding, the first is taken."""
-    order = np.argsort(-np.round(totals / totals.max(initial=0), 9), kind="stable")
-    is_kept = np.zeros(len(totals), bool)
-    is_kept[order[:count]] = True
-    return is_kept
-
-
-def _value_weights(column: Column, weights: Array | None) -> Array:
+def value_weights(column: Column, weights: Array | None) -> Array:
     """The weight of the missing cells, and then that of each of a coded column's values."""
     assert column.codes is not None
     return np.bincount(column.codes + 1, weights, len(column.values) + 1)
 
 
+class _Value(NamedTuple):
+    #: What it is looked up by, and its usual spelling.
+    key: str
+    name: str
+    weight: float
+
+
+def _merged(labels: list[str], totals: Array) -> list[_Value]:
+    """The distinct values, each of which may have several spellings."""
+    by_value: dict[str, Counter[str]] = defaultdict(Counter)
+    for label, total in zip(labels, totals.tolist(), strict=True):
+        by_value[folded(label)][label.strip()] += total
+    values = []
+    for key, spellings in sorted(by_value.items()):
+        (usual, _), *others = sorted(spellings.items(), key=lambda each: (-each[1], each[0]))
+        total = sum(spellings.values())
+        apart = {
+            name: weight
+            for name, weight in others
+            if _SHORT_CODE.fullmatch(name) and weight >= _MIN_SPELLING_SHARE * total
+        }
+        values.append(_Value(usual if apart else key, usual, total - sum(apart.values())))
+        values += [_Value(name, name, weight) for name, weight in apart.items()]
+    return values
+
+
+def _has_effect_for_each(self: "CategoryEncoding") -> bool:
+    return self.effects is not None and len(self.effects) == self.missing + 2
+
+
 @saved(
     "CategoryEncoding",
-    frequent=Field(list, holds=lambda self: _are_labels(self.frequent)),
-    rare=Field(np.ndarray, holds=lambda self: _are_hashes(self.rare)),
+    frequent=Field(list, holds=lambda self: are_labels(self.frequent)),
+    rare=Field(np.ndarray, holds=lambda self: are_hashes(self.rare)),
     flags_missing=Field(bool),
+    effects=Field("f", "vt", required=False, may_be_none=True, holds=_has_effect_for_each),
 )
 @dataclass(eq=False)
 class CategoryEncoding:
+    """A cell is read as its value's number: the frequent, the rare, missing, and −1 for unseen."""
+
     kind: ClassVar[str] = "category"
     frequent: list[str]
-    #: The sorted hashes of the values that share one output, which unseen values do not get.
+    #: The sorted hashes of the values that share one output, which unseen values get too.
     rare: Array
     flags_missing: bool
+    #: For each number, the value's shrunk mean target and its log count.
+    effects: Array | None = None
 
     @classmethod
-    def fit(cls, column: Column, weights: Array | None, max_categories: int) -> "CategoryEncoding":
+    def fit(
+        cls, column: Column, weights: Array | None, max_categories: int, min_weight: float = 0
+    ) -> "CategoryEncoding":
         column = column.distinct()
-        totals = _value_weights(column, weights)
-        # Values may share a label, as 1 and "1" do.
-        labels, places = np.unique(np.array(labels_of(column), object), return_inverse=True)
-        is_kept = _most_frequent(np.bincount(places, totals[1:]), max_categories)
-        rare = np.unique(hashes_of(labels[~is_kept]))
-        return cls(labels[is_kept].tolist(), rare, bool(totals[0] > 0))
+        totals = value_weights(column, weights)
+        values = _merged(labels_of(column), totals[1:])
+        sizes = np.array([value.weight for value in values])
+        is_kept = largest(sizes, max_categories) & (sizes >= min_weight)
+        frequent = [value.name for value in compress(values, is_kept)]
+        rare = hashes_of(value.key for value in compress(values, ~is_kept))
+        return cls(frequent, np.unique(rare), bool(totals[0] > 0))
+
+    def with_target(
+        self, column: Column, target: Target
+    ) -> tuple["CategoryEncoding", Array | None]:
+        """Also the training rows' last outputs, if they are cross-fitted."""
+        if self.missing <= MAX_INDICATORS:
+            return self, None
+        # A value that is seen once shares its output, which so learns what an unseen one is like.
+        fitted = self.fit(column, target.weights, MAX_INDICATORS, min_weight=1.5)
+        cells = fitted.read(column, "")
+        rows, prior_count = target.independent_rows(cells), _PRIOR_COUNTS[0]
+        if len(rows) > len(np.unique(cells)):
+            within, between, *_ = effects_of(cells[rows], target.vectors[rows])
+            prior_count = float(np.clip(within / (between or 1e-9), *_PRIOR_COUNTS))
+        shape = len(cells), fitted.missing + 2
+        has = csr_array((np.ones(len(cells)), cells, np.arange(len(cells) + 1)), shape)
+        effects, cross_fitted = target.shrunk_means(has, prior_count)
+        scales = np.r_[np.full(target.vectors.shape[1], _EFFECT_SCALE), _COUNT_SCALE]
+        return replace(fitted, effects=(scales * effects).astype(np.float32)), scales * cross_fitted
+
+    @property
+    def missing(self) -> int:
+        return len(self.frequent) + len(self.rare)
 
     @cached_property
-    def _suffixes(self) -> list[str]:
+    def _indicators(self) -> list[str]:
         others = ["_other"] * (len(self.rare) > 0) + ["_missing"] * self.flags_missing
         slots = [f"={label}" for label in self.frequent] + others
         return slots if len(slots) > 2 else slots[1:]
 
     def suffixes(self) -> list[str]:
-        return self._suffixes
+        if self.effects is None:
+            return self._indicators
+        return [*self._indicators, *effect_suffixes(self.effects.shape[1] - 1), "_count"]
 
     @cached_property
-    def _slots(self) -> dict[str, int]:
+    def _numbers(self) -> dict[str, int]:
         """Those of the frequent values, and of every spelling of a boolean that training had."""
-        slots = {label: at for at, label in enumerate(self.frequent)}
+        numbers = {label: at for at, label in enumerate(self.frequent)}
+        numbers = {folded(label): at for label, at in reversed(numbers.items())} | numbers
         for spellings in _SPELLINGS:
-            found = self._look_up(spellings, slots)
+            found = self._look_up([*spellings, spellings[0].title()], numbers)
             if (is_known := found != _UNSEEN).any():
                 found[~is_known] = found[is_known][0]
-                slots.update(zip(spellings, found.tolist(), strict=True))
-        return slots
+                numbers.update(zip(spellings, found.tolist(), strict=False))
+        return numbers
 
-    def _look_up(self, labels: Sequence[str], slots: dict[str, int]) -> Array:
-        found = np.array([slots.get(label, _UNSEEN) for label in labels], np.int32)
-        if len(self.rare) > 0:
-            others = np.flatnonzero(found == _UNSEEN)
-            hashes = hashes_of(labels[at] for at in others.tolist())
-            nearest = self.rare.take(np.searchsorted(self.rare, hashes), mode="clip")
-            found[others[nearest == hashes]] = len(self.frequent)
-        return found
+    def _look_up(self, labels: list[str], numbers: dict[str, int]) -> Array:
+        """Each as it is, or else without its spaces, or else in `folded` form."""
+        found = [numbers.get(label, _UNSEEN) for label in labels]
+        for form in (str, str.strip, folded) if _UNSEEN in found else ():
+            others = {at: form(labels[at]) for at, each in enumerate(found) if each == _UNSEEN}
+            rare = places_of(others.values(), self.rare).tolist()
+            for (at, text), place in zip(others.items(), rare, strict=True):
+                found[at] = numbers.get(text, place if place < 0 else len(self.frequent) + place)
+        return np.array(found, np.int32)
 
     def read(self, column: Column, name: str) -> Array:
-        """Return each row's slot."""
         column = column.distinct()
-        found = self._look_up(labels_of(column), self._slots)
-        missing = len(self.frequent) + (len(self.rare) > 0) if self.flags_missing else _UNSEEN
-        return column.by_row(found, np.int32(missing))
+        found = self._look_up(labels_of(column), self._numbers)
+        return column.by_row(found, np.int32(self.missing if self.flags_missing else _UNSEEN))
+
+    def is_known(self, cells: Array) -> Array:
+        return np.asarray((cells != _UNSEEN) & (cells != self.missing))
+
+    def sketch(self, column: Column, cells: Array) -> Array:
+        return scattered(cells)
+
+    @cached_property
+    def _slots(self) -> tuple[Array, Array]:
+        """The indicator of each number, and a column that counts the indicators."""
+        other, has_other = len(self.frequent), len(self.rare) > 0
+        slots = np.arange(self.missing + 2, dtype=np.int32).clip(max=other)
+        slots[-2:] = other + has_other, other if has_other else _UNSEEN
+        return slots, np.arange(len(self._indicators), dtype=np.int32)[:, None]
 
     def write(self, cells: Array, out: Array) -> None:
-        if len(out) == 1:
-            out[0] = np.where(cells == _UNSEEN, 0.5, cells)
+        slots, indicators = self._slots
+        if self.effects is not None:
+            out[len(indicators) :] = self.effects[cells].T
+        if len(indicators) == 1:
+            out[0] = np.where(slots[cells] == _UNSEEN, 0.5, slots[cells])
         else:
-            np.equal(cells, np.arange(len(out), dtype=cells.dtype)[:, None], out=out)
-
-
-@saved("WordEncoding", words=Field(list, holds=lambda self: _are_labels(self.words)))
-@dataclass(eq=False)
-class WordEncoding:
-    kind: ClassVar[str] = "text"
-    words: list[str]
-
-    @classmethod
-    def fit(cls, column: Column, weights: Array | None, max_words: int) -> "WordEncoding":
-        vectorizer = CountVectorizer(binary=True)
-        try:
-            has_word = vectorizer.fit_transform(labels_of(column))
-        except ValueError:  # no words at all
-            return cls([])
-        # A word in one text, or in all of them, does not make any two more alike than the rest.
-        n_texts = np.asarray(has_word.sum(axis=0)).ravel()
-        is_shared = (n_texts > 1) & (n_texts < len(column.values))
-        totals = (has_word.T @ _value_weights(column, weights)[1:])[is_shared]
-        words = vectorizer.get_feature_names_out()[is_shared]
-        return cls(words[_most_frequent(totals, max_words)].tolist())
-
-    @cached_property
-    def _suffixes(self) -> list[str]:
-        return [f"_has_{word}" for word in self.words]
-
-    def suffixes(self) -> list[str]:
-        return self._suffixes
-
-    @cached_property
-    def _vectorizer(self) -> CountVectorizer:
-        return CountVectorizer(binary=True, vocabulary=self.words, dtype=np.float32).fit([])
-
-    def read(self, column: Column, name: str) -> Points:
-        """Return a sparse row of indicators for each row. A missing text has no words."""
-        column = column.distinct()
-        return self._vectorizer.transform([*labels_of(column), ""])[column.codes]
-
-    def write(self, cells: Points, out: Array) -> None:
-        out[:] = cells.toarray().T
+            out[: len(indicators)] = slots[cells] == indicators

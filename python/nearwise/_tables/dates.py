@@ -10,10 +10,10 @@ import numpy as np
 
 from nearwise._base.column import Column
 from nearwise._base.state import Field, saved
+from nearwise._tables.date_format import DAY
 from nearwise._tables.numbers import NumberEncoding
 from nearwise._typing import Array
 
-DAY = 86_400e6
 #: The seconds since 1970 that `datetime` can hold on every system, in any zone.
 _RANGE = (-6e10, 2.5e11)
 _CYCLES = ("day", "week", "year")
@@ -49,9 +49,9 @@ def wall_clock(instants: Array, name: str) -> Array:
     return np.asarray(instants + offsets)
 
 
-def _phases(instants: Array, zone: str) -> dict[str, Array]:
+def _phases(instants: Array, zone: str | None) -> dict[str, Array]:
     """The share of each cycle that has passed, on the zone's clocks, which people live by."""
-    days, time_of_day = np.divmod(wall_clock(instants, zone), DAY)
+    days, time_of_day = np.divmod(wall_clock(instants, zone or "UTC"), DAY)
     dates = days.astype(np.int64).view("M8[D]")
     day_of_year = (dates - dates.astype("M8[Y]")).astype(np.float64)
     return {"day": time_of_day / DAY, "week": days % 7 / 7, "year": day_of_year / 365.25}
@@ -61,7 +61,7 @@ def _phases(instants: Array, zone: str) -> dict[str, Array]:
     "DateEncoding",
     instant=Field(NumberEncoding, holds=lambda self: self.instant.measure == "date"),
     cycles=Field(list, holds=lambda self: all(cycle in _CYCLES for cycle in self.cycles)),
-    zone=Field(str, holds=lambda self: find_zone(self.zone) is not None),
+    zone=Field(str | None, holds=lambda self: find_zone(self.zone) is not None),
 )
 @dataclass(eq=False)
 class DateEncoding:
@@ -69,32 +69,47 @@ class DateEncoding:
     instant: NumberEncoding
     #: Those in which the training dates differ.
     cycles: list[str]
-    #: The training column's. An instant that comes in another zone is moved into this one.
-    zone: str
+    #: The training column's, if it had one. An instant in another zone is moved into this one.
+    zone: str | None
 
     @classmethod
-    def fit(
-        cls, instants: Array, weights: Array | None, zone: str | None, n_bins: int
-    ) -> "DateEncoding":
-        zone = zone if zone and find_zone(zone) else "UTC"
+    def fit(cls, instant: NumberEncoding, instants: Array, zone: str | None) -> "DateEncoding":
+        zone = "UTC" if zone and not find_zone(zone) else zone
         phases = _phases(instants[~np.isnan(instants)], zone)
         cycles = [cycle for cycle in _CYCLES if (phases[cycle] != phases[cycle][:1]).any()]
-        return cls(NumberEncoding.fit(instants, weights, "date", n_bins), cycles, zone)
+        return cls(instant, cycles, zone)
 
     def suffixes(self) -> list[str]:
         waves = [f"_{cycle}_{wave}" for cycle in self.cycles for wave in ("sin", "cos")]
         return self.instant.suffixes() + waves
 
     def read(self, column: Column, name: str) -> Array:
-        return self.instant.read(column, name)
+        reading = self.instant.reading(column, name)
+        zones = {self.zone, reading.zone}
+        # In UTC the two readings agree.
+        if None in zones and zones - {None, "UTC"} and not np.isnan(reading.amounts).all():
+            had, has = (
+                f"the zone {zone}" if zone else "no zone" for zone in (self.zone, reading.zone)
+            )
+            raise ValueError(
+                f"X's column {name!r} has {has}, but had {had} in fit, so its times could be in "
+                "UTC or on the local clock. Give both a time zone, or neither."
+            )
+        return self.instant.cells(column, reading)
+
+    def is_known(self, cells: Array) -> Array:
+        return self.instant.is_known(cells)
+
+    def sketch(self, column: Column, cells: Array) -> Array:
+        return self.instant.sketch(column, cells)
 
     def write(self, cells: Array, out: Array) -> None:
         first = len(out) - 2 * len(self.cycles)
         self.instant.write(cells, out[:first])
-        is_missing = np.isnan(cells)
-        phases = _phases(np.where(is_missing, 0.0, cells), self.zone)
-        for at, cycle in enumerate(self.cycles):
-            angles = 2 * np.pi * phases[cycle]
-            out[first + 2 * at], out[first + 2 * at + 1] = np.sin(angles), np.cos(angles)
+        is_missing = np.isnan(instants := self.instant.amounts(cells))
+        phases = _phases(np.where(is_missing, 0.0, instants), self.zone)
+        angles = 2 * np.pi * np.reshape([phases[cycle] for cycle in self.cycles], (-1, len(cells)))
         # The centre of each circle is equally far from every time.
-        out[first:, is_missing] = 0
+        out[first::2], out[first + 1 :: 2] = np.where(
+            is_missing, 0, [np.sin(angles), np.cos(angles)]
+        )

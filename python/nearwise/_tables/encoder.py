@@ -4,20 +4,34 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from nearwise._base.blocks import in_blocks
-from nearwise._base.column import Column
+from nearwise._base.blocks import first_row, in_blocks
 from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import check_row_weights
 from nearwise._base.parameters import check_integer
 from nearwise._base.state import Field, saved
 from nearwise._base.warnings import quietly, warn
-from nearwise._tables.kinds import Encoding, EncodingFitter, counted_rows, encode
-from nearwise._tables.table import Columns, default_names, find_columns, open_table, without_repeats
+from nearwise._tables.cells import Cells, Layout
+from nearwise._tables.kinds import Encoding, EncodingFitter, FittedColumn, counted_rows
+from nearwise._tables.labels import folded_name
+from nearwise._tables.table import (
+    Columns,
+    as_table,
+    default_names,
+    find_columns,
+    open_table,
+    without_repeats,
+)
 from nearwise._typing import Array, Table
+
+#: A later column is named if it has no known cell where training's share would give so many.
+_MIN_EXPECTED_CELLS = 20
+#: They take longer to build than a row takes to encode, and would swell a pickle.
+_LAYOUTS: "WeakKeyDictionary[TableEncoder, Layout]" = WeakKeyDictionary()
 
 
 def _has_sound_encodings(encoder: "TableEncoder") -> bool:
@@ -29,13 +43,15 @@ def _has_sound_encodings(encoder: "TableEncoder") -> bool:
 def _has_sound_names(encoder: "TableEncoder") -> bool:
     names = encoder._names
     is_whole = len(names) == encoder.n_features_in_ and all(type(name) is str for name in names)
-    return is_whole and list(getattr(encoder, "feature_names_in_", names)) == names
+    known: Any = getattr(encoder, "feature_names_in_", names)
+    return is_whole and list(known) == names
 
 
 @saved(
     "TableEncoder",
     _encodings=Field(list, holds=_has_sound_encodings),
     _names=Field(list, holds=_has_sound_names),
+    _known_shares=Field("f", "D", required=False),
 )
 @with_parameters
 class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
@@ -44,11 +60,13 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     A number gives a softly clipped robust z-score and piecewise-linear quantile bins. A category is
     one-hot. A date gives its instant as a number, and its place in the day, the week and the year.
     Free text gives indicators of its most frequent words. A column with missing cells in training
-    gets an output for them. Constant columns and identifiers give nothing.
+    gets an output for them. Constant columns, identifiers and row numbers give nothing else.
 
-    Each column's kind is fixed by `fit`. A frame's columns are then matched by name, and may come
-    in any order, in other types, or from another library. Of a category that is too rare for an
-    output of its own, only a hash is kept.
+    Numbers, dates and times may be text in any usual spelling, such as "$1,200" or "31/01/2024".
+    Each column's kind and format are fixed by `fit`. A frame's columns are then matched by name,
+    and may come in any order, in other types, or from another library. Names and categories match
+    across case, spaces and accents. Of a category that is too rare for an output of its own, only a
+    hash is kept.
 
     Parameters
     ----------
@@ -62,7 +80,8 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     Attributes
     ----------
     kinds_ : ndarray of str, of shape (n_features_in_,)
-        How each column is read: "number", "category", "date", "text" or "ignored".
+        How each column is read: "number", "category", "date", "text" or "ignored", or
+        "identifier" for one of which only the missing cells count.
     output_columns_ : ndarray of int, of shape (n_outputs,)
         The position of the column that each output comes from. They ascend.
     n_features_in_ : int
@@ -91,47 +110,39 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : data frame, array or list of rows, of shape (n_samples, n_features)
+        X : data frame, array, or list of rows or dicts, of shape (n_samples, n_features)
         y : ignored
         sample_weight : array-like of shape (n_samples,), optional
             A weight of 2 counts as a repeated row, and a row of weight 0 plays no part. Only the
             test for an identifier, a new value in nearly every row, counts each row once.
         """
-        return self._fit(open_table(X), sample_weight)
+        fit_columns(self, open_table(X), sample_weight)
+        return self
 
     def fit_transform(self, X: Table, y: Table = None, sample_weight: Table = None) -> Any:
         """`fit` and then `transform`, reading X once."""
         table = open_table(X)
-        columns = [table.column(at) for at in range(len(table.names))]
-        self._fit(table, sample_weight, columns)
-        # The fit has given its warnings about these cells.
-        with quietly():
-            parts = [(each, each.read(columns[at], self._names[at])) for at, each in self._used()]
-        return encode(parts, table.n_rows)
+        fitted = fit_columns(self, table, sample_weight)
+        if all(len(each.column) == table.n_rows for each in fitted if each):
+            return Cells.of(fitted, table.n_rows).encoded()
+        with quietly():  # the fit has given its warnings about these cells
+            return read_cells(self, table).encoded()
 
     def transform(self, X: Table) -> Any:
-        """Encode rows. A category that training never had gives zeros, or 0.5 for a single output.
+        """Encode rows. A category that training never had counts as a rare one.
 
         Parameters
         ----------
-        X : data frame, array or list of rows
-            A frame may have further columns, which are ignored.
+        X : data frame, array, or list of rows or dicts
+            A frame may have further columns, and may lack those that are ignored.
 
         Returns
         -------
         ndarray of float32, of shape (n_samples, n_outputs)
         """
         self._require_fitted()
-        return in_blocks(self._encoded, X, len(self.output_columns_))
-
-    def _encoded(self, X: Table) -> Array:
-        table = open_table(X)
-        places = self._find_columns(table)
-        parts = [
-            (each, each.read(table.column(places[at]), self._names[at]))
-            for at, each in self._used()
-        ]
-        return encode(parts, table.n_rows)
+        width = _layout(self).width
+        return in_blocks(lambda rows: read_cells(self, rows).encoded(), as_table(X), width)
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> Array:
         """Name each output after its column, as "age", "age_bin1" or "city=Oslo"."""
@@ -159,42 +170,10 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     @property
     def output_columns_(self) -> Array:
         self._require_fitted()
-        widths = [len(each.suffixes()) if each else 0 for each in self._encodings]
-        return np.repeat(np.arange(len(widths)), widths)
+        return np.repeat(np.arange(self.n_features_in_), np.diff(_layout(self).starts))
 
     def _used(self) -> list[tuple[int, Encoding]]:
         return [(at, each) for at, each in enumerate(self._encodings) if each is not None]
-
-    def _fit(
-        self, table: Columns, sample_weight: Table, columns: list[Column] | None = None
-    ) -> "TableEncoder":
-        n_bins = check_integer("n_bins", self.n_bins, 0, 10_000)
-        max_categories = check_integer("max_categories", self.max_categories, 1)
-        listed = self._listed_columns(table.names)
-        rows = weights = None
-        if sample_weight is not None:
-            weights = check_row_weights(sample_weight, table.n_rows)
-            rows = None if weights.all() else np.flatnonzero(weights)
-            # Scaled, so that no sum of them overflows.
-            weights = weights[weights > 0] / weights.max()
-        fitter = EncodingFitter(n_bins, max_categories, weights)
-        read = table.column if columns is None else columns.__getitem__
-        self._encodings: list[Encoding | None] = [
-            fitter.fit(counted_rows(read(at), rows), name, at in listed)
-            for at, name in enumerate(table.names)
-        ]
-        if not self._used():
-            n_rows = table.n_rows if rows is None else len(rows)
-            raise ValueError(
-                f"No column of X can be encoded: in its {n_rows:,} sample(s), each is constant, "
-                "empty or an identifier."
-            )
-        self._names: list[str] = list(table.names)
-        self.n_features_in_: int = len(table.names)
-        self.__dict__.pop("feature_names_in_", None)
-        if table.is_named:
-            self.feature_names_in_ = np.array(table.names, object)
-        return self
 
     def _listed_columns(self, names: list[str]) -> set[int]:
         if self.categorical is None:
@@ -210,6 +189,10 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
                 listed.add(int(entry))
             elif isinstance(entry, str) and entry in names:
                 listed.update(at for at, name in enumerate(names) if name == entry)
+            elif isinstance(entry, str) and folded_name(entry) in (
+                keys := [*map(folded_name, names)]
+            ):
+                listed.add(keys.index(folded_name(entry)))
             else:
                 raise ValueError(
                     f"categorical lists {entry!r}, which is neither the name of a column of X "
@@ -218,13 +201,19 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
         return listed
 
     def _find_columns(self, table: Columns) -> Sequence[int]:
-        """Return where each column of the fit is in the table."""
-        was_named = hasattr(self, "feature_names_in_")
-        are_all_there = set(self._names) <= set(table.names)
-        # pandas also has labels that are not text, which are matched if they can be.
-        can_match = are_all_there and (was_named or len(table.names) == self.n_features_in_)
-        if can_match or (was_named and table.is_named):
-            return find_columns(table, self._names)
+        """Return where each column of the fit is in the table. An ignored one may be absent."""
+        was_named, names = hasattr(self, "feature_names_in_"), self._names
+        if names == table.names:
+            return range(len(names))
+        # pandas also has labels that are not text. Only those that count the columns are no names.
+        can_match = set(names) <= set(table.names) and (was_named or len(table.names) == len(names))
+        if can_match or (
+            (was_named or _are_names(names)) and (table.is_named or _are_names(table.names))
+        ):
+            used = [at for at, _ in self._used()]
+            places = np.zeros(len(names), int)
+            places[used] = find_columns(table, [names[at] for at in used], names)
+            return list(places.tolist())
         if len(table.names) != self.n_features_in_:
             raise ValueError(
                 f"X has {len(table.names)} features, but TableEncoder is expecting "
@@ -236,3 +225,79 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
                 "in the order of the fit."
             )
         return range(self.n_features_in_)
+
+
+def _are_names(labels: list[str]) -> bool:
+    return labels not in (default_names(len(labels)), list(map(str, range(len(labels)))))
+
+
+def _layout(encoder: TableEncoder) -> Layout:
+    layout = _LAYOUTS.get(encoder)
+    if layout is None or layout.encodings is not encoder._encodings:
+        layout = _LAYOUTS[encoder] = Layout(encoder._encodings)
+    return layout
+
+
+# The table estimators use an encoder through these, which are not part of its public interface.
+
+
+def fit_columns(
+    encoder: TableEncoder, table: Columns, sample_weight: Table
+) -> list[FittedColumn | None]:
+    """Fit it. Returns each column that it uses, with only the rows of positive weight."""
+    n_bins = check_integer("n_bins", encoder.n_bins, 0, 10_000)
+    max_categories = check_integer("max_categories", encoder.max_categories, 1)
+    listed = encoder._listed_columns(table.names)
+    rows = weights = None
+    if sample_weight is not None:
+        weights = check_row_weights(sample_weight, table.n_rows)
+        rows = None if weights.all() else np.flatnonzero(weights)
+        # Scaled, so that no sum of them overflows.
+        weights = weights[weights > 0] / weights.max()
+    fitter = EncodingFitter(n_bins, max_categories, weights, len(table.names))
+    fitted = [
+        fitter.fit(counted_rows(table.column(at), rows), name, at in listed)
+        for at, name in enumerate(table.names)
+    ]
+    if not any(fitted):
+        n_rows = table.n_rows if rows is None else len(rows)
+        raise ValueError(
+            f"No column of X can be encoded: in its {n_rows:,} sample(s), each is constant, "
+            "empty or an identifier."
+        )
+    encoder._encodings = [each.encoding if each else None for each in fitted]
+    known = [each.encoding.is_known(each.cells).mean() if each else 0.0 for each in fitted]
+    encoder._known_shares, encoder._names = np.array(known), list(table.names)
+    encoder.n_features_in_ = len(table.names)
+    encoder.__dict__.pop("feature_names_in_", None)
+    if table.is_named:
+        encoder.feature_names_in_ = np.array(table.names, object)
+    return fitted
+
+
+def adopt_layout(encoder: TableEncoder, layout: Layout, key: int | None) -> None:
+    """Replace the encodings of its fit by those that a target has refined.
+
+    The values of a `key` column, such as customers' numbers, may well all be new in a later table.
+    """
+    if key is not None:
+        encoder._known_shares[key] = 0
+    encoder._encodings, _LAYOUTS[encoder] = layout.encodings, layout
+
+
+def read_cells(encoder: TableEncoder, X: Table) -> Cells:
+    table = open_table(X)
+    cells = _layout(encoder).read(table, encoder._find_columns(table), encoder._names)
+    # A column that is wrong is so from its first block on.
+    if (
+        table.n_rows >= _MIN_EXPECTED_CELLS
+        and first_row() == 0
+        and hasattr(encoder, "_known_shares")
+    ):
+        is_expected = table.n_rows * encoder._known_shares >= _MIN_EXPECTED_CELLS
+        for at in np.flatnonzero(is_expected & (cells.known_shares() == 0)):
+            warn(
+                f"X's column {encoder._names[at]!r} has no cell like those of the fit. Each is "
+                "missing or unseen, so check that it is the same column, written in the same way."
+            )
+    return cells

@@ -5,10 +5,11 @@ from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from nearwise._base.estimator import Estimator, with_parameters
 from nearwise._base.labels import (
+    as_counts,
+    check_groups,
     check_numeric_targets,
     check_row_weights,
     encode_labels,
@@ -16,30 +17,34 @@ from nearwise._base.labels import (
 )
 from nearwise._base.parameters import check_integer
 from nearwise._base.state import Field, saved
-from nearwise._data.duplicates import row_groups
 from nearwise._data.pools import Pools, counted_classes
-from nearwise._engine import Engine, running
-from nearwise._index.index import Index
+from nearwise._engine import Engine, engine_for, running
+from nearwise._index.index import Index, own_coordinates
 from nearwise._index.metrics import widest_row
-from nearwise._index.neighbors import nearest, without_selves
-from nearwise._linalg.points import sample_rows
-from nearwise._neighbors.vote import Vote
-from nearwise._neighbors.voting_estimator import VotingClassifier, VotingEstimator
-from nearwise._neighbors.wrapper import CLASSES, POOLED_CLASSES, POOLED_NUMBERS
-from nearwise._network.fit import N_FOLDS, Examples
-from nearwise._network.nonlinear_nca import NonlinearNCA, fit_prescaled
-from nearwise._optim.stopping import Callback
-from nearwise._selection.votes import (
-    SAME_POINT,
-    HeldOut,
-    VoteRule,
-    check_tuning,
-    log_loss,
-    squared_error,
-    tune_vote,
+from nearwise._neighbors.novelty import (
+    remoteness,
+    remoteness_across_groups,
+    remoteness_among_others,
 )
-from nearwise._tables.encoder import TableEncoder
-from nearwise._tables.table import StoredTable
+from nearwise._neighbors.vote import Vote
+from nearwise._neighbors.voting_estimator import (
+    CALIBRATION,
+    VotingClassifier,
+    VotingEstimator,
+    VotingRegressor,
+)
+from nearwise._neighbors.wrapper import CLASSES, POOLED_CLASSES, POOLED_NUMBERS
+from nearwise._network.fit import MIN_ROWS, N_FOLDS
+from nearwise._network.nonlinear_nca import NonlinearNCA, embed_prescaled, fit_prescaled
+from nearwise._optim.stopping import Callback
+from nearwise._selection.folds import folds
+from nearwise._selection.votes import VoteRule, check_tuning
+from nearwise._tables.calibration import HELD_OUT_ROWS, Embedding, HeldOutSearch, calibrate
+from nearwise._tables.cells import Cells
+from nearwise._tables.copies import Copies, Sketcher
+from nearwise._tables.encoder import TableEncoder, adopt_layout, fit_columns, read_cells
+from nearwise._tables.supervised import TrainingTable, encode_by_target
+from nearwise._tables.table import StoredTable, as_table
 from nearwise._typing import Array, Seed, Table
 
 _LEARNER_PARAMETERS = (
@@ -51,13 +56,6 @@ _LEARNER_PARAMETERS = (
     "n_jobs",
     "backend",
 )
-#: The vote is tuned on this many rows in all, which is plenty for three constants.
-_HELD_OUT_ROWS = 2400
-#: The joined maps err less than one does, so their vote takes this times one map's temperature.
-_JOINED_TEMPERATURE_FACTOR = 0.8
-#: Where the rows are too few to tune on: the temperature as a fraction of the median distance
-#: between nearest rows, so that the nearest all but decides, and the smoothing.
-_UNTUNED_TEMPERATURE_FACTOR, _UNTUNED_SMOOTHING = 1 / 6, 0.02
 
 
 def _has_matching_parts(self: "_TableEstimator") -> bool:
@@ -70,20 +68,47 @@ def _has_matching_parts(self: "_TableEstimator") -> bool:
     )
 
 
+def _finds_its_pools(self: Any) -> bool:
+    return bool(0 <= self._copies.pools.min() <= self._copies.pools.max() < len(self._pools))
+
+
+def _has_key(self: Any) -> bool:
+    is_column = self._copies.sketcher.key in range(self.n_features_in_)
+    return bool(is_column and 0 <= self._key_share <= 1)
+
+
+def _has_inputs_for_its_pools(self: "_TableEstimator") -> bool:
+    is_whole = hasattr(self, "_sketcher") and self._remoteness.shape[1] == 2
+    return is_whole and len(self._inputs) == len(self._pools)
+
+
 class _TableEstimator(VotingEstimator):
     """Predicts from the training rows that are nearest to a query, under a `NonlinearNCA`.
 
-    The index has a row for each pool of duplicates, exact or near, so that all of them vote. They
-    are the duplicates that the networks held out together.
+    The index has a row for each pool of duplicates, or of near copies that have one target, so that
+    all of them vote.
     """
 
-    _state: ClassVar[dict[str, Field]] = Estimator._state | {
-        "encoder_": Field(TableEncoder),
-        "learner_": Field(NonlinearNCA),
-        "_table": Field(StoredTable),
-        "_rule": Field(VoteRule),
-        "_index": Field(Index, holds=_has_matching_parts),
-    }
+    _state: ClassVar[dict[str, Field]] = (
+        Estimator._state
+        | CALIBRATION
+        | {
+            "encoder_": Field(TableEncoder),
+            "learner_": Field(NonlinearNCA),
+            "_table": Field(StoredTable),
+            "_rule": Field(VoteRule),
+            "_index": Field(Index, holds=_has_matching_parts),
+            "_copies": Field(Copies | None, required=False, holds=_finds_its_pools),
+            "_key_share": Field(float | None, required=False, holds=_has_key),
+            # For `novelty`: a row's sketch, and that of each pool. Files of format 4 have neither.
+            "_sketcher": Field(Sketcher, required=False),
+            "_inputs": Field(Index, required=False, holds=_has_inputs_for_its_pools),
+        }
+    )
+
+    #: What a file of format 4 lacks.
+    _copies: Copies | None = None
+    _key_share: float | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -95,39 +120,88 @@ class _TableEstimator(VotingEstimator):
     def feature_importances_(self) -> Array:
         self._require_fitted()
         columns, shares = self.encoder_.output_columns_, self.learner_.feature_importances_
-        return np.bincount(columns, shares, self.n_features_in_)
+        importances = np.bincount(columns, shares, self.n_features_in_)
+        if self._copies and (own := self._key_share) is not None:
+            # The maps learn nothing from a key, which decides all that they leave unexplained.
+            importances *= 1 - own
+            importances[self._copies.sketcher.key] += 1 - importances.sum()
+        return importances
 
     @property
     def n_iter_(self) -> int:
         self._require_fitted()
         return int(self.learner_.n_iter_)
 
-    def _fit(self, table: StoredTable, targets: Array, weights: Array) -> None:
-        """Integer targets are the numbers of classes."""
+    def _fit(
+        self, table: StoredTable, targets: Array, weights: Array, given: Array, groups: Table
+    ) -> None:
+        """Integer targets are classes. `weights` are the `given` ones times the classes'."""
         k = check_integer("n_neighbors", self.n_neighbors, 1)
         self._table, weights = table, weights / weights.max()
         kept = np.flatnonzero(weights)
-        check_tuning(min(len(kept), _HELD_OUT_ROWS), min(len(kept), k))
+        ids = check_groups(groups, table.n_rows, kept)
+        check_tuning(min(len(kept), HELD_OUT_ROWS), min(len(kept), k))
         encoder = TableEncoder(n_bins=self.n_bins, categorical=self.categorical)
         self.encoder_ = encoder.set_output(transform="default")
-        X = encoder.fit_transform(table, sample_weight=None if (weights == 1).all() else weights)
-        X = X if len(kept) == len(X) else X[kept]
+        fitted = fit_columns(encoder, table, None if (weights == 1).all() else weights)
         self._adopt_features(encoder)
-
-        examples = Examples(targets[kept], weights[kept], row_groups(X))
         learner = NonlinearNCA(**{name: getattr(self, name) for name in _LEARNER_PARAMETERS})
         self.learner_ = learner.set_output(transform="default")
-        held_rows = fit_prescaled(learner, X, encoder.output_columns_, examples)
-        Z = learner.transform(X)
-        del X  # it can be far larger than Z
 
-        # Duplicate rows are one pool, with one row in the index.
-        Z = Z[examples.distinct]
-        self._pools = Pools.of_groups(examples.duplicate_ids, targets, weights)
-        held_pools = [np.unique(examples.duplicate_ids[rows]) for rows in held_rows]
         with running(self.backend, self.n_jobs) as engine:
-            self._rule = _tuned_rule(Z, self._pools, held_pools, k, engine)
-        self._index = Index(Z, n_jobs=self.n_jobs, backend=self.backend)
+            X, training = encode_by_target(fitted, targets[kept], weights[kept], ids, engine)
+            layout, copies = training.layout, training.copies
+            adopt_layout(encoder, layout, copies.sketcher.key if copies else None)
+            gates, linear = encoder.output_columns_, layout.linear_outputs()
+            held_rows = fit_prescaled(learner, X, gates, training.examples, linear)
+            Z = embed_prescaled(learner, X, engine)
+            del X, fitted  # they can be far larger than Z
+            pools = Pools.of_groups(training.pool_ids, targets, weights)
+            self._fit_vote(Z, pools, training, held_rows, as_counts(given), engine)
+
+    def _fit_vote(
+        self,
+        Z: Array,
+        pools: Pools,
+        training: TrainingTable,
+        held_rows: list[Array],
+        counts: Array | None,
+        engine: Engine,
+    ) -> None:
+        """Z has the rows of positive weight, and `held_rows` those that each map did not see."""
+        examples, copies = training.examples, training.copies
+        are_entities = training.pool_ids is examples.given_groups
+        groups = None if are_entities else examples.given_groups
+        members = np.searchsorted(kept := np.flatnonzero(pools.weights), pools.rows)
+        points = Embedding.of(Z[members], pools, copies is not None, are_entities)
+        n_maps, unseen = len(held_rows), held_rows[:N_FOLDS]
+        if not held_rows:  # maps that stayed at their start have seen no row
+            unseen = folds(0 * examples.groups, examples.groups, np.inf, n_folds=MIN_ROWS)
+        unseen = [kept[rows] for rows in unseen]
+        held_out = HeldOutSearch(
+            points, pools, unseen, n_maps or None, groups is not None, self.n_neighbors, engine
+        )
+        # So few distinct rows with whole weights are a table of counts.
+        self._pools, self._rule, intervals = calibrate(held_out, None if held_rows else counts)
+        if intervals:
+            self._intervals = intervals
+        self._copies, self._sketcher, self._key_share = copies, training.sketcher, None
+        if copies and copies.sketcher.key is not None:
+            self._key_share = held_out.unexplained(
+                self._rule, examples.vectors[members[pools.starts]]
+            )
+
+        options = {"n_jobs": self.n_jobs, "backend": self.backend}
+        self._index = Index(points.pools, **options)
+        self._inputs = Index(training.sketches[members[pools.starts]].astype(np.float32), **options)
+        self._remoteness = np.column_stack(
+            [
+                remoteness_among_others(index, rows)
+                if groups is None
+                else remoteness_across_groups(index, pools, groups)
+                for index, rows in [(self._index, points.rows), (self._inputs, None)]
+            ]
+        )
 
     def _vote(self) -> Vote:
         k, self._index.n_jobs = check_integer("n_neighbors", self.n_neighbors, 1), self.n_jobs
@@ -136,38 +210,33 @@ class _TableEstimator(VotingEstimator):
     def _row_width(self, X: Table) -> int:
         return widest_row(self.learner_, None)
 
+    def _as_table(self, X: Table) -> Table:
+        return as_table(X)
+
     def _queries(self, X: Table) -> Array:
-        self.learner_.n_jobs = self.n_jobs
-        return np.asarray(self.learner_.transform(self.encoder_.transform(X)))
+        return self._embedded(read_cells(self.encoder_, X))
+
+    def _embedded(self, cells: Cells) -> Array:
+        engine = engine_for(self.backend, self.n_jobs)
+        Z = embed_prescaled(self.learner_, cells.encoded(), engine)
+        if copies := self._copies:
+            pools = copies.find(cells, engine)
+            if (is_copy := pools >= 0).any():
+                Z[is_copy] = own_coordinates(self._index, pools[is_copy])
+        return Z
+
+    def _remoteness_of(self, X: Table) -> Array:
+        """Also by the cells themselves, since the maps shrink the columns that seemed idle."""
+        cells = read_cells(self.encoder_, X)
+        spaces = [(self._vote().index, self._embedded(cells))]
+        if hasattr(self, "_inputs"):
+            self._inputs.n_jobs = self.n_jobs
+            sketches = self._sketcher.points(cells, engine_for(self.backend, self.n_jobs))
+            spaces.append((self._inputs, sketches.astype(np.float32)))
+        return np.column_stack([remoteness(*space) for space in spaces])
 
     def _cells_of(self, rows: Array, backend: Any) -> dict[str, Any]:
         return self._table.take(rows, backend)
-
-
-def _tuned_rule(Z: Array, pools: Pools, held_out: list[Array], k: int, engine: Engine) -> VoteRule:
-    """Tune a vote of k among the pools' embeddings Z, in which the maps' outputs are side by side.
-
-    `held_out` has the pools that each map did not see. They are scored under that map alone.
-    """
-    if not held_out:
-        gaps = np.sqrt(nearest(Z, Z[sample_rows(len(Z))], 2, engine)[0][:, -1])
-        gaps = gaps[gaps >= SAME_POINT]
-        temperature = _UNTUNED_TEMPERATURE_FACTOR * float(np.median(gaps)) if len(gaps) > 0 else 1.0
-        return VoteRule(k, temperature, smoothing=_UNTUNED_SMOOTHING * pools.are_classes)
-
-    n_maps, parts = len(held_out), []
-    for outputs, held in zip(np.split(Z, n_maps, axis=1), held_out[:N_FOLDS], strict=False):
-        held = held[sample_rows(len(held), _HELD_OUT_ROWS // min(n_maps, N_FOLDS))]
-        points = outputs * np.float32(n_maps**0.5)  # undoes the scaling of `Networks.joined`
-        squares, found = without_selves(*nearest(points, points[held], k + 1, engine), held)
-        parts.append((held, found, np.sqrt(squares)))
-    loss, smoothing = (log_loss, None) if pools.are_classes else (squared_error, 0.0)
-    rule = VoteRule(k, temperature=None, duplicate_factor=None, smoothing=smoothing)
-    rule = tune_vote(
-        HeldOut(pools, *map(np.concatenate, zip(*parts, strict=True))), rule, loss
-    ).rule
-    factor = _JOINED_TEMPERATURE_FACTOR if n_maps > 1 else 1
-    return replace(rule, temperature=factor * rule.temperature)
 
 
 @saved("TableClassifier", classes_=CLASSES, _pools=POOLED_CLASSES)
@@ -182,7 +251,7 @@ class TableClassifier(VotingClassifier, _TableEstimator):
     ----------
     class_weight : dict or "balanced", optional
         A factor for the weights of each class's rows. "balanced" gives the classes equal totals.
-    n_neighbors : int, default=128
+    n_neighbors : int, default=256
         The most rows that vote, with equal rows counted as one. The nearer weigh more, by a
         temperature that `fit` chooses.
     n_bins : int, default=6
@@ -200,6 +269,7 @@ class TableClassifier(VotingClassifier, _TableEstimator):
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the rise in the held-out loss when it is shuffled.
     encoder_ : TableEncoder
+        With further outputs that the target gave, such as the mean target of each category.
     learner_ : NonlinearNCA
         It was fitted on the encoder's outputs.
     n_iter_ : int
@@ -207,7 +277,7 @@ class TableClassifier(VotingClassifier, _TableEstimator):
 
     _: KW_ONLY
     class_weight: Mapping[Any, float] | str | None = None
-    n_neighbors: int = 128
+    n_neighbors: int = 256
     n_bins: int = 6
     categorical: Sequence[str | int] | None = None
     n_maps: int = 6
@@ -218,30 +288,35 @@ class TableClassifier(VotingClassifier, _TableEstimator):
     n_jobs: int | None = None
     backend: str = "native"
 
-    def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "TableClassifier":
+    def fit(
+        self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None
+    ) -> "TableClassifier":
         """Encode the table, learn the maps, and calibrate the vote on held-out rows.
 
         Parameters
         ----------
-        X : data frame, array or list of rows, of shape (n_samples, n_features)
+        X : data frame, array, or list of rows or dicts, of shape (n_samples, n_features)
             Numbers, categories, text, dates and missing cells, as `TableEncoder` takes them.
         y : array-like of shape (n_samples,)
             Class labels.
         sample_weight : array-like of shape (n_samples,), optional
             They count in training, and multiply the votes. A row of weight 0 is no neighbour.
+        groups : array-like of shape (n_samples,), optional
+            Rows with one label, such as a customer's, are held out together, and neither teach nor
+            calibrate each other. With None, rows that are near copies get the same care.
         """
         table = StoredTable.of(X)
         classes, labels = encode_labels(y, table.n_rows)
-        weights = check_row_weights(sample_weight, table.n_rows)
-        weights = with_class_weights(weights, self.class_weight, classes, labels)
+        given = check_row_weights(sample_weight, table.n_rows)
+        weights = with_class_weights(given, self.class_weight, classes, labels)
         self.classes_, labels = counted_classes(classes, labels, weights, self.class_weight)
-        self._fit(table, labels, weights)
+        self._fit(table, labels, weights, given, groups)
         return self
 
 
 @saved("TableRegressor", _pools=POOLED_NUMBERS)
 @with_parameters
-class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
+class TableRegressor(VotingRegressor, _TableEstimator):
     """Predicts a weighted mean of the nearest training rows' targets, in a learned space.
 
     It keeps a copy of the training table, so that `explain` can show those rows. A prediction is
@@ -265,6 +340,7 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the rise in the held-out loss when it is shuffled.
     encoder_ : TableEncoder
+        With further outputs that the target gave, such as the mean target of each category.
     learner_ : NonlinearNCA
         It was fitted on the encoder's outputs.
     n_iter_ : int
@@ -282,19 +358,25 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
     n_jobs: int | None = None
     backend: str = "native"
 
-    def fit(self, X: Table, y: Table, sample_weight: Table = None) -> "TableRegressor":
+    def fit(
+        self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None
+    ) -> "TableRegressor":
         """Encode the table, learn the maps, and calibrate the vote on held-out rows.
 
         Parameters
         ----------
-        X : data frame, array or list of rows, of shape (n_samples, n_features)
+        X : data frame, array, or list of rows or dicts, of shape (n_samples, n_features)
             Numbers, categories, text, dates and missing cells, as `TableEncoder` takes them.
         y : array-like of shape (n_samples,)
             Numbers to regress on, also if they are whole.
         sample_weight : array-like of shape (n_samples,), optional
             They count in training, and multiply the votes. A row of weight 0 is no neighbour.
+        groups : array-like of shape (n_samples,), optional
+            Rows with one label, such as a customer's, are held out together, and neither teach nor
+            calibrate each other. With None, rows that are near copies get the same care.
         """
         table = StoredTable.of(X)
         targets = check_numeric_targets(y, table.n_rows)
-        self._fit(table, targets, check_row_weights(sample_weight, table.n_rows))
+        weights = check_row_weights(sample_weight, table.n_rows)
+        self._fit(table, targets, weights, weights, groups)
         return self

@@ -1,57 +1,40 @@
 """Deciding what each column of a table holds, and fitting the encoding for that."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nearwise._base.column import Column
 from nearwise._base.frames import read_objects
-from nearwise._base.memory import check_memory
 from nearwise._base.warnings import warn
-from nearwise._tables.categories import CategoryEncoding, WordEncoding
+from nearwise._tables.categories import CategoryEncoding, value_weights
 from nearwise._tables.dates import DateEncoding
+from nearwise._tables.identifiers import MIN_IDENTIFIERS, GapEncoding, is_row_number
+from nearwise._tables.labels import labels_of
 from nearwise._tables.numbers import NumberEncoding
-from nearwise._tables.readings import examples, parse, read_amounts, read_parsed, unparsed
+from nearwise._tables.readings import Reading, detect, warn_of_lost, words_among
+from nearwise._tables.words import WordEncoding, count_words
 from nearwise._typing import Array
 
 #: Each names its outputs by `suffixes`, `read`s a column into cells, and `write`s a block of those.
-Encoding: TypeAlias = NumberEncoding | DateEncoding | CategoryEncoding | WordEncoding
+#: `is_known` says which cells it could read, and `sketch` gives a few numbers that tell them apart.
+Encoding: TypeAlias = NumberEncoding | DateEncoding | CategoryEncoding | WordEncoding | GapEncoding
 
 #: The share of distinct values, or of rows, that is nearly all of them.
 _NEARLY_ALL = 0.9
-#: Fewer values than this may all differ by chance, so they are not taken for identifiers.
-_MIN_IDENTIFIERS = 20
 #: Free text has more values than this, or a new one in each row, and so many words on average.
 _MANY_TEXTS, _MIN_WORDS = 128, 3
-#: A number in any country's style, perhaps with a currency or a per cent sign. No two repeats in a
-#: row take the same character, or a failed match would take time quadratic in the cell's length.
-_NUMBER_LIKE = re.compile(r"[\s$€£¥+-]*[.,]?\d[\d.,'\s]*(([eE][+-]?\d+|[$€£¥%])[\s$€£¥%]*)?")
-_DIGIT = re.compile(r"\d")
-_BLOCK_CELLS, _MIN_BLOCK_ROWS = 2**21, 1024
+_PADDED_CODE = re.compile(r"0\d+")
 
 
-def _fit_parsed(column: Column, name: str) -> tuple[str, Array] | None:
-    """Return what a column of text measures, and each row's amount. None if it is only text."""
-    texts = list(filter(str.strip, map(str, column.values)))
-    if 2 * sum(map(bool, map(_DIGIT.search, texts))) < max(len(texts), 1):
-        return None
-    is_numeric = 2 * sum(map(bool, map(_NUMBER_LIKE.fullmatch, texts))) > len(texts)
-    measure = "number" if is_numeric else "date"
-    amounts = parse(column.values, measure)
-    left_out = unparsed(column.values, amounts)
-    # "n/a" is a missing cell, but "1,5" is an amount that would be lost.
-    loses_nothing = 2 * len(left_out) < len(texts) and not any(map(_DIGIT.search, left_out))
-    if loses_nothing or len(left_out) <= (1 - _NEARLY_ALL) * len(texts):
-        return measure, read_parsed(column, amounts, measure, name)
-    if is_numeric:
-        warn(
-            f"X's column {name!r} holds numbers as text, in a form that is not guessed at: "
-            f"{examples(left_out)}. It was read as text, not as numbers. Convert it yourself, or "
-            "if it holds categories, list it in `categorical`."
-        )
-    return None
+class FittedColumn(NamedTuple):
+    encoding: Encoding
+    #: The training rows, as they came and as the encoding reads them.
+    column: Column
+    cells: Any
 
 
 @dataclass(frozen=True)
@@ -60,27 +43,45 @@ class EncodingFitter:
     max_categories: int
     #: Positive, one for each row of the columns that it is given. None if all are equal.
     weights: Array | None
+    #: A table's only column is never taken for a row number.
+    n_columns: int
 
-    def fit(self, column: Column, name: str, is_listed: bool) -> Encoding | None:
+    def fit(self, column: Column, name: str, is_listed: bool) -> FittedColumn | None:
         """None for a column that gives no output. Each of the column's values must be in use."""
         if is_listed or column.kind == "boolean":
             encoding: Encoding | None = self._categories(column)
-        elif column.is_categorical:
+        elif column.is_categorical or _has_padded_codes(column):
             encoding = self._categories_or_text(column.distinct(), name)
-        elif column.kind != "text":
-            encoding = self._numbers_or_dates(
-                read_amounts(column, column.kind, name), column.kind, column
-            )
-        elif (parsed := _fit_parsed(column, name)) is not None:
-            encoding = self._numbers_or_dates(parsed[1], parsed[0], column)
-        else:
+        elif (reading := detect(column, name)) is None:
             encoding = self._categories_or_text(column, name)
-        return encoding if encoding is not None and encoding.suffixes() else None
+        elif reading.measure == "number" and self.n_columns > 1 and is_row_number(column, name):
+            encoding = _identifier(column, name, "or if it is an amount, convert it to floats")
+        else:
+            return self._amounts(column, reading, name)
+        if encoding is None or not encoding.suffixes():
+            return None
+        return FittedColumn(encoding, column, encoding.read(column, name))
 
-    def _numbers_or_dates(self, amounts: Array, measure: str, column: Column) -> Encoding:
-        if measure == "date":
-            return DateEncoding.fit(amounts, self.weights, column.zone, self.n_bins)
-        return NumberEncoding.fit(amounts, self.weights, measure, self.n_bins)
+    def _amounts(self, column: Column, reading: Reading, name: str) -> FittedColumn | None:
+        words = self._repeated_words(column, reading, name)
+        number = NumberEncoding.fit(column, reading, self.weights, self.n_bins, words)
+        encoding: Encoding = number
+        if reading.measure == "date":
+            encoding = DateEncoding.fit(number, reading.amounts, reading.zone)
+        cells = number.cells(column, reading)
+        return FittedColumn(encoding, column, cells) if encoding.suffixes() else None
+
+    def _repeated_words(self, column: Column, reading: Reading, name: str) -> tuple[str, ...]:
+        """The texts among amounts that get an output. One that occurs once is only missing."""
+        if not (words := words_among(column, reading.amounts)):
+            return ()
+        counts, by_value = Counter[str](), value_weights(column, None)[1:]
+        for at, word in words.items():
+            counts[word] += by_value[at]
+        kept = {word for word, count in counts.most_common(self.max_categories) if count > 1}
+        if lost := [str(column.values[at]) for at, word in words.items() if word not in kept]:
+            warn_of_lost(name, reading.measure, sorted(lost))
+        return tuple(sorted(kept))
 
     def _categories(self, column: Column) -> Encoding:
         return CategoryEncoding.fit(column, self.weights, self.max_categories)
@@ -90,22 +91,37 @@ class EncodingFitter:
         n_values = len(column.values)
         # Rows are counted, not weighed: an identifier stays one whatever its row's weight.
         n_cells = column.by_row(np.ones(n_values, bool), False).sum()
-        are_all_new = n_values >= max(_NEARLY_ALL * n_cells, _MIN_IDENTIFIERS)
-        if column.kind == "text" and (
-            are_all_new or n_values > max(_MANY_TEXTS, self.max_categories)
-        ):
-            n_words = sum(len(str(text).split()) for text in column.values)
-            if n_words >= _MIN_WORDS * n_values:
-                encoding = WordEncoding.fit(column, self.weights, self.max_categories)
-                if encoding.words:
-                    return encoding
+        are_all_new = n_values >= max(_NEARLY_ALL * n_cells, MIN_IDENTIFIERS)
+        are_many = are_all_new or n_values > max(_MANY_TEXTS, self.max_categories)
+        is_wordy = column.kind == "text" and are_many
+        if is_wordy and count_words(labels_of(column)) >= _MIN_WORDS * n_values:
+            encoding = WordEncoding.fit(column, self.weights, self.max_categories)
+            if encoding.words:
+                return encoding
         if are_all_new:
-            warn(
-                f"X's column {name!r} has {n_values:,} different values in {n_cells:,} cells, as "
-                "an identifier would, and is ignored. Drop it, or list it in `categorical`."
-            )
-            return None
+            return _identifier(column, name, "or list it in `categorical`")
         return self._categories(column)
+
+
+def _has_padded_codes(column: Column) -> bool:
+    """As postcodes are kept, in text so that their zeros stay."""
+    if column.kind != "text" or len(column.values) >= _NEARLY_ALL * len(column):
+        return False
+    texts = labels_of(column)
+    return (
+        all(map(str.isdigit, texts))
+        and any(map(_PADDED_CODE.fullmatch, texts))
+        and len(texts[0]) != 8
+    )
+
+
+def _identifier(column: Column, name: str, way_out: str) -> Encoding | None:
+    has_gaps = bool(GapEncoding().read(column, name).any())
+    warn(
+        f"X's column {name!r} has a new value in nearly every cell, as an identifier would, and is "
+        f"ignored{' but for which cells are missing' * has_gaps}. Drop it, {way_out}."
+    )
+    return GapEncoding() if has_gaps else None
 
 
 def counted_rows(column: Column, rows: Array | None) -> Column:
@@ -117,22 +133,3 @@ def counted_rows(column: Column, rows: Array | None) -> Column:
         # The only text among numbers may have been in another row.
         return read_objects(column.values.tolist()).indexed(column.codes)
     return column
-
-
-def encode(parts: list[tuple[Encoding, Any]], n_rows: int) -> Array:
-    """Join the outputs of each encoding for the cells that it has read."""
-    ends = np.cumsum([len(encoding.suffixes()) for encoding, _ in parts]).tolist()
-    shape = (n_rows, ends[-1])
-    way_out = "Lower n_bins or max_categories, or drop columns."
-    check_memory("The encoded table", shape, 4, way_out)
-    encoded = np.empty(shape, np.float32)
-    # An output is written fastest as a row, so a block of them is filled and then transposed.
-    step = max(_BLOCK_CELLS // ends[-1], _MIN_BLOCK_ROWS)
-    check_memory("A block of the encoded table", (min(step, n_rows), ends[-1]), 12, way_out)
-    buffer = np.empty((ends[-1], min(step, n_rows)), np.float32)
-    for first in range(0, n_rows, step):
-        rows, block = slice(first, first + step), buffer[:, : n_rows - first]
-        for (encoding, cells), start, end in zip(parts, [0, *ends], ends, strict=False):
-            encoding.write(cells[rows], block[start:end])
-        encoded[rows] = block.T
-    return encoded

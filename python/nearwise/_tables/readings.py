@@ -1,94 +1,236 @@
-"""Reading a column as amounts or as categories, whatever type it arrives in."""
+"""Reading a column as amounts: by its type, or by the format that its text is in."""
 
-import datetime as dt
 import re
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from nearwise._base.column import Column
-from nearwise._base.frames import microseconds_since_1970
 from nearwise._base.values import times_to_numbers
 from nearwise._base.warnings import warn
+from nearwise._tables.date_format import DateFormat, TimeFormat
+from nearwise._tables.labels import examples, folded, labels_of
+from nearwise._tables.number_format import NumberFormat
 from nearwise._typing import Array
 
+Format: TypeAlias = NumberFormat | DateFormat | TimeFormat
 #: What an amount can measure, by the kind of its column.
 MEASURES = {"number": "numbers", "date": "dates", "duration": "durations", "time": "times of day"}
-_ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
+#: In the order in which they are tried, since "5 pm" is also a number with a unit.
+FORMATS: dict[str, type[Format]] = {"date": DateFormat, "time": TimeFormat, "number": NumberFormat}
+#: How people mark an amount as missing, in `folded` form.
+_BLANKS = frozenset(["", ".", "-", "--", "–", "—", "?", "#n/a", "n/a", "na", "nan", "nat", "null"])
+#: A format is chosen on so many of a column's distinct texts.
+_SAMPLE_SIZE = 300
+#: A column of amounts may have this share of distinct texts that have digits and give none.
+_MAX_LOST = 0.1
+_DIGIT = re.compile(r"\d")
+#: The range of the dates that a whole number can stand for, as in 20240131.
+_FIRST_DIGITS, _LAST_DIGITS = 1900_01_01, 2099_12_31
 
 
-def _parse_number(text: Any) -> float:
-    try:
-        # Python alone would take "1_2" for 12.
-        return np.nan if isinstance(text, str) and "_" in text else float(text)
-    except (ValueError, OverflowError):
-        return np.nan
+class Reading(NamedTuple):
+    measure: str
+    #: None where the column's type gave the amounts.
+    format: Format | None
+    #: For each of the column's values: its number, or its microseconds for a time, or NaN.
+    amounts: Array
+    #: That of dates, if they have one.
+    zone: str | None = None
 
 
-def _parse_date(text: Any) -> float:
-    if not (isinstance(text, str) and _ISO_DATE.match(text)):
-        return np.nan
-    try:
-        # Python 3.10 does not know the Z.
-        date = dt.datetime.fromisoformat(text.strip().replace("Z", "+00:00"))
-    except ValueError:
-        return np.nan
-    return microseconds_since_1970(date)
+def _as_typed(column: Column) -> Reading:
+    measure = "number" if column.kind == "boolean" else column.kind
+    return Reading(measure, None, times_to_numbers(column.values), column.zone)
 
 
-def parse(texts: Array, measure: str) -> Array:
-    """NaN for whatever is not a plain number, or an ISO 8601 date. No other format is tried."""
-    if measure not in ("number", "date"):
-        return np.full(len(texts), np.nan)
-    parser = _parse_number if measure == "number" else _parse_date
-    return np.fromiter(map(parser, texts), np.float64, len(texts))
+def _parsed(column: Column, measure: str, form: Format) -> Reading:
+    texts = labels_of(column)
+    if isinstance(form, DateFormat):
+        return Reading(measure, form, *form.parse_with_zone(texts))
+    amounts = form.parse(texts)
+    if measure == "number":  # those among the text that are numbers already need no format
+        typed = [at for at, value in enumerate(column.values) if not isinstance(value, str)]
+        amounts[typed] = column.values[typed]
+    return Reading(measure, form, amounts)
 
 
-def unparsed(texts: Array, amounts: Array) -> list[str]:
-    """The texts that gave no amount, but for blank ones, which are plainly missing."""
-    return sorted(filter(str.strip, map(str, texts[np.isnan(amounts)])))
+def _count(amounts: Array) -> int:
+    return int(np.count_nonzero(~np.isnan(amounts)))
 
 
-def examples(texts: list[str]) -> str:
-    return ", ".join(repr(text[:30]) for text in texts[:3]) + (", ..." if len(texts) > 3 else "")
+def _distinct(readings: Sequence[Array]) -> list[int]:
+    """The first of each set of equal readings."""
+    first = {amounts.tobytes(): at for at, amounts in reversed(list(enumerate(readings)))}
+    return sorted(first.values())
 
 
-def read_parsed(column: Column, amounts: Array, measure: str, name: str) -> Array:
-    """Give each row of text the amount that was parsed from it, and say what was done."""
-    left_out = unparsed(column.values, amounts)
-    if left_out or (measure == "number" and not np.isnan(amounts).all()):
-        taken = f"It was read as {MEASURES[measure]}"
-        if left_out:
-            taken += f", and what is not plainly one as missing: {examples(left_out)}"
-        warn(
-            f"X's column {name!r} holds text. {taken}. Convert it yourself, or if it holds "
-            "categories, list it in `categorical` when fitting."
-        )
-    return column.by_row(amounts, np.nan)
+def _best_formats(texts: list[str], measure: str) -> list[Format]:
+    """Those that read the most texts, each in another way. None unless they read over half."""
+    found = FORMATS[measure].candidates(texts) if measure in FORMATS else []
+    readings = [form.parse(texts) for form in found]
+    most = max([len(texts) // 2 + 1, *map(_count, readings)])
+    return [found[at] for at in _distinct(readings) if _count(readings[at]) == most]
 
 
-def read_amounts(column: Column, measure: str, name: str) -> Array:
-    """Return each row's number, or its microseconds for a time, and NaN where it is missing."""
+def _formats_of(column: Column, measure: str) -> list[Format]:
+    texts = [value for value in column.values if isinstance(value, str) and _DIGIT.search(value)]
+    texts = sorted(texts or filter(_DIGIT.search, labels_of(column)))
+    found = _best_formats(texts[:: len(texts) // _SAMPLE_SIZE + 1], measure)
+    # One late cell may be all that tells the day from the month.
+    return _best_formats(texts, measure) if len(found) > 1 and measure == "date" else found
+
+
+def words_among(column: Column, amounts: Array) -> dict[int, str]:
+    """The texts that gave no amount and are no blanks, in `folded` form, by their positions."""
+    places = np.flatnonzero(np.isnan(amounts)).tolist() if column.kind == "text" else []
+    words = {at: folded(str(column.values[at])) for at in places}
+    return {at: word for at, word in words.items() if word not in _BLANKS}
+
+
+def _could_be_dates(column: Column) -> bool:
+    present = column.values[column.values == column.values]
+    return len(present) > 0 and _FIRST_DIGITS <= present.min() <= present.max() <= _LAST_DIGITS
+
+
+def _as_dates(column: Column) -> Reading | None:
+    """For numbers that all spell a date."""
+    if column.kind != "number" or not _could_be_dates(column) or (column.values % 1 > 0).any():
+        return None
+    values, places = np.unique(column.values, return_inverse=True)
+    reading = _parsed(Column("number", values), "date", DateFormat())
+    is_whole = _count(reading.amounts) == np.count_nonzero(values == values)
+    return reading._replace(amounts=reading.amounts[places]) if is_whole else None
+
+
+def _two_ways(name: str, column: Column, why: str) -> ValueError:
+    return ValueError(
+        f"X's column {name!r} can be read in two ways, as in {examples(labels_of(column))}: {why}. "
+        "Convert it yourself, or if it holds categories, list it in `categorical` when fitting."
+    )
+
+
+_OPEN_ORDER = "none of its dates shows whether the day or the month comes first"
+
+
+def detect(column: Column, name: str) -> Reading | None:
+    """Find what a training column measures, and its format. None if it holds no amounts."""
+    if column.kind != "text":
+        return _as_dates(column) or _as_typed(column)
+    texts = labels_of(column)
+    n_digits = sum(map(bool, map(_DIGIT.search, texts)))
+    if 2 * n_digits < len(texts) - len(_BLANKS):
+        return None
+    for measure in FORMATS:
+        if not (found := _formats_of(column, measure)):
+            continue
+        reading = _parsed(column, measure, found[0])
+        words = sorted(set(words_among(column, reading.amounts).values()))
+        if len(words) >= _count(reading.amounts):
+            continue
+        if len(lost := list(filter(_DIGIT.search, words))) <= _MAX_LOST * n_digits:
+            if len(found) > 1 and measure == "date":
+                raise _two_ways(name, column, _OPEN_ORDER)
+            return reading
+        if n_digits > 1 / _MAX_LOST:  # fewer, such as "1", "2" and "3 or more", are categories
+            warn(
+                f"X's column {name!r} holds {MEASURES[measure]} in more than one format or unit, "
+                f"such as {examples(lost)}, so it was read as text. Convert it yourself, or if it "
+                "holds categories, list it in `categorical`."
+            )
+            break
+    return None
+
+
+class Expected(NamedTuple):
+    """What a column was in training."""
+
+    measure: str
+    format: Format | None
+    #: The least amount and the greatest.
+    bounds: tuple[float, float]
+    words: Collection[str]
+
+
+def read_as(column: Column, expected: Expected, name: str) -> Reading:
+    """Read a later column, which may come in another type or spelling than training's."""
+    measure = expected.measure
     if column.kind == "text":
-        column = column.take(np.arange(len(column)))
-        return read_parsed(column, parse(column.values, measure), measure, name)
-    amounts = column.by_row(times_to_numbers(column.values), np.nan)
-    found = "number" if column.kind == "boolean" else column.kind
-    if found != measure and not np.isnan(amounts).all():
+        readings = _readings_of_text(column, expected, name)
+    else:
+        readings = [(measure == "date" and _as_dates(column)) or _as_typed(column)]
+        if (found := readings[0].measure) != measure and _count(readings[0].amounts) > 0:
+            raise ValueError(
+                f"X's column {name!r} holds {MEASURES[found]}, but held {MEASURES[measure]} in fit."
+            )
+    if measure == "number":
+        return _likely_numbers(column, readings, expected, name)
+    if len(readings) > 1:
+        raise _two_ways(name, column, _OPEN_ORDER)
+    return readings[0]
+
+
+def unit_of(form: Format | None) -> str:
+    return form.unit if isinstance(form, NumberFormat) else ""
+
+
+def _readings_of_text(column: Column, expected: Expected, name: str) -> list[Reading]:
+    """In training's format, unless another reads more of it. Several if that is open."""
+    measure, form, _, known = expected
+
+    def unknown(reading: Reading) -> list[str]:
+        words = words_among(column, reading.amounts)
+        return sorted(str(column.values[at]) for at, word in words.items() if word not in known)
+
+    nothing = Reading(measure, None, np.full(len(column.values), np.nan))
+    readings = [nothing if form is None else _parsed(column, measure, form)]
+    if not np.isnan(readings[0].amounts).any():
+        return readings
+    if unknown(readings[0]):
+        found = [
+            _parsed(column, measure, other)
+            for other in _formats_of(column, measure)
+            if not unit_of(form) or unit_of(other) in ("", unit_of(form))
+        ]
+        if found and _count(found[0].amounts) > _count(readings[0].amounts):
+            is_plain = found[0].format == NumberFormat() and "," not in "".join(labels_of(column))
+            readings = found[:1] if is_plain else found
+    left_out = unknown(readings[0])
+    if sum(map(bool, map(_DIGIT.search, left_out))) > _count(readings[0].amounts):
+        unit = f" in {unit_of(form)!r}" * bool(unit_of(form))
         raise ValueError(
-            f"X's column {name!r} holds {MEASURES[found]}, but held {MEASURES[measure]} in fit."
+            f"X's column {name!r} held {MEASURES[measure]}{unit} in fit, but has "
+            f"{examples(left_out)}. Give them as fit had them."
         )
-    return amounts
+    if left_out:
+        warn_of_lost(name, measure, left_out)
+    return readings
 
 
-def _label(value: Any) -> str:
-    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if is_whole else value)
+def warn_of_lost(name: str, measure: str, texts: list[str]) -> None:
+    warn(
+        f"X's column {name!r} holds text. It was read as {MEASURES[measure]}, and what is not "
+        f"one as missing: {examples(texts)}."
+    )
 
 
-def labels_of(column: Column) -> list[str]:
-    """Name each value, so that 1 is 1.0, and an instant is the same in any unit."""
-    values = column.values
-    if values.dtype.kind in "mM":
-        values = values.astype(f"{values.dtype.kind}8[us]")
-    return [value if type(value) is str else _label(value) for value in values]
+def _likely_numbers(
+    column: Column, readings: list[Reading], expected: Expected, name: str
+) -> Reading:
+    """Where the marks, a per cent sign or a new unit leave their size open, training's decides."""
+    first, was_percent = readings[0], unit_of(expected.format) == "%"
+    is_percent = column.kind == "text" and "%" in "".join(labels_of(column))
+    has_new_unit = unit_of(first.format) not in ("", unit_of(expected.format))
+    if (len(readings), is_percent, has_new_unit) == (1, was_percent, False):
+        return first
+    factors = [1.0] + ([100.0] if was_percent else [0.01]) * (was_percent != is_percent)
+    options = [factor * each.amounts for each in readings for factor in factors]
+    options = [options[at] for at in _distinct(options)]
+    if (len(options) == 1 and not has_new_unit) or _count(first.amounts) == 0:
+        return first
+    low, high = expected.bounds
+    if len(likely := [each for each in options if low <= np.nanmedian(each) <= high]) != 1:
+        why = f"it is not written as in fit, whose numbers were from {low:g} to {high:g}"
+        raise _two_ways(name, column, why)
+    return first._replace(amounts=likely[0])

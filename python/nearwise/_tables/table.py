@@ -2,11 +2,16 @@
 
 import datetime as dt
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_dask_dataframe, is_pandas_dataframe
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array
 
@@ -20,9 +25,34 @@ from nearwise._base.frames import (
     read_frame_column,
 )
 from nearwise._base.state import Field, saved
-from nearwise._base.values import computed_if_masked
+from nearwise._base.values import computed_if_masked, is_missing
 from nearwise._tables.dates import find_zone
+from nearwise._tables.labels import folded_name
 from nearwise._typing import Array, Table
+
+#: Up to so many rows of a frame are taken as objects in one call, since each column's costs more.
+_FEW_ROWS = 8
+_OWN_CODES = np.arange(_FEW_ROWS, dtype=np.int32)
+_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+_WRITTEN_ALIKE = {str, int, bool, np.int64, np.bool_}
+
+
+def _are_records(X: Table) -> bool:
+    return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
+
+
+def as_table(X: Table) -> Table:
+    """Such that any block of its rows has all the columns. A Dask frame is computed."""
+    if is_dask_dataframe(X):
+        return X.compute()
+    if isinstance(X, Mapping) and not issparse(X):
+        raise TypeError("X is one dict. Give a list with a dict for each row, or a data frame.")
+    if not _are_records(X) or len(X) == 1:
+        return X
+    if not all(isinstance(record, Mapping) for record in X):
+        raise TypeError("Some of X's rows are dicts, and others are not.")
+    gaps = dict.fromkeys(chain.from_iterable(X))
+    return [record if len(record) == len(gaps) else {**gaps, **record} for record in X]
 
 
 def _as_grid(X: Table) -> Array:
@@ -42,28 +72,94 @@ def _as_grid(X: Table) -> Array:
 
 
 class InputTable:
-    """The columns of a frame, an array or a list of rows. They may share its memory."""
+    """The columns of a frame, an array, or a list of rows or records. They may share its memory."""
 
     def __init__(self, X: Table) -> None:
-        self._frame = as_frame(X)
-        self._cells: Any = _as_grid(X) if self._frame is None else self._frame
-        self.n_rows, n_columns = self._cells.shape
+        self._given = X = as_table(X)
+        self._grid: Any
+        labels = None
+        # pandas is asked itself, since narwhals takes longer to open a frame than to encode a row.
+        self._is_frame = is_pandas_dataframe(X) or self._frame is not None
+        if self._is_frame:
+            labels = X.columns.tolist() if is_pandas_dataframe(X) else column_names(X)
+            self.n_rows, n_columns = X.shape
+            self._grid = self._few_rows() if 0 < self.n_rows <= _FEW_ROWS else None
+        else:
+            if _are_records(X):
+                labels = list(X[0])
+                cells = (record[label] for record in X for label in labels)
+                self._grid = np.fromiter(cells, object).reshape(len(X), len(labels))
+            else:
+                self._grid = _as_grid(X)
+            self.n_rows, n_columns = self._grid.shape
         check_row_count(self.n_rows, "X", min_rows=1)
         if n_columns == 0:
             raise ValueError("X has no columns.")
-        labels = column_names(X) if self._frame is not None else None
-        #: Whether the names are a frame's, and were text there.
+        #: Whether the names are a frame's or the records', and were text there.
         self.is_named = labels is not None and all(isinstance(label, str) for label in labels)
-        #: A frame's labels as text, or "x0", "x1" and so on.
+        #: Those labels as text, or "x0", "x1" and so on.
         self.names = list(map(str, labels)) if labels else default_names(n_columns)
+
+    @cached_property
+    def _frame(self) -> Any:
+        return as_frame(self._given)
+
+    def _few_rows(self) -> Any:
+        """A frame's cells as objects, or None if its library would fail on some."""
+        if is_pandas_dataframe(X := self._given):
+            return X.iloc[0].to_numpy()[None] if self.n_rows == 1 else X.to_numpy(object)
+        with suppress(ValueError, OverflowError):  # a date that Python cannot hold
+            return np.fromiter(chain.from_iterable(self._frame.rows()), object).reshape(X.shape)
+        return None
+
+    def labels(self, at: int) -> Column:
+        """As `column`, for an encoding that asks only how each cell is written."""
+        return self._as_text(at, _WRITTEN_ALIKE) or self.column(at)
+
+    def amounts(self, at: int) -> Column:
+        """As `column`, for an encoding that was fitted before."""
+        return self._as_text(at, {str}) or self.column(at)
+
+    def _as_text(self, at: int, types: set[type]) -> Column | None:
+        """For a few cells that have these types or are missing, without a look for repeats."""
+        if self.n_rows > _FEW_ROWS or self._grid is None:
+            return None
+        cells = list(self._grid[:, at])
+        values = [cell for cell in cells if type(cell) in types]
+        if len(values) == len(cells):
+            return Column("text", np.array(values, object), _OWN_CODES[: len(cells)])
+        if all(
+            type(cell) in types or (isinstance(cell, float | None) and is_missing(cell))
+            for cell in cells
+        ):
+            codes = [values.index(cell) if type(cell) in types else -1 for cell in cells]
+            return Column("text", np.array(values, object), np.array(codes))
+        return None
 
     def column(self, at: int) -> Column:
         try:
-            if self._frame is None:
-                return read_array(self._cells[:, at])
-            return read_frame_column(self._frame, at)
+            if self._is_frame:
+                return read_frame_column(self._frame, at)
+            return read_array(self._grid[:, at])
         except UnreadableColumn as fault:
             raise ValueError(f"X's column {self.names[at]!r} {fault}.") from None
+
+    def plain_numbers(self, places: list[int]) -> tuple[Array, Sequence[int]]:
+        """A row for each of these columns, and which of those rows are yet to be read."""
+        if type(self._grid) is np.ndarray and self._grid.dtype.kind in "biuf":
+            return self._grid.T[places].astype(np.float64), ()
+        amounts = np.empty((len(places), self.n_rows))
+        if type(self._grid) is not np.ndarray or self.n_rows > _FEW_ROWS:
+            return amounts, range(len(places))
+        cells = self._grid.T[places]
+        if _NUMBERS.issuperset(map(type, cells.flat)):
+            with suppress(OverflowError):
+                return cells.astype(np.float64), ()
+        is_plain = np.array([_NUMBERS.issuperset(map(type, own)) for own in cells.tolist()], bool)
+        with suppress(OverflowError):
+            amounts[is_plain] = cells[is_plain]
+            return amounts, np.flatnonzero(~is_plain).tolist()
+        return amounts, range(len(places))
 
 
 def default_names(count: int) -> list[str]:
@@ -182,6 +278,11 @@ class StoredTable:
         assert column is not None
         return column
 
+    labels = amounts = column
+
+    def plain_numbers(self, places: list[int]) -> tuple[Array, Sequence[int]]:
+        return np.empty((len(places), self.n_rows)), range(len(places))
+
     def only(self, has_row: Array, has_column: Array) -> "StoredTable":
         """Without the other columns, and with every cell of the other rows missing."""
         rows = np.flatnonzero(has_row)
@@ -212,21 +313,29 @@ Columns: TypeAlias = InputTable | StoredTable
 
 
 def open_table(X: Table) -> Columns:
-    return X if isinstance(X, StoredTable) else InputTable(X)
+    return X if isinstance(X, Columns) else InputTable(X)
 
 
-def find_columns(table: Columns, names: list[str]) -> list[int]:
-    """Return the position of the column of each name."""
-    if table.names == names:
-        return list(range(len(names)))
-    ours, theirs = Counter(names), Counter(table.names)
-    if absent := [name for name in ours if name not in theirs]:
-        listed = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
-        raise ValueError(f"X lacks {len(absent)} of the columns seen in fit: {listed}.")
+def find_columns(table: Columns, names: list[str], known: list[str]) -> list[int]:
+    """Return the position of the column of each name, or else of its `folded_name`.
+
+    A column that has one of the `known` names is never taken for another.
+    """
+    originals, given = names, table.names
+    if not (shared := set(known) & set(given)).issuperset(names):
+        names, given = (
+            [name if name in shared else folded_name(name) + " " for name in each]
+            for each in (originals, given)
+        )
+        absent = [old for old, name in zip(originals, names, strict=True) if name not in given]
+        if absent := list(dict.fromkeys(absent)):
+            listed = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
+            raise ValueError(f"X lacks {len(absent)} of the columns seen in fit: {listed}.")
+    ours, theirs = Counter(names), Counter(given)
     if repeated := [name for name in ours if ours[name] + theirs[name] > 2]:
         raise ValueError(
-            f"Several columns are named {repeated[0]!r}, so X's cannot be matched by name. Give "
-            "them in the order of the fit."
+            f"Several columns are named {table.names[given.index(repeated[0])]!r}, so X's cannot "
+            "be matched by name. Give them in the order of the fit."
         )
-    places = {name: at for at, name in enumerate(table.names)}
+    places = {name: at for at, name in enumerate(given)}
     return [places[name] for name in names]
