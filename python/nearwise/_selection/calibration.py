@@ -122,7 +122,7 @@ def _sorted_by_weight(values: Array, weights: Array) -> Array:
 )
 @dataclass(frozen=True)
 class Intervals:
-    """Conformal intervals. An error is measured in the spread of the voters' targets on its side."""
+    """Conformal intervals. An error counts in the spread of the voters' targets on its side."""
 
     #: The vote that they were calibrated for, and the parts of it that a rule does not save.
     rule: VoteRule

@@ -123,7 +123,7 @@ class _TableEstimator(VotingEstimator):
         importances = np.bincount(columns, shares, self.n_features_in_)
         if self._copies and (own := self._key_share) is not None:
             # The maps learn nothing from a key, which decides all that they leave unexplained.
-            importances *= 1 - own
+            importances = importances * (1 - own)
             importances[self._copies.sketcher.key] += 1 - importances.sum()
         return importances
 
