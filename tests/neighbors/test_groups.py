@@ -53,14 +53,48 @@ def test_without_groups_new_people_get_doubt_and_known_ones_their_own_class(key,
     assert_unsure_of_new_people(model, X[is_last], np.where(is_known, model.predict(X), y)[is_last])
     assert model.predict_proba(X[is_last])[150:].max(axis=1).mean() < 0.7
     assert model.score(X[is_known & is_last], y[is_known & is_last]) > 0.98
-    assert not key or model.feature_importances_[-1] > 0.8
+    lines = model.explain(X[is_last][140:160])
+    shares = (lines.weight * lines.target).groupby(lines["query"]).sum()
+    np.testing.assert_allclose(shares, model.predict_proba(X[is_last][140:160])[:, 1])
+
+
+@seeds
+def test_a_customers_number_serves_known_customers_and_does_not_mislead_about_new_ones(seed):
+    random, who = np.random.default_rng(seed), np.arange(600).repeat(6)
+    size, effect = random.normal(size=(2, 600))[:, who]
+    X = pd.DataFrame(
+        {
+            "customer": np.char.add("C", who.astype(str)),
+            "size": size,
+            "flag": random.random(3600) < 0.05,
+        }
+    )
+    X["x"], y = random.normal(size=3600), size + effect + 4 * X.flag + random.normal(0, 0.1, 3600)
+    is_known, is_last = who < 300, np.arange(3600) % 6 == 5
+    model = nw.TableRegressor(n_maps=2).fit(X[is_known & ~is_last], y[is_known & ~is_last])
+    assert model.score(X[is_known & is_last], y[is_known & is_last]) > 0.85
+    assert model.score(X[~is_known], y[~is_known]) > 0.5
+    low, high = model.predict_interval(X[~is_known]).T
+    assert np.mean((low <= y[~is_known]) & (y[~is_known] <= high)) > 0.83
 
 
 def test_tight_classes_are_not_taken_for_copies():
     random, y = np.random.default_rng(0), np.arange(600) % 40
     X = random.normal(size=(40, 6))[y] + random.normal(0, 0.05, (600, 6))
-    distances, _ = nw.TableClassifier(n_maps=1).fit(X, y).kneighbors(None, 1)
-    assert distances.all()
+    assert nw.TableClassifier(n_maps=1).fit(X, y).predict_proba(X + 0.2).max(axis=1).mean() > 0.9
+
+
+@pytest.mark.parametrize("model", [nw.KNNRegressor(), nw.TableRegressor(n_maps=2)])
+def test_intervals_cover_new_groups(model):
+    """Coverage holds on average over training sets. With 100 groups, each is 3 points off."""
+    covered = []
+    for seed in range(5):
+        (X, _, who), (new, *_) = visits(seed, 100), visits(seed + 9, 500, 1)
+        effects = np.random.default_rng(seed + 99).normal(size=600)
+        y, wanted = X[:, 0] + effects[who], new[:, 0] + effects[100:]
+        low, high = model.fit(X, y, groups=who).predict_interval(new).T
+        covered.append(np.mean((low <= wanted) & (wanted <= high)))
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.04)
 
 
 @seeds
@@ -70,8 +104,6 @@ def test_a_knn_regressor_with_groups(learner, seed):
     y, wanted = y + X[:, 0] / 10, wanted + new[:, 0] / 10
     alone, grouped = (nw.KNNRegressor(learner).fit(X, y, groups=ids) for ids in (None, who))
     assert grouped.score(new, wanted) > max(-0.25, alone.score(new, wanted))
-    low, high = grouped.predict_interval(new).T
-    assert np.mean((low <= wanted) & (wanted <= high)) > 0.8
 
 
 def test_equal_rows_of_other_groups_still_vote():

@@ -74,6 +74,8 @@ def test_numbers(style):
         (["950", "1.250", "45.125"], [950, 1.25, 45.125]),
         (["950", "1,200", "12,34,567"], [950, 1200, 1_234_567]),
         (["1 year", "2 years", "30 Years"], [1, 2, 30]),
+        (["CHF 20.-", "CHF 20.50", "CHF 7.-"], [20, 20.5, 7]),
+        (["$3.093", "$3", "$2.899"], [3.093, 3, 2.899]),
         (["1,5", 2.5, "7"], [1.5, 2.5, 7]),
     ],
 )
@@ -99,14 +101,23 @@ def test_a_later_spelling_that_is_open_is_settled_by_the_training_range_or_refus
 
 def test_another_unit_is_never_taken_for_the_first():
     kilograms = [f"{at} kg" for at in range(1, 30)]
-    with pytest.raises(ValueError, match=r"'c' held numbers in 'kg'.*'5 lb'"):
-        fitted(kilograms).transform(frame(["5 lb", "7 lb"]))
+    with pytest.raises(ValueError, match=r"'c' held numbers in 'kg'.*'1 lb'"):
+        fitted(kilograms).transform(frame(f"{at} lb" for at in range(1, 9)))
+    with pytest.warns(UserWarning, match="'c'.*as missing: '5 lb'"):
+        fitted(kilograms).transform(frame(["5 lb"]))
     with pytest.warns(UserWarning, match="'c' holds numbers in more than one format or unit"):
         assert fitted((kilograms + [f"{at}00 g" for at in range(1, 9)]) * 2).kinds_ == ["category"]
 
 
 @pytest.mark.parametrize(
-    "texts", [["B1", "B2", "B30"], ["1", "2", "3 or more"], ["007", "010", "312"]]
+    "texts",
+    [
+        ["B1", "B2", "B30"],
+        ["1", "2", "3 or more"],
+        ["007", "010", "312"],
+        ["2", "3", "3+"],
+        ["1.2.10", "1.3.10", "2.1.12"],
+    ],
 )
 def test_codes_with_digits_are_categories(texts):
     assert fitted(texts * 3).kinds_ == ["category"]
@@ -159,6 +170,8 @@ def test_times_of_day(form):
 def test_whole_numbers_that_all_spell_dates():
     digits = DAYS.dt.strftime("%Y%m%d").astype(int)
     assert_same_table(DAYS.shift(), digits.shift())
+    later = fitted(digits).transform(frame([digits[0], 0, 9999_12_31]))
+    assert_array_equal(later, fitted(DAYS).transform(frame([DAYS[0], None, None])))
     assert fitted([*digits, 20_201_301]).kinds_ == ["number"]
 
 
@@ -176,6 +189,24 @@ def test_dates_whose_order_is_open_are_refused_unless_training_showed_it():
     encoder = fitted(DAYS.dt.strftime("%d/%m/%Y"))
     wanted = encoder.transform(frame(DAYS))
     assert_array_equal(encoder.transform(frame(DAYS.dt.strftime("%m/%d/%Y"))), wanted)
+
+
+def test_one_odd_date_does_not_swap_the_days_and_months_of_the_rest():
+    encoder = fitted(DAYS.dt.strftime("%m/%d/%Y"))
+    with pytest.raises(ValueError, match=r"'c'.*'13/01/2022' do not fit"):
+        encoder.transform(frame(["03/04/2022", "05/11/2022", "13/01/2022"]))
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%Y年%m月"])
+def test_the_starts_of_months(form):
+    months = pd.Series(pd.date_range("2021-01-01", periods=30, freq="MS"))
+    typed = [
+        form.replace("%Y", str(it.year)).replace("%m", str(it.month)).replace("%d", "01")
+        for it in months
+    ]
+    assert_array_equal(
+        fitted(typed).transform(frame(typed)), fitted(months).transform(frame(months))
+    )
 
 
 def test_times_with_a_zone_and_without_are_not_mixed():
@@ -210,8 +241,9 @@ def test_spellings_in_training_are_one_value_unless_they_are_short_codes():
         ["Oslo", "Oslo", "oslo ", "Rome", "Rome", "ROME", "Lima"]
     ).get_feature_names_out()
     assert names.tolist() == ["c=Lima", "c=Oslo", "c=Rome"]
-    genes = fitted(["AA", "Aa", "aa"] * 5).transform(frame(["AA", "Aa ", "aa"]))
-    assert_array_equal(genes @ genes.T, np.eye(3))
+    for codes in ["AA", "Aa", "aa"], ["Hùng", "Hưng", "Hung"], ["aBc", "abC", "abc"]:
+        found = fitted(codes * 5).transform(frame(code + " " for code in codes))
+        assert_array_equal(found @ found.T, np.eye(3))
 
 
 @pytest.mark.parametrize("later", [None, "other"])
@@ -251,6 +283,9 @@ def test_records_and_dask_frames_are_tables():
     for other in records, dd.from_pandas(table.iloc[:, ::-1], 2):
         assert_array_equal(encoder.transform(other), wanted)
     assert_array_equal(nw.TableEncoder().fit_transform(records), wanted)
+    shouted = {key.upper(): cell for key, cell in records[1].items()}
+    assert_array_equal(encoder.transform([records[0], shouted]), wanted[:2])
+    assert_array_equal(encoder.transform(records[-1:]), wanted[-1:])
     with pytest.raises(TypeError, match="list with a dict for each row"):
         encoder.transform(records[0])
 
@@ -266,6 +301,9 @@ def test_a_polars_column_may_be_named_like_a_pattern():
         ("Unnamed: 0", RANDOM.permutation(300)[:150], True),
         ("orderId", RANDOM.choice(10**9, 150, replace=False), True),
         ("rank", RANDOM.permutation(150), False),
+        ("day", np.arange(150), False),
+        ("price_index", RANDOM.permutation(150), False),
+        ("id", np.arange(150).astype(str), True),
         ("year", np.arange(1870, 2020), False),
         ("price", np.sort(RANDOM.choice(10**6, 150, replace=False)), False),
         ("shop_id", np.arange(150) // 2, False),

@@ -59,6 +59,14 @@ def test_categories_and_words_that_are_noise_do_not_leak_the_target(seed):
     assert log_loss(wanted, model.predict_proba(new)) < np.log(2) + 0.02
 
 
+def test_a_hundred_categories_keep_their_interactions():
+    random = np.random.default_rng(0)
+    stores, x = random.integers(100, size=4000), random.normal(size=4000)
+    X = pd.DataFrame({"store": np.char.add("S", stores.astype(str)), "x": x})
+    model, new, wanted = fit_half(nw.TableRegressor, X, random.normal(size=100)[stores] * x)
+    assert model.score(new, wanted) > 0.9
+
+
 def test_an_unseen_value_is_like_those_seen_once():
     random = np.random.default_rng(0)
     X = pd.DataFrame(

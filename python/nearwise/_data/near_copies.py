@@ -21,7 +21,7 @@ _N_LINKS = 16
 
 
 def copy_radius(points: Array, engine: Engine) -> float | None:
-    """The middle of the gap between copies and other rows, if there is one. No two are equal."""
+    """A radius within the gap between copies and other rows, if there is one. No two are equal."""
     if len(points) < _N_LINKS:
         return None
     queries = points[sample_rows(len(points), _N_QUERIES)]
@@ -35,9 +35,10 @@ def copy_radius(points: Array, engine: Engine) -> float | None:
     # The first gap is the copies'. Later ones lie between clusters.
     if len(gaps := np.flatnonzero(growth <= _MAX_GROWTH)) == 0:
         return None
-    first_gap = gaps[gaps - gaps[0] == np.arange(len(gaps))]
-    best = first_gap[growth[first_gap] == growth[first_gap].min()]
-    return float(radii[best[len(best) // 2]] * _GAP**0.5)
+    gap = gaps[gaps - gaps[0] == np.arange(len(gaps))]
+    emptiest = radii[gap[growth[gap].argmin()]] * _GAP**0.5
+    # A wide gap's far end also takes in a copy that has one cell changed.
+    return float(max(emptiest, radii[gap[-1]] / _GAP**0.5))
 
 
 def linked_groups(points: Array, radius: float, engine: Engine) -> Indices:

@@ -16,7 +16,7 @@ from nearwise._index.index import (
 from nearwise._index.metrics import is_plain
 from nearwise._index.neighbors import without_selves
 from nearwise._linalg.points import sample_rows
-from nearwise._neighbors.novelty import remoteness, remoteness_among_others
+from nearwise._neighbors.novelty import remoteness, usual_remoteness
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.wrapper import TrainingRows, is_frozen, silent_clone, take_rows
 from nearwise._selection.folds import folds
@@ -34,12 +34,13 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> tupl
     others. Otherwise copies of it are fitted on folds, and their distances brought to the scale of
     the vote's own.
     """
-    pools, rule, has_groups = vote.pools, vote.rule, training.groups is not None
-    most = MAX_GROUPED_VOTERS if has_groups else MAX_VOTERS
+    pools, rule = vote.pools, vote.rule
+    n_groups = 0 if training.groups is None else int(training.groups.max()) + 1
+    most = MAX_GROUPED_VOTERS if n_groups else MAX_VOTERS
     own, parts = _leave_one_out(vote, rule.n_neighbors or most), []
     unseen, seen_by_learner = [], []
     is_fixed, positions = is_plain(learner) or is_frozen(learner), np.flatnonzero(pools.weights)
-    for held_rows in [] if is_fixed and not has_groups else _folds(pools, training.groups):
+    for held_rows in [] if is_fixed and not n_groups else _folds(pools, training.groups):
         split, origins, is_held = pools.split(held_rows)
         held, seen = np.flatnonzero(is_held), np.flatnonzero(~is_held)
         held, depth = held[sample_rows(len(held), _MAX_QUERIES)], own.found.shape[1]
@@ -51,7 +52,7 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> tupl
             is_seen[origins[seen]] = True
             found = find_neighbors(vote.index, queries, min(depth, len(seen)), is_seen)
             voters = seen[np.searchsorted(origins[seen], found.rows)]
-            parts.append(HeldOut(split, held, voters, rule.distances(found), has_groups))
+            parts.append(HeldOut(split, held, voters, rule.distances(found), n_groups))
             continue
         firsts = np.searchsorted(positions, split.rows[split.starts])
         queries, items = (take_rows(training.X, firsts[some]) for some in (held, seen))
@@ -65,12 +66,12 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> tupl
             except ValueError:  # too few rows are left, or a step has never seen some category
                 continue
         unseen.append(remoteness(index, queries).mean())
-        seen_by_learner.append(remoteness_among_others(index).mean())
+        seen_by_learner.append(usual_remoteness(index).mean())
         scale = spread(own.distances) / spread(
             _leave_one_out(replace(vote, index=index), depth).distances
         )
         parts.append(
-            HeldOut(split, held, seen[found.rows], scale * rule.distances(found), has_groups)
+            HeldOut(split, held, seen[found.rows], scale * rule.distances(found), n_groups)
         )
     optimism = float(sum(unseen) / sum(seen_by_learner)) if any(seen_by_learner) else 1.0
     return HeldOut.joined(parts or [own]), optimism

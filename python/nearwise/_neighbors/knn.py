@@ -25,7 +25,7 @@ from nearwise._data.pools import counted_classes
 from nearwise._index.index import Index, query_coordinates
 from nearwise._index.metrics import final_learner, is_plain, steps_of, widest_row
 from nearwise._neighbors.held_out import held_out_neighbors
-from nearwise._neighbors.novelty import remoteness_across_groups, remoteness_among_others
+from nearwise._neighbors.novelty import usual_remoteness
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.voting_estimator import (
     CALIBRATION,
@@ -164,13 +164,9 @@ class _KNN(VotingEstimator, LearnerWrapper):
             vote = vote.tune(held_out, loss, frequencies)
         for name in CALIBRATION:
             self.__dict__.pop(name, None)
-        if training.groups is not None:
-            self._remoteness = (
-                optimism
-                * remoteness_across_groups(vote.index, vote.pools, training.groups)[:, None]
-            )
-        elif optimism != 1:
-            self._remoteness = optimism * remoteness_among_others(vote.index)[:, None]
+        if groups is not None or optimism != 1:
+            usual = usual_remoteness(vote.index, vote.pools, training.groups)
+            self._remoteness = optimism * usual[:, None]
         if held_out and held_out.found.size > 0 and not vote.pools.are_classes:
             if rule.temperature is None:
                 tilt = balancing_tilt(held_out, vote.rule, frequencies)

@@ -1,5 +1,6 @@
 """How far a row lies from its neighbours, beside how far the training rows lie from theirs."""
 
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,16 +31,15 @@ def remoteness(index: Index, queries: Array, mask: Array | None = None) -> Array
     return _mean(find_neighbors(index, queries, count, mask).distances)
 
 
-def remoteness_among_others(index: Index, points: Array | None = None) -> Array:
-    """That of some of its rows, each left out. `points` can stand for the rows as queries."""
-    rows = sample_rows(len(index), _N_ROWS)
-    queries = own_coordinates(index, rows) if points is None else points[rows]
-    found = find_neighbors(index, queries, N_NEAREST + 1)
-    return _mean(without_selves(found.distances, found.rows, rows)[0])
+def usual_remoteness(index: Index, pools: Any = None, groups: Array | None = None) -> Array:
+    """That of some of its rows, each among the others, or among those of other groups.
 
-
-def remoteness_across_groups(index: Index, pools: Pools, groups: Array) -> Array:
-    """The same, each among other groups' pools. `groups` numbers the rows of positive weight."""
+    `groups` numbers the rows of positive weight in the `Pools` that the index's rows stand for.
+    """
+    if groups is None:
+        rows = sample_rows(len(index), _N_ROWS)
+        found = find_neighbors(index, own_coordinates(index, rows), N_NEAREST + 1)
+        return _mean(without_selves(found.distances, found.rows, rows)[0])
     kept, parts = np.flatnonzero(pools.weights), []
     for rows in folds(0 * groups, groups, np.inf, n_folds=_N_FOLDS):
         _, origins, is_held = pools.split(kept[rows])
@@ -51,7 +51,7 @@ def remoteness_across_groups(index: Index, pools: Pools, groups: Array) -> Array
 
 def remembered_remoteness(index: Index, pools: Pools) -> Array:
     if (usual := _KNOWN.get(pools)) is None:
-        usual = _KNOWN[pools] = remoteness_among_others(index)[:, None]
+        usual = _KNOWN[pools] = usual_remoteness(index)[:, None]
     return usual
 
 

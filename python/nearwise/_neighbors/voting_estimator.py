@@ -1,10 +1,11 @@
 """What the estimators that predict by a `Vote` share: `predict`, `kneighbors` and `explain`."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date, time, timedelta
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -16,8 +17,9 @@ from nearwise._base.frames import as_frame
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_real
 from nearwise._base.state import Field
+from nearwise._base.warnings import quietly
 from nearwise._neighbors.novelty import N_NEAREST, remembered_remoteness, remoteness, shares_nearer
-from nearwise._neighbors.vote import Vote
+from nearwise._neighbors.vote import Vote, Voters
 from nearwise._selection.calibration import Intervals
 from nearwise._typing import Array, Table
 
@@ -30,6 +32,14 @@ CALIBRATION = {
     "_remoteness": Field("f", "rs", required=False),
     "_intervals": Field(Intervals, required=False),
 }
+
+
+class Route(NamedTuple):
+    """Some rows of a block, the estimator that answers for them, and the block as it takes it."""
+
+    rows: Any
+    model: "VotingEstimator"
+    X: Table
 
 
 class VotingEstimator(Estimator):
@@ -51,10 +61,25 @@ class VotingEstimator(Estimator):
         """X in a form that can be cut into blocks."""
         return X
 
-    def _in_blocks(self, answer: Callable[[Array], Any], X: Table, width: int) -> Any:
-        """`answer` takes coordinates, and holds `width` values for each."""
-        width = max(width, self._row_width(X))
-        return in_blocks(lambda rows: answer(self._queries(rows)), self._as_table(X), width)
+    def _routes(self, X: Table) -> list[Route]:
+        """Who answers for which rows of a block."""
+        return [Route(slice(None), self, X)]
+
+    def _in_blocks(self, answer: Callable[[Any, Table], Any], X: Table, width: int) -> Any:
+        """`answer` takes an estimator and a block, and holds `width` values for each row."""
+
+        def routed(block: Table) -> Any:
+            first, *others = self._routes(block)
+            whole = answer(first.model, first.X)
+            for rows, model, own in others:
+                with quietly():  # the first has given the warnings about these cells
+                    found = answer(model, own)
+                parts = zip(whole, found, strict=True) if type(whole) is tuple else [(whole, found)]
+                for array, part in parts:
+                    array[rows] = part[rows]
+            return whole
+
+        return in_blocks(routed, self._as_table(X), max(width, self._row_width(X)))
 
     def _targets(self, targets: Array) -> Array:
         """The vote's targets as the user gave them."""
@@ -67,8 +92,11 @@ class VotingEstimator(Estimator):
     def predict(self, X: Table) -> Array:
         """Return each row's class, or for a regressor its neighbours' weighted mean target."""
         self._require_fitted()
-        vote = self._vote()
-        return np.asarray(self._in_blocks(lambda Q: self._targets(vote.predict(Q)), X, vote.width))
+
+        def answer(model: VotingEstimator, rows: Table) -> Array:
+            return self._targets(model._vote().predict(model._queries(rows)))
+
+        return np.asarray(self._in_blocks(answer, X, self._vote().width))
 
     def _cells_of(self, rows: Array, backend: Any) -> dict[str, Any]:
         """Those rows' own columns: series of a narwhals `Implementation`, or for None arrays."""
@@ -103,11 +131,12 @@ class VotingEstimator(Estimator):
         shape = n_rows if X is None else count_rows(X), k
         check_memory("The neighbours", shape, 8 + 8 * bool(return_distance), "Ask for fewer.")
 
-        def answer(queries: Array | None) -> Any:
-            distances, rows = vote.kneighbors(queries, k)
+        def answer(model: VotingEstimator, block: Table) -> Any:
+            queries = None if block is None else model._queries(block)
+            distances, rows = model._vote().kneighbors(queries, k)
             return (distances, rows) if return_distance else rows
 
-        return answer(None) if X is None else self._in_blocks(answer, X, 4 * k)
+        return answer(self, None) if X is None else self._in_blocks(answer, X, 4 * k)
 
     def novelty(self, X: Table) -> Array:
         """Return the share of held-out training rows that are nearer their neighbours than a row.
@@ -124,10 +153,13 @@ class VotingEstimator(Estimator):
         ndarray of shape (n_queries,)
         """
         self._require_fitted()
-        vote, usual = self._vote(), getattr(self, "_remoteness", None)
-        usual = remembered_remoteness(vote.index, vote.pools) if usual is None else usual
-        width = max(4 * N_NEAREST, self._row_width(X))
-        return shares_nearer(usual, in_blocks(self._remoteness_of, self._as_table(X), width))
+
+        def answer(model: VotingEstimator, rows: Table) -> Array:
+            vote, usual = model._vote(), getattr(model, "_remoteness", None)
+            usual = remembered_remoteness(vote.index, vote.pools) if usual is None else usual
+            return shares_nearer(usual, model._remoteness_of(rows))
+
+        return np.asarray(self._in_blocks(answer, X, 4 * N_NEAREST))
 
     def _remoteness_of(self, X: Table) -> Array:
         """A column for each space that rows are compared in."""
@@ -165,7 +197,7 @@ class VotingEstimator(Estimator):
         parts: dict[str, list[Array]] = {"query": [], "row": [], "weight": [], "distance": []}
 
         def visit(rows: slice, block: Table) -> None:
-            queries, *others = vote.explain(self._queries(block), top)
+            queries, *others = self._voters(block, top)
             for column, part in zip(parts.values(), [rows.start + queries, *others], strict=True):
                 column.append(part)
             shape = sum(map(len, parts["row"])), n_columns
@@ -177,6 +209,19 @@ class VotingEstimator(Estimator):
         columns = _with_cells(columns, self._cells_of(columns["row"], backend))
         return _as_records(columns) if backend is None else _as_native(columns, backend)
 
+    def _voters(self, X: Table, top: int | None) -> Voters:
+        parts: list[Voters] = []
+        for rows, model, own in self._routes(X):
+            with quietly() if parts else nullcontext():
+                queries = model._queries(own)
+            voters = model._vote().explain(queries[rows], top)
+            parts.append(voters._replace(queries=np.arange(len(queries))[rows][voters.queries]))
+        if len(parts) == 1:
+            return parts[0]
+        joined = list(map(np.concatenate, zip(*parts, strict=True)))
+        order = np.argsort(joined[0], kind="stable")
+        return Voters(*(part[order] for part in joined))
+
 
 class VotingClassifier(Classifier, VotingEstimator):
     def predict_proba(self, X: Table) -> Array:
@@ -184,7 +229,11 @@ class VotingClassifier(Classifier, VotingEstimator):
         self._require_fitted()
         vote, shape = self._vote(), (count_rows(X), len(self.classes_))
         check_memory("The probabilities", shape, 8, "Use predict.")
-        return np.asarray(self._in_blocks(vote.probabilities, X, max(vote.width, shape[1])))
+
+        def answer(model: VotingEstimator, rows: Table) -> Array:
+            return model._vote().probabilities(model._queries(rows))
+
+        return np.asarray(self._in_blocks(answer, X, max(vote.width, shape[1])))
 
 
 class VotingRegressor(RegressorMixin, VotingEstimator):  # type: ignore[misc]
@@ -203,20 +252,19 @@ class VotingRegressor(RegressorMixin, VotingEstimator):  # type: ignore[misc]
         self._require_fitted()
         if not 0 < check_real("coverage", coverage) < 1:
             raise ValueError(f"coverage must be between 0 and 1, as 0.9 is, not {coverage!r}.")
-        if (intervals := getattr(self, "_intervals", None)) is None:
+        if not hasattr(self, "_intervals"):
             raise ValueError(
                 f"This {type(self).__name__} has no held-out errors to size an interval by. It "
                 "came from an earlier release's file, or had one distinct row. Fit it again."
             )
-        vote = replace(self._vote(), rule=intervals.vote_rule)
 
-        def answer(queries: Array) -> Array:
-            found = vote.search(queries, vote.rule.n_neighbors)
-            return np.asarray(
-                intervals.around(vote.pools, found.rows, vote.rule.distances(found), coverage)
-            )
+        def answer(model: VotingEstimator, rows: Table) -> Array:
+            intervals: Intervals = model._intervals
+            vote = replace(model._vote(), rule=intervals.vote_rule)
+            found = vote.search(model._queries(rows), vote.rule.n_neighbors)
+            return intervals.around(vote.pools, found.rows, vote.rule.distances(found), coverage)
 
-        return np.asarray(self._in_blocks(answer, X, 3 * vote.width))
+        return np.asarray(self._in_blocks(answer, X, 12 * self._intervals.n_neighbors))
 
 
 def _with_cells(columns: dict[str, Any], cells: dict[str, Any]) -> dict[str, Any]:

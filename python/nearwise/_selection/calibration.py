@@ -19,6 +19,8 @@ _SPREAD_FLOOR = 0.25
 _MAX_TILT, _MAX_DEVIATIONS = 1.0, 4.0
 #: A total is left as it is within this share, with the least target taken as 0.
 _MAX_BIAS = 0.01
+#: Fewer groups count as so many, or they could give no interval narrower than all the targets.
+_MIN_GROUPS = 25
 
 
 class _Voters(NamedTuple):
@@ -79,7 +81,7 @@ def balancing_tilt(held_out: HeldOut, rule: VoteRule, frequencies: Array | None 
     """
     rows = held_out.rows_as_they_come(frequencies)
     means = rows.pools.unit_moments[0]
-    if np.ptp(own_means := means[rows.own_pools]) == 0:
+    if np.ptp(own_means := means[rows.pools.by_target.pools[rows.entries]]) == 0:
         return 0.0
     # The pools are a sample, so its own mean's error is taken out by regression.
     predictions = _Voters.held_out(rows, rule).predictions()
@@ -117,6 +119,7 @@ def _sorted_by_weight(values: Array, weights: Array) -> Array:
     n_neighbors=Field(int, holds=lambda self: self.n_neighbors > 0),
     kernel=Field(str, holds=lambda self: self.kernel in ("similarity", "distance", "inverse")),
     floor=Field(float, holds=lambda self: self.floor > 0),
+    n_groups=Field(int, holds=lambda self: self.n_groups >= 0),
     errors=Field("f", "n"),
     duplicate_errors=Field("f", "m", may_be_none=True),
 )
@@ -129,6 +132,8 @@ class Intervals:
     n_neighbors: int
     kernel: str
     floor: float
+    #: Those that the held-out rows were in, or 0.
+    n_groups: int
     #: The sorted errors of held-out rows without a duplicate, and of those with one.
     errors: Array
     duplicate_errors: Array | None
@@ -142,7 +147,7 @@ class Intervals:
         frequencies: Array | None = None,
     ) -> "Intervals":
         """`rule` suits the held-out rows' distances, and `final_rule` those of later rows."""
-        rows = held_out.new_rows()
+        rows, counts = held_out.new_rows(), held_out.count_observations(frequencies)
         floor = _SPREAD_FLOOR * float(_Voters.held_out(rows, rule).spreads()[1].mean()) + 1e-12
 
         def errors(rows: HeldOutRows, are_duplicates: bool) -> Array | None:
@@ -152,12 +157,20 @@ class Intervals:
             is_kept = _has_duplicate(rows.distances) == are_duplicates
             if not is_kept.any():
                 return None if are_duplicates else np.sort(sizes)
-            return _sorted_by_weight(sizes[is_kept], rows.weights[is_kept])
+            return _sorted_by_weight(sizes[is_kept], counts[rows.entries[is_kept]])
 
         found = errors(rows, False), errors(held_out.rows_as_they_come(frequencies), True)
         assert found[0] is not None
         finite = replace(final_rule, temperature=min(final_rule.temperature, 1e300))
-        return cls(finite, int(rule.n_neighbors), final_rule.kernel, floor, found[0], found[1])
+        return cls(
+            finite,
+            int(rule.n_neighbors),
+            final_rule.kernel,
+            floor,
+            held_out.n_groups,
+            found[0],
+            found[1],
+        )
 
     @property
     def vote_rule(self) -> VoteRule:
@@ -166,19 +179,19 @@ class Intervals:
     def around(self, pools: Pools, found: Array, distances: Array, coverage: float) -> Array:
         """The lower and upper ends, for queries with these neighbours."""
         centres, spreads = _Voters.of(pools, self.vote_rule, found, distances).spreads()
-        reach = np.full(len(found), _conformal_quantile(self.errors, coverage))
+        reach = np.full(len(found), self._quantile(self.errors, coverage))
         if self.duplicate_errors is not None:
-            own = _conformal_quantile(self.duplicate_errors, coverage)
+            own = self._quantile(self.duplicate_errors, coverage)
             reach[_has_duplicate(distances) & (own < np.inf)] = own
         ends = centres[:, None] + [-1, 1] * reach[:, None] * (spreads + self.floor)
         return pools.from_units(ends.clip(0, 1))
 
+    def _quantile(self, errors: Array, coverage: float) -> float:
+        """Infinite if they are too few to show it. A group's errors count as one observation."""
+        count = min(len(errors), max(self.n_groups, _MIN_GROUPS) if self.n_groups else math.inf)
+        place = math.ceil(len(errors) * coverage * (count + 1) / count - 1e-9) - 1
+        return float(errors[max(place, 0)]) if place < len(errors) else math.inf
+
 
 def _has_duplicate(distances: Array) -> Array:
     return np.asarray(abs(distances[:, 0]) < SAME_POINT)
-
-
-def _conformal_quantile(errors: Array, coverage: float) -> float:
-    """Infinite if they are too few to show it."""
-    place = math.ceil((len(errors) + 1) * coverage) - 1
-    return float(errors[place]) if place < len(errors) else math.inf

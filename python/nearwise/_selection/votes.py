@@ -99,7 +99,8 @@ class HeldOutRows(NamedTuple):
     """Queries to score a vote on. Each is one of the `PoolTargets`: a pool's rows of one target."""
 
     pools: Pools
-    own_pools: Array
+    #: Their places among the `PoolTargets`.
+    entries: Array
     targets: Array
     weights: Array
     #: A row for each query, nearest first.
@@ -117,8 +118,8 @@ class HeldOut(NamedTuple):
     #: A row for each of `queries`, nearest first. The distances are `VoteRule.distances`.
     found: Array
     distances: Array
-    #: Whether whole groups were held out. Other groups' equal rows are then among the neighbours.
-    has_groups: bool = False
+    #: If whole groups were held out, their number. Other groups' equal rows are then neighbours.
+    n_groups: int = 0
 
     @classmethod
     def joined(cls, folds: Sequence["HeldOut"]) -> "HeldOut":
@@ -133,7 +134,7 @@ class HeldOut(NamedTuple):
             for fold, at in zip(folds, offsets, strict=True)
         ]
         queries, found, distances = map(np.concatenate, zip(*parts, strict=True))
-        return cls(pools, queries, found, distances, folds[0].has_groups)
+        return cls(pools, queries, found, distances, folds[0].n_groups)
 
     def rows(self, removed: Array) -> HeldOutRows:
         """`removed` is the weight that each of the `PoolTargets` takes from its pool as a query."""
@@ -145,11 +146,11 @@ class HeldOut(NamedTuple):
         found, distances = self.found[places[own_pools]], self.distances[places[own_pools]]
 
         # If the query's pool has weight left, beyond rounding, it becomes the first neighbour.
-        is_left = (removed[asked] < (1 - 1e-9) * pools.totals[own_pools]) & (not self.has_groups)
+        is_left = (removed[asked] < (1 - 1e-9) * pools.totals[own_pools]) & (not self.n_groups)
         for part, first in (found, own_pools), (distances, distances[:, 0].clip(max=0)):
             part[is_left] = np.column_stack([first, part[:, :-1]])[is_left]
         return HeldOutRows(
-            pools, own_pools, targets, weights, found, distances, removed[asked] * is_left
+            pools, asked, targets, weights, found, distances, removed[asked] * is_left
         )
 
     def new_rows(self) -> HeldOutRows:
@@ -245,7 +246,7 @@ def tune_vote(
         low, high = np.percentile(winsorized(pools.by_target.targets), [0, 100])
         pools = replace(pools, targets=(pools.targets.clip(low, high) - low) / (high - low or 1))
     held_out, parts = held_out._replace(pools=pools), pools.by_target
-    most = MAX_GROUPED_VOTERS if held_out.has_groups else MAX_VOTERS
+    most = MAX_GROUPED_VOTERS if held_out.n_groups else MAX_VOTERS
     depth = min(rule.n_neighbors or most, held_out.found.shape[1])
     counts = [count for count in _COUNTS if count < depth and not rule.n_neighbors] + [depth]
     temperatures = spread(held_out.distances[:, :depth]) * _TEMPERATURE_FACTORS

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from nearwise._data.pools import Pools
 from nearwise._engine import Engine
 from nearwise._index.neighbors import nearest
 from nearwise._linalg.points import sample_rows
+from nearwise._network.fit import MIN_ROWS, N_FOLDS, Examples
 from nearwise._selection.calibration import Intervals, balancing_tilt, tilted
+from nearwise._selection.folds import folds
 from nearwise._selection.votes import (
     SAME_POINT,
     HeldOut,
@@ -29,43 +31,48 @@ _JOINED_TEMPERATURE_FACTOR = 0.8
 _JITTER = 2 * SAME_POINT
 
 
-class Embedding(NamedTuple):
-    """The maps' outputs, side by side."""
+def pooled_points(Z: Array, examples: Examples, is_apart: bool) -> Array:
+    """Each pool's embedding. With `is_apart`, no two are at one point.
 
-    #: Those of each pool, and those of one of its rows, which differ where it holds near copies.
-    pools: Array
-    rows: Array
-
-    @classmethod
-    def of(cls, Z: Array, pools: Pools, has_copies: bool, are_entities: bool) -> "Embedding":
-        """Z has a row for each of `pools.rows`. With `has_copies`, those of a pool may differ."""
-        middles = Z[pools.starts + pools.sizes // 2]
-        if not has_copies:
-            return cls(middles, middles)
-        means = np.add.reduceat(Z, pools.starts) / pools.sizes[:, None].astype(Z.dtype)
-        # Cross-fitting can put two pools at one point, where a copy of one would pass for both.
-        means += np.random.default_rng(0).standard_normal(means.shape, Z.dtype) * _JITTER
-        return cls(means, middles if are_entities else means)
+    Cross-fitting can put two there, where a duplicate of one would pass for one of both.
+    """
+    points = Z[examples.distinct]
+    if is_apart:
+        points += np.random.default_rng(0).standard_normal(points.shape, Z.dtype) * _JITTER
+    return np.asarray(points)
 
 
 @dataclass(frozen=True)
 class HeldOutSearch:
     """Finds held-out rows' neighbours among the rows of the other folds."""
 
-    Z: Embedding
+    #: Each pool's embedding, in which the maps' outputs are side by side.
+    Z: Array
     pools: Pools
-    #: The rows of each fold, and the maps that did not see them: one each, or all.
+    #: The rows of each fold. Of so many maps one did not see it, or with None, none did.
     folds: list[Array]
     n_maps: int | None
-    has_groups: bool
+    n_groups: int
     k: int
     engine: Engine
+
+    @classmethod
+    def of(
+        cls, Z: Array, pools: Pools, examples: Examples, unseen: list[Array], k: int, engine: Engine
+    ) -> "HeldOutSearch":
+        """`unseen` has the examples that each map held out, or nothing if none was trained."""
+        groups, kept = examples.groups, np.flatnonzero(pools.weights)
+        found = unseen[:N_FOLDS] or folds(0 * groups, groups, np.inf, n_folds=MIN_ROWS)
+        n_groups = 0 if examples.given_groups is None else int(groups.max()) + 1
+        return cls(
+            Z, pools, [kept[rows] for rows in found], len(unseen) or None, n_groups, k, engine
+        )
 
     @cached_property
     def under_unfitted_maps(self) -> HeldOut:
         if self.n_maps is None:
             return self.under_all_maps
-        outputs = np.split(np.arange(self.Z.pools.shape[1]), self.n_maps)
+        outputs = np.split(np.arange(self.Z.shape[1]), self.n_maps)
         return self._search(outputs, self.n_maps**0.5)  # undoes the scaling of `Networks.joined`
 
     @cached_property
@@ -78,21 +85,11 @@ class HeldOutSearch:
             pools, origins, is_held = self.pools.split(rows)
             held, seen = np.flatnonzero(is_held), np.flatnonzero(~is_held)
             held = held[sample_rows(len(held), HELD_OUT_ROWS // len(self.folds))]
-            voters = np.ascontiguousarray(self.Z.pools[:, own][origins[seen]])
-            queries = np.ascontiguousarray(self.Z.rows[origins[held]][:, own])
+            voters = np.ascontiguousarray(self.Z[:, own][origins[seen]])
+            queries = np.ascontiguousarray(self.Z[origins[held]][:, own])
             squares, found = nearest(voters, queries, self.k, self.engine)
-            parts.append(
-                HeldOut(pools, held, seen[found], scale * np.sqrt(squares), self.has_groups)
-            )
+            parts.append(HeldOut(pools, held, seen[found], scale * np.sqrt(squares), self.n_groups))
         return HeldOut.joined(parts)
-
-    def unexplained(self, rule: VoteRule, vectors: Array) -> float:
-        """The share of the variance of the pools' target vectors that the others' vote leaves."""
-        _, queries, found, distances, _ = self.under_unfitted_maps
-        weights = rule.weights(distances) * self.pools.totals[found]
-        votes = np.einsum("qv,qvt->qt", weights, vectors[found]) / weights.sum(axis=1)[:, None]
-        errors = ((votes - vectors[queries]) ** 2).sum(axis=1).mean()
-        return float(min(errors / vectors.var(axis=0).sum(), 1))
 
 
 def calibrate(

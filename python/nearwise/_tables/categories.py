@@ -15,6 +15,7 @@ from nearwise._base.state import Field, saved
 from nearwise._tables.labels import (
     are_hashes,
     are_labels,
+    caseless,
     folded,
     hashes_of,
     labels_of,
@@ -28,11 +29,14 @@ from nearwise._typing import Array
 #: A boolean may arrive as a number, or in a file's spelling.
 _SPELLINGS = (("true", "1", "yes", "y"), ("false", "0", "no", "n"))
 _UNSEEN = -1
-#: Case can be all that tells codes this short apart, as "Aa" from "AA". Each such spelling is a
-#: value of its own if it has this share of the code's rows.
-_SHORT_CODE, _MIN_SPELLING_SHARE = re.compile("[A-Za-z]{1,2}"), 0.1
-#: With a target, more values than this are encoded by it, and only so many keep an indicator.
-MAX_INDICATORS = 32
+#: Case can be all that tells codes apart, as "aa" from "AA" or "aBc" from "abc". Each spelling of
+#: such a code is a value of its own if it has this share of the code's rows.
+_CODE, _MIN_SPELLING_SHARE = re.compile(r"[A-Za-z]{1,2}|\w*[a-z]\d*[A-Z]\w*"), 0.1
+#: With a target, more values than the first are also encoded by it. Of more than the second, the
+#: first so many keep an indicator, and any other with so many rows.
+MIN_INDICATORS, MAX_CATEGORIES, _ROWS_FOR_AN_INDICATOR = 32, 128, 10
+#: A value in so many groups is not cross-fitted, since one group hardly moves its mean.
+_MANY_GROUPS = 100
 #: The bounds on the number of rows at the overall mean that a value's mean is averaged with.
 _PRIOR_COUNTS = 1.0, 100.0
 #: What the effects and the log counts are multiplied by, to be about as large as a z-score.
@@ -56,16 +60,15 @@ def _merged(labels: list[str], totals: Array) -> list[_Value]:
     """The distinct values, each of which may have several spellings."""
     by_value: dict[str, Counter[str]] = defaultdict(Counter)
     for label, total in zip(labels, totals.tolist(), strict=True):
-        by_value[folded(label)][label.strip()] += total
-    values = []
+        by_value[caseless(label)][label.strip()] += total
+    values, n_alike = [], Counter(map(folded, by_value))
     for key, spellings in sorted(by_value.items()):
+        # Accents can be left out later, where they do not tell training's values apart.
+        key = folded(key) if n_alike[folded(key)] == 1 else key
         (usual, _), *others = sorted(spellings.items(), key=lambda each: (-each[1], each[0]))
         total = sum(spellings.values())
-        apart = {
-            name: weight
-            for name, weight in others
-            if _SHORT_CODE.fullmatch(name) and weight >= _MIN_SPELLING_SHARE * total
-        }
+        common = {name: weight for name, weight in others if weight >= _MIN_SPELLING_SHARE * total}
+        apart = common if any(map(_CODE.fullmatch, [usual, *common])) else {}
         values.append(_Value(usual if apart else key, usual, total - sum(apart.values())))
         values += [_Value(name, name, weight) for name, weight in apart.items()]
     return values
@@ -111,10 +114,15 @@ class CategoryEncoding:
         self, column: Column, target: Target
     ) -> tuple["CategoryEncoding", Array | None]:
         """Also the training rows' last outputs, if they are cross-fitted."""
-        if self.missing <= MAX_INDICATORS:
+        if self.missing <= MIN_INDICATORS:
             return self, None
+        totals = value_weights(column.distinct(), target.weights)[1:]
+        count = MAX_CATEGORIES
+        if np.count_nonzero(totals >= 1.5) > count:
+            n_common = int(np.count_nonzero(totals >= _ROWS_FOR_AN_INDICATOR))
+            count = min(max(n_common, MIN_INDICATORS), count)
         # A value that is seen once shares its output, which so learns what an unseen one is like.
-        fitted = self.fit(column, target.weights, MAX_INDICATORS, min_weight=1.5)
+        fitted = self.fit(column, target.weights, count, min_weight=1.5)
         cells = fitted.read(column, "")
         rows, prior_count = target.independent_rows(cells), _PRIOR_COUNTS[0]
         if len(rows) > len(np.unique(cells)):
@@ -123,6 +131,8 @@ class CategoryEncoding:
         shape = len(cells), fitted.missing + 2
         has = csr_array((np.ones(len(cells)), cells, np.arange(len(cells) + 1)), shape)
         effects, cross_fitted = target.shrunk_means(has, prior_count)
+        is_common = np.bincount(cells[rows])[cells] >= _MANY_GROUPS
+        cross_fitted[is_common] = effects[cells[is_common]]
         scales = np.r_[np.full(target.vectors.shape[1], _EFFECT_SCALE), _COUNT_SCALE]
         return replace(fitted, effects=(scales * effects).astype(np.float32)), scales * cross_fitted
 
@@ -145,7 +155,8 @@ class CategoryEncoding:
     def _numbers(self) -> dict[str, int]:
         """Those of the frequent values, and of every spelling of a boolean that training had."""
         numbers = {label: at for at, label in enumerate(self.frequent)}
-        numbers = {folded(label): at for label, at in reversed(numbers.items())} | numbers
+        for form in caseless, folded:
+            numbers = {form(label): at for label, at in reversed(numbers.items())} | numbers
         for spellings in _SPELLINGS:
             found = self._look_up([*spellings, spellings[0].title()], numbers)
             if (is_known := found != _UNSEEN).any():
@@ -154,9 +165,9 @@ class CategoryEncoding:
         return numbers
 
     def _look_up(self, labels: list[str], numbers: dict[str, int]) -> Array:
-        """Each as it is, or else without its spaces, or else in `folded` form."""
+        """Each as it is, or else in ever plainer forms."""
         found = [numbers.get(label, _UNSEEN) for label in labels]
-        for form in (str, str.strip, folded) if _UNSEEN in found else ():
+        for form in (str, str.strip, caseless, folded) if _UNSEEN in found else ():
             others = {at: form(labels[at]) for at, each in enumerate(found) if each == _UNSEEN}
             rare = places_of(others.values(), self.rare).tolist()
             for (at, text), place in zip(others.items(), rare, strict=True):

@@ -22,7 +22,7 @@ _ORDERS = ("dmy", "mdy", "ymd")
 _THREE_NUMBERS = re.compile(r"(?<![\d:])(\d\d?)([-/. ]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 #: The other dates: the year first, a month and a year, or a month by its name.
 _PLAIN_DATE = re.compile(
-    r"\d{4}([-/.]) ?\d\d?\1 ?\d|^(19|20)\d\d([-/]\d\d$|\d{4}\b|\d{4}T)|^\d\d?/\d{4}$"
+    r"\d{4}([-/.]) ?\d\d?\1 ?\d|^(19|20)\d\d([-/]\d\d?$|\d{4}\b|\d{4}T)|^\d\d?/\d{4}$"
     r"|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec",
     re.IGNORECASE,
 )
@@ -40,7 +40,11 @@ _LAST_YEAR = 2068
 def _cleaned(text: str) -> str:
     if len(text := text.strip()) > MAX_LENGTH:
         return ""
-    return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_EAST_ASIAN)
+    return (
+        text
+        if text.isascii()
+        else unicodedata.normalize("NFKC", text).translate(_EAST_ASIAN).rstrip("- ")
+    )
 
 
 class _Years(parser.parserinfo):
@@ -84,9 +88,18 @@ class DateFormat:
             return []
         orders = [""]
         if found:
-            first, marks, _, last = (set(part) for part in zip(*found, strict=True))
+            first, marks, second, last = (set(part) for part in zip(*found, strict=True))
             # No country puts the month first between full stops.
             orders = ["dmy"] if marks == {"."} else ["dmy", "mdy"]
+            if marks == {"."} and max(map(len, first)) == 1 and max(map(len, last)) == 2:
+                return []  # versions, such as "1.2.10"
+            # Dates of several years that are all on a 1st are the starts of months.
+            if (
+                len(last) > 1
+                and (first != second)
+                and {1} in (days := [{*map(int, it)} for it in (first, second)])
+            ):
+                orders = [_ORDERS[days.index({1})]]
             # A column has fewer years than days of the month.
             if max(map(int, first)) > 31 or (max(map(int, last)) <= 31 and len(last) > len(first)):
                 orders = ["ymd"] if min(map(len, first)) == 2 and len(last) > 12 else orders

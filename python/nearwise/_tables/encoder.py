@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
+from itertools import compress
 from numbers import Integral
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,6 +21,7 @@ from nearwise._tables.kinds import Encoding, EncodingFitter, FittedColumn, count
 from nearwise._tables.labels import folded_name
 from nearwise._tables.table import (
     Columns,
+    InputTable,
     as_table,
     default_names,
     find_columns,
@@ -254,7 +256,8 @@ def fit_columns(
         rows = None if weights.all() else np.flatnonzero(weights)
         # Scaled, so that no sum of them overflows.
         weights = weights[weights > 0] / weights.max()
-    fitter = EncodingFitter(n_bins, max_categories, weights, len(table.names))
+    # A lone column is meant to be used, even if it counts the rows.
+    fitter = EncodingFitter(n_bins, max_categories, weights, len(table.names) > 1)
     fitted = [
         fitter.fit(counted_rows(table.column(at), rows), name, at in listed)
         for at, name in enumerate(table.names)
@@ -275,18 +278,25 @@ def fit_columns(
     return fitted
 
 
-def adopt_layout(encoder: TableEncoder, layout: Layout, key: int | None) -> None:
-    """Replace the encodings of its fit by those that a target has refined.
-
-    The values of a `key` column, such as customers' numbers, may well all be new in a later table.
-    """
-    if key is not None:
-        encoder._known_shares[key] = 0
+def adopt_layout(encoder: TableEncoder, layout: Layout) -> None:
+    """Replace the encodings of its fit by those that a target has refined."""
     encoder._encodings, _LAYOUTS[encoder] = layout.encodings, layout
+    encoder._known_shares = encoder._known_shares * (np.diff(layout.starts) > 0)
+
+
+def expect_new_values(encoder: TableEncoder, column: int | None) -> None:
+    """Those of a column such as customers' numbers may well all be new in a later table."""
+    if column is not None:
+        encoder._known_shares[column] = 0
 
 
 def read_cells(encoder: TableEncoder, X: Table) -> Cells:
+    """X may be the cells that it has read already."""
+    if isinstance(X, Cells):
+        return X
     table = open_table(X)
+    if isinstance(table, InputTable) and hasattr(encoder, "_known_shares"):
+        table.allow_gaps(compress(encoder._names, encoder._known_shares < 1))
     cells = _layout(encoder).read(table, encoder._find_columns(table), encoder._names)
     # A column that is wrong is so from its first block on.
     if (

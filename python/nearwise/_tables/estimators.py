@@ -1,6 +1,7 @@
 """Classification and regression of a table as it comes: an encoder, a learner and a vote."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar
 
@@ -21,29 +22,33 @@ from nearwise._data.pools import Pools, counted_classes
 from nearwise._engine import Engine, engine_for, running
 from nearwise._index.index import Index, own_coordinates
 from nearwise._index.metrics import widest_row
-from nearwise._neighbors.novelty import (
-    remoteness,
-    remoteness_across_groups,
-    remoteness_among_others,
-)
+from nearwise._neighbors.novelty import remoteness, usual_remoteness
 from nearwise._neighbors.vote import Vote
 from nearwise._neighbors.voting_estimator import (
     CALIBRATION,
+    Route,
     VotingClassifier,
     VotingEstimator,
     VotingRegressor,
 )
 from nearwise._neighbors.wrapper import CLASSES, POOLED_CLASSES, POOLED_NUMBERS
-from nearwise._network.fit import MIN_ROWS, N_FOLDS
+from nearwise._network.fit import Examples
 from nearwise._network.nonlinear_nca import NonlinearNCA, embed_prescaled, fit_prescaled
 from nearwise._optim.stopping import Callback
-from nearwise._selection.folds import folds
 from nearwise._selection.votes import VoteRule, check_tuning
-from nearwise._tables.calibration import HELD_OUT_ROWS, Embedding, HeldOutSearch, calibrate
+from nearwise._tables.calibration import HELD_OUT_ROWS, HeldOutSearch, calibrate, pooled_points
 from nearwise._tables.cells import Cells
-from nearwise._tables.copies import Copies, Sketcher
-from nearwise._tables.encoder import TableEncoder, adopt_layout, fit_columns, read_cells
-from nearwise._tables.supervised import TrainingTable, encode_by_target
+from nearwise._tables.copies import EQUAL, Copies, Sketcher
+from nearwise._tables.encoder import (
+    TableEncoder,
+    adopt_layout,
+    expect_new_values,
+    fit_columns,
+    read_cells,
+)
+from nearwise._tables.entities import find_groups, without_key
+from nearwise._tables.kinds import FittedColumn
+from nearwise._tables.supervised import encode_by_target
 from nearwise._tables.table import StoredTable, as_table
 from nearwise._typing import Array, Seed, Table
 
@@ -69,12 +74,13 @@ def _has_matching_parts(self: "_TableEstimator") -> bool:
 
 
 def _finds_its_pools(self: Any) -> bool:
-    return bool(0 <= self._copies.pools.min() <= self._copies.pools.max() < len(self._pools))
+    return len(self._copies.index) == len(self._pools)
 
 
-def _has_key(self: Any) -> bool:
-    is_column = self._copies.sketcher.key in range(self.n_features_in_)
-    return bool(is_column and 0 <= self._key_share <= 1)
+def _has_like_model(self: Any) -> bool:
+    other = self._for_newcomers
+    is_alike = type(other) is type(self) and other.__sklearn_is_fitted__()
+    return bool(is_alike and self._known and other._table.n_rows == self._table.n_rows)
 
 
 def _has_inputs_for_its_pools(self: "_TableEstimator") -> bool:
@@ -85,8 +91,10 @@ def _has_inputs_for_its_pools(self: "_TableEstimator") -> bool:
 class _TableEstimator(VotingEstimator):
     """Predicts from the training rows that are nearest to a query, under a `NonlinearNCA`.
 
-    The index has a row for each pool of duplicates, or of near copies that have one target, so that
-    all of them vote.
+    The index has a row for each pool of duplicates, so that all of them vote.
+
+    Where the table shows groups that it was not given, its rows teach each other as they would a
+    later row of those groups. So a second model, with the groups held out, answers for other rows.
     """
 
     _state: ClassVar[dict[str, Field]] = (
@@ -99,7 +107,8 @@ class _TableEstimator(VotingEstimator):
             "_rule": Field(VoteRule),
             "_index": Field(Index, holds=_has_matching_parts),
             "_copies": Field(Copies | None, required=False, holds=_finds_its_pools),
-            "_key_share": Field(float | None, required=False, holds=_has_key),
+            "_known": Field(Copies | None, required=False),
+            "_for_newcomers": Field(Estimator | None, required=False, holds=_has_like_model),
             # For `novelty`: a row's sketch, and that of each pool. Files of format 4 have neither.
             "_sketcher": Field(Sketcher, required=False),
             "_inputs": Field(Index, required=False, holds=_has_inputs_for_its_pools),
@@ -108,7 +117,8 @@ class _TableEstimator(VotingEstimator):
 
     #: What a file of format 4 lacks.
     _copies: Copies | None = None
-    _key_share: float | None = None
+    _known: Copies | None = None
+    _for_newcomers: "_TableEstimator | None" = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -120,12 +130,7 @@ class _TableEstimator(VotingEstimator):
     def feature_importances_(self) -> Array:
         self._require_fitted()
         columns, shares = self.encoder_.output_columns_, self.learner_.feature_importances_
-        importances = np.bincount(columns, shares, self.n_features_in_)
-        if self._copies and (own := self._key_share) is not None:
-            # The maps learn nothing from a key, which decides all that they leave unexplained.
-            importances = importances * (1 - own)
-            importances[self._copies.sketcher.key] += 1 - importances.sum()
-        return importances
+        return np.bincount(columns, shares, self.n_features_in_)
 
     @property
     def n_iter_(self) -> int:
@@ -145,63 +150,62 @@ class _TableEstimator(VotingEstimator):
         self.encoder_ = encoder.set_output(transform="default")
         fitted = fit_columns(encoder, table, None if (weights == 1).all() else weights)
         self._adopt_features(encoder)
-        learner = NonlinearNCA(**{name: getattr(self, name) for name in _LEARNER_PARAMETERS})
-        self.learner_ = learner.set_output(transform="default")
 
         with running(self.backend, self.n_jobs) as engine:
-            X, training = encode_by_target(fitted, targets[kept], weights[kept], ids, engine)
-            layout, copies = training.layout, training.copies
-            adopt_layout(encoder, layout, copies.sketcher.key if copies else None)
-            gates, linear = encoder.output_columns_, layout.linear_outputs()
-            held_rows = fit_prescaled(learner, X, gates, training.examples, linear)
-            Z = embed_prescaled(learner, X, engine)
-            del X, fitted  # they can be far larger than Z
-            pools = Pools.of_groups(training.pool_ids, targets, weights)
-            self._fit_vote(Z, pools, training, held_rows, as_counts(given), engine)
+            examples, entities = find_groups(fitted, targets[kept], weights[kept], ids, engine)
+            self._known = self._for_newcomers = None
+            if entities and any(others := without_key(fitted, entities)):
+                other = self._for_newcomers = copy(self)
+                other.encoder_ = copy(encoder)
+                other._table = replace(table, columns=[None] * len(fitted))
+            pools = Pools.of_groups(examples.duplicate_ids, targets, weights)
+            key = entities.key if entities and self._for_newcomers else None
+            cells = self._fit_model(fitted, key, examples, pools, as_counts(given), engine)
+            if entities and self._for_newcomers:
+                self._known = entities.copies(cells, engine)
+                other._for_newcomers, examples = None, replace(examples, given_groups=entities.ids)
+                other._fit_model(others, None, examples, pools, as_counts(given), engine)
+                expect_new_values(encoder, key)
 
-    def _fit_vote(
+    def _fit_model(
         self,
-        Z: Array,
+        fitted: list[FittedColumn | None],
+        key: int | None,
+        examples: Examples,
         pools: Pools,
-        training: TrainingTable,
-        held_rows: list[Array],
         counts: Array | None,
         engine: Engine,
-    ) -> None:
-        """Z has the rows of positive weight, and `held_rows` those that each map did not see."""
-        examples, copies = training.examples, training.copies
-        are_entities = training.pool_ids is examples.given_groups
-        groups = None if are_entities else examples.given_groups
-        members = np.searchsorted(kept := np.flatnonzero(pools.weights), pools.rows)
-        points = Embedding.of(Z[members], pools, copies is not None, are_entities)
-        n_maps, unseen = len(held_rows), held_rows[:N_FOLDS]
-        if not held_rows:  # maps that stayed at their start have seen no row
-            unseen = folds(0 * examples.groups, examples.groups, np.inf, n_folds=MIN_ROWS)
-        unseen = [kept[rows] for rows in unseen]
-        held_out = HeldOutSearch(
-            points, pools, unseen, n_maps or None, groups is not None, self.n_neighbors, engine
+    ) -> Cells:
+        """Refine the encoder, train the maps and tune the vote. Returns the refined cells."""
+        X, cells, is_cross_fitted = encode_by_target(fitted, examples, key)
+        adopt_layout(self.encoder_, cells.layout)
+        learner = NonlinearNCA(**{name: getattr(self, name) for name in _LEARNER_PARAMETERS})
+        self.learner_ = learner.set_output(transform="default")
+        gates, linear = self.encoder_.output_columns_, cells.layout.linear_outputs()
+        held_rows = fit_prescaled(learner, X, gates, examples, linear)
+        Z = embed_prescaled(learner, X, engine)
+        del X  # it can be far larger than Z
+
+        self._sketcher = Sketcher.of_rows((sketches := cells.sketch()[examples.distinct]).shape[1])
+        sketches, self._copies = self._sketcher.projected(sketches, engine), None
+        if is_cross_fitted and len(pools) < len(Z):
+            # A duplicate would not land on its pool, whose outputs were cross-fitted.
+            self._copies = Copies.of(self._sketcher, EQUAL, sketches, engine)
+        points = pooled_points(Z, examples, is_apart=self._copies is not None)
+        self._pools, self._rule, intervals = calibrate(
+            HeldOutSearch.of(points, pools, examples, held_rows, self.n_neighbors, engine),
+            # So few distinct rows with whole weights are a table of counts.
+            None if held_rows else counts,
         )
-        # So few distinct rows with whole weights are a table of counts.
-        self._pools, self._rule, intervals = calibrate(held_out, None if held_rows else counts)
         if intervals:
             self._intervals = intervals
-        self._copies, self._sketcher, self._key_share = copies, training.sketcher, None
-        if copies and copies.sketcher.key is not None:
-            self._key_share = held_out.unexplained(
-                self._rule, examples.vectors[members[pools.starts]]
-            )
-
-        options = {"n_jobs": self.n_jobs, "backend": self.backend}
-        self._index = Index(points.pools, **options)
-        self._inputs = Index(training.sketches[members[pools.starts]].astype(np.float32), **options)
-        self._remoteness = np.column_stack(
-            [
-                remoteness_among_others(index, rows)
-                if groups is None
-                else remoteness_across_groups(index, pools, groups)
-                for index, rows in [(self._index, points.rows), (self._inputs, None)]
-            ]
+        self._index, self._inputs = (
+            Index(each, n_jobs=self.n_jobs, backend=self.backend)
+            for each in (points, sketches.astype(np.float32))
         )
+        spaces, groups = (self._index, self._inputs), examples.given_groups
+        self._remoteness = np.column_stack([usual_remoteness(it, pools, groups) for it in spaces])
+        return cells
 
     def _vote(self) -> Vote:
         k, self._index.n_jobs = check_integer("n_neighbors", self.n_neighbors, 1), self.n_jobs
@@ -213,22 +217,26 @@ class _TableEstimator(VotingEstimator):
     def _as_table(self, X: Table) -> Table:
         return as_table(X)
 
-    def _queries(self, X: Table) -> Array:
-        return self._embedded(read_cells(self.encoder_, X))
+    def _routes(self, X: Table) -> list[Route]:
+        cells = read_cells(self.encoder_, X)
+        if not (self._known and (other := self._for_newcomers)):
+            return [Route(slice(None), self, cells)]
+        other.n_neighbors, other.n_jobs = self.n_neighbors, self.n_jobs
+        is_known = self._known.find(cells, engine_for(self.backend, self.n_jobs)) >= 0
+        routes = [Route(is_known, self, cells), Route(~is_known, other, X)]
+        return [route for route in routes if route.rows.any()]
 
-    def _embedded(self, cells: Cells) -> Array:
-        engine = engine_for(self.backend, self.n_jobs)
+    def _queries(self, X: Table) -> Array:
+        cells, engine = read_cells(self.encoder_, X), engine_for(self.backend, self.n_jobs)
         Z = embed_prescaled(self.learner_, cells.encoded(), engine)
-        if copies := self._copies:
-            pools = copies.find(cells, engine)
-            if (is_copy := pools >= 0).any():
-                Z[is_copy] = own_coordinates(self._index, pools[is_copy])
+        if self._copies and (is_copy := (pools := self._copies.find(cells, engine)) >= 0).any():
+            Z[is_copy] = own_coordinates(self._index, pools[is_copy])
         return Z
 
     def _remoteness_of(self, X: Table) -> Array:
         """Also by the cells themselves, since the maps shrink the columns that seemed idle."""
         cells = read_cells(self.encoder_, X)
-        spaces = [(self._vote().index, self._embedded(cells))]
+        spaces = [(self._vote().index, self._queries(cells))]
         if hasattr(self, "_inputs"):
             self._inputs.n_jobs = self.n_jobs
             sketches = self._sketcher.points(cells, engine_for(self.backend, self.n_jobs))

@@ -18,18 +18,22 @@ _YEARS = 1700, 2200
 #: Names for an identifier, and those that a counter may have.
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
 _COUNTER_NAME = re.compile(
-    r"(^|[\W_])(?i:no|nr|number|index|idx|key|row|rownames?|serial|unnamed: \d+)\W*$"
-    r"|[a-z](No|Number|Index|Key)$|^\W*$"
+    r"(^|[\W_])(?i:no|nr|number|idx|key|row|rownames?|serial|unnamed: \d+)\W*$"
+    r"|[a-z](No|Number|Key)$|^(?i:(row.?)?index)?\W*$"
+)
+#: Names for what may rise by one a row and still be an amount.
+_AMOUNT_NAME = re.compile(
+    r"(^|[\W_])(t|x|time|period|step|year|quarter|month|week|day|hour|minute|second|age|date"
+    r"|quantity|qty|count|size|price|amount|dose|level|temp|temperature)s?($|[\W_\d])",
+    re.IGNORECASE,
 )
 
 
-def is_row_number(column: Column, name: str) -> bool:
+def is_row_number(column: Column, amounts: Array, name: str) -> bool:
     """Whether it has whole numbers that never repeat, and ascend or are named as a counter is."""
-    values = (
-        column.values if column.codes is None else column.values[column.codes[column.codes >= 0]]
-    )
+    values = amounts if column.codes is None else amounts[column.codes[column.codes >= 0]]
     is_id = bool(_ID_NAME.search(name))
-    if values.dtype.kind == "f" and is_id:  # as pandas reads integers that have gaps
+    if values.dtype.kind == "f" and is_id:  # as text gives, and pandas where there are gaps
         values = values[np.isfinite(values)]
     elif values.dtype.kind not in "iu":
         return False
@@ -40,7 +44,8 @@ def is_row_number(column: Column, name: str) -> bool:
     if is_id or (are_counted and _COUNTER_NAME.search(name)):
         return len(np.unique(values)) == n
     are_years = _YEARS[0] <= low and high <= _YEARS[1]
-    return are_counted and not are_years and bool((values[1:] > values[:-1]).all())
+    is_amount = are_years or low < 0 or bool(_AMOUNT_NAME.search(name))
+    return are_counted and not is_amount and bool((values[1:] > values[:-1]).all())
 
 
 @saved("GapEncoding")

@@ -43,8 +43,7 @@ class EncodingFitter:
     max_categories: int
     #: Positive, one for each row of the columns that it is given. None if all are equal.
     weights: Array | None
-    #: A table's only column is never taken for a row number.
-    n_columns: int
+    drops_row_numbers: bool = True
 
     def fit(self, column: Column, name: str, is_listed: bool) -> FittedColumn | None:
         """None for a column that gives no output. Each of the column's values must be in use."""
@@ -54,7 +53,11 @@ class EncodingFitter:
             encoding = self._categories_or_text(column.distinct(), name)
         elif (reading := detect(column, name)) is None:
             encoding = self._categories_or_text(column, name)
-        elif reading.measure == "number" and self.n_columns > 1 and is_row_number(column, name):
+        elif (
+            self.drops_row_numbers
+            and reading.measure == "number"
+            and is_row_number(column, reading.amounts, name)
+        ):
             encoding = _identifier(column, name, "or if it is an amount, convert it to floats")
         else:
             return self._amounts(column, reading, name)
@@ -104,8 +107,8 @@ class EncodingFitter:
 
 
 def _has_padded_codes(column: Column) -> bool:
-    """As postcodes are kept, in text so that their zeros stay."""
-    if column.kind != "text" or len(column.values) >= _NEARLY_ALL * len(column):
+    """As postcodes are kept, in text so that their zeros stay. Many such may be amounts."""
+    if column.kind != "text" or len(column.values) >= min(_NEARLY_ALL * len(column), _MANY_TEXTS):
         return False
     texts = labels_of(column)
     return (

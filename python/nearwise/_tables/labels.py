@@ -11,8 +11,8 @@ import numpy as np
 from nearwise._base.column import Column
 from nearwise._typing import Array
 
-#: The accents of European alphabets, and marks of no width. Other scripts' marks are letters.
-_DROPPED = re.compile("[\u0300-\u036f\u200b\ufeff]")
+#: Those of European alphabets. Other scripts' marks are letters.
+_ACCENTS, _NO_WIDTH = re.compile("[\u0300-\u036f]"), re.compile("[\u200b\ufeff]")
 #: A whole number, with the zeros that a reader of CSV files drops or adds.
 _PADDED_NUMBER = re.compile(r"0*(0|[1-9]\d*)(\.0+)?")
 _WORD_BREAKS = re.compile(r"[ _-]")
@@ -35,14 +35,20 @@ def labels_of(column: Column) -> list[str]:
     return [value if type(value) is str else _label(value) for value in values]
 
 
-def folded(label: str) -> str:
-    """Without case, accents, spare spaces or a final full stop. Files depend on this form."""
+def caseless(label: str) -> str:
+    """In one case and Unicode form, with no spare space or final full stop. Files depend on it."""
     if not label.isascii():
-        label = _DROPPED.sub("", unicodedata.normalize("NFKD", label))
+        label = unicodedata.normalize("NFKC", _NO_WIDTH.sub("", label))
     label = " ".join(label.casefold().split())
     if number := _PADDED_NUMBER.fullmatch(label):
         return number[1]
     return label.removesuffix(".") or label
+
+
+def folded(label: str) -> str:
+    """Without accents too."""
+    label = caseless(label)
+    return label if label.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFD", label))
 
 
 def folded_name(name: str) -> str:

@@ -17,11 +17,15 @@ from nearwise._typing import Array
 #: A longer cell is no number or date, which bounds the time to find that out.
 MAX_LENGTH = 64
 #: One for each way to place the marks, as in 1,234,567.8 and 1.234.567,8 and 12,34,567.8.
-_GROUP_MARKS = {"en_US": ",", "de_DE": ".", "en_IN": ","}
-_PARTS = re.compile(r"(\D*?)([.,]?\d(?:[\d.,]|[ '’](?=\d{3}))*(?:[eE][+-]?\d+)?)(\D*|\D+m[23]\W*)")
+_GROUP_MARKS = {"": ",", "en_US": ",", "de_DE": ".", "en_IN": ","}
+_PARTS = re.compile(
+    r"(\D*?)([.,]?\d(?:[\d.,]|[ '’](?=\d{3}))*(?:[eE][+-]?\d+)?)(\D*|\D*[a-z][23]\W*)"
+)
 _SPACING = re.compile("[ '’]")
-#: A cell without one of these is a thousand times smaller or more, so it may not leave it out.
-_MAGNITUDES = ("k", "m", "b", "bn")
+#: A cell without one of these has another size or meaning, so it cannot have left it out.
+NEEDED_UNITS = ("k", "m", "b", "bn", "cr", "dr", "+")
+#: Under a decimal point with three places, fewer cells than this share are whole.
+_MAX_WHOLE_SHARE = 0.1
 _SIGNS = re.compile(r"[\s()+-]")
 
 
@@ -44,12 +48,14 @@ def _split(text: str) -> tuple[int, str, str] | None:
     if len(text) > MAX_LENGTH or not (parts := _PARTS.fullmatch(text)):
         return None
     before, digits, after = parts.groups()
+    if digits[-1] in ".," and after.startswith("-"):  # "20.-" is a price without cents
+        digits, after = digits[:-1], after.lstrip("-")
     if currency := _SIGNS.sub("", before):
         is_code = before.rstrip("(+-").endswith(" ") and currency in _currency_codes()
         if not (is_code or "Sc" in map(unicodedata.category, currency)):
             return None
     is_negative = "-" in before or after.endswith("-") or ("(" in before and ")" in after)
-    unit = (currency + _SIGNS.sub("", after)).casefold()
+    unit = (currency + _SIGNS.sub("", after) + "+" * ("+" in after)).casefold()
     # "years" is "year", and "lbs." is "lb".
     unit = unit.removesuffix(".").removesuffix("s") if len(unit) > 2 else unit
     return -1 if is_negative else 1, digits, unit
@@ -60,6 +66,7 @@ def _split(text: str) -> tuple[int, str, str] | None:
 )
 @dataclass(frozen=True)
 class NumberFormat:
+    #: Empty if no cell had a mark, and then it reads none that has.
     locale: str = "en_US"
     #: A currency, a per cent sign or a unit of measure. A cell may leave it out.
     unit: str = ""
@@ -72,10 +79,11 @@ class NumberFormat:
         # A few cells of "5 or more" do not give the column a unit.
         unit = units[0][0] if units and 2 * units[0][1] > len(parts) else ""
         if not any(mark in digits for _, digits, _ in parts for mark in ".,"):
-            return [cls(unit=unit)] if parts else []
-        locales = list(_GROUP_MARKS)
+            return [cls("", unit)] if parts else []
+        locales = ["en_US", "de_DE", "en_IN"]
         has_points = any("." in digits for _, digits, _ in parts)
-        if unit and has_points and any(digits.isdigit() for _, digits, _ in parts):
+        n_whole = sum(digits.isdigit() for _, digits, _ in parts)
+        if unit not in ("", "$", "£") and has_points and n_whole > _MAX_WHOLE_SHARE * len(parts):
             locales.sort(key=lambda name: _GROUP_MARKS[name] != ".")
         return [cls(name, unit) for name in locales]
 
@@ -89,8 +97,14 @@ class NumberFormat:
             if (parts := _split(text)) is None:
                 return float(text) if text.strip(" +-").isalpha() else np.nan  # "inf" is one
             sign, digits, unit = parts
-            if unit != self.unit and (unit or self.unit in _MAGNITUDES):
+            if unit != self.unit and (unit or self.unit in NEEDED_UNITS):
                 return np.nan
+            if not self.locale:
+                return (
+                    np.nan
+                    if "." in digits or "," in digits
+                    else sign * float(_SPACING.sub("", digits))
+                )
             if mark == "," and digits.replace(".", "").isdigit():  # no rule to check, so sooner
                 return sign * float(digits)
             digits = _SPACING.sub(mark, digits)

@@ -11,7 +11,7 @@ from nearwise._base.values import times_to_numbers
 from nearwise._base.warnings import warn
 from nearwise._tables.date_format import DateFormat, TimeFormat
 from nearwise._tables.labels import examples, folded, labels_of
-from nearwise._tables.number_format import NumberFormat
+from nearwise._tables.number_format import NEEDED_UNITS, NumberFormat
 from nearwise._typing import Array
 
 Format: TypeAlias = NumberFormat | DateFormat | TimeFormat
@@ -28,6 +28,11 @@ _MAX_LOST = 0.1
 _DIGIT = re.compile(r"\d")
 #: The range of the dates that a whole number can stand for, as in 20240131.
 _FIRST_DIGITS, _LAST_DIGITS = 1900_01_01, 2099_12_31
+_NO_DATES = 0, 9999_12_31
+#: A later column is refused if most of its texts, and more than so many, are not as in training.
+_MAX_STRAY_TEXTS = 4
+#: A later reading is likely if it is within this factor of training's range.
+_RANGE_SLACK = 3
 
 
 class Reading(NamedTuple):
@@ -89,19 +94,24 @@ def words_among(column: Column, amounts: Array) -> dict[int, str]:
     return {at: word for at, word in words.items() if word not in _BLANKS}
 
 
-def _could_be_dates(column: Column) -> bool:
-    present = column.values[column.values == column.values]
-    return len(present) > 0 and _FIRST_DIGITS <= present.min() <= present.max() <= _LAST_DIGITS
-
-
-def _as_dates(column: Column) -> Reading | None:
-    """For numbers that all spell a date."""
-    if column.kind != "number" or not _could_be_dates(column) or (column.values % 1 > 0).any():
+def _as_dates(column: Column, min_share: float) -> Reading | None:
+    """For whole numbers of which this share spell dates. The others, such as 0, are missing."""
+    values = column.values
+    if (
+        column.kind != "number"
+        or not (is_inside := (values >= _FIRST_DIGITS) & (values <= _LAST_DIGITS)).any()
+    ):
         return None
-    values, places = np.unique(column.values, return_inverse=True)
-    reading = _parsed(Column("number", values), "date", DateFormat())
-    is_whole = _count(reading.amounts) == np.count_nonzero(values == values)
-    return reading._replace(amounts=reading.amounts[places]) if is_whole else None
+    n_present = np.count_nonzero(values == values)
+    if is_inside.sum() < min_share * n_present or (values[is_inside] % 1).any():
+        return None
+    distinct, places = np.unique(values[is_inside], return_inverse=True)
+    amounts = np.full(len(values), np.nan)
+    amounts[is_inside] = DateFormat().parse(labels_of(Column("number", distinct)))[places]
+    # An amount that merely lies in that range seldom spells a date.
+    if min_share and _count(amounts) < is_inside.sum():
+        return None
+    return Reading("date", DateFormat(), amounts)
 
 
 def _two_ways(name: str, column: Column, why: str) -> ValueError:
@@ -117,7 +127,7 @@ _OPEN_ORDER = "none of its dates shows whether the day or the month comes first"
 def detect(column: Column, name: str) -> Reading | None:
     """Find what a training column measures, and its format. None if it holds no amounts."""
     if column.kind != "text":
-        return _as_dates(column) or _as_typed(column)
+        return _as_dates(column, 0.5) or _as_typed(column)
     texts = labels_of(column)
     n_digits = sum(map(bool, map(_DIGIT.search, texts)))
     if 2 * n_digits < len(texts) - len(_BLANKS):
@@ -159,7 +169,13 @@ def read_as(column: Column, expected: Expected, name: str) -> Reading:
     if column.kind == "text":
         readings = _readings_of_text(column, expected, name)
     else:
-        readings = [(measure == "date" and _as_dates(column)) or _as_typed(column)]
+        readings = [(measure == "date" and _as_dates(column, 0)) or _as_typed(column)]
+        if (
+            isinstance(expected.format, DateFormat)
+            and column.kind == "number"
+            and np.isin(column.values, _NO_DATES).all()
+        ):
+            readings = [Reading(measure, None, np.full(len(column.values), np.nan))]
         if (found := readings[0].measure) != measure and _count(readings[0].amounts) > 0:
             raise ValueError(
                 f"X's column {name!r} holds {MEASURES[found]}, but held {MEASURES[measure]} in fit."
@@ -193,11 +209,25 @@ def _readings_of_text(column: Column, expected: Expected, name: str) -> list[Rea
             for other in _formats_of(column, measure)
             if not unit_of(form) or unit_of(other) in ("", unit_of(form))
         ]
-        if found and _count(found[0].amounts) > _count(readings[0].amounts):
+        own = readings[0].amounts
+        if found and _count(found[0].amounts) > _count(own):
+            are_changed = (found[0].amounts != own) & ~np.isnan(own)
+            if are_changed.any() and 2 * _count(own) > _count(found[0].amounts):
+                raise _two_ways(
+                    name,
+                    column,
+                    f"{examples(unknown(readings[0]))} do not fit the format of the fit, and "
+                    "one that they fit would change other cells",
+                )
             is_plain = found[0].format == NumberFormat() and "," not in "".join(labels_of(column))
-            readings = found[:1] if is_plain else found
+            # Training had only whole numbers, so marks that can part thousands do.
+            whole = [each for each in found if not np.any(each.amounts % 1 > 0)]
+            was_whole = isinstance(form, NumberFormat) and not form.locale
+            readings = found[:1] if is_plain else whole if was_whole and whole else found
     left_out = unknown(readings[0])
-    if sum(map(bool, map(_DIGIT.search, left_out))) > _count(readings[0].amounts):
+    if sum(map(bool, map(_DIGIT.search, left_out))) > max(
+        _count(readings[0].amounts), _MAX_STRAY_TEXTS
+    ):
         unit = f" in {unit_of(form)!r}" * bool(unit_of(form))
         raise ValueError(
             f"X's column {name!r} held {MEASURES[measure]}{unit} in fit, but has "
@@ -218,10 +248,12 @@ def warn_of_lost(name: str, measure: str, texts: list[str]) -> None:
 def _likely_numbers(
     column: Column, readings: list[Reading], expected: Expected, name: str
 ) -> Reading:
-    """Where the marks, a per cent sign or a new unit leave their size open, training's decides."""
+    """Where the marks, a per cent sign or a "k" leave their size open, training's decides."""
     first, was_percent = readings[0], unit_of(expected.format) == "%"
     is_percent = column.kind == "text" and "%" in "".join(labels_of(column))
-    has_new_unit = unit_of(first.format) not in ("", unit_of(expected.format))
+    has_new_unit = (
+        unit_of(first.format) != unit_of(expected.format) and unit_of(first.format) in NEEDED_UNITS
+    )
     if (len(readings), is_percent, has_new_unit) == (1, was_percent, False):
         return first
     factors = [1.0] + ([100.0] if was_percent else [0.01]) * (was_percent != is_percent)
@@ -230,7 +262,11 @@ def _likely_numbers(
     if (len(options) == 1 and not has_new_unit) or _count(first.amounts) == 0:
         return first
     low, high = expected.bounds
-    if len(likely := [each for each in options if low <= np.nanmedian(each) <= high]) != 1:
+    least, most = (
+        bound * _RANGE_SLACK ** (side * np.sign(bound))
+        for bound, side in ((low, -1.0), (high, 1.0))
+    )
+    if len(likely := [each for each in options if least <= np.nanmedian(each) <= most]) != 1:
         why = f"it is not written as in fit, whose numbers were from {low:g} to {high:g}"
         raise _two_ways(name, column, why)
     return first._replace(amounts=likely[0])

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -51,7 +51,12 @@ def as_table(X: Table) -> Table:
         return X
     if not all(isinstance(record, Mapping) for record in X):
         raise TypeError("Some of X's rows are dicts, and others are not.")
-    gaps = dict.fromkeys(chain.from_iterable(X))
+    keys = dict.fromkeys(chain.from_iterable(X))
+    # Two spellings of a key are one column, unless the first record has both.
+    usual = {folded_name(str(key)): key for key in reversed(keys)}
+    spelled = {key: key if key in X[0] else usual[folded_name(str(key))] for key in keys}
+    if len(gaps := dict.fromkeys(spelled.values())) < len(keys):
+        X = [{spelled[key]: cell for key, cell in record.items()} for record in X]
     return [record if len(record) == len(gaps) else {**gaps, **record} for record in X]
 
 
@@ -99,6 +104,14 @@ class InputTable:
         self.is_named = labels is not None and all(isinstance(label, str) for label in labels)
         #: Those labels as text, or "x0", "x1" and so on.
         self.names = list(map(str, labels)) if labels else default_names(n_columns)
+
+    def allow_gaps(self, names: Iterable[str]) -> None:
+        """Records may leave these columns out."""
+        if _are_records(self._given) and (names := [it for it in names if it not in self.names]):
+            given = set(map(folded_name, self.names))
+            self.names += [name for name in names if folded_name(name) not in given]
+            gaps = np.full((self.n_rows, len(self.names) - self._grid.shape[1]), None)
+            self._grid = np.hstack([self._grid, gaps])
 
     @cached_property
     def _frame(self) -> Any:

@@ -106,7 +106,8 @@ class Target:
         def means(rows: Array) -> Array:
             sums = has[rows].T @ weighted[rows]
             counts = sums[:, -1:]
-            return np.hstack([sums[:, :-1] / (counts + prior_count), np.log1p(counts)])
+            as_of_all = np.log1p(counts * len(weighted) / len(rows))
+            return np.hstack([sums[:, :-1] / (counts + prior_count), as_of_all])
 
         rows, cross_fitted = np.arange(len(weighted)), np.zeros(weighted.shape)
         for held in self.folds:

@@ -14,10 +14,10 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from nearwise._base.column import Column
 from nearwise._base.state import Field, saved
-from nearwise._tables.categories import MAX_INDICATORS, value_weights
+from nearwise._tables.categories import MIN_INDICATORS, value_weights
 from nearwise._tables.labels import (
     are_labels,
-    folded,
+    caseless,
     hashes_of,
     labels_of,
     largest,
@@ -44,7 +44,7 @@ def _word_pattern() -> re.Pattern[str]:
 
 def words_of(text: str) -> list[str]:
     """In a script without spaces, each character and each pair of neighbours is a word."""
-    text = unicodedata.normalize("NFC", folded(text))
+    text = caseless(text)
     runs = _UNSPACED_RUN.findall(text)
     pieces = [run[at : at + size] for run in runs for size in (1, 2) for at in range(len(run))]
     return _word_pattern().findall(_UNSPACED_RUN.sub(" ", text)) + pieces
@@ -112,7 +112,7 @@ class WordEncoding:
         evidence = (sums**2).sum(axis=1) / (counts + _PRIOR_COUNT) / (vectors.var() or 1)
         evidence[evidence < chdtri(vectors.shape[1], 0.01 / len(words))] = 0
         order = np.lexsort((-counts, -evidence))
-        n_indicators = np.clip(np.count_nonzero(evidence), MAX_INDICATORS, len(self.words))
+        n_indicators = np.clip(np.count_nonzero(evidence), MIN_INDICATORS, len(self.words))
 
         effects, cross_fitted = target.shrunk_means(has_word, _PRIOR_COUNT)
         outputs = cross_fitted[:, :-1] / np.sqrt(has_word.sum(axis=1).clip(1))[:, None]
@@ -145,7 +145,7 @@ class WordEncoding:
 
     def sketch(self, column: Column, cells: Points) -> Array:
         column = column.distinct()
-        hashes = hashes_of(map(folded, labels_of(column))) >> np.uint64(24)
+        hashes = hashes_of(map(caseless, labels_of(column))) >> np.uint64(24)
         return scattered(column.by_row(hashes.astype(np.int64), -1))
 
     def write(self, cells: Points, out: Array) -> None:
