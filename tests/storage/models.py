@@ -37,6 +37,19 @@ def mixed(rows):
     )
 
 
+def as_kept(shift):
+    """A key, text in formats and duplicates, for all that a table estimator takes from a target."""
+    at = np.arange(140) % 136
+    return pd.DataFrame(
+        {
+            "customer": [f"Ç{each % 34 + shift}" for each in at],
+            "amount": [f"{each * 37 % 101},5 €" if each % 9 else "free" for each in at],
+            "day": [f"{each % 28 + 1}/{each % 12 + 1}/21" for each in at],
+            "note": [f"word{each % 7} and word{each % 5} number {each}" for each in at],
+        }
+    )
+
+
 def fit_models():
     frame = pd.DataFrame(X, columns=list("wxyz"))
     coding = nw.CodingSimilarity(2).fit(X, Y)
@@ -64,6 +77,9 @@ def fit_models():
         "nonlinear_nca": nw.NonlinearNCA(3, n_maps=2, n_hidden=4).fit(X, Y),
         "table_classifier": nw.TableClassifier(n_maps=1, n_bins=2).fit(mixed(X), NAMES),
         "table_regressor": nw.TableRegressor(n_maps=1, n_bins=2).fit(mixed(X), Y, np.arange(24)),
+        "table_as_kept": nw.TableRegressor(n_maps=1, n_bins=1, n_neighbors=8).fit(
+            as_kept(0), np.cos((np.arange(140) % 136 % 34) ** 2.0)
+        ),
     }
     # Any other estimator is taken at its defaults.
     covered = {type(model) for model in models.values()}
@@ -79,6 +95,9 @@ def answers(model):
         return np.hstack([*model.search(X, 3), *(part[:24] for part in model.search(None, 3))])
     if isinstance(model, nw.PairClassifier):
         return model.decision_function(PAIRS)
+    if "customer" in getattr(model, "feature_names_in_", ()):
+        rows = pd.concat([as_kept(0)[:6], as_kept(30)[:8]])
+        return np.column_stack([model.predict(rows), model.predict_interval(rows, 0.5)])
     if isinstance(model, nw.TableClassifier | nw.TableRegressor):
         lines = model.explain(mixed(X + 0.3)).sort_values(["query", "row"])
         return np.r_[lines.weight, lines.amount.fillna(0), model.feature_importances_]

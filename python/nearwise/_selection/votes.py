@@ -20,8 +20,11 @@ MAX_VOTERS, _COUNTS = 50, (1, 3, 5, 8, 12, 20, 32, 50, 80, 128)
 MAX_GROUPED_VOTERS = 256
 #: Temperatures are tried at these multiples of the voters' `spread`.
 _TEMPERATURE_FACTORS = np.geomspace(1 / 128, 4, 19)
-_DUPLICATE_FACTORS, _SMOOTHINGS = 4.0 ** np.r_[:7, 8:21:3], np.geomspace(1e-5, 0.1, 9)
-_FIRST_SMOOTHING = 10**-2.5
+_DUPLICATE_FACTORS, _SMOOTHINGS = (
+    4.0 ** np.r_[:7, 8, 10, 12, 14, 17, 20],
+    np.geomspace(1e-5, 0.1, 9),
+)
+_FIRST_SMOOTHING, _COARSE_STEP = 10**-2.5, 3
 #: A voter this near is the query's duplicate. The embeddings of equal rows differ by rounding.
 SAME_POINT = 1e-3
 #: A vote is tuned on at most so many held-out rows.
@@ -203,8 +206,12 @@ class _VoteScorer:
         self._true_values: Any = 1 if pools.are_classes else targets
         self._is_true_column = self._tally.columns == columns[self._tally.queries]
         self._n_classes = len(pools.distinct_targets) if pools.are_classes else 0
+        self._known: dict[tuple[float, float], tuple[Array, Array]] = {}
 
-    def scored(self, rule: VoteRule) -> list[TunedVote]:
+    def _shares(self, rule: VoteRule) -> tuple[Array, Array]:
+        """Each query's prediction in its true column, and in the best other, before smoothing."""
+        if (key := (rule.temperature, rule.duplicate_factor)) in self._known:
+            return self._known[key]
         weights, starts = rule.weights(self._distances), self._tally.starts
         removed = weights[:, 0] * self._removed
         totals = self._tally.totals(weights := weights * self._pool_weights)
@@ -212,6 +219,10 @@ class _VoteScorer:
         in_true_column = np.add.reduceat(totals * self._is_true_column, starts, axis=1)
         predicted = (in_true_column - removed * self._true_values) / sums
         rival = np.maximum.reduceat(totals * ~self._is_true_column, starts, axis=1) / sums
+        return self._known.setdefault(key, (predicted, rival))
+
+    def scored(self, rule: VoteRule) -> list[TunedVote]:
+        predicted, rival = self._shares(rule)
         if self._n_classes:
             floor = rule.smoothing / self._n_classes
             losses = self._loss((1 - rule.smoothing) * predicted.clip(0) + floor, rival)
@@ -221,8 +232,14 @@ class _VoteScorer:
         rules = (replace(rule, n_neighbors=rule.n_neighbors or count) for count in self._counts)
         return list(map(TunedVote, rules, means.tolist(), losses))
 
-    def best(self, rule: VoteRule, name: str, values: Array) -> TunedVote:
-        """With the value for one of the rule's constants that has the least loss."""
+    def best(self, rule: VoteRule, name: str, values: Array, step: int = 1) -> TunedVote:
+        """With the value for one of the rule's constants that has the least loss.
+
+        With a `step`, only every so many values are tried, and then those around the best.
+        """
+        if step > 1:
+            at = np.searchsorted(values, getattr(self.best(rule, name, values[::step]).rule, name))
+            values = values[max(at - step + 1, 0) : at + step]
         rules = (replace(rule, **{name: value}) for value in values.tolist())
         votes = [vote for each in rules for vote in self.scored(each)]
         # Where every vote is right the losses are all 0, and a middling one is the safest.
@@ -265,10 +282,12 @@ def tune_vote(
     scorer = _VoteScorer(rows, counts, loss)
     smoothing = _FIRST_SMOOTHING if rule.smoothing is None else rule.smoothing
     start = replace(rule, duplicate_factor=rule.duplicate_factor or 1.0, smoothing=smoothing)
-    tuned = scorer.best(start, "temperature", temperatures)
+    # Under a long list of voters the loss is smooth in the temperature, and each try is slow.
+    step = _COARSE_STEP if counts[0] > MAX_VOTERS else 1
+    tuned = scorer.best(start, "temperature", temperatures, step)
 
     if tunes_duplicate_factor and (rows := held_out.rows_as_they_come(frequencies)).removed.any():
         scorer = _VoteScorer(rows, counts, loss)
     if tunes_duplicate_factor and scorer.has_duplicates:
-        tuned = scorer.best(tuned.rule, "duplicate_factor", _DUPLICATE_FACTORS)
+        tuned = scorer.best(tuned.rule, "duplicate_factor", _DUPLICATE_FACTORS, step)
     return scorer.best(tuned.rule, "smoothing", _SMOOTHINGS) if rule.smoothing is None else tuned

@@ -96,11 +96,9 @@ def words_among(column: Column, amounts: Array) -> dict[int, str]:
 
 def _as_dates(column: Column, min_share: float) -> Reading | None:
     """For whole numbers of which this share spell dates. The others, such as 0, are missing."""
-    values = column.values
-    if (
-        column.kind != "number"
-        or not (is_inside := (values >= _FIRST_DIGITS) & (values <= _LAST_DIGITS)).any()
-    ):
+    if column.kind != "number" or (values := column.values).itemsize < 4:
+        return None
+    if not (is_inside := (values >= _FIRST_DIGITS) & (values <= _LAST_DIGITS)).any():
         return None
     n_present = np.count_nonzero(values == values)
     if is_inside.sum() < min_share * n_present or (values[is_inside] % 1).any():
