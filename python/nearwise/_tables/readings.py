@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -94,22 +95,31 @@ def words_among(column: Column, amounts: Array) -> dict[int, str]:
     return {at: word for at, word in words.items() if word not in _BLANKS}
 
 
-def _as_dates(column: Column, min_share: float) -> Reading | None:
-    """For whole numbers of which this share spell dates. The others, such as 0, are missing."""
+def _as_dates(column: Column) -> Reading | None:
+    """For whole numbers such as 20240131. Any that spells no date is missing."""
     if column.kind != "number" or (values := column.values).itemsize < 4:
         return None
     if not (is_inside := (values >= _FIRST_DIGITS) & (values <= _LAST_DIGITS)).any():
         return None
-    n_present = np.count_nonzero(values == values)
-    if is_inside.sum() < min_share * n_present or (values[is_inside] % 1).any():
-        return None
     distinct, places = np.unique(values[is_inside], return_inverse=True)
     amounts = np.full(len(values), np.nan)
     amounts[is_inside] = DateFormat().parse(labels_of(Column("number", distinct)))[places]
-    # An amount that merely lies in that range seldom spells a date.
-    if min_share and _count(amounts) < is_inside.sum():
-        return None
     return Reading("date", DateFormat(), amounts)
+
+
+def _lost_numbers(column: Column, reading: Reading) -> list[str]:
+    """Those that gave no date, and are not among the usual stand-ins for none."""
+    values = column.values[np.isnan(reading.amounts) & ~np.isin(column.values, _NO_DATES)]
+    return labels_of(Column("number", np.unique(values[values == values])))
+
+
+def _typed_or_dates(column: Column) -> Reading:
+    """Numbers are dates only if they all spell one. The first few rule most columns out."""
+    for some in replace(column, values=column.values[:_SAMPLE_SIZE]), column:
+        if not (reading := _as_dates(some)) or _lost_numbers(some, reading):
+            return _as_typed(column)
+    assert reading is not None
+    return reading
 
 
 def _two_ways(name: str, column: Column, why: str) -> ValueError:
@@ -125,7 +135,7 @@ _OPEN_ORDER = "none of its dates shows whether the day or the month comes first"
 def detect(column: Column, name: str) -> Reading | None:
     """Find what a training column measures, and its format. None if it holds no amounts."""
     if column.kind != "text":
-        return _as_dates(column, 0.5) or _as_typed(column)
+        return _typed_or_dates(column)
     texts = labels_of(column)
     n_digits = sum(map(bool, map(_DIGIT.search, texts)))
     if 2 * n_digits < len(texts) - len(_BLANKS):
@@ -167,13 +177,14 @@ def read_as(column: Column, expected: Expected, name: str) -> Reading:
     if column.kind == "text":
         readings = _readings_of_text(column, expected, name)
     else:
-        readings = [(measure == "date" and _as_dates(column, 0)) or _as_typed(column)]
-        if (
-            isinstance(expected.format, DateFormat)
-            and column.kind == "number"
-            and np.isin(column.values, _NO_DATES).all()
-        ):
-            readings = [Reading(measure, None, np.full(len(column.values), np.nan))]
+        readings = [_as_typed(column)]
+        if measure == "date" and column.kind == "number":
+            nothing = Reading(measure, None, np.full(len(column.values), np.nan))
+            lost = _lost_numbers(column, dates := _as_dates(column) or nothing)
+            if len(lost) <= _count(dates.amounts):
+                readings = [dates]
+                if lost:
+                    warn_of_lost(name, measure, lost)
         if (found := readings[0].measure) != measure and _count(readings[0].amounts) > 0:
             raise ValueError(
                 f"X's column {name!r} holds {MEASURES[found]}, but held {MEASURES[measure]} in fit."
@@ -238,8 +249,8 @@ def _readings_of_text(column: Column, expected: Expected, name: str) -> list[Rea
 
 def warn_of_lost(name: str, measure: str, texts: list[str]) -> None:
     warn(
-        f"X's column {name!r} holds text. It was read as {MEASURES[measure]}, and what is not "
-        f"one as missing: {examples(texts)}."
+        f"X's column {name!r} was read as {MEASURES[measure]}, and what is not one as "
+        f"missing: {examples(texts)}."
     )
 
 
