@@ -25,7 +25,7 @@ FAMILIES = {
     "further": FURTHER,
     "screening": SCREENING,
 }
-#: Every model gets nearly all of car right, so its ratios would swamp a mean.
+#: nearwise and boosting get nearly all of car right, so its ratios would swamp a mean.
 LEFT_OUT_OF_MEANS = ["car"]
 
 
