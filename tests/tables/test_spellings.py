@@ -172,6 +172,7 @@ def test_whole_numbers_that_all_spell_dates():
     assert_same_table(DAYS.shift(), digits.shift())
     later = fitted(digits).transform(frame([digits[0], 0, 9999_12_31]))
     assert_array_equal(later, fitted(DAYS).transform(frame([DAYS[0], None, None])))
+    assert fitted([0] * 400 + [*digits]).kinds_ == ["date"]
     assert fitted([*digits, 20_201_301]).kinds_ == ["number"]
 
 

@@ -114,11 +114,11 @@ def _lost_numbers(column: Column, reading: Reading) -> list[str]:
 
 
 def _typed_or_dates(column: Column) -> Reading:
-    """Numbers are dates only if they all spell one. The first few rule most columns out."""
-    for some in replace(column, values=column.values[:_SAMPLE_SIZE]), column:
-        if not (reading := _as_dates(some)) or _lost_numbers(some, reading):
-            return _as_typed(column)
-    assert reading is not None
+    """Numbers are dates only if they all spell one. The first few spare parsing most amounts."""
+    first = replace(column, values=column.values[:_SAMPLE_SIZE])
+    is_ruled_out = (reading := _as_dates(first)) and _lost_numbers(first, reading)
+    if is_ruled_out or not (reading := _as_dates(column)) or _lost_numbers(column, reading):
+        return _as_typed(column)
     return reading
 
 
