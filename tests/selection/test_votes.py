@@ -58,4 +58,4 @@ def test_duplicates_get_a_factor_only_if_there_are_some():
     double = single._replace(pools=Pools.of_groups(np.r_[:8, :8], np.tile(y, 2), np.ones(16)))
     rule = VoteRule(3, 1.0, duplicate_factor=None, smoothing=1e-3)
     assert tune_vote(single, rule, log_loss).rule == replace(rule, duplicate_factor=1)
-    assert tune_vote(double, rule, log_loss).rule.duplicate_factor >= 4096
+    assert tune_vote(double, rule, log_loss).rule.duplicate_factor == 4**20

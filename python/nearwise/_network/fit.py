@@ -209,21 +209,21 @@ def fit_networks(
 
     found = _folds(strata(examples.targets), examples, random)
     n_testable = sum(len(np.unique(examples.duplicate_ids[held])) for held in found)
-    is_trained = bool(n_testable >= MIN_ROWS and np.ptp(examples.targets) > 0)
-    held_out = [found[at % len(found)] for at in range(len(networks) * is_trained)]
-    result = Result(networks.parameters, [0.0], Stop.CONVERGED)
-    if is_trained:
-        loss = NetworkLoss.of(networks, inputs, examples, engine)
-        result, validation = _train(loss, examples, held_out, radius, stopping, random)
-        networks = replace(networks, parameters=result.x)
-    networks = networks if axes is None else networks.absorbing(axes)
-    if not is_trained:
+    if n_testable < MIN_ROWS or np.ptp(examples.targets) == 0:
+        result = Result(networks.parameters, [0.0], Stop.CONVERGED)
+        networks = networks if axes is None else networks.absorbing(axes)
         importances = _untrained_importances(networks, X, examples, random, engine)
-        return NetworkFit(networks, held_out, importances, result)
-    loss = replace(loss, networks=networks, X=X)
+        return NetworkFit(networks, [], importances, result)
+
+    held_out = [found[at % len(found)] for at in range(len(networks))]
+    loss = NetworkLoss.of(networks, inputs, examples, engine)
+    result, validation = _train(loss, examples, held_out, radius, stopping, random)
+    networks = replace(networks, parameters=result.x)
+    networks = networks if axes is None else networks.absorbing(axes)
+    importances = permutation_importances(replace(loss, networks=networks, X=X), *validation)
     # A group that is alone in its class taught nothing about itself, so it is as good as unseen.
     held_out[0] = np.delete(np.arange(len(X)), np.concatenate([np.empty(0, int), *found[1:]]))
-    return NetworkFit(loss.networks, held_out, permutation_importances(loss, *validation), result)
+    return NetworkFit(networks, held_out, importances, result)
 
 
 def _folds(strata: Array, examples: Examples, random: np.random.Generator) -> list[Array]:

@@ -35,6 +35,8 @@ _CODE, _MIN_SPELLING_SHARE = re.compile(r"[A-Za-z]{1,2}|\w*[a-z]\d*[A-Z]\w*"), 0
 #: With a target, more values than the first are also encoded by it. Of more than the second, the
 #: first so many keep an indicator, and any other with so many rows.
 MIN_INDICATORS, MAX_CATEGORIES, _ROWS_FOR_AN_INDICATOR = 32, 128, 10
+#: The least weight of a value that repeats, where the rows' mean weight is 1.
+_REPEATED = 1.5
 #: A value in so many groups is not cross-fitted, since one group hardly moves its mean.
 _MANY_GROUPS = 100
 #: The bounds on the number of rows at the overall mean that a value's mean is averaged with.
@@ -118,11 +120,11 @@ class CategoryEncoding:
             return self, None
         totals = value_weights(column.distinct(), target.weights)[1:]
         count = MAX_CATEGORIES
-        if np.count_nonzero(totals >= 1.5) > count:
+        if np.count_nonzero(totals >= _REPEATED) > count:
             n_common = int(np.count_nonzero(totals >= _ROWS_FOR_AN_INDICATOR))
             count = min(max(n_common, MIN_INDICATORS), count)
         # A value that is seen once shares its output, which so learns what an unseen one is like.
-        fitted = self.fit(column, target.weights, count, min_weight=1.5)
+        fitted = self.fit(column, target.weights, count, min_weight=_REPEATED)
         cells = fitted.read(column, "")
         rows, prior_count = target.independent_rows(cells), _PRIOR_COUNTS[0]
         if len(rows) > len(np.unique(cells)):

@@ -153,19 +153,18 @@ class _TableEstimator(VotingEstimator):
 
         with running(self.backend, self.n_jobs) as engine:
             examples, entities = find_groups(fitted, targets[kept], weights[kept], ids, engine)
-            self._known = self._for_newcomers = None
-            if entities and any(others := without_key(fitted, entities)):
-                other = self._for_newcomers = copy(self)
-                other.encoder_ = copy(encoder)
-                other._table = replace(table, columns=[None] * len(fitted))
             pools = Pools.of_groups(examples.duplicate_ids, targets, weights)
-            key = entities.key if entities and self._for_newcomers else None
-            cells = self._fit_model(fitted, key, examples, pools, as_counts(given), engine)
-            if entities and self._for_newcomers:
-                self._known = entities.copies(cells, engine)
-                other._for_newcomers, examples = None, replace(examples, given_groups=entities.ids)
-                other._fit_model(others, None, examples, pools, as_counts(given), engine)
-                expect_new_values(encoder, key)
+            counts, self._known, self._for_newcomers = as_counts(given), None, None
+            if not (entities and any(others := without_key(fitted, entities))):
+                self._fit_model(fitted, None, examples, pools, counts, engine)
+                return
+            cells = self._fit_model(fitted, entities.key, examples, pools, counts, engine)
+            other, grouped = copy(self), replace(examples, given_groups=entities.ids)
+            other.encoder_ = copy(encoder)
+            other._table = replace(table, columns=[None] * len(fitted))  # `explain` shows ours
+            other._fit_model(others, None, grouped, pools, counts, engine)
+            self._known, self._for_newcomers = entities.copies(cells, engine), other
+            expect_new_values(encoder, entities.key)
 
     def _fit_model(
         self,

@@ -114,7 +114,7 @@ def _has_padded_codes(column: Column) -> bool:
     return (
         all(map(str.isdigit, texts))
         and any(map(_PADDED_CODE.fullmatch, texts))
-        and len(texts[0]) != 8
+        and len(texts[0]) != 8  # these may be dates, with "00000000" for none
     )
 
 
