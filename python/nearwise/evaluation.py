@@ -12,20 +12,21 @@ Among labelled rows, ties are ranked as in `KNNClassifier`, whatever order the r
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.metrics import pair_confusion_matrix, roc_curve
 
 from nearwise._base.arrays import check_points, check_same_length, row_blocks
 from nearwise._base.frames import check_same_columns
-from nearwise._base.labels import as_column, check_pair_labels, encode_scored
+from nearwise._base.labels import as_column, check_pair_labels, check_weights, encode_scored
 from nearwise._base.parameters import check_integer
-from nearwise._base.selections import check_relevant
+from nearwise._base.selections import check_row_pairs
 from nearwise._index.index import Index, find_neighbors, index_of, query_coordinates
 from nearwise._index.metrics import as_similarity
 from nearwise._index.neighbors import without_selves
 from nearwise._index.similarity import map_in_tiles
 from nearwise._neighbors.vote import voting_order
 from nearwise._selection.folds import standard_error
-from nearwise._selection.ranking import ranking_scores
+from nearwise._selection.ranking import best_grades, dcg, grades_of
 from nearwise._typing import Array, Table
 
 __all__ = [
@@ -129,8 +130,30 @@ def retrieval_roc(
     return false / false[-1], true / true[-1]
 
 
+def _graded(relevant: Table, grades: Table, n_queries: int, n_items: int) -> Any:
+    """A CSR array of the grades above 0, on a scale on which their sums cannot overflow."""
+    owners, wanted = check_row_pairs(relevant, n_queries, n_items, "relevant")
+    grades = check_weights(grades, len(owners), "grades")
+    _, firsts, same = np.unique(owners * n_items + wanted, return_index=True, return_inverse=True)
+    for at in np.flatnonzero(grades != grades[firsts][same])[:1]:
+        raise ValueError(
+            f"The pair ({owners[at]}, {wanted[at]}) has two grades, {grades[firsts[same[at]]]:g} "
+            f"and {grades[at]:g}. List it once, with their sum or the one that holds."
+        )
+    if len(kept := firsts[grades[firsts] > 0]) == 0:
+        raise ValueError("Every grade is 0, so no query has a relevant item.")
+    entries = grades[kept] / grades.max(), (owners[kept], wanted[kept])
+    return csr_array(entries, (n_queries, n_items))
+
+
 def retrieval_scores(
-    queries: Table, items: Table, relevant: Table, *, metric: Any = None, k: int = 10
+    queries: Table,
+    items: Table,
+    relevant: Table,
+    *,
+    grades: Table = None,
+    metric: Any = None,
+    k: int = 10,
 ) -> dict[str, float]:
     """Return nDCG, recall and the mean reciprocal rank, of the first k that `Index.search` finds.
 
@@ -141,6 +164,9 @@ def retrieval_scores(
     relevant : array-like of shape (n_pairs, 2)
         A row of `queries`, and a row of `items` that is relevant to it. Queries that are in no pair
         are left out.
+    grades : array-like of shape (n_pairs,), optional
+        Each pair's gain in nDCG, as in trec_eval and scikit-learn. For the exponential gain, pass
+        `2**grades - 1`. A pair of grade 0 is not relevant, and the others count alike in recall.
     k : int, default=10
 
     Returns
@@ -151,11 +177,14 @@ def retrieval_scores(
     """
     k, index = check_integer("k", k, 1), index_of(items, metric, name="items")
     asked, n_items = query_coordinates(index, queries, "queries"), len(index)
-    owners, wanted = check_relevant(relevant, asked.shape[0], n_items)
-    judged, n_relevant = np.unique(owners, return_counts=True)
-    found = find_neighbors(index, asked[judged], k).rows
-    is_hit = np.isin(judged[:, None] * n_items + found, owners * n_items + wanted)
-    scores = ranking_scores(is_hit, n_relevant)
+    graded = _graded(relevant, grades, asked.shape[0], n_items)
+    judged = np.flatnonzero(np.diff(graded.indptr))
+    found = grades_of(graded := graded[judged], find_neighbors(index, asked[judged], k).rows)
+    scores = {
+        "ndcg": dcg(found) / dcg(best_grades(graded, found.shape[1])),
+        "recall": (found > 0).sum(axis=1) / np.diff(graded.indptr),
+        "mrr": ((found > 0) / np.arange(1, found.shape[1] + 1)).max(axis=1),
+    }
     means = {name: float(each.mean()) for name, each in scores.items()}
     errors = {f"{name}_se": standard_error(each) for name, each in scores.items()}
     return means | errors | {"n_queries": len(judged)}

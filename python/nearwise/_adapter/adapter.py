@@ -1,6 +1,7 @@
 """A linear adapter for embeddings that are searched by cosine."""
 
 from dataclasses import KW_ONLY
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -10,7 +11,7 @@ from nearwise._adapter.relevance import Relevance, incidence
 from nearwise._base.arrays import MAX_SPAN, check_same_length
 from nearwise._base.blocks import LazyPoints
 from nearwise._base.estimator import with_parameters
-from nearwise._base.labels import as_column, factorize_groups
+from nearwise._base.labels import as_column, check_weights, factorize_groups
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import (
     check_choice,
@@ -19,7 +20,7 @@ from nearwise._base.parameters import (
     check_real,
     check_seed,
 )
-from nearwise._base.selections import check_relevant
+from nearwise._base.selections import check_row_pairs
 from nearwise._base.state import Field, saved
 from nearwise._base.warnings import warn
 from nearwise._data.supervision import Labels, Pairs
@@ -50,8 +51,9 @@ class EmbeddingAdapter(LinearLearner):
     """Learns a linear map L under which cos(L query, L item) ranks better than plain cosine.
 
     It minimises the InfoNCE loss (van den Oord et al., 2018) from a weighting of the principal
-    axes, and stops when queries that it does not train on cease to gain. Unless their gain is more
-    than chance would give, it keeps the identity. Only a row's direction counts, and a row of zeros
+    axes, and stops when queries that it does not train on cease to gain. It then shrinks the map
+    towards the identity: as far as spares the items that nobody clicked, further if the gain may be
+    chance, and all the way if there is none. Only a row's direction counts, and a row of zeros
     scores 0.
 
     Parameters
@@ -64,8 +66,8 @@ class EmbeddingAdapter(LinearLearner):
     temperature : float, default=0.05
         The softmax is of cosine / temperature. A lower one heeds only the hardest negatives.
     validation_fraction : float in [0, 0.5], default=0.2
-        The share of the queries that a fold holds out, up to 2,000 of them. With 0 the fit takes
-        `max_iter` steps and is kept untested.
+        The share of the queries that a fold holds out, up to 2,000 of them, and of the items. With
+        0 the fit takes `max_iter` steps and is kept untested.
     max_iter : int, default=2000
         The most steps, each on a batch of 256 queries.
     callback : function, optional
@@ -83,10 +85,12 @@ class EmbeddingAdapter(LinearLearner):
     ----------
     components_ : ndarray of shape (n_components, n_features)
     validation_ : dict
-        "kept" is "adapter" or "cosine", and "reason" says why. "cosine" and "adapter" are their
-        nDCG@10 on "n_queries" held-out queries, and "gain_se" is the standard error of the
-        difference. Those three are None if no query was held out. With `n_components`, the cosine
-        is that on so many principal axes.
+        "kept" is "adapter" or "cosine", "reason" says why, and "map_fraction" is how much of the
+        map's change from the identity was kept. "cosine" and "adapter" are their nDCG@10 on
+        "n_queries" held-out queries, and "gain_se" is the standard error of the difference.
+        "seen_items" is the gain on items that training had clicks for, and "new_items" on those
+        that it had none for. A score that no query measured is None. With `n_components`, the
+        cosine is that on so many principal axes.
     n_iter_ : int
     converged_ : bool
         False if `max_iter` or the callback ended the fit.
@@ -108,6 +112,8 @@ class EmbeddingAdapter(LinearLearner):
 
     def fit(self, X: Table, y: Table) -> "EmbeddingAdapter":
         """Learn from classes: each row is a query, and the others of its class are relevant.
+
+        With one row a class there is nothing to learn, and cosine is kept.
 
         Parameters
         ----------
@@ -132,13 +138,8 @@ class EmbeddingAdapter(LinearLearner):
         """
         A, B = self._check_tables({"A": A, "B": B}, lazy=True)
         pairs, shape = Pairs.check(B, y, sample_weight), (A.shape[0], A.shape[0])
-        same, other = (
-            np.flatnonzero(kind & (pairs.weights > 0))
-            for kind in (pairs.is_similar, ~pairs.is_similar)
-        )
-        if len(same) == 0:
-            raise ValueError("There are no similar pairs with a weight above 0 to learn from.")
-        matches = incidence(same, same, shape, pairs.weights[same] / pairs.weights[same].max())
+        rows, other = np.arange(shape[0]), np.flatnonzero(~pairs.is_similar & (pairs.weights > 0))
+        matches = _weighted(rows, rows, shape, pairs.weights * pairs.is_similar)
         self._fit(A, B, Relevance.of_pairs(matches, incidence(other, other, shape)))
         return self
 
@@ -166,7 +167,14 @@ class EmbeddingAdapter(LinearLearner):
         return self
 
     def fit_retrieval(
-        self, queries: Table, items: Table, relevant: Table, *, groups: Table = None
+        self,
+        queries: Table,
+        items: Table,
+        relevant: Table,
+        *,
+        sample_weight: Table = None,
+        irrelevant: Table = None,
+        groups: Table = None,
     ) -> "EmbeddingAdapter":
         """Learn from queries and the items that answered them.
 
@@ -176,7 +184,13 @@ class EmbeddingAdapter(LinearLearner):
         items : array-like of shape (n_items, n_features)
             All that are searched among, since those that answer no query are the negatives.
         relevant : array-like of shape (n_pairs, 2)
-            A row of `queries`, and a row of `items` that is relevant to it.
+            A row of `queries`, and a row of `items` that is relevant to it. The weights of a pair
+            that is listed several times add up.
+        sample_weight : array-like of shape (n_pairs,), optional
+            Click counts or grades. A pair of weight 0 is left out.
+        irrelevant : array-like of shape (m, 2), optional
+            A query, and an item that was shown for it and passed over, which serves as a hard
+            negative. A pair that is also in `relevant` stays relevant.
         groups : array-like of shape (n_queries,), optional
             Queries of one group, such as a user's or a document's, are held out together. Give it
             if the queries to come will be of new groups. −1, None and NaN mean no group.
@@ -184,12 +198,15 @@ class EmbeddingAdapter(LinearLearner):
         tables = {"queries": queries, "items": items}
         Q, X = self._check_tables(tables, row_for_row=False, lazy=True)
         shape = Q.shape[0], X.shape[0]
-        matches = incidence(*check_relevant(relevant, *shape), shape)
+        askers, answers = check_row_pairs(relevant, *shape, "relevant")
+        matches = _weighted(askers, answers, shape, check_weights(sample_weight, len(askers)))
+        passed = () if irrelevant is None else irrelevant
+        negatives = incidence(*check_row_pairs(passed, *shape, "irrelevant", min_pairs=0), shape)
         if groups is not None:
             groups = as_column(groups, None, "groups")
             check_same_length("queries", shape[0], "groups", len(groups))
             groups = factorize_groups(groups, "groups")[1]
-        self._fit(Q, X, Relevance.of_pairs(matches, groups=groups))
+        self._fit(Q, X, Relevance.of_pairs(matches, negatives, groups))
         return self
 
     def _check_map_parameters(self) -> tuple[int | None, bool]:
@@ -241,7 +258,16 @@ class EmbeddingAdapter(LinearLearner):
             return self.embed(X, "query")
 
 
+def _weighted(queries: Array, items: Array, shape: tuple[int, int], weights: Array) -> Any:
+    """The pairs of positive weight, as a CSR array."""
+    if not weights.any():
+        raise ValueError("There are no similar pairs with a weight above 0 to learn from.")
+    weights = weights / weights.max()
+    return incidence(queries[weights > 0], items[weights > 0], shape, weights[weights > 0])
+
+
 def fit_and_hold_out(adapter: EmbeddingAdapter, X: Table, y: Table) -> HeldOut | None:
     """The adapter's `fit`. Returns the neighbours of the rows that it held out, if any."""
     X = adapter._check_features(X, reset=True, min_rows=2, lazy=True)
-    return adapter._fit(X, X, Relevance.of_classes(Labels.check(y, X.shape[0]).codes))
+    labels = Labels.check(y, X.shape[0], may_be_distinct=True)
+    return adapter._fit(X, X, Relevance.of_classes(labels.codes))

@@ -30,8 +30,8 @@ _MAX_SAMPLE_ROWS = 8192
 _MIN_VARIANCE = 1e-3
 #: A query's hard negatives are at most so many, from among so many of its nearest items.
 _MAX_HARD_NEGATIVES, _MINING_DEPTH = 8, 16
-#: With this many queries, whose items are a standard deviation off centre, the update is halved.
-_HALF_UPDATE_QUERIES = 400
+#: With this many queries, whose items are a standard deviation off centre, half the change is kept.
+_HALF_CHANGE_QUERIES = 100
 _FEWER_FEATURES = "Reduce the features by TruncatedSVD first."
 
 
@@ -102,19 +102,28 @@ class Corpus:
         return np.asarray(len(self.items) - (self.own_items >= 0))
 
     @cached_property
-    def update_fraction(self) -> float:
-        """The fraction of a learned map's difference from the identity that is kept.
+    def _paired_items(self) -> Array:
+        return np.flatnonzero(self.relevance.item_keys @ self.relevance.query_keys.sum(axis=0))
+
+    @property
+    def unclicked_share(self) -> float:
+        """That of the items which are relevant to no query."""
+        return 1 - len(self._paired_items) / len(self.items)
+
+    @cached_property
+    def max_fraction(self) -> float:
+        """The most of a learned map's change from the identity that is kept.
 
         It falls as the relevant items' mean departs from that of all the items. A map fitted under
         that shift harms the other items, and held-out queries share the shift, so cannot show it.
         """
-        paired = np.flatnonzero(self.relevance.item_keys @ self.relevance.query_keys.sum(axis=0))
+        paired = self._paired_items
         chosen = self.items[paired[sample_rows(len(paired), _MAX_SAMPLE_ROWS)]]
         everything = _sample([self.items])
         shift = np.sum((chosen.mean(axis=0) - everything.mean(axis=0)) ** 2)
         # Items drawn at random would be off centre by 1 / their number.
         excess = max(shift / (everything.var(axis=0).sum() or 1) - 1 / len(chosen), 0)
-        return float(1 / (1 + _HALF_UPDATE_QUERIES * min(excess, 1) / len(self.answerable)))
+        return float(1 / (1 + _HALF_CHANGE_QUERIES * min(excess, 1) / len(self.answerable)))
 
     def hard_negatives(self, width: int | None, engine: Engine) -> Any:
         """A CSR array of queries × items, by the cosine of the first `width` coordinates."""
@@ -221,7 +230,7 @@ def gather_corpus(
     if relevance.query_keys.nnz == 0:
         raise ValueError("Every relevant pair has a row of zeros, which has no direction.")
     is_own = relevance.is_relevant(np.arange(len(own_items)), own_items[:, None])[:, 0]
-    if np.array_equal(relevance.n_relevant, is_own):
+    if not relevance.from_labels and np.array_equal(relevance.n_relevant, is_own):
         raise ValueError(
             "Every relevant pair is one point twice, once its rows are scaled to unit length, so "
             "there is nothing to learn."

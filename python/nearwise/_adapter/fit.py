@@ -3,24 +3,18 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearwise._adapter.corpus import Corpus, gather_corpus
 from nearwise._adapter.descent import BasisMap, Batches, Descent
+from nearwise._adapter.folds import held_out_folds, query_groups
 from nearwise._adapter.relevance import Relevance
+from nearwise._adapter.shrinkage import MIN_QUERIES, Shrinkage, report, towards_prior
 from nearwise._adapter.spectrum import axis_weights
-from nearwise._adapter.validation import (
-    MIN_QUERIES,
-    Ranking,
-    held_out_folds,
-    judge,
-    rank,
-    related_queries,
-    verdict,
-)
+from nearwise._adapter.validation import Ranking, Validation
 from nearwise._engine import Engine
 from nearwise._learner import LearnedMap
 from nearwise._linalg.algebra import matmul
@@ -29,12 +23,16 @@ from nearwise._selection.votes import HeldOut
 from nearwise._typing import Array, Points
 
 #: Validation comes after this many steps, and then each time that they have grown by this factor.
-_FIRST_CHECK, _CHECK_GROWTH = 8, 1.5
+_FIRST_CHECK, _CHECK_GROWTH = 12, 1.5
 #: Patience is this many checks, or one check once they are that many steps apart.
 _PATIENCE, _PATIENCE_STEPS = 2, 30
-#: A reduced map overfits the subjects of the training queries. So only this fraction of its change
-#: from its start is kept, unless that raises the held-out loss by this much.
-_REDUCED_UPDATE_FRACTION, _MAX_LOSS_INCREASE = 0.7, 0.01
+#: Checks must add this share to the gain over cosine, or to the floor if that is more.
+_MIN_ADDED_GAIN, _GAIN_FLOOR = 0.04, 0.05
+#: From pairs, the steps are judged with this fraction of the map's change. A longer descent that is
+#: then shrunk does better than a shorter one that is not.
+_CHECKED_FRACTION = 0.5
+#: Beside at most this many folds, one more descent trains on all the queries.
+_FEW_FOLDS = 2
 
 
 @dataclass(frozen=True)
@@ -68,56 +66,58 @@ def fit_adapter(
     identity = BasisMap(np.eye(len(corpus.basis.axes), dtype=np.float32)[:d])
     learned = partial(_learned, corpus, d)
 
-    groups = related_queries(corpus)
-    if fraction > 0 and (reason := _why_untestable(corpus, groups)):
-        return AdapterFit(learned([]), verdict("cosine", reason), [], Stop.CONVERGED)
-    no_queries = np.empty(0, np.int64)
-    folds = held_out_folds(corpus, groups, fraction, settings.random) if fraction else [no_queries]
-    hard = corpus.hard_negatives(d, engine)
-    run = _Run([_start(corpus, hard, held, identity, settings) for held in folds])
+    groups = query_groups(corpus)
+    if reason := _why_untried(corpus, groups, fraction > 0):
+        return AdapterFit(learned([]), report(0, reason), [], Stop.CONVERGED)
+    folds = held_out_folds(corpus, groups, fraction, settings.random) if fraction else []
+    held_out = [fold.held for fold in folds] + [np.empty(0, np.int64)] * (len(folds) <= _FEW_FOLDS)
+    hard, most = corpus.hard_negatives(d, engine), corpus.max_fraction
+    run = _Run([_start(corpus, hard, held, identity, settings) for held in held_out])
 
-    def shrunk(maps: list[BasisMap]) -> list[BasisMap]:
-        return [identity.towards(each, corpus.update_fraction) for each in maps]
+    def shrunk(maps: list[BasisMap], kept: float) -> list[BasisMap]:
+        return [identity.towards(each, float(kept)) for each in maps] if kept else []
 
-    checkpoints = run.checkpoints(settings, lambda maps: learned(shrunk(maps)).components)
+    checkpoints = run.checkpoints(settings, lambda maps: learned(shrunk(maps, most)).components)
     if fraction == 0:
         deque(checkpoints, maxlen=0)
-        untested = verdict("adapter", "validation_fraction is 0, so the adapter was not tested.")
-        return AdapterFit(learned(shrunk(run.maps())), untested, run.curve, run.stop)
+        untested = report(most, "validation_fraction is 0, so the adapter was not tested.")
+        return AdapterFit(learned(shrunk(run.maps(), most)), untested, run.curve, run.stop)
 
-    def validate(maps: list[BasisMap]) -> Ranking:
-        return rank(corpus, folds, maps, settings.maps_items, engine)
+    validation = Validation(corpus, folds, settings.maps_items, engine)
 
-    starts = run.maps()
-    best, adapted = _stop_early(run, checkpoints, validate)
-    if d is not None:
-        nearer = [
-            start.towards(end, _REDUCED_UPDATE_FRACTION)
-            for start, end in zip(starts, best, strict=True)
-        ]
-        if (ranking := validate(nearer)).loss < adapted.loss + _MAX_LOSS_INCREASE:
-            best, adapted = nearer, ranking
-    # Shrunk after early stopping, or longer training would have undone it.
-    if corpus.update_fraction < 1:
-        adapted = validate(best := shrunk(best))
+    plain = validation.rank([identity] * len(folds))
+    plain_loss = validation.loss(plain)
 
-    plain = rank(corpus, folds, [identity] * len(folds), maps_items=d is not None, engine=engine)
-    validation = judge(corpus, plain, adapted, groups)
-    if validation["kept"] == "cosine":
-        return AdapterFit(learned([]), validation, run.curve, run.stop, plain.neighbors)
-    return AdapterFit(learned(best), validation, run.curve, run.stop, adapted.neighbors)
+    def rank(maps: list[BasisMap], kept: float) -> Ranking:
+        return validation.rank(shrunk(maps[: len(folds)], kept)) if kept else plain
+
+    # A vote does as well with few steps as with many that are shrunk.
+    from_labels = corpus.relevance.from_labels
+    checked = towards_prior(1, len(validation.queries)) if from_labels else _CHECKED_FRACTION
+    best = _stop_early(run, checkpoints, lambda maps: validation.loss(rank(maps, checked)) - plain_loss)
+    shrinkage = Shrinkage(corpus, validation, groups, ranked := cache(partial(rank, best)))
+    tried = min(checked if from_labels else shrinkage.best_fraction(), most)
+    kept, reason = shrinkage.by_evidence(tried)
+    found = report(kept, reason, **shrinkage.scores(kept or tried))
+    return AdapterFit(
+        learned(shrunk(best, kept)), found, run.curve, run.stop, ranked(kept).neighbors
+    )
 
 
-def _why_untestable(corpus: Corpus, groups: Array) -> str | None:
-    """The reason to keep cosine untested, if any. Groups that allow no test are refused."""
-    if (count := len(corpus.answerable)) < MIN_QUERIES:
+def _why_untried(corpus: Corpus, groups: Array, is_tested: bool) -> str | None:
+    """The reason to keep cosine untried, if any. Groups that allow no test are refused."""
+    if (count := len(corpus.answerable)) == 0:
+        return "No class has two distinct rows, so there is nothing to learn from."
+    if not is_tested:
+        return None
+    if count < MIN_QUERIES:
         return f"It takes {MIN_QUERIES} queries to tell a gain from chance, and there are {count}."
     if len(np.unique(groups[corpus.answerable])) < 2:
         raise ValueError(
             "Every query with a relevant item is in one group, so none can be held out."
         )
     if (corpus.n_relevant >= corpus.n_candidates)[corpus.answerable].all():
-        return "Every item is relevant to every query, so any ranking is right."
+        return "Every item is relevant to every query, so there is none to rank lower."
     return None
 
 
@@ -163,15 +163,15 @@ class _Run:
 
 
 def _stop_early(
-    run: _Run, checkpoints: Iterator[list[BasisMap]], validate: Callable[[list[BasisMap]], Ranking]
-) -> tuple[list[BasisMap], Ranking]:
+    run: _Run, checkpoints: Iterator[list[BasisMap]], loss: Callable[[list[BasisMap]], float]
+) -> list[BasisMap]:
     """End the run once its held-out loss has ceased to fall, and return its best maps."""
-    ranking, n_steps = validate(maps := run.maps()), 0
-    stopping = EarlyStopping(ranking.loss, (maps, ranking), loss_floor=1)
+    maps = next(checkpoints)
+    stopping, n_steps = EarlyStopping(loss(maps), maps, _GAIN_FLOOR, _MIN_ADDED_GAIN), len(run.curve)
     for maps in checkpoints:
         patience = 1 if len(run.curve) - n_steps >= _PATIENCE_STEPS else _PATIENCE
-        ranking, n_steps = validate(maps), len(run.curve)
-        if stopping.has_stalled(ranking.loss, (maps, ranking), patience):
+        n_steps = len(run.curve)
+        if stopping.has_stalled(loss(maps), maps, patience):
             run.stop = Stop.CONVERGED  # also if a callback or `max_iter` ended the same step
     return stopping.best
 

@@ -9,6 +9,10 @@ from scipy.sparse import csr_array
 
 from nearwise._typing import Array
 
+#: A query has at most this share of the total weight, or if they are few, so many even shares. The
+#: counts in a log are long-tailed, and a frequent query is still only one example.
+_MAX_WEIGHT_SHARE, _MAX_RELATIVE_WEIGHT = 0.01, 4
+
 
 def incidence(rows: Array, columns: Array, shape: tuple[int, int], weights: Any = None) -> Any:
     """A CSR array. The weights of a repeated entry add up, and without weights it is 1."""
@@ -106,10 +110,15 @@ class Relevance:
 
     @cached_property
     def query_weights(self) -> Array:
-        """The mean weight of each query's pairs."""
-        return np.asarray(
-            self.query_keys.sum(axis=1) / np.maximum(np.diff(self.query_keys.indptr), 1)
-        )
+        """The mean weight of each query's pairs, capped so that a few cannot be all that counts."""
+        counts = np.diff(self.query_keys.indptr)
+        weights = self.query_keys.sum(axis=1) / np.maximum(counts, 1)
+        ordered = np.sort(weights[counts > 0])
+        share = max(_MAX_WEIGHT_SHARE, _MAX_RELATIVE_WEIGHT / len(ordered))
+        # With the j heaviest at the cap, it is `share` of their total and the others'.
+        n_capped = np.flatnonzero(share * np.arange(len(ordered)) < 1)
+        caps = share * ordered.cumsum()[::-1][n_capped] / (1 - share * n_capped)
+        return np.asarray(weights.clip(max=caps.min()))
 
     def draw_relevant(self, queries: Array, random: np.random.Generator) -> Array:
         return draw_columns(self.members, draw_columns(self.query_keys, queries, random), random)

@@ -257,21 +257,21 @@ def check_pair_labels(y: Table, n_pairs: int) -> Array:
     return np.asarray((values == 1)[codes], bool)
 
 
-def check_weights(sample_weight: Table, n_pairs: int) -> Array:
+def check_weights(sample_weight: Table, n_pairs: int, name: str = "sample_weight") -> Array:
     """Return each pair's weight."""
     if sample_weight is None:
         return np.ones(n_pairs)
-    column = as_column(sample_weight, n_pairs, "sample_weight")
+    column = as_column(sample_weight, n_pairs, name)
     if column.dtype == object:
         cells = np.where(_find_missing(column), np.nan, column).tolist()
         column = np.array([float(cell) if isinstance(cell, _NUMBER) else cell for cell in cells])
     if column.dtype.kind not in "biuf":
-        raise TypeError(f"sample_weight must hold numbers, not values of type {column.dtype}.")
+        raise TypeError(f"{name} must hold numbers, not values of type {column.dtype}.")
     weights = column.astype(np.float64)
     wrong = ~(np.isfinite(weights) & (weights >= 0))
     if wrong.any():
         raise ValueError(
-            f"sample_weight is {weights[wrong.argmax()]} at row {wrong.argmax()}, but must be "
+            f"{name} is {weights[wrong.argmax()]} at row {wrong.argmax()}, but must be "
             "finite and not negative."
         )
     return weights

@@ -59,16 +59,27 @@ def check_thresholds(threshold: Table, n_queries: int, dtype: Any) -> Array:
     return np.broadcast_to(rounded.astype(np.float64), n_queries)
 
 
-def check_relevant(relevant: Table, n_queries: int, n_items: int) -> tuple[Array, Array]:
-    """Return the query and the item of each distinct pair, ordered by query."""
-    wanted = "relevant must have shape (n_pairs, 2): pairs of a query's row and an item's"
-    if issparse(relevant):
-        raise TypeError(f"{wanted}. For a matrix, pass np.column_stack(relevant.nonzero()).")
-    if isinstance(relevant, list | tuple) and len(set(map(np.size, relevant))) > 1:
+def check_row_pairs(
+    pairs: Table,
+    n_first: int,
+    n_second: int,
+    name: str,
+    sides: tuple[str, str] = ("queries", "items"),
+    min_pairs: int = 1,
+) -> tuple[Array, Array]:
+    """Return the two columns of a list of pairs of row numbers."""
+    wanted = f"{name} must have shape (n_pairs, 2): a row of {sides[0]} and a row of {sides[1]}"
+    if issparse(pairs):
+        raise TypeError(f"{wanted}. For a matrix, pass np.column_stack({name}.nonzero()).")
+    if isinstance(pairs, list | tuple) and len(set(map(np.size, pairs))) > 1:
         raise ValueError(f"{wanted}. It cannot be a list of items for each query.")
-    pairs = check_integers(relevant, "relevant")
-    if pairs.ndim != 2 or pairs.shape[1] != 2 or len(pairs) == 0:
-        raise ValueError(f"{wanted}, at least one. It has shape {pairs.shape}.")
-    queries = check_row_numbers(pairs[:, 0], n_queries, "relevant's column of queries")
-    items = check_row_numbers(pairs[:, 1], n_items, "relevant's column of items")
-    return np.divmod(np.unique(queries * n_items + items), n_items)
+    numbers = check_integers(list(pairs) if isinstance(pairs, set | frozenset) else pairs, name)
+    numbers = numbers.reshape(0, 2) if numbers.size == 0 else numbers
+    if numbers.ndim != 2 or numbers.shape[1] != 2:
+        raise ValueError(f"{wanted}. It has shape {numbers.shape}.")
+    if len(numbers) < min_pairs:
+        raise ValueError(f"{wanted}, at least one. It has none.")
+    return (
+        check_row_numbers(numbers[:, 0], n_first, f"{name}'s column of {sides[0]}"),
+        check_row_numbers(numbers[:, 1], n_second, f"{name}'s column of {sides[1]}"),
+    )

@@ -201,6 +201,10 @@ class Tally:
                 np.searchsorted(counts, self.voters % width, "right") * len(keys) + self.slots
             )
 
+    def by_voter(self, values: Array) -> Array:
+        """From a value for each total, each voter's mean over its classes, in a flat array."""
+        return np.bincount(self.voters, values[self.slots] * self._values)
+
     def totals(self, weights: Array) -> Array:
         """Given each voter's weight. There is a row for each of the counts, or else one."""
         votes = weights.ravel()[self.voters] * self._values

@@ -32,13 +32,13 @@ class Labels:
     codes: Indices
 
     @classmethod
-    def check(cls, y: Table, n_rows: int) -> "Labels":
+    def check(cls, y: Table, n_rows: int, *, may_be_distinct: bool = False) -> "Labels":
         """Refuse labels that no metric can be learned from."""
         classes, codes = encode_labels(y, n_rows, may_be_codes=True)
         if len(classes) < 2:
             only = classes.tolist()[0]
             raise ValueError(f"y has one class, {only!r}, but at least two are needed.")
-        if len(classes) == n_rows:
+        if len(classes) == n_rows and not may_be_distinct:
             raise ValueError(
                 "Each row of y is its own class, so there are no neighbours to learn from."
             )

@@ -8,7 +8,6 @@ from scipy.sparse import issparse
 
 from nearwise._base.arrays import check_points, widened
 from nearwise._base.blocks import tiled_blocks
-from nearwise._base.warnings import warn
 from nearwise._engine import current_engine
 from nearwise._index.similarity import BY_ROW, Map, Similarity, SymmetricForm, map_in_tiles
 from nearwise._linalg.coordinates import apply_map, empty_coordinates
@@ -118,9 +117,10 @@ class Cosine(Similarity):
     def embed(self, X: Points, side: str, space: str) -> Array:
         Z = unit_rows(X, self.item_components if side == "item" else self.query_components, X.dtype)
         if (side, space) == ("item", "euclidean") and (is_zero := _are_zero(Z)).any():
-            warn(
-                f"Row {is_zero.argmax()} of X maps to all zeros, which Euclidean search ranks as a "
-                "cosine of 0.5. Drop such rows, or search with space='inner_product'."
+            raise ValueError(
+                f"Row {is_zero.argmax()} of X maps to all zeros, which has no direction. Euclidean "
+                "search would rank it as a cosine of 0.5, above most true matches. Drop such rows, "
+                "or use space='inner_product', in which they score 0."
             )
         return Z
 

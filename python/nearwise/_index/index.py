@@ -386,9 +386,19 @@ def own_coordinates(index: Index, rows: Any = slice(None)) -> Array:
         return index._similarity.as_queries(joined(index._segments).sides[-1][rows])
 
 
+def item_coordinates(index: Index) -> Array:
+    """Those of the index's rows as it stores them. None may have been removed."""
+    return joined(index._segments).items
+
+
+def dissimilarities(index: Index, queries: Array, squares: Array) -> Array:
+    """As in `Found`, from a row of squared distances for each query."""
+    similarity = index._similarity
+    return np.asarray(similarity.top - similarity.from_distances(queries, squares).astype(float))
+
+
 def find_neighbors(index: Index, queries: Array, k: int, mask: Array | None = None) -> Found:
     """The k nearest rows to some coordinates, or all if they are fewer."""
     squares, rows = index._scan(mask).nearest(queries, min(k, len(index)), None)
-    similarity = index._similarity
-    dissimilarities = similarity.top - similarity.from_distances(queries, squares).astype(float)
-    return Found(dissimilarities, similarity.plain_distances(queries, squares), rows)
+    distances = index._similarity.plain_distances(queries, squares)
+    return Found(dissimilarities(index, queries, squares), distances, rows)

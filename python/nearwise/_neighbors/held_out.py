@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from nearwise._base.warnings import quietly
+from nearwise._data.class_means import ClassMeans
 from nearwise._data.pools import Pools
 from nearwise._index.index import (
+    dissimilarities,
     find_neighbors,
     index_of,
+    item_coordinates,
     own_coordinates,
     query_coordinates,
 )
@@ -52,7 +55,8 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> tupl
             is_seen[origins[seen]] = True
             found = find_neighbors(vote.index, queries, min(depth, len(seen)), is_seen)
             voters = seen[np.searchsorted(origins[seen], found.rows)]
-            parts.append(HeldOut(split, held, voters, rule.distances(found), n_groups))
+            part = HeldOut(split, held, voters, rule.distances(found), n_groups)
+            parts.append(_with_means(part, vote, queries, seen, origins[seen]))
             continue
         firsts = np.searchsorted(positions, split.rows[split.starts])
         queries, items = (take_rows(training.X, firsts[some]) for some in (held, seen))
@@ -67,14 +71,26 @@ def held_out_neighbors(vote: Vote, training: TrainingRows, learner: Any) -> tupl
                 continue
         unseen.append(remoteness(index, queries).mean())
         seen_by_learner.append(usual_remoteness(index).mean())
-        scale = spread(own.distances) / spread(
-            _leave_one_out(replace(vote, index=index), depth).distances
-        )
-        parts.append(
-            HeldOut(split, held, seen[found.rows], scale * rule.distances(found), n_groups)
-        )
+        theirs_vote = replace(vote, index=index)
+        scale = spread(own.distances) / spread(_leave_one_out(theirs_vote, depth).distances)
+        part = HeldOut(split, held, seen[found.rows], rule.distances(found), n_groups)
+        parts.append(_with_means(part, theirs_vote, queries, seen, slice(None)).scaled(scale))
+    if not parts and vote.means is not None:
+        queries = own_coordinates(vote.index, own.queries)
+        left_out = own.queries, item_coordinates(vote.index)[own.queries]
+        squares = vote.means.distances(queries, pools, own.with_selves, left_out)
+        own = own._replace(to_means=dissimilarities(vote.index, queries, squares))
     optimism = float(sum(unseen) / sum(seen_by_learner)) if any(seen_by_learner) else 1.0
     return HeldOut.joined(parts or [own]), optimism
+
+
+def _with_means(fold: HeldOut, vote: Vote, queries: Array, voters: Array, rows: Any) -> HeldOut:
+    """With its distances to the class means of the pools `voters`, which are those index `rows`."""
+    if vote.means is None:
+        return fold
+    means = ClassMeans.of(item_coordinates(vote.index)[rows], fold.pools, voters)
+    squares = means.distances(queries, fold.pools, fold.with_selves)
+    return fold._replace(to_means=dissimilarities(vote.index, queries, squares))
 
 
 def _folds(pools: Pools, groups: Array | None) -> list[Array]:

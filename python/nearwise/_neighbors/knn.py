@@ -21,8 +21,9 @@ from nearwise._base.labels import (
 )
 from nearwise._base.parameters import check_choice, check_integer
 from nearwise._base.state import Field, saved
+from nearwise._data.class_means import ClassMeans
 from nearwise._data.pools import counted_classes
-from nearwise._index.index import Index, query_coordinates
+from nearwise._index.index import Index, item_coordinates, query_coordinates
 from nearwise._index.metrics import final_learner, is_plain, steps_of, widest_row
 from nearwise._neighbors.held_out import held_out_neighbors
 from nearwise._neighbors.novelty import usual_remoteness
@@ -69,6 +70,8 @@ class _KNN(VotingEstimator, LearnerWrapper):
             "temperature_": Field(float | None, holds=lambda self: self.temperature_ > 0),
         }
     )
+
+    _class_means: ClassMeans | None = None
 
     @property
     def n_neighbors_(self) -> Any:
@@ -137,6 +140,8 @@ class _KNN(VotingEstimator, LearnerWrapper):
         training = TrainingRows(X, y, weights, params, classes).subset(kept)
         training = replace(training, groups=check_groups(groups, len(y), kept))
         rule, held_out = self._rule(len(training.y)), None
+        if rule.temperature is None and classes is not None:
+            rule = replace(rule, shrinkage=None)
         if is_plain(self.learner):
             self.learner_ = self.learner
         elif (
@@ -176,6 +181,8 @@ class _KNN(VotingEstimator, LearnerWrapper):
         self._index, self._pools = vote.index, vote.pools
         self._tuned_k = None if rule.n_neighbors else vote.rule.n_neighbors
         self.temperature_ = None if rule.temperature else vote.rule.temperature
+        if classes is not None:
+            self.shrinkage_, self._class_means = vote.rule.shrinkage, vote.means
 
     def _vote(self) -> Vote:
         rule = self._rule(len(self._pools.rows))
@@ -183,7 +190,10 @@ class _KNN(VotingEstimator, LearnerWrapper):
         if temperature is None or k is None:
             raise ValueError("'auto' is worked out by fit, and was set after it. Fit again.")
         self._index.n_jobs = self.n_jobs
-        return Vote(self._index, self._pools, replace(rule, n_neighbors=k, temperature=temperature))
+        means = None if rule.temperature else self._class_means
+        shrinkage = 0.0 if means is None else self.shrinkage_
+        rule = replace(rule, n_neighbors=k, temperature=temperature, shrinkage=shrinkage)
+        return Vote(self._index, self._pools, rule, means=means)
 
     def _row_width(self, X: Table) -> int:
         return widest_row(self.learner_, X)
@@ -194,7 +204,24 @@ class _KNN(VotingEstimator, LearnerWrapper):
         )
 
 
-@saved("KNNClassifier", classes_=CLASSES, _pools=POOLED_CLASSES, _has_row_numbers=Field(bool))
+@saved(
+    "KNNClassifier",
+    classes_=CLASSES,
+    _pools=POOLED_CLASSES,
+    _has_row_numbers=Field(bool),
+    # Format 4 has neither.
+    shrinkage_=Field(float, holds=lambda self: 0 <= self.shrinkage_ <= 1, required=False),
+    _class_means=Field(
+        ClassMeans,
+        holds=lambda self: (
+            self.shrinkage_ > 0
+            and self._class_means.means.shape
+            == (len(self.classes_), item_coordinates(self._index).shape[1])
+        ),
+        required=False,
+        may_be_none=True,
+    ),
+)
 @with_parameters
 class KNNClassifier(VotingClassifier, _KNN):
     """Learns a similarity, then lets the most similar training rows vote.
@@ -215,7 +242,8 @@ class KNNClassifier(VotingClassifier, _KNN):
     weights : {"uniform", "distance", "softmax", "auto"}, default="uniform"
         "distance" weighs a neighbour by 1 / its distance, as scikit-learn does, and "softmax" by
         exp(similarity), as NCA does. "auto" weighs it by exp(similarity / temperature), and chooses
-        the temperature on those same rows.
+        the temperature on those same rows. It also blends in the similarity to the mean of the
+        neighbour's class, by as much as they gain from, which is most where the rows are few.
     class_weight : dict or "balanced", optional
         A factor for the weights of each class's rows. "balanced" gives the classes equal totals.
     n_jobs : int, optional
@@ -229,6 +257,8 @@ class KNNClassifier(VotingClassifier, _KNN):
         The number of neighbours that vote.
     temperature_ : float or None
         What weights="auto" chose, or else None.
+    shrinkage_ : float
+        The class mean's share in a neighbour's similarity. It is 0 unless weights="auto".
     feature_importances_ : ndarray of shape (n_features,)
         The learner's, by the columns of X.
     """

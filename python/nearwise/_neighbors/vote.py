@@ -1,7 +1,7 @@
 """The vote of a query's nearest training rows, by which every neighbour estimator predicts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,17 @@ from nearwise._base.arrays import check_same_length
 from nearwise._base.blocks import LARGE_BLOCK, SMALL_BLOCK, uneven_blocks
 from nearwise._base.labels import factorize
 from nearwise._base.memory import check_memory
+from nearwise._data.class_means import ClassMeans
 from nearwise._data.duplicates import first_rows, row_groups
 from nearwise._data.pools import Pools, Tally
-from nearwise._index.index import Index, find_neighbors, index_of, own_coordinates
+from nearwise._index.index import (
+    Index,
+    dissimilarities,
+    find_neighbors,
+    index_of,
+    item_coordinates,
+    own_coordinates,
+)
 from nearwise._index.neighbors import Found, Neighbors, padding, without_selves
 from nearwise._linalg.points import ranks_in_runs
 from nearwise._selection.votes import HeldOut, Loss, VoteRule, tune_vote
@@ -67,6 +75,8 @@ class Vote:
     index: Index
     pools: Pools
     rule: VoteRule
+    #: Only for a rule that has shrinkage, or is to have it tuned.
+    means: ClassMeans | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(
@@ -89,7 +99,11 @@ class Vote:
             made.append(pools := Pools.of_groups(groups, targets, weights))
             return np.searchsorted(kept, pools.rows[pools.starts])
 
-        return cls(index_of(X, metric, first_of_each_pool, **options), made[0], rule)
+        index, pools = index_of(X, metric, first_of_each_pool, **options), made[0]
+        if rule.shrinkage is not None:
+            return cls(index, pools, rule)
+        means = ClassMeans.of(item_coordinates(index), pools, np.arange(len(pools)))
+        return cls(index, pools, rule, means=means)
 
     @property
     def width(self) -> int:
@@ -101,12 +115,17 @@ class Vote:
 
     def tune(self, held_out: HeldOut, loss: Loss, frequencies: Array | None = None) -> "Vote":
         """The same, with the rule's open constants chosen by `tune_vote`."""
-        return replace(self, rule=tune_vote(held_out, self.rule, loss, frequencies).rule)
+        rule = tune_vote(held_out, self.rule, loss, frequencies).rule
+        return replace(self, rule=rule, means=self.means if rule.shrinkage else None)
 
     def _cast(self, queries: Array) -> tuple[Found, Array]:
         """The pools that vote, and their weights."""
-        found = self.search(queries, self.rule.n_neighbors)
-        return found, self.rule.weights(self.rule.distances(found)) * self.pools.totals[found.rows]
+        found, to_means = self.search(queries, self.rule.n_neighbors), None
+        if self.means is not None:
+            squares = self.means.distances(queries, self.pools, found.rows)
+            to_means = dissimilarities(self.index, queries, squares)
+        weights = self.rule.weights(self.rule.distances(found), to_means)
+        return found, weights * self.pools.totals[found.rows]
 
     def _tallies(self, queries: Array) -> Iterator[tuple[slice, Tally, Array]]:
         """For each block of queries: its tally, and the totals as shares of each query's vote."""

@@ -68,14 +68,16 @@ def patience_for(n_rows: int, longest: int) -> int:
 class EarlyStopping(Generic[_State]):
     """Keeps the state with the least held-out loss, and tells when that loss has ceased to fall."""
 
-    def __init__(self, loss: float, state: _State, loss_floor: float) -> None:
-        self.best, self._least, self._loss_floor = state, [loss], loss_floor
+    def __init__(
+        self, loss: float, state: _State, loss_floor: float, tol: float = _HELD_OUT_TOL
+    ) -> None:
+        self.best, self._least, self._loss_floor, self._tol = state, [loss], loss_floor, tol
 
     def has_stalled(self, loss: float, state: _State, patience: int) -> bool:
         """Record a check. Return whether the last `patience` checks gained too little in all."""
         self.best = state if loss < self._least[-1] else self.best
         self._least.append(min(loss, self._least[-1]))
-        return Stopping(0, _HELD_OUT_TOL, self._loss_floor, patience).has_converged(self._least)
+        return Stopping(0, self._tol, self._loss_floor, patience).has_converged(self._least)
 
 
 class Progress:

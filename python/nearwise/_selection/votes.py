@@ -24,6 +24,7 @@ _DUPLICATE_FACTORS, _SMOOTHINGS = (
     4.0 ** np.r_[:7, 8, 10, 12, 14, 17, 20],
     np.geomspace(1e-5, 0.1, 9),
 )
+_SHRINKAGES = 0.4, 0.7, 0.9
 _FIRST_SMOOTHING, _COARSE_STEP = 10**-2.5, 3
 #: A voter this near is the query's duplicate. The embeddings of equal rows differ by rounding.
 SAME_POINT = 1e-3
@@ -44,7 +45,7 @@ Loss: TypeAlias = Callable[[Array, Array], Array]
 class VoteRule:
     """The constants of a vote. `tune_vote` fills in those that are None.
 
-    `n_neighbors` and `kernel` come from the estimator, and are not saved.
+    `n_neighbors`, `kernel` and `shrinkage` come from the estimator, and are not saved.
     """
 
     n_neighbors: Any = None
@@ -57,6 +58,8 @@ class VoteRule:
     #: "similarity" takes `Found.dissimilarities` for the distance above, and "distance" the
     #: unsquared one. "inverse" weighs a voter by 1 / the unsquared distance instead.
     kernel: str = "similarity"
+    #: A voter's distance is moved by this share towards that of its class's mean.
+    shrinkage: Any = 0.0
 
     @property
     def is_complete(self) -> bool:
@@ -66,8 +69,13 @@ class VoteRule:
         """Those that `weights` takes."""
         return found.dissimilarities if self.kernel == "similarity" else found.distances
 
-    def weights(self, distances: Array) -> Array:
-        """For each query's voters, nearest first."""
+    def weights(self, distances: Array, to_means: Any = None) -> Array:
+        """For each query's voters, nearest first. `to_means` is needed if there is `shrinkage`."""
+        if self.shrinkage:
+            drawn = distances + self.shrinkage * (to_means - distances)
+            exponents = (drawn.min(axis=1, keepdims=True) - drawn) / self.temperature
+            # Above 0, since the first few voters may be tallied by themselves.
+            return np.asarray(np.exp(exponents.clip(-200)))
         nearest = distances[:, :1]
         if self.kernel == "inverse":
             # As in scikit-learn, only the voters at the query count if there are any.
@@ -111,6 +119,7 @@ class HeldOutRows(NamedTuple):
     distances: Array
     #: The weight that each takes from its first neighbour, where that is its own pool.
     removed: Array
+    to_means: Array | None
 
 
 class HeldOut(NamedTuple):
@@ -123,6 +132,8 @@ class HeldOut(NamedTuple):
     distances: Array
     #: If whole groups were held out, their number. Other groups' equal rows are then neighbours.
     n_groups: int = 0
+    #: The distances to the class means of each query's own pool, and then of those `found`.
+    to_means: Array | None = None
 
     @classmethod
     def joined(cls, folds: Sequence["HeldOut"]) -> "HeldOut":
@@ -137,7 +148,18 @@ class HeldOut(NamedTuple):
             for fold, at in zip(folds, offsets, strict=True)
         ]
         queries, found, distances = map(np.concatenate, zip(*parts, strict=True))
-        return cls(pools, queries, found, distances, folds[0].n_groups)
+        to_means = [fold.to_means[:, : depth + 1] for fold in folds if fold.to_means is not None]
+        joined = np.concatenate(to_means) if to_means else None
+        return cls(pools, queries, found, distances, folds[0].n_groups, joined)
+
+    @property
+    def with_selves(self) -> Array:
+        """The pools that `to_means` is for."""
+        return np.column_stack([self.queries, self.found])
+
+    def scaled(self, factor: float) -> "HeldOut":
+        to_means = None if self.to_means is None else factor * self.to_means
+        return self._replace(distances=factor * self.distances, to_means=to_means)
 
     def rows(self, removed: Array) -> HeldOutRows:
         """`removed` is the weight that each of the `PoolTargets` takes from its pool as a query."""
@@ -152,9 +174,11 @@ class HeldOut(NamedTuple):
         is_left = (removed[asked] < (1 - 1e-9) * pools.totals[own_pools]) & (not self.n_groups)
         for part, first in (found, own_pools), (distances, distances[:, 0].clip(max=0)):
             part[is_left] = np.column_stack([first, part[:, :-1]])[is_left]
-        return HeldOutRows(
-            pools, asked, targets, weights, found, distances, removed[asked] * is_left
-        )
+        if (to_means := self.to_means) is not None:
+            to_means = to_means[places[own_pools]]
+            to_means = np.where(is_left[:, None], to_means[:, :-1], to_means[:, 1:])
+        taken = removed[asked] * is_left
+        return HeldOutRows(pools, asked, targets, weights, found, distances, taken, to_means)
 
     def new_rows(self) -> HeldOutRows:
         """Each is held out with its whole pool, since its duplicates would give its target away."""
@@ -194,7 +218,8 @@ class _VoteScorer:
     """Scores rules on held-out rows, for several numbers of voters at once."""
 
     def __init__(self, rows: HeldOutRows, counts: list[int], loss: Loss) -> None:
-        pools, _, targets, self._query_weights, found, distances, self._removed = rows
+        pools, _, targets, self._query_weights, found, distances, self._removed, to_means = rows
+        self._to_means = None if to_means is None else to_means[:, : counts[-1]]
         found, self._distances = found[:, : counts[-1]], distances[:, : counts[-1]]
         self._counts, self._loss = counts, loss
         n_votes = int(np.diff(pools.means.indptr)[found].sum())  # one for each class of a pool
@@ -206,13 +231,13 @@ class _VoteScorer:
         self._true_values: Any = 1 if pools.are_classes else targets
         self._is_true_column = self._tally.columns == columns[self._tally.queries]
         self._n_classes = len(pools.distinct_targets) if pools.are_classes else 0
-        self._known: dict[tuple[float, float], tuple[Array, Array]] = {}
+        self._known: dict[tuple[float, ...], tuple[Array, Array]] = {}
 
     def _shares(self, rule: VoteRule) -> tuple[Array, Array]:
         """Each query's prediction in its true column, and in the best other, before smoothing."""
-        if (key := (rule.temperature, rule.duplicate_factor)) in self._known:
+        if (key := (rule.temperature, rule.duplicate_factor, rule.shrinkage)) in self._known:
             return self._known[key]
-        weights, starts = rule.weights(self._distances), self._tally.starts
+        weights, starts = rule.weights(self._distances, self._to_means), self._tally.starts
         removed = weights[:, 0] * self._removed
         totals = self._tally.totals(weights := weights * self._pool_weights)
         sums = np.add.reduceat(weights, [0, *self._counts[:-1]], axis=1).T.cumsum(axis=0) - removed
@@ -257,7 +282,8 @@ def tune_vote(
     """
     if len(held_out.pools) == 1:  # all the rows are one point
         k, temperature = rule.n_neighbors or 1, rule.temperature or 1.0
-        return TunedVote(replace(rule, n_neighbors=k, temperature=temperature), 0, np.empty(0))
+        rule = replace(rule, n_neighbors=k, temperature=temperature, shrinkage=0.0)
+        return TunedVote(rule, 0, np.empty(0))
     if not (pools := held_out.pools).are_classes:
         # A few extreme targets would be all that the loss sees, and tiny ones' squares are 0.
         low, high = np.percentile(winsorized(pools.by_target.targets), [0, 100])
@@ -284,7 +310,14 @@ def tune_vote(
     start = replace(rule, duplicate_factor=rule.duplicate_factor or 1.0, smoothing=smoothing)
     # Under a long list of voters the loss is smooth in the temperature, and each try is slow.
     step = _COARSE_STEP if counts[0] > MAX_VOTERS else 1
-    tuned = scorer.best(start, "temperature", temperatures, step)
+    tuned = scorer.best(replace(start, shrinkage=0.0), "temperature", temperatures, step)
+    if rule.shrinkage is None:
+        # With all the voters, so that the class of the nearest mean is among them.
+        deepest = _VoteScorer(rows, counts[-1:], loss)
+        for shrinkage in _SHRINKAGES:
+            start = replace(start, shrinkage=shrinkage)
+            drawn = deepest.best(start, "temperature", temperatures, _COARSE_STEP)
+            tuned = drawn if drawn.loss < tuned.loss else tuned
 
     if tunes_duplicate_factor and (rows := held_out.rows_as_they_come(frequencies)).removed.any():
         scorer = _VoteScorer(rows, counts, loss)
