@@ -32,6 +32,8 @@ _MIN_VARIANCE = 1e-3
 _MAX_HARD_NEGATIVES, _MINING_DEPTH = 8, 16
 #: With this many queries, whose items are a standard deviation off centre, half the change is kept.
 _HALF_CHANGE_QUERIES = 100
+#: From this share of the items up, the unclicked ones are fully protected.
+_MANY_UNCLICKED = 0.1
 _FEWER_FEATURES = "Reduce the features by TruncatedSVD first."
 
 
@@ -103,12 +105,12 @@ class Corpus:
 
     @cached_property
     def _paired_items(self) -> Array:
-        return np.flatnonzero(self.relevance.item_keys @ self.relevance.query_keys.sum(axis=0))
+        return np.flatnonzero(self.relevance.count_clicks(np.arange(len(self.queries))))
 
     @property
-    def unclicked_share(self) -> float:
-        """That of the items which are relevant to no query."""
-        return 1 - len(self._paired_items) / len(self.items)
+    def concern_for_unclicked(self) -> float:
+        """From 0 where every item is relevant to some query, to 1 where many are not."""
+        return min((1 - len(self._paired_items) / len(self.items)) / _MANY_UNCLICKED, 1)
 
     @cached_property
     def max_fraction(self) -> float:

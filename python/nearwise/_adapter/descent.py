@@ -15,6 +15,8 @@ from nearwise._typing import Array
 _BATCH_SIZE = 256
 #: The first step's norm, as a fraction of that of the identity on all the axes.
 _RELATIVE_STEP = 0.02
+#: The least chance that an unclicked hard negative is kept. A large corpus has few others.
+_MIN_UNCLICKED_CHANCE = 0.15
 
 
 class Batch(NamedTuple):
@@ -34,6 +36,11 @@ class Batches:
         # A held-out query may be an item too. The last place is for −1, which is no item.
         self._is_excluded = np.zeros(len(corpus.items) + 1, bool)
         self._is_excluded[corpus.own_items[held]] = self._is_excluded[-1] = True
+        # Unclicked items are only ever negatives, so a map learns to shun them. That is right only
+        # so far as queries ask for the same items again, and they are drawn in that proportion.
+        clicks = corpus.relevance.count_clicks(self._queries)
+        repeat_rate = max(clicks[clicks > 1].sum() / clicks.sum(), _MIN_UNCLICKED_CHANCE)
+        self._chances = np.where(clicks > 0, 1, repeat_rate)
 
     def __len__(self) -> int:
         return len(self._queries)
@@ -42,10 +49,11 @@ class Batches:
         """Each anchor brings a relevant item, a given negative if it has any, and hard ones."""
         relevance, random = self._corpus.relevance, self._random
         anchors = random.choice(self._queries, min(size, len(self)), replace=False)
+        hard = draw_columns(self._hard, anchors.repeat(n_hard), random)
         drawn = [
             relevance.draw_relevant(anchors, random),
             draw_columns(relevance.negatives, anchors, random),
-            draw_columns(self._hard, anchors.repeat(n_hard), random),
+            hard[random.random(len(hard)) < self._chances[hard]],
         ]
         if relevance.from_labels:
             drawn.append(anchors)

@@ -22,15 +22,16 @@ from nearwise._optim.stopping import EarlyStopping, Monitor, Stop
 from nearwise._selection.votes import HeldOut
 from nearwise._typing import Array, Points
 
-#: Validation comes after this many steps, and then each time that they have grown by this factor.
-_FIRST_CHECK, _CHECK_GROWTH = 12, 1.5
+#: Validation first comes after so many steps from pairs, or from classes, and then each time that
+#: they have grown by this factor. Earlier checks would be chosen only by their noise.
+_FIRST_CHECK, _FIRST_CHECK_OF_CLASSES, _CHECK_GROWTH = 27, 12, 1.5
 #: Patience is this many checks, or one check once they are that many steps apart.
 _PATIENCE, _PATIENCE_STEPS = 2, 30
 #: Checks must add this share to the gain over cosine, or to the floor if that is more.
 _MIN_ADDED_GAIN, _GAIN_FLOOR = 0.04, 0.05
 #: From pairs, the steps are judged with this fraction of the map's change. A longer descent that is
 #: then shrunk does better than a shorter one that is not.
-_CHECKED_FRACTION = 0.5
+_CHECKED_FRACTION = 0.75
 #: Beside at most this many folds, one more descent trains on all the queries.
 _FEW_FOLDS = 2
 
@@ -72,7 +73,9 @@ def fit_adapter(
     folds = held_out_folds(corpus, groups, fraction, settings.random) if fraction else []
     held_out = [fold.held for fold in folds] + [np.empty(0, np.int64)] * (len(folds) <= _FEW_FOLDS)
     hard, most = corpus.hard_negatives(d, engine), corpus.max_fraction
-    run = _Run([_start(corpus, hard, held, identity, settings) for held in held_out])
+    descents = [_start(corpus, hard, held, identity, settings) for held in held_out]
+    from_labels = corpus.relevance.from_labels
+    run = _Run(descents, _FIRST_CHECK_OF_CLASSES if from_labels else _FIRST_CHECK)
 
     def shrunk(maps: list[BasisMap], kept: float) -> list[BasisMap]:
         return [identity.towards(each, float(kept)) for each in maps] if kept else []
@@ -92,8 +95,7 @@ def fit_adapter(
         return validation.rank(shrunk(maps[: len(folds)], kept)) if kept else plain
 
     # A vote does as well with few steps as with many that are shrunk.
-    from_labels = corpus.relevance.from_labels
-    checked = towards_prior(1, len(validation.queries)) if from_labels else _CHECKED_FRACTION
+    checked = towards_prior(1 if from_labels else _CHECKED_FRACTION, corpus, validation)
     best = _stop_early(run, checkpoints, lambda maps: validation.loss(rank(maps, checked)) - plain_loss)
     shrinkage = Shrinkage(corpus, validation, groups, ranked := cache(partial(rank, best)))
     tried = min(checked if from_labels else shrinkage.best_fraction(), most)
@@ -137,8 +139,8 @@ def _start(
 class _Run:
     """The folds' descents, in step with each other."""
 
-    def __init__(self, descents: list[Descent]) -> None:
-        self._descents, self.stop = descents, Stop.NOT_YET
+    def __init__(self, descents: list[Descent], first_check: int) -> None:
+        self._descents, self._first_check, self.stop = descents, first_check, Stop.NOT_YET
         self.curve: list[float] = []
 
     def maps(self) -> list[BasisMap]:
@@ -150,7 +152,7 @@ class _Run:
         """Step until `stop` is set. Yield the maps ever more seldom, and after the last step."""
         # A callback may keep its `Progress`, and read the components after later steps.
         observe = settings.monitor.observer(lambda later: to_components([each() for each in later]))
-        next_check = _FIRST_CHECK
+        next_check = self._first_check
         while not self.stop:
             self.curve.append(float(np.mean([descent.step() for descent in self._descents])))
             if observe([descent.snapshot() for descent in self._descents], self.curve[-1]):

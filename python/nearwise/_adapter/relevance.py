@@ -120,6 +120,10 @@ class Relevance:
         caps = share * ordered.cumsum()[::-1][n_capped] / (1 - share * n_capped)
         return np.asarray(weights.clip(max=caps.min()))
 
+    def count_clicks(self, queries: Array) -> Array:
+        """For each item, the number of those queries that it is relevant to."""
+        return np.asarray(self.item_keys @ _binary(self.query_keys[queries]).sum(axis=0))
+
     def draw_relevant(self, queries: Array, random: np.random.Generator) -> Array:
         return draw_columns(self.members, draw_columns(self.query_keys, queries, random), random)
 

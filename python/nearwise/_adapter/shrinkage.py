@@ -21,17 +21,23 @@ _PRIOR_FRACTION, _PRIOR_COUNT = 1 / 3, 75
 #: The whole change must gain this much nDCG, and a part of it in proportion. Queries to come are
 #: less like the training queries than held-out ones are.
 _CHANGE_COST = 0.01
-#: Unclicked items may lose this much nDCG. Any more costs this many times their share of the items.
-_TOLERATED_LOSS, _LOSS_PENALTY = 0.015, 10
+#: Unclicked items may lose this much nDCG. Any more counts this many times over.
+_TOLERATED_LOSS, _LOSS_PENALTY = 0.015, 5
 #: The fraction rises from 0 to its full value as the gain goes between these standard errors.
-_NO_EVIDENCE, _FULL_EVIDENCE = 0.75, 2.0
+_NO_EVIDENCE, _FULL_EVIDENCE = 0.75, 1.5
 #: The adapter must also be this many standard errors above a random ranking.
 _MARGIN_OVER_CHANCE = 4.5
 
 
-def towards_prior(fraction: float, count: float) -> float:
-    """What to make of a fraction that so many observations chose."""
-    return (count * fraction + _PRIOR_COUNT * _PRIOR_FRACTION) / (count + _PRIOR_COUNT)
+def towards_prior(fraction: float, corpus: Corpus, validation: Validation) -> float:
+    """What to make of a fraction that the held-out queries chose.
+
+    Their choice is as uncertain as the new items are few, so far as those bear on it.
+    """
+    inverse = 1 / np.count_nonzero(validation.is_typical)
+    if share := corpus.concern_for_unclicked:
+        inverse += share * (1 / max(len(np.unique(validation.new_items)), 1) - inverse)
+    return float(_PRIOR_FRACTION + (fraction - _PRIOR_FRACTION) / (1 + _PRIOR_COUNT * inverse))
 
 
 class Shrinkage:
@@ -61,14 +67,12 @@ class Shrinkage:
         utility = np.interp(_GRID, _TRIED, [self._gains(each).mean() for each in _TRIED])
         utility -= _CHANGE_COST * _GRID
         distinct, items = factorize(self._validation.new_items)
-        penalty = _LOSS_PENALTY * self._corpus.unclicked_share
+        share = self._corpus.concern_for_unclicked
         if len(distinct) > 1:
             gains = [self._least_gain_of_new_items(each, items) for each in _TRIED]
-            utility += penalty * np.minimum(np.interp(_GRID, _TRIED, gains) + _TOLERATED_LOSS, 0)
-        # The choice is as uncertain as the items are few, so far as they bear on it.
-        share = min(penalty, 1)
-        count = 1 / (share / max(len(distinct), 1) + (1 - share) / len(self._groups))
-        return towards_prior(float(_GRID[utility.argmax()]), count)
+            excess = np.maximum(-np.interp(_GRID, _TRIED, gains) - _TOLERATED_LOSS, 0)
+            utility -= share * _LOSS_PENALTY * excess
+        return towards_prior(_GRID[utility.argmax()], self._corpus, self._validation)
 
     def by_evidence(self, fraction: float) -> tuple[float, str]:
         """As much of that fraction as its gain supports, and the reason."""
