@@ -15,7 +15,8 @@ pybind11_add_module(_core NO_EXTRAS
   src/network.cpp
   src/objectives.cpp
   src/products.cpp
-  src/runtime.cpp)
+  src/runtime.cpp
+  src/sparse.cpp)
 target_link_libraries(_core PRIVATE nearwise_core)
 # As one unit, pybind11 is compiled once, in a third of the time. clang-tidy needs the files apart.
 if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)

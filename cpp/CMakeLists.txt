@@ -45,6 +45,7 @@ add_library(nearwise_core STATIC
   nearwise/kernels/regression.cpp
   nearwise/kernels/scatter.cpp
   nearwise/kernels/softmax.cpp
+  nearwise/kernels/sparse_search.cpp
   nearwise/linalg/eigen.cpp
   nearwise/linalg/products.cpp
   nearwise/linalg/rank_one_update.cpp

@@ -148,5 +148,6 @@ void bind_network(py::module_& module);
 void bind_objectives(py::module_& module);
 void bind_products(py::module_& module);
 void bind_runtime(py::module_& module);
+void bind_sparse(py::module_& module);
 
 }  // namespace nearwise::bindings

@@ -4,6 +4,7 @@ PYBIND11_MODULE(_core, module) {
   module.doc() = "The compiled core of nearwise. Private: use nearwise.kernels.";
   nearwise::bindings::bind_runtime(module);
   nearwise::bindings::bind_products(module);
+  nearwise::bindings::bind_sparse(module);
   nearwise::bindings::bind_objectives(module);
   nearwise::bindings::bind_differences(module);
   nearwise::bindings::bind_network(module);

@@ -22,6 +22,7 @@ from nearwise._linear.nca import NCA
 from nearwise._linear.rca import RCA
 from nearwise._linear.scml import SCML
 from nearwise._linear.sdml import SDML
+from nearwise._matching.matcher import Matcher
 from nearwise._neighbors.auto import AutoMetric
 from nearwise._neighbors.energy import EnergyClassifier
 from nearwise._neighbors.graph import KNeighborsTransformer
@@ -58,6 +59,7 @@ __all__ = [
     "KNNRegressor",
     "KNeighborsTransformer",
     "LocalLMNN",
+    "Matcher",
     "NonlinearNCA",
     "PairClassifier",
     "Progress",

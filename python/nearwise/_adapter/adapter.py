@@ -1,12 +1,14 @@
 """A linear adapter for embeddings that are searched by cosine."""
 
+from copy import copy
 from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from nearwise._adapter.fit import Settings, fit_adapter
+from nearwise._adapter.fit import AdapterFit, Settings, fit_adapter
+from nearwise._adapter.folds import ENOUGH_QUERIES
 from nearwise._adapter.relevance import Relevance, incidence
 from nearwise._base.arrays import MAX_SPAN, check_same_length
 from nearwise._base.blocks import LazyPoints
@@ -229,12 +231,19 @@ class EmbeddingAdapter(LinearLearner):
         check_memory("The map", (d, width), 32, "Set a lower n_components.")
         return d if d < width else None, maps_items
 
-    def _fit(self, queries: Points, items: Points, relevance: Relevance) -> HeldOut | None:
+    def _fit(
+        self,
+        queries: Points,
+        items: Points,
+        relevance: Relevance,
+        min_held_out: int = ENOUGH_QUERIES,
+    ) -> AdapterFit:
         d, maps_items = self._check_map_parameters()
         temperature = check_real("temperature", self.temperature, 1e-3, 100)
         fraction = check_real("validation_fraction", self.validation_fraction, 0, 0.5)
         max_iter = check_integer("max_iter", self.max_iter, 1)
-        options = d, maps_items, temperature, fraction, max_iter, check_seed(self.random_state)
+        random = check_seed(self.random_state)
+        options = d, maps_items, temperature, fraction, min_held_out, max_iter, random
         with running(self.backend, self.n_jobs) as engine, progress(self, max_iter) as monitor:
             fit = fit_adapter(queries, items, relevance, Settings(*options, monitor, engine))
         self._keep(fit.learned)
@@ -246,7 +255,7 @@ class EmbeddingAdapter(LinearLearner):
                 f"EmbeddingAdapter may gain more than it had after max_iter={max_iter}. Raise it."
             )
             warn(message, ConvergenceWarning)
-        return fit.neighbors
+        return fit
 
     def __nearwise_similarity__(self) -> Similarity:
         self._require_fitted()
@@ -270,4 +279,19 @@ def fit_and_hold_out(adapter: EmbeddingAdapter, X: Table, y: Table) -> HeldOut |
     """The adapter's `fit`. Returns the neighbours of the rows that it held out, if any."""
     X = adapter._check_features(X, reset=True, min_rows=2, lazy=True)
     labels = Labels.check(y, X.shape[0], may_be_distinct=True)
-    return adapter._fit(X, X, Relevance.of_classes(labels.codes))
+    return adapter._fit(X, X, Relevance.of_classes(labels.codes)).neighbors
+
+
+def fit_with_folds(
+    adapter: EmbeddingAdapter, A: Table, B: Table, matches: Array, min_held_out: int
+) -> list[tuple[Array, EmbeddingAdapter]]:
+    """Its `fit_retrieval`. Returns each fold's rows of A, and a copy that did not train on them."""
+    A, B = adapter._check_tables({"A": A, "B": B}, row_for_row=False, lazy=True)
+    relevance = Relevance.of_pairs(
+        incidence(matches[:, 0], matches[:, 1], (A.shape[0], B.shape[0]))
+    )
+    parts = []
+    for rows, learned in adapter._fit(A, B, relevance, min_held_out).folds():
+        parts.append((rows, part := copy(adapter)))
+        part._keep(learned)
+    return parts

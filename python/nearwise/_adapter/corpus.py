@@ -92,6 +92,8 @@ class Corpus:
     #: How many rows the basis's axes come from, and each feature's deviation in those.
     n_sampled: int
     std: Array
+    #: For each of the user's queries, its number here, or −1.
+    query_numbers: Array
 
     @property
     def answerable(self) -> Array:
@@ -247,4 +249,16 @@ def gather_corpus(
     keeps_residual = n_components is None and n_axes < n_features
     basis = PrincipalBasis(principal_axes(sample, n_axes, random), keeps_residual)
     sides = list(map(basis.coordinates, sides))
-    return Corpus(sides[0], sides[-1], relevance, own_items, n_relevant, basis, len(sample), std)
+    query_numbers = np.full(queries.shape[0], -1)
+    query_numbers[query_rows] = numbers[0]
+    return Corpus(
+        sides[0],
+        sides[-1],
+        relevance,
+        own_items,
+        n_relevant,
+        basis,
+        len(sample),
+        std,
+        query_numbers,
+    )

@@ -43,6 +43,8 @@ class Settings:
     maps_items: bool
     temperature: float
     validation_fraction: float
+    #: Folds are taken until they hold so many queries.
+    min_held_out: int
     max_iter: int
     random: np.random.Generator
     monitor: Monitor
@@ -56,6 +58,8 @@ class AdapterFit(NamedTuple):
     stop: Stop
     #: From classes, the neighbours of held-out rows under the metric that was kept.
     neighbors: HeldOut | None = None
+    #: Gives each fold's rows of the user's queries, and its map. There are none if cosine was kept.
+    folds: Callable[[], list[tuple[Array, LearnedMap]]] = list
 
 
 def fit_adapter(
@@ -70,7 +74,11 @@ def fit_adapter(
     groups = query_groups(corpus)
     if reason := _why_untried(corpus, groups, fraction > 0):
         return AdapterFit(learned([]), report(0, reason), [], Stop.CONVERGED)
-    folds = held_out_folds(corpus, groups, fraction, settings.random) if fraction else []
+    folds = (
+        held_out_folds(corpus, groups, fraction, settings.min_held_out, settings.random)
+        if fraction
+        else []
+    )
     held_out = [fold.held for fold in folds] + [np.empty(0, np.int64)] * (len(folds) <= _FEW_FOLDS)
     hard, most = corpus.hard_negatives(d, engine), corpus.max_fraction
     descents = [_start(corpus, hard, held, identity, settings) for held in held_out]
@@ -96,14 +104,22 @@ def fit_adapter(
 
     # A vote does as well with few steps as with many that are shrunk.
     checked = towards_prior(1 if from_labels else _CHECKED_FRACTION, corpus, validation)
-    best = _stop_early(run, checkpoints, lambda maps: validation.loss(rank(maps, checked)) - plain_loss)
+    best = _stop_early(
+        run, checkpoints, lambda maps: validation.loss(rank(maps, checked)) - plain_loss
+    )
     shrinkage = Shrinkage(corpus, validation, groups, ranked := cache(partial(rank, best)))
     tried = min(checked if from_labels else shrinkage.best_fraction(), most)
     kept, reason = shrinkage.by_evidence(tried)
     found = report(kept, reason, **shrinkage.scores(kept or tried))
-    return AdapterFit(
-        learned(shrunk(best, kept)), found, run.curve, run.stop, ranked(kept).neighbors
-    )
+    maps = shrunk(best, kept)
+
+    def by_fold() -> list[tuple[Array, LearnedMap]]:
+        return [
+            (np.flatnonzero(np.isin(corpus.query_numbers, fold.own)), learned([map_]))
+            for fold, map_ in zip(folds, maps, strict=False)
+        ]
+
+    return AdapterFit(learned(maps), found, run.curve, run.stop, ranked(kept).neighbors, by_fold)
 
 
 def _why_untried(corpus: Corpus, groups: Array, is_tested: bool) -> str | None:
@@ -169,7 +185,10 @@ def _stop_early(
 ) -> list[BasisMap]:
     """End the run once its held-out loss has ceased to fall, and return its best maps."""
     maps = next(checkpoints)
-    stopping, n_steps = EarlyStopping(loss(maps), maps, _GAIN_FLOOR, _MIN_ADDED_GAIN), len(run.curve)
+    stopping, n_steps = (
+        EarlyStopping(loss(maps), maps, _GAIN_FLOOR, _MIN_ADDED_GAIN),
+        len(run.curve),
+    )
     for maps in checkpoints:
         patience = 1 if len(run.curve) - n_steps >= _PATIENCE_STEPS else _PATIENCE
         n_steps = len(run.curve)

@@ -11,7 +11,7 @@ from nearwise._selection.folds import folds
 from nearwise._typing import Array
 
 #: Folds are taken until they hold so many queries and, if some items have no click, so many items.
-_ENOUGH_QUERIES, _ENOUGH_ITEMS = 400, 100
+ENOUGH_QUERIES, _ENOUGH_ITEMS = 400, 100
 #: The most folds, and the most queries of each kind that one scores.
 _MAX_FOLDS, _MAX_FOLD_QUERIES = 5, 2000
 #: Items are held out whole only while they take at most this share of a fold's training queries.
@@ -19,7 +19,8 @@ _MAX_ITEMS_SHARE = 0.3
 
 
 class Fold(NamedTuple):
-    #: The queries that it does not train on, and those of them that it scores.
+    #: The queries that were dealt to it, all that it does not train on, and those that it scores.
+    own: Array
     held: Array
     scored: Array
     #: Which of `scored` stand for the queries to come. The others stand for unclicked items'.
@@ -35,7 +36,7 @@ def query_groups(corpus: Corpus) -> Array:
 
 
 def held_out_folds(
-    corpus: Corpus, groups: Array, fraction: float, random: np.random.Generator
+    corpus: Corpus, groups: Array, fraction: float, min_queries: int, random: np.random.Generator
 ) -> list[Fold]:
     """There must be two groups."""
     queries, relevance = corpus.answerable, corpus.relevance
@@ -44,7 +45,7 @@ def held_out_folds(
     seed = int(random.integers(2**32))
     enough, every = (
         folds(strata, groups[queries], min_rows, n_folds=n_folds, random=seed)[:_MAX_FOLDS]
-        for min_rows in (_ENOUGH_QUERIES, np.inf)
+        for min_rows in (min_queries, np.inf)
     )
     if relevance.from_labels:
         return [_fold_of_classes(relevance.classes, queries[at]) for at in enough]
@@ -66,7 +67,7 @@ def held_out_folds(
 def _fold_of_classes(classes: Array, held: Array) -> Fold:
     """A class is seen if two of its rows are left, since one alone is in no relevant pair."""
     counts = np.bincount(np.delete(classes, held), minlength=classes.max() + 1)
-    return Fold(held, held, np.ones(len(held), bool), counts[classes] > 1)
+    return Fold(held, held, held, np.ones(len(held), bool), counts[classes] > 1)
 
 
 def _fold(clicks: Any, queries: Array, items: Array) -> Fold:
@@ -82,4 +83,4 @@ def _fold(clicks: Any, queries: Array, items: Array) -> Fold:
     is_trained[others] = False
     scored = np.r_[typical, others[sample_rows(len(others), _MAX_FOLD_QUERIES)]]
     is_typical = np.arange(len(scored)) < len(typical)
-    return Fold(np.r_[typical, others], scored, is_typical, is_trained @ clicks > 0)
+    return Fold(queries, np.r_[typical, others], scored, is_typical, is_trained @ clicks > 0)

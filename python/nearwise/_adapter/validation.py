@@ -102,7 +102,10 @@ class Validation:
         """What early stopping goes by, from 0 to 1."""
         if ranking.neighbors is None:
             # Late steps go on fitting the seen items at the others' cost, so those count again.
-            typical, new = self.typical(ranking.smooth).mean(), ranking.smooth[np.isnan(ranking.seen)]
+            typical, new = (
+                self.typical(ranking.smooth).mean(),
+                ranking.smooth[np.isnan(ranking.seen)],
+            )
             share = self._corpus.concern_for_unclicked / 2 if len(new) else 0
             return 1 - float((1 - share) * typical + share * new.sum() / max(len(new), 1))
         # A class's training rows go on drawing together long after new rows have ceased to gain.

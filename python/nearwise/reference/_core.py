@@ -42,6 +42,7 @@ class Core:
     searcher = _neighbors.Searcher
     average_linkage = staticmethod(_neighbors.average_linkage)
     find_targets = staticmethod(_neighbors.find_targets)
+    largest_products = staticmethod(_neighbors.largest_products)
     adam_step = staticmethod(_network.adam_step)
     batch_softmax = staticmethod(_network.batch_softmax)
     network_losses = staticmethod(_network.network_losses)

@@ -184,3 +184,27 @@ def average_linkage(
         D[a] = D[:, a] = np.inf
         numbers[b], sizes[b] = n + step, size
     return tree
+
+
+def largest_products(
+    query_starts: Array,
+    columns: Indices,
+    query_values: Array,
+    column_starts: Array,
+    items: Indices,
+    item_values: Array,
+    n_items: int,
+    k: int,
+    threads: int = 1,
+) -> tuple[Array, Indices]:
+    """Each query's k largest dot products, and their items. Queries are CSR, and items are CSC."""
+    shape = len(query_starts) - 1, k
+    products, found = np.empty(shape, np.float32), np.empty(shape, np.int32)
+    for query in range(shape[0]):
+        sums = np.zeros(n_items, np.float32)
+        for entry in range(*query_starts[query : query + 2]):
+            posting = slice(*column_starts[columns[entry] : columns[entry] + 2])
+            sums[items[posting]] += query_values[entry] * item_values[posting]
+        found[query] = np.argsort(-sums, kind="stable")[:k]
+        products[query] = sums[found[query]]
+    return products, found
