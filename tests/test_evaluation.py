@@ -126,3 +126,36 @@ def test_retrieval_scores_are_scikit_learns_and_the_definitions(k):
     for name, values in wanted.items():
         assert found[name] == pytest.approx(np.mean(values))
         assert found[f"{name}_se"] == pytest.approx(sem(values))
+
+
+@pytest.mark.parametrize("k", [1, 5, 60])
+@pytest.mark.parametrize("seed", range(3))
+def test_graded_ndcg_is_scikit_learns(k, seed):
+    random = np.random.default_rng(seed)
+    queries, items = random.normal(size=(30, 4)), random.normal(size=(40, 4))
+    grades = random.integers(4, size=(30, 40)) * (random.random((30, 40)) < 0.1)
+    pairs = random.permutation(np.argwhere(grades | (random.random((30, 40)) < 0.1)))
+    pairs, judged = np.vstack([pairs, pairs[:9]]), grades.any(axis=1)
+    found = nw.evaluation.retrieval_scores(
+        queries, items, pairs, grades=grades[tuple(pairs.T)], k=k
+    )
+    scores = -((queries[:, None] - items) ** 2).sum(axis=2)
+    assert found["ndcg"] == pytest.approx(ndcg_score(grades[judged], scores[judged], k=k))
+    plain = nw.evaluation.retrieval_scores(queries, items, np.argwhere(grades), k=k)
+    assert all(found[name] == plain[name] for name in ("recall", "mrr", "n_queries"))
+
+
+@pytest.mark.parametrize(
+    ("grades", "message"),
+    [
+        ([1, 2, 3], r"\(0, 1\) has two grades"),
+        ([0, 0, 0], "Every grade is 0"),
+        ([1, -1, 1], "grades is -1"),
+        ([1], "grades"),
+    ],
+)
+def test_wrong_grades_are_named(grades, message):
+    with pytest.raises(ValueError, match=message):
+        nw.evaluation.retrieval_scores(
+            np.eye(2), np.eye(2), [(0, 1), (1, 1), (0, 1)], grades=grades
+        )

@@ -72,8 +72,9 @@ def test_every_view_of_the_similarity_agrees(adapt):
     assert_close(adapter.transform(Q[:50]) @ vectors.T, wanted, 1e-13)
     own = adapter.similarity(rows) - 9 * np.eye(50)
     assert_close(nw.Index(rows, adapter).search(k=1)[0][:, 0], own.max(axis=1), 1e-13)
-    with pytest.warns(UserWarning, match="Row 49 of X maps to all zeros"):
-        np.testing.assert_array_equal(adapter.embed(rows, "item"), vectors)
+    np.testing.assert_array_equal(adapter.embed(rows[:49], "item"), vectors[:49])
+    with pytest.raises(ValueError, match="Row 49 of X maps to all zeros"):
+        adapter.embed(rows, "item")
 
 
 def test_a_reduction_beats_pca_and_falls_back_on_the_principal_axes():
@@ -137,6 +138,11 @@ def test_a_few_groups_show_a_gain_only_if_they_agree_on_it():
     assert adapter.validation_["kept"] == "adapter"
     groups = np.arange(600) % 3
     easy = np.where(groups[:, None] == 0, ITEMS[PAIRS[:, 1]], Q)
+    agreed = adapter.validation_["map_fraction"]
+    report = adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups).validation_
+    assert "may be chance" in report["reason"]
+    assert 0 < report["map_fraction"] < 0.9 * agreed
+    easy = np.where(groups[:, None] > 0, ITEMS[PAIRS[:, 1]], Q)
     assert_is_cosine(adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups), "3 groups")
 
 

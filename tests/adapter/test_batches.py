@@ -5,8 +5,8 @@ import pytest
 
 from nearwise._adapter.corpus import gather_corpus
 from nearwise._adapter.descent import Batches
+from nearwise._adapter.folds import held_out_folds, query_groups
 from nearwise._adapter.relevance import Relevance, incidence
-from nearwise._adapter.validation import held_out_folds, related_queries
 from nearwise._engine import NUMPY
 
 ROWS = np.random.default_rng(0).normal(size=(60, 6))
@@ -62,19 +62,43 @@ def test_a_given_negative_is_drawn_though_it_is_far():
     assert drawn(from_pairs([0], items, pairs, incidence([0], [far - 1], (1, 59))))[0, far] is None
 
 
+def folds_of(corpus):
+    return held_out_folds(corpus, query_groups(corpus), 0.2, 400, np.random.default_rng(0))
+
+
 def test_held_out_rows_are_neither_anchors_nor_candidates():
     rows = list(range(60))
     corpus = gathered(rows, rows, Relevance.of_classes(np.arange(60) % 4))
-    folds = held_out_folds(corpus, related_queries(corpus), 0.2, np.random.default_rng(0))
+    folds = [fold.held for fold in folds_of(corpus)]
     assert [np.bincount(fold % 4).tolist() for fold in folds] == [[3] * 4] * 5
     assert set(np.ravel(list(drawn(corpus, folds[0])))) == set(rows) - set(folds[0])
 
 
-def test_queries_that_share_an_item_are_held_out_together_unless_all_share_a_few():
-    for n_items, n_groups in (20, 20), (4, 40):
-        pairs = np.c_[:40, np.arange(40) % n_items]
-        corpus = from_pairs(list(range(40)), list(range(40, 60)), pairs)
-        groups = related_queries(corpus)
-        assert len(set(groups)) == n_groups
-        folds = held_out_folds(corpus, groups, 0.2, np.random.default_rng(0))
-        assert sum(len(set(groups[fold])) for fold in folds) == n_groups
+def test_each_query_is_held_out_as_it_comes_and_each_item_whole():
+    wanted = np.arange(40) % 10
+    folds = folds_of(from_pairs(list(range(40)), list(range(40, 60)), np.c_[:40, wanted]))
+    assert sorted(np.concatenate([fold.own for fold in folds])) == list(range(40))
+    for fold in folds:
+        trained = np.delete(wanted, fold.held)
+        np.testing.assert_array_equal(fold.is_seen, np.isin(np.arange(20), trained))
+        assert set(fold.scored[fold.is_typical]) <= set(fold.own) <= set(fold.held)
+        assert not fold.is_seen[wanted[fold.scored[~fold.is_typical]]].any()
+    assert not np.all([fold.is_seen[:10] for fold in folds], axis=0).any()
+
+
+@pytest.mark.parametrize(("n_items", "chance"), [(20, 0.15), (2, 1)])
+def test_unclicked_items_are_negatives_as_often_as_clicks_repeat(n_items, chance):
+    corpus = from_pairs(list(range(20)), list(range(20, 60)), np.c_[:20, np.arange(20) % n_items])
+    hard = incidence(np.arange(20), 20 + np.arange(20), (20, 40))
+    batches = Batches(corpus, hard, np.empty(0, int), np.random.default_rng(0))
+    drawn = [np.sum(batches.draw(20, 1).candidates >= 20) for _ in range(100)]
+    assert np.mean(drawn) / 20 == pytest.approx(chance, abs=0.04)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_query_has_over_a_hundredth_of_the_weight(seed):
+    counts = np.random.default_rng(seed).zipf(1.5, 1000).astype(float)
+    rows = np.arange(1000)
+    weights = Relevance.of_pairs(incidence(rows, rows, (1000, 1000), counts)).query_weights
+    assert weights.max() / weights.sum() == pytest.approx(0.01)
+    np.testing.assert_array_equal(weights, counts.clip(max=weights.max()))

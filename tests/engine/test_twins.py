@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from scipy.sparse import csc_array, csr_array
 from scipy.spatial.distance import cdist
 
 import nearwise as nw
@@ -244,3 +245,31 @@ def test_public_functions(dtype, n_rows, n_features, d):
             assert_close(
                 part, wanted, 0 if np.asarray(part).dtype == np.int64 else TOLERANCE[dtype]
             )
+
+
+def sparse_arguments(queries, items):
+    parts = csr_array(queries), csc_array(items)
+    lines = [(X.indptr.astype(np.int64), X.indices.astype(np.int32), X.data) for X in parts]
+    return [*lines[0], *lines[1], len(items)]
+
+
+@pytest.mark.parametrize(("n_items", "k"), [(1, 1), (40, 5), (40, 40), (1500, 600)])
+def test_largest_products_of_sparse_rows(n_items, k):
+    """Whole numbers, so that the sums are exact and many tie."""
+    random = np.random.default_rng(k)
+    queries, items = (
+        (random.integers(-3, 4, (n, 30)) * (random.random((n, 30)) < 0.1)).astype(np.float32)
+        for n in (50, n_items)
+    )
+    arguments = [*sparse_arguments(queries, items), k]
+    products, found = native.largest_products(*arguments, 2)
+    np.testing.assert_array_equal((products, found), twin.largest_products(*arguments))
+    np.testing.assert_array_equal(products, -np.sort(-queries @ items.T)[:, :k])
+
+
+@pytest.mark.parametrize(("at", "change"), [(0, 1), (1, 1), (1, -1), (3, -1), (4, 1), (7, 1)])
+def test_sparse_rows_out_of_range_are_refused(at, change):
+    arguments = [*sparse_arguments(*np.ones((2, 3, 4), np.float32)), 3, 1]
+    arguments[at] = arguments[at] + change
+    with pytest.raises(ValueError, match=r"must|out of range"):
+        native.largest_products(*arguments)

@@ -18,6 +18,7 @@ import nearwise as nw
 
 Y = np.arange(24) % 3
 X = np.cos(np.arange(96).reshape(24, 4) ** 2) + np.eye(3, 4)[Y]
+NOISY = X + np.sin(np.arange(96).reshape(24, 4) ** 3)
 NAMES = np.array(["a", "b", "c"], object)[Y]
 WIDE = sp.hstack([X, sp.eye(24, 300)], "csr")
 PAIRS = np.stack([X[:-3], np.vstack([X[3:15], X[13:22]])], axis=1)
@@ -73,6 +74,8 @@ def fit_models():
         "knn_auto": nw.KNNClassifier("cosine", n_neighbors="auto", weights="auto").fit(X, Y),
         "knn_regressor": nw.KNNRegressor(nw.RCA(2)).fit(X.round(), X[:, 0], np.arange(24) % 4),
         "pairs_f1": nw.PairClassifier("cosine", criterion="f1").fit(PAIRS, np.arange(21) < 12),
+        "knn_class_means": nw.KNNClassifier(n_neighbors="auto", weights="auto").fit(NOISY, Y),
+        "matcher": nw.Matcher(nw.RCA()).fit(X, X + NOISY / 9, np.c_[:20, :20]),
         "graph": nw.KNeighborsTransformer(nw.RCA(2), n_neighbors=3).fit(frame, Y),
         "nonlinear_nca": nw.NonlinearNCA(3, n_maps=2, n_hidden=4).fit(X, Y),
         "table_classifier": nw.TableClassifier(n_maps=1, n_bins=2).fit(mixed(X), NAMES),
@@ -95,6 +98,8 @@ def answers(model):
         return np.hstack([*model.search(X, 3), *(part[:24] for part in model.search(None, 3))])
     if isinstance(model, nw.PairClassifier):
         return model.decision_function(PAIRS)
+    if isinstance(model, nw.Matcher):
+        return np.r_[model.predict_proba(X, NOISY).toarray().ravel(), model.threshold_]
     if "customer" in getattr(model, "feature_names_in_", ()):
         rows = pd.concat([as_kept(0)[:6], as_kept(30)[:8]])
         return np.column_stack([model.predict(rows), model.predict_interval(rows, 0.5)])

@@ -8,9 +8,10 @@ import scipy.sparse
 from sklearn.utils.validation import check_array
 
 from nearwise._base.blocks import LARGE_BLOCK, SMALL_BLOCK, LazyPoints, cut_rows, first_row
-from nearwise._base.frames import as_frame, read_frame
+from nearwise._base.frames import as_frame, read_frame, unpack_vectors, vector_columns
 from nearwise._base.memory import check_memory
 from nearwise._base.values import as_array, refuse_masked, times_to_numbers
+from nearwise._base.vector_columns import holds_vectors
 from nearwise._typing import Array, Indices, Points, Table
 
 MAX_ROWS = 2**31 - 1
@@ -124,6 +125,8 @@ def _unconverted(X: Table, name: str, narrow: bool) -> LazyPoints | None:
 
 def is_narrow(X: Table) -> bool:
     """Whether float32 holds every value of X's type."""
+    if holds_vectors(X) or vector_columns(X):
+        X = unpack_vectors(cut_rows(X, slice(1)))
     if (frame := as_frame(X)) is not None:
         # Any pandas frame converts, and early releases of narwhals do not know its float16.
         kinds = [] if frame.implementation.is_pandas() else frame.schema.dtypes()
@@ -179,6 +182,7 @@ def check_points(
             f"{name} is sparse, and sparse input is supported only through a learner. Pass one "
             f"where it is taken, or pass {name}.toarray()."
         )
+    X = unpack_vectors(X, name)
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:
         check_row_count(shape[0], name)
@@ -264,7 +268,14 @@ def check_targets(targets: Table, labels: Indices) -> Array:
 
 
 def split_pairs(pairs: Table, name: str) -> tuple[Array, Array]:
-    """Return the first and the second points of an array of pairs."""
+    """Return the first and the second points of an array of pairs, or of two columns of vectors."""
+    if len(columns := vector_columns(pairs)) == 2 == pairs.shape[1]:
+        first, second = (unpack_vectors(column, name) for column in columns.values())
+        if first.shape != second.shape:
+            raise ValueError(
+                f"{name}'s vectors have {first.shape[1]} and {second.shape[1]} values."
+            )
+        return first, second
     refuse_masked(pairs, name, depth=2)
     stacked = as_array(pairs)
     if stacked.ndim != 3 or stacked.shape[1] != 2:

@@ -13,7 +13,13 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import validate_data
 
 from nearwise._base.arrays import check_map, check_points, check_same_length
-from nearwise._base.frames import as_frame, check_order, check_same_columns, column_names
+from nearwise._base.frames import (
+    as_frame,
+    check_order,
+    check_same_columns,
+    column_names,
+    unpack_vectors,
+)
 from nearwise._base.labels import as_column, check_row_weights, in_shared_codes
 from nearwise._base.state import Field
 from nearwise._base.warnings import quietly
@@ -101,7 +107,7 @@ class Estimator(RestoredOnFailure):
         """`check_points`, and record or compare the number and the names of the features."""
         if reset:
             self.__dict__.pop("_column_labels", None)
-        if labels := column_names(X):
+        if labels := column_names(X := unpack_vectors(X, name)):
             # The names come first, since a wrong column explains wrong values.
             self._check_names(X, labels, name, reset)
             return check_points(X, name, sparse=sparse, **options)
@@ -145,7 +151,7 @@ class Estimator(RestoredOnFailure):
         (first, X), *others = tables.items()
         checked = [self._check_features(X, first, reset=True, **options)]
         for name, X in others:
-            shape: tuple[int, ...] = getattr(X, "shape", ())
+            shape: tuple[int, ...] = getattr(X := unpack_vectors(X, name), "shape", ())
             if len(shape) == 2 and shape[1] != self.n_features_in_:
                 raise ValueError(
                     f"{name} has {shape[1]} features, but {first} has {self.n_features_in_}. Both "

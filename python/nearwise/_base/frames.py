@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Integral, Real
@@ -14,12 +15,16 @@ from scipy.sparse import csc_array
 
 from nearwise._base.column import PLAIN, Column, in_use, with_gaps
 from nearwise._base.values import holds_times, is_missing, times_to_numbers
+from nearwise._base.vector_columns import UnevenVectors, holds_vectors, read_vectors
 from nearwise._typing import Array, Points, Table
 
 #: The types whose values float32 holds exactly.
 _NARROW = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
 _NESTED = (list, tuple, set, frozenset, dict, np.ndarray)
-_NESTED_FAULT = "holds lists or records. Give each of their parts a column, or drop it"
+_NESTED_FAULT = (
+    "holds lists or records, and not vectors of one length. Give each of their parts a column, or "
+    "drop it"
+)
 _COMPLEX_FAULT = "holds complex numbers. Complex data not supported: give each part a column"
 _EPOCH = dt.datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=dt.timezone.utc)
@@ -61,6 +66,78 @@ def column_names(X: Table) -> list[Any] | None:
     return list(X.columns if frame.implementation.is_pandas() else frame.columns)
 
 
+def vector_columns(X: Table) -> dict[int, Any]:
+    """Those of a frame, by position."""
+    if (pandas := get_pandas()) and isinstance(X, pandas.DataFrame):
+        columns = {at: X.iloc[:, at] for at, dtype in enumerate(X.dtypes) if dtype.kind == "O"}
+    elif (polars := get_polars()) and isinstance(X, polars.DataFrame):
+        columns = {at: X.to_series(at) for at, dtype in enumerate(X.dtypes) if dtype.is_nested()}
+    elif _is_arrow_table(X):
+        columns = {at: X.column(at) for at, kind in enumerate(X.schema.types) if kind.num_fields}
+    else:
+        return {}
+    return {at: column for at, column in columns.items() if holds_vectors(column)}
+
+
+def unpack_vectors(X: Table, name: str = "X", *, keeps_frame: bool = False) -> Table:
+    """X with a column for each coordinate of its vectors, or X itself if it has none.
+
+    A lone column of vectors gives an array, so that its name plays no part. Among other columns, or
+    with `keeps_frame`, those of "v" become "v[0]", "v[1]" and so on. With `keeps_frame` a column of
+    uneven lists is left as it is, since a table's estimator may have no use for it.
+    """
+    if type(X) is np.ndarray and X.dtype != object:
+        return X
+    if holds_vectors(X):
+        return _read_vectors(X, name)
+    if not (columns := vector_columns(X)):
+        return X
+    names, blocks = column_names(X) or [], {}
+    for at, column in columns.items():
+        with suppress(*[UnevenVectors] * keeps_frame):
+            blocks[at] = _read_vectors(column, f"{name}'s column {names[at]!r}")
+    if len(names) == 1 and not keeps_frame:
+        return blocks[0]
+    return _with_blocks(X, names, blocks) if blocks else X
+
+
+def _read_vectors(column: Any, name: str) -> Array:
+    try:
+        return read_vectors(column)
+    except UnevenVectors as fault:
+        raise UnevenVectors(f"{name} {fault}.") from None
+
+
+def _with_blocks(X: Table, names: list[Any], blocks: dict[int, Array]) -> Table:
+    """The frame, with each of those columns replaced by a matrix's."""
+    frame, parts = as_frame(X), []
+    assert frame is not None
+    is_pandas = frame.implementation.is_pandas()
+    for at, name in enumerate(names):
+        if at not in blocks:
+            parts.append(X.iloc[:, [at]] if is_pandas else frame[:, [at]])
+            continue
+        # Not every library has float16.
+        values = blocks[at].astype(np.float32) if blocks[at].dtype == np.float16 else blocks[at]
+        labels = [f"{name}[{place}]" for place in range(values.shape[1])]
+        if is_pandas:
+            parts.append(get_pandas().DataFrame(values, X.index, labels))
+        else:
+            parts.append(
+                nw.from_dict(dict(zip(labels, values.T, strict=True)), backend=frame.implementation)
+            )
+    if is_pandas:
+        return get_pandas().concat(parts, axis=1)
+    return nw.concat(parts, how="horizontal").to_native()
+
+
+def feature_names(X: Table) -> list[Any] | None:
+    """The `column_names` that X has once its vectors are unpacked."""
+    if not (columns := vector_columns(X)):
+        return column_names(X)
+    return None if X.shape[1] == len(columns) == 1 else column_names(unpack_vectors(X))
+
+
 def are_same_names(first: list[Any], second: list[Any]) -> bool:
     """A name may be NaN, as `get_dummies` gives for missing values, and that equals nothing."""
     ours, theirs = (
@@ -84,7 +161,7 @@ def check_same_columns(first: str, X: Table, second: str, Y: Table, metric: Any 
     """Refuse two frames whose names differ. A metric that knows its columns decides for itself."""
     if hasattr(metric, "feature_names_in_"):
         return
-    ours, theirs = column_names(X), column_names(Y)
+    ours, theirs = feature_names(X), feature_names(Y)
     if ours and theirs and not are_same_names(ours, theirs):
         raise ValueError(f"{second}'s columns must be {first}'s, in order: {ours}.")
 

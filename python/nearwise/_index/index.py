@@ -8,7 +8,7 @@ import numpy as np
 
 from nearwise._base.arrays import check_points, is_narrow
 from nearwise._base.blocks import SMALL_BLOCK, LazyPoints
-from nearwise._base.frames import are_same_names, column_names
+from nearwise._base.frames import are_same_names, feature_names
 from nearwise._base.memory import check_memory
 from nearwise._base.parameters import check_integer, check_precision
 from nearwise._base.selections import check_mask, check_row_numbers, check_thresholds
@@ -44,7 +44,7 @@ def _plain(name: Any) -> Any:
 
 
 def _names_of(X: Table) -> list[Any] | None:
-    names = column_names(X)
+    names = feature_names(X)
     return names and [name if type(name) is str else _plain(name) for name in names]
 
 

@@ -22,6 +22,7 @@ from nearwise._base.estimator import Estimator
 from nearwise._base.frames import as_frame, frame_rows
 from nearwise._base.labels import are_chunklet_ids
 from nearwise._base.state import Field, is_numbering
+from nearwise._base.vector_columns import holds_vectors
 from nearwise._base.warnings import quietly
 from nearwise._data.duplicates import row_groups
 from nearwise._data.pools import Pools
@@ -96,6 +97,8 @@ class LearnerWrapper(Estimator):
 
 def take_rows(X: Table, rows: Array) -> Table:
     """In X's own type. scikit-learn refuses repeated names, and its older releases Arrow."""
+    if holds_vectors(X) and hasattr(type(X), "take"):
+        return X.take(rows)
     return _safe_indexing(X, rows) if as_frame(X) is None else frame_rows(X, rows)
 
 

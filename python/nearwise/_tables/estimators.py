@@ -42,6 +42,7 @@ from nearwise._tables.copies import EQUAL, Copies, Sketcher
 from nearwise._tables.encoder import (
     TableEncoder,
     adopt_layout,
+    as_input,
     expect_new_values,
     fit_columns,
     read_cells,
@@ -49,7 +50,7 @@ from nearwise._tables.encoder import (
 from nearwise._tables.entities import find_groups, without_key
 from nearwise._tables.kinds import FittedColumn
 from nearwise._tables.supervised import encode_by_target
-from nearwise._tables.table import StoredTable, as_table
+from nearwise._tables.table import StoredTable
 from nearwise._typing import Array, Seed, Table
 
 _LEARNER_PARAMETERS = (
@@ -214,7 +215,7 @@ class _TableEstimator(VotingEstimator):
         return widest_row(self.learner_, None)
 
     def _as_table(self, X: Table) -> Table:
-        return as_table(X)
+        return as_input(self.encoder_, X)
 
     def _routes(self, X: Table) -> list[Route]:
         cells = read_cells(self.encoder_, X)

@@ -23,9 +23,11 @@ from nearwise._base.frames import (
     column_names,
     read_array,
     read_frame_column,
+    unpack_vectors,
 )
 from nearwise._base.state import Field, saved
 from nearwise._base.values import computed_if_masked, is_missing
+from nearwise._base.vector_columns import UnevenVectors, holds_vectors, read_vectors
 from nearwise._tables.dates import find_zone
 from nearwise._tables.labels import folded_name
 from nearwise._typing import Array, Table
@@ -39,6 +41,23 @@ _WRITTEN_ALIKE = {str, int, bool, np.int64, np.bool_}
 
 def _are_records(X: Table) -> bool:
     return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
+
+
+def with_vectors_unpacked(X: Table) -> Table:
+    """`as_table`, with a column of numbers for each coordinate of a column of vectors."""
+    if not _are_records(X := as_table(X)):
+        return unpack_vectors(X, keeps_frame=True)
+    for key in list(X[0]):
+        if holds_vectors(cells := np.fromiter((record[key] for record in X), object)):
+            with suppress(UnevenVectors):
+                rows = read_vectors(cells).tolist()
+                X = [_with_coordinates(*each, key) for each in zip(X, rows, strict=True)]
+    return X
+
+
+def _with_coordinates(record: Mapping[Any, Any], vector: list[Any], key: Any) -> dict[Any, Any]:
+    others = {name: cell for name, cell in record.items() if name != key}
+    return others | {f"{key}[{at}]": value for at, value in enumerate(vector)}
 
 
 def as_table(X: Table) -> Table:
@@ -279,7 +298,7 @@ class StoredTable:
 
     @classmethod
     def of(cls, X: Table) -> "StoredTable":
-        table = open_table(X)
+        table = open_table(with_vectors_unpacked(X))
         columns: list[Column | None] = []
         for column in map(table.column, range(len(table.names))):
             codes = None if column.codes is None else column.codes.copy()

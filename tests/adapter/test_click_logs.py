@@ -1,0 +1,145 @@
+"""Logs in which items are asked for again, with counts, grades and items that were passed over."""
+
+import numpy as np
+import pytest
+
+import nearwise as nw
+from helpers import assert_close, questions, same_fit
+
+
+def faq(n_clicked, n_clicks, seed, n_items=60):
+    """An answer is one more row of its topic, so its clicks say where it should have been.
+
+    Returns the queries, the answers, the clicks, and test pairs for the clicked and the others.
+    """
+    random = np.random.default_rng(seed)
+    topics = random.normal(size=(n_items, 12)) @ random.normal(size=(12, 64)) / 12**0.5
+    wanted = np.r_[np.arange(n_clicks) % n_clicked, np.arange(1800) % n_items]
+    queries, items = (X + 1.2 * random.normal(size=X.shape) for X in (topics[wanted], topics))
+    clicks, test = np.split(np.c_[: len(wanted), wanted], [n_clicks])
+    return queries, items, clicks, test[test[:, 1] < n_clicked], test[test[:, 1] >= n_clicked]
+
+
+def gain(adapter, queries, items, pairs):
+    after, before = (
+        nw.evaluation.retrieval_scores(queries, items, pairs, metric=metric)["ndcg"]
+        for metric in (adapter, "cosine")
+    )
+    return after - before
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clicked_items_gain_and_the_others_keep_their_place(seed):
+    queries, items, clicks, clicked, others = faq(15, 600, seed)
+    adapter = nw.EmbeddingAdapter().fit_retrieval(queries, items, clicks)
+    on_clicked, on_others = (gain(adapter, queries, items, pairs) for pairs in (clicked, others))
+    assert on_clicked > 0.1
+    assert on_others > -0.03
+    assert adapter.validation_["seen_items"] == pytest.approx(on_clicked, abs=0.04)
+    assert adapter.validation_["new_items"] < on_clicked / 2
+    whole = nw.EmbeddingAdapter(validation_fraction=0, max_iter=60)
+    assert gain(whole.fit_retrieval(queries, items, clicks), queries, items, others) < -0.03
+
+
+def test_more_of_the_map_is_kept_where_every_item_is_clicked():
+    some, every = (
+        nw.EmbeddingAdapter().fit_retrieval(*faq(n_clicked, 1200, 0)[:3]).validation_
+        for n_clicked in (15, 60)
+    )
+    assert every["map_fraction"] > 1.5 * some["map_fraction"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_gain_on_items_with_a_click_or_two_is_found(seed):
+    queries, items, clicks, clicked, others = faq(200, 300, seed, n_items=300)
+    adapter = nw.EmbeddingAdapter().fit_retrieval(queries, items, clicks)
+    assert gain(adapter, queries, items, clicked) > 0.03
+    assert gain(adapter, queries, items, others) > -0.03
+
+
+def test_twice_the_clicks_do_no_harm():
+    queries, items, clicks, *tests = faq(40, 800, 0)
+    gains = [
+        gain(
+            nw.EmbeddingAdapter().fit_retrieval(queries, items, clicks[:n]),
+            queries,
+            items,
+            np.vstack(tests),
+        )
+        for n in (50, 100, 200, 400, 800)
+    ]
+    assert np.diff(gains).min() > -0.01
+    assert gains[-1] > gains[0]
+
+
+Q, ITEMS, PAIRS = questions(600)
+
+
+def quick():
+    return nw.EmbeddingAdapter(validation_fraction=0, max_iter=20)
+
+
+def test_a_count_is_that_many_clicks_and_0_is_none():
+    counts = np.arange(600) % 4
+    counted = quick().fit_retrieval(Q, ITEMS, PAIRS, sample_weight=counts)
+    repeated = quick().fit_retrieval(Q, ITEMS, PAIRS.repeat(counts, axis=0))
+    assert_close(counted.components_, repeated.components_, 1e-5)
+
+
+def test_grades_tell_stray_clicks_from_answers():
+    """Each query also has three stray clicks, on the items that cosine ranks first."""
+    strays = nw.Index(ITEMS, "cosine").search(Q[:300], 3)[1]
+    pairs = np.vstack([PAIRS[:300], np.c_[np.arange(300).repeat(3), strays.ravel()]])
+    plain, graded = (
+        gain(
+            nw.EmbeddingAdapter().fit_retrieval(Q, ITEMS, pairs, sample_weight=w),
+            Q,
+            ITEMS,
+            PAIRS[300:],
+        )
+        for w in (None, np.repeat([30, 1], [300, 900]))
+    )
+    assert graded > plain + 0.05
+
+
+def test_items_that_were_passed_over_teach_what_clicks_cannot():
+    """An outdated copy of each item differs in one column. It is too rare to be drawn by chance."""
+    random = np.random.default_rng(0)
+    current = np.column_stack([random.normal(size=(600, 30)), np.full(600, 0.3)])
+    queries = current + random.normal(size=current.shape) * np.r_[np.full(30, 0.3), 0]
+    outdated = current * np.r_[np.ones(30), -1] + 0.3 * (queries - current)
+    items, pairs = np.vstack([current, outdated]), np.c_[:600, :600]
+    without, told = (
+        gain(
+            quick().fit_retrieval(queries, items, pairs[:300], irrelevant=each),
+            queries,
+            items,
+            pairs[300:],
+        )
+        for each in (None, pairs[:300] + [0, 600])
+    )
+    assert told > without + 0.01
+
+
+def test_a_click_outweighs_being_passed_over_and_none_may_be():
+    wanted = quick().fit_retrieval(Q, ITEMS, PAIRS)
+    same_fit(quick().fit_retrieval(Q, ITEMS, PAIRS, irrelevant=[]), wanted)
+    also_skipped = quick().fit_retrieval(Q, ITEMS, PAIRS, irrelevant=PAIRS)
+    assert gain(also_skipped, Q, ITEMS, PAIRS) == pytest.approx(
+        gain(wanted, Q, ITEMS, PAIRS), abs=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sample_weight": np.ones(599)}, "sample_weight"),
+        ({"sample_weight": np.zeros(600)}, "weight above 0"),
+        ({"sample_weight": -np.ones(600)}, "not negative"),
+        ({"irrelevant": [[0, 600]]}, "irrelevant's column of items holds 600"),
+        ({"irrelevant": [0, 1]}, r"irrelevant must have shape \(n_pairs, 2\)"),
+    ],
+)
+def test_wrong_weights_and_pairs_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        quick().fit_retrieval(Q, ITEMS, PAIRS, **options)
