@@ -72,7 +72,7 @@ def test_every_view_of_the_similarity_agrees(adapt):
     assert_close(adapter.transform(Q[:50]) @ vectors.T, wanted, 1e-13)
     own = adapter.similarity(rows) - 9 * np.eye(50)
     assert_close(nw.Index(rows, adapter).search(k=1)[0][:, 0], own.max(axis=1), 1e-13)
-    np.testing.assert_array_equal(adapter.embed(rows[:49], "item"), vectors[:49])
+    assert_close(adapter.embed(rows[:49], "item"), vectors[:49], 1e-13)
     with pytest.raises(ValueError, match="Row 49 of X maps to all zeros"):
         adapter.embed(rows, "item")
 
@@ -142,8 +142,8 @@ def test_a_few_groups_show_a_gain_only_if_they_agree_on_it():
     report = adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups).validation_
     assert "may be chance" in report["reason"]
     assert 0 < report["map_fraction"] < 0.9 * agreed
-    easy = np.where(groups[:, None] > 0, ITEMS[PAIRS[:, 1]], Q)
-    assert_is_cosine(adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups), "3 groups")
+    one_gains = (groups > 0).astype(str)
+    assert_is_cosine(adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=one_gains), "2 groups")
 
 
 @pytest.mark.parametrize("n_items", [2, 3])

@@ -13,9 +13,9 @@ def faq(n_clicked, n_clicks, seed, n_items=60):
     Returns the queries, the answers, the clicks, and test pairs for the clicked and the others.
     """
     random = np.random.default_rng(seed)
-    topics = random.normal(size=(n_items, 12)) @ random.normal(size=(12, 64)) / 12**0.5
+    topics = random.normal(size=(n_items, 64))
     wanted = np.r_[np.arange(n_clicks) % n_clicked, np.arange(1800) % n_items]
-    queries, items = (X + 1.2 * random.normal(size=X.shape) for X in (topics[wanted], topics))
+    queries, items = (X + 1.3 * random.normal(size=X.shape) for X in (topics[wanted], topics))
     clicks, test = np.split(np.c_[: len(wanted), wanted], [n_clicks])
     return queries, items, clicks, test[test[:, 1] < n_clicked], test[test[:, 1] >= n_clicked]
 
@@ -102,23 +102,12 @@ def test_grades_tell_stray_clicks_from_answers():
     assert graded > plain + 0.05
 
 
-def test_items_that_were_passed_over_teach_what_clicks_cannot():
-    """An outdated copy of each item differs in one column. It is too rare to be drawn by chance."""
-    random = np.random.default_rng(0)
-    current = np.column_stack([random.normal(size=(600, 30)), np.full(600, 0.3)])
-    queries = current + random.normal(size=current.shape) * np.r_[np.full(30, 0.3), 0]
-    outdated = current * np.r_[np.ones(30), -1] + 0.3 * (queries - current)
-    items, pairs = np.vstack([current, outdated]), np.c_[:600, :600]
-    without, told = (
-        gain(
-            quick().fit_retrieval(queries, items, pairs[:300], irrelevant=each),
-            queries,
-            items,
-            pairs[300:],
-        )
-        for each in (None, pairs[:300] + [0, 600])
-    )
-    assert told > without + 0.01
+def test_items_that_were_passed_over_are_the_negatives_of_triplets():
+    right, wrong = np.split(ITEMS[PAIRS[:, 1]], 2)
+    arguments = Q[:300], np.vstack([right, wrong]), np.c_[:300, :300]
+    told = quick().fit_retrieval(*arguments, irrelevant=np.c_[:300, 300:600])
+    same_fit(told, quick().fit_triplets(Q[:300], right, wrong))
+    assert not np.allclose(told.components_, quick().fit_retrieval(*arguments).components_)
 
 
 def test_a_click_outweighs_being_passed_over_and_none_may_be():

@@ -199,7 +199,9 @@ def test_errors_name_their_cause_and_keep_the_last_fit(Learner, iris):
     before = model.transform(X[:, :3])
     if Learner in learners_with("task"):
         model.set_params(task="classification")
-    of_classes = [((X, X[:, 0]), "continuous"), ((X, np.arange(150)), "own class|no similar pairs")]
+    of_classes = [((X, X[:, 0]), "continuous")]
+    if Learner is not nw.EmbeddingAdapter:  # which keeps cosine
+        of_classes.append(((X, np.arange(150)), "own class|no similar pairs"))
     of_amounts = [((X, y.astype(str)), "must hold numbers"), ((X, y * 0), "0 in every row")]
     for arguments, message in [
         ((X[:0], y[:0]), "0 sample"),

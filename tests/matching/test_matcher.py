@@ -62,8 +62,13 @@ def test_the_probabilities_are_calibrated(counts):
 
 
 @pytest.mark.parametrize("counts", [(0, 1, 1, 1), (1,)])
-def test_tables_with_nothing_in_common_get_few_links(counts):
-    assert len(fitted(counts).predict(records(3)[0], records(4)[1])) < 0.05 * 600
+def test_rows_that_are_like_nothing_get_no_link(counts):
+    """Also where every row of the fit had a match, and these have no rival."""
+    matcher, (A, B, _) = fitted(counts), records(3)
+    scores = matcher.learner_.paired_similarity(A[:20], B[-20:])
+    for row in np.flatnonzero(scores < 0.3):
+        assert matcher.predict_proba(A[[row]], B[[row - 20]]).data < 0.02
+    assert len(matcher.predict(0 * A, B)) == 0 < np.sum(scores < 0.3)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +133,7 @@ def names(seed):
 
 
 def test_sparse_rows_are_matched_by_their_cosine():
-    tfidf = TfidfVectorizer(analyzer="char", ngram_range=(2, 3)).fit(sum(names(0), []))
+    tfidf = TfidfVectorizer(analyzer="char", ngram_range=(2, 3)).fit(np.concatenate(names(0)))
     (A, B), (C, D) = (map(tfidf.transform, names(seed)) for seed in (0, 1))
     matches = np.c_[100:300, :200]
     matcher = nw.Matcher().fit(A, B, matches)

@@ -58,6 +58,10 @@ def test_a_learner_that_overfits_is_judged_on_rows_that_it_did_not_see():
 def test_the_weights_follow_the_temperature_and_not_the_units():
     model = nw.KNNClassifier(n_neighbors=9, weights="auto").fit(X[:300], Y[:300])
     scores, rows = nw.Index(X[:300]).search(X[300:320], 9)
+    means = np.array([X[:300][Y[:300] == code].mean(axis=0) for code in range(5)])
+    variance = ((X[:300] - means[Y[:300]]) ** 2).sum() / (300 - 5)
+    to_means = ((X[300:320, None] - means) ** 2).sum(axis=2) - variance / np.bincount(Y[:300])
+    scores -= model.shrinkage_ * (scores + np.take_along_axis(to_means, Y[rows], 1))
     weights = np.exp(scores / model.temperature_)
     wanted = np.einsum("qk,qkc->qc", weights, np.eye(5)[Y[rows]]) / weights.sum(axis=1)[:, None]
     assert_close(model.predict_proba(X[300:320]), wanted, 1e-12)

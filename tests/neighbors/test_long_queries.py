@@ -48,7 +48,7 @@ def _short_blocks(monkeypatch):
 
 def test_every_estimator_that_predicts_rows_is_here():
     predicting = {kind for kind in ESTIMATORS if hasattr(kind, "predict")}
-    assert predicting - set(map(type, MODELS.values())) == {nw.PairClassifier}
+    assert predicting - set(map(type, MODELS.values())) == {nw.Matcher, nw.PairClassifier}
 
 
 @pytest.mark.usefixtures("_short_blocks")

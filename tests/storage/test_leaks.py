@@ -90,7 +90,16 @@ def test_the_search_finds_what_a_model_must_keep():
     assert File(nw.RCA(shrinkage=0.123).fit(X, y)).has_number([0.123])
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_matcher_keeps_no_row_of_either_table():
+    A, B = (points(np.random.default_rng(seed), 90, 4) for seed in (0, 1))
+    B = A + B / 100
+    file = File(nw.Matcher().fit(*(pd.DataFrame(X, marks(90)) for X in (A, B)), np.c_[:80, :80]))
+    assert not (
+        file.has_text() or file.has_number(np.r_[A, B].ravel()) or file.has_row(np.r_[A, B])
+    )
+
+
+@pytest.mark.parametrize("kind", [kind for kind in ESTIMATORS if kind is not nw.Matcher])
 def test_fit_keeps_no_row_of_weight_0_and_nothing_that_lay_beside_its_input(kind):
     random = np.random.default_rng(0)
     model = kind(nw.RCA()) if kind is nw.PairClassifier else quick(kind)
