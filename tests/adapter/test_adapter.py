@@ -142,8 +142,10 @@ def test_a_few_groups_show_a_gain_only_if_they_agree_on_it():
     report = adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups).validation_
     assert "may be chance" in report["reason"]
     assert 0 < report["map_fraction"] < 0.9 * agreed
-    one_gains = (groups > 0).astype(str)
-    assert_is_cosine(adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=one_gains), "2 groups")
+    groups = np.arange(600) % 2
+    easy = np.where(groups[:, None] == 0, ITEMS[PAIRS[:, 1]], Q)
+    adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups)
+    assert_is_cosine(adapter, "2 groups")
 
 
 @pytest.mark.parametrize("n_items", [2, 3])

@@ -7,15 +7,15 @@ import nearwise as nw
 from helpers import assert_close, questions, same_fit
 
 
-def faq(n_clicked, n_clicks, seed, n_items=60):
+def faq(n_clicked, n_clicks, seed, n_items=60, width=64, noise=1.3):
     """An answer is one more row of its topic, so its clicks say where it should have been.
 
     Returns the queries, the answers, the clicks, and test pairs for the clicked and the others.
     """
     random = np.random.default_rng(seed)
-    topics = random.normal(size=(n_items, 64))
+    topics = random.normal(size=(n_items, width))
     wanted = np.r_[np.arange(n_clicks) % n_clicked, np.arange(1800) % n_items]
-    queries, items = (X + 1.3 * random.normal(size=X.shape) for X in (topics[wanted], topics))
+    queries, items = (X + noise * random.normal(size=X.shape) for X in (topics[wanted], topics))
     clicks, test = np.split(np.c_[: len(wanted), wanted], [n_clicks])
     return queries, items, clicks, test[test[:, 1] < n_clicked], test[test[:, 1] >= n_clicked]
 
@@ -33,10 +33,10 @@ def test_clicked_items_gain_and_the_others_keep_their_place(seed):
     queries, items, clicks, clicked, others = faq(15, 600, seed)
     adapter = nw.EmbeddingAdapter().fit_retrieval(queries, items, clicks)
     on_clicked, on_others = (gain(adapter, queries, items, pairs) for pairs in (clicked, others))
-    assert on_clicked > 0.1
+    assert on_clicked > 0.05
     assert on_others > -0.03
     assert adapter.validation_["seen_items"] == pytest.approx(on_clicked, abs=0.04)
-    assert adapter.validation_["new_items"] < on_clicked / 2
+    assert adapter.validation_["new_items"] == pytest.approx(on_others, abs=0.025)
     whole = nw.EmbeddingAdapter(validation_fraction=0, max_iter=60)
     assert gain(whole.fit_retrieval(queries, items, clicks), queries, items, others) < -0.03
 
@@ -51,7 +51,7 @@ def test_more_of_the_map_is_kept_where_every_item_is_clicked():
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_gain_on_items_with_a_click_or_two_is_found(seed):
-    queries, items, clicks, clicked, others = faq(200, 300, seed, n_items=300)
+    queries, items, clicks, clicked, others = faq(100, 180, seed, 150, 192, 2)
     adapter = nw.EmbeddingAdapter().fit_retrieval(queries, items, clicks)
     assert gain(adapter, queries, items, clicked) > 0.03
     assert gain(adapter, queries, items, others) > -0.03

@@ -245,7 +245,14 @@ def gather_corpus(
 
     # What a reduction drops is lost, so it must suit all the items, not just the queries seen.
     by_items = n_components is not None and len(sides[-1]) >= 2 * min(n_features, _MAX_AXES)
-    sample = _sample(sides[-1:] if by_items else sides)
+    shown = sides[-1:] if by_items else sides
+    if n_components is None and not relevance.from_labels:
+        # One query an item. Axes that leaned to the much clicked items would favour those even when
+        # they are held out, and hide a loss on the others.
+        first_items = relevance.query_keys.indices[relevance.query_keys.indptr[:-1][n_relevant > 0]]
+        rows = np.flatnonzero(n_relevant)[np.sort(np.unique(first_items, return_index=True)[1])]
+        shown = [sides[0][rows[sample_rows(len(rows), _MAX_SAMPLE_ROWS)]], sides[1]]
+    sample = _sample(shown)
     keeps_residual = n_components is None and n_axes < n_features
     basis = PrincipalBasis(principal_axes(sample, n_axes, random), keeps_residual)
     sides = list(map(basis.coordinates, sides))

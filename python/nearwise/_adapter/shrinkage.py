@@ -56,23 +56,25 @@ class Shrinkage:
     def _gains(self, fraction: float) -> Array:
         return self._validation.typical(self._rank(fraction).smooth - self._rank(0).smooth)
 
-    def _least_gain_of_new_items(self, fraction: float, items: Array) -> float:
-        """A standard error under the mean, in which each item counts once."""
+    def _gain_of_new_items(self, fraction: float, items: Array) -> tuple[float, float]:
+        """The mean, in which each item counts once, and its standard error."""
         gains = self._rank(fraction).new - self._rank(0).new
         by_item = np.bincount(items, gains[~np.isnan(gains)]) / np.bincount(items)
-        return float(by_item.mean() - standard_error(by_item))
+        return float(by_item.mean()), standard_error(by_item)
 
     def best_fraction(self) -> float:
         """The best for the queries to come, of those that spare the items that have no click."""
         utility = np.interp(_GRID, _TRIED, [self._gains(each).mean() for each in _TRIED])
         utility -= _CHANGE_COST * _GRID
         distinct, items = factorize(self._validation.new_items)
-        share = self._corpus.concern_for_unclicked
+        share, most = self._corpus.concern_for_unclicked, 1.0
         if len(distinct) > 1:
-            gains = [self._least_gain_of_new_items(each, items) for each in _TRIED]
-            excess = np.maximum(-np.interp(_GRID, _TRIED, gains) - _TOLERATED_LOSS, 0)
-            utility -= share * _LOSS_PENALTY * excess
-        return towards_prior(_GRID[utility.argmax()], self._corpus, self._validation)
+            found = np.transpose([self._gain_of_new_items(each, items) for each in _TRIED])
+            gains, errors = (np.interp(_GRID, _TRIED, each) for each in found)
+            utility += share * _LOSS_PENALTY * np.minimum(gains - errors + _TOLERATED_LOSS, 0)
+            # The prior may overrule a loss that is in doubt, but not one that is plain.
+            most -= share * (1 - _GRID[gains + errors >= -_TOLERATED_LOSS].max())
+        return min(towards_prior(_GRID[utility.argmax()], self._corpus, self._validation), most)
 
     def by_evidence(self, fraction: float) -> tuple[float, str]:
         """As much of that fraction as its gain supports, and the reason."""
