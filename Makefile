@@ -17,6 +17,7 @@ FROM_A_COPY := SKBUILD_BUILD_DIR=build/copy CCACHE_BASEDIR=$(realpath $(or $(TMP
 
 .PHONY: demo test coverage lint format tidy test-core test-sanitized test-emulated fuzz wheel \
   test-wheel test-git-install build-oldest test-oldest test-serial test-slow test-clang \
+  test-recipes study-clicks \
   bench bench-full bench-save bench-compare clean
 .PRECIOUS: $(VENV)/.has-%
 
@@ -111,6 +112,21 @@ test-clang: .venv-clang/.built
 	$(NO_SPIN) .venv-clang/bin/python $(PYTEST) \
 	  tests/engine/test_libraries.py tests/engine/test_processes.py \
 	  -k "not (memory or its_cap or ctrl_c)" $(TEST)
+
+# These need PyTorch, and so have an environment of their own. CONDA may be conda or mamba too.
+CONDA ?= micromamba
+WITH_TORCH = $(MAKE) .venv-torch/.built .venv-torch/.has-$(1) VENV=.venv-torch
+test-recipes: build/postgres/bin/postgres
+	$(call WITH_TORCH,recipes)
+	.venv-torch/bin/python .ci/recipes.py build/postgres
+
+build/postgres/bin/postgres:
+	$(CONDA) create --yes --quiet --prefix $(abspath build/postgres) \
+	  --override-channels --channel conda-forge postgresql pgvector
+
+study-clicks:
+	$(call WITH_TORCH,nudge)
+	PYTHONPATH=$(abspath bench) .venv-torch/bin/python -m studies.clicks
 
 FAIR_BLAS = kernels=$$($(RUN) bench/common/blas_kernels.py) && \
   env $${kernels:+OPENBLAS_CORETYPE=$$kernels}

@@ -14,6 +14,8 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def code_of(path):
+    if path.name == "recipes.md":  # which make test-recipes runs
+        return ""
     if path.suffix == ".py":
         return path.read_text()
     return "\n".join(re.findall(r"^```python\n(.*?)^```", path.read_text(), re.M | re.S))

@@ -1,5 +1,6 @@
 """The embedding adapter at its defaults, on the test queries of real sets, beside its rivals."""
 
+from itertools import product, zip_longest
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,15 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
 import nearwise as nw
+from common.logs import LOGS, ndcg
 from common.measure import timed
 from common.report import print_table
 from common.sets import Retrieval, load_retrieval, official_split
-from common.suite import RETRIEVAL
 
-DRAWS = 5
+DRAWS, SEEDS, DOUBLINGS = 5, 6, 3
+RETRIEVAL = "abt_buy", "cosqa_e5", "medquad", "squad"
+REPEATING = "FAQ, 15 of 77 clicked", "FAQ, 77 of 77 clicked", "HWU64 subtopics"
 AUTO = {"n_neighbors": "auto", "weights": "auto"}
-
-
-def ndcg(data: Retrieval, metric: Any = "cosine") -> float:
-    scores = nw.evaluation.retrieval_scores(data.queries, data.items, data.test, metric=metric)
-    return 100 * scores["ndcg"]
 
 
 def adapt(data: Retrieval, pairs: np.ndarray, **options: Any) -> tuple[float, float]:
@@ -45,55 +43,67 @@ def all_pairs(data: Retrieval) -> dict[str, str]:
         "queries only": {"adapt": "query"},
         "64": {"n_components": 64},
     }.items():
-        runs = np.array([adapt(data, data.train, random_state=s, **options) for s in range(DRAWS)])
+        runs = np.array([adapt(data, data.train, random_state=s, **options) for s in range(SEEDS)])
         row[name] = f"{runs[0, 0]:.1f} ({runs[:, 0].min():.1f}–{runs[:, 0].max():.1f})"
         seconds.append(runs[:, 1].max())
     return row | {"PCA to 64": f"{ndcg(reduced):.1f}", "longest fit, s": f"{max(seconds):.1f}"}
 
 
-def few_pairs(data: Retrieval) -> dict[str, str]:
-    """The mean and the least gain over cosine."""
-    draws = [np.random.default_rng(seed).permutation(data.train) for seed in range(DRAWS)]
-    cases = {f"{n:,}": [pairs[:n] for pairs in (*draws, data.train)] for n in (20, 50, 200, 1000)}
-    cases["shuffled"] = [
-        np.column_stack([data.train[:n, 0], pairs[:n, 1]]) for pairs in draws for n in (200, None)
-    ]
-    row, plain, seconds = {}, ndcg(data), []
-    for name, sets in cases.items():
-        scores, times = np.transpose([adapt(data, pairs) for pairs in sets])
-        row[name] = f"{scores.mean() - plain:+.1f} ({scores.min() - plain:+.1f})"
-        seconds.append(times.max())
-    return row | {"longest fit, s": f"{max(seconds):.1f}"}
+def few_pairs(draws: list[Retrieval]) -> dict[str, str]:
+    """The mean gain over cosine as the pairs double, and the most that any doubling lost."""
+    sizes, gains, shuffled, seconds = [50 * 2**at for at in range(7)], [], [], []
+    for seed, data in enumerate(draws):
+        pairs, plain = np.random.default_rng(seed).permutation(data.train), ndcg(data)
+        runs = [adapt(data, pairs[:n], random_state=seed) for n in sizes if n < 2 * len(pairs)]
+        gains.append([score - plain for score, _ in runs])
+        seconds += [spent for _, spent in runs]
+        wrong = np.column_stack([data.train[:, 0], pairs[:, 1]])
+        shuffled += [adapt(data, wrong[:n], random_state=seed)[0] - plain for n in (200, None)]
+    means = [f"{np.mean(each):+.1f}" for each in zip(*gains, strict=False)]
+    return {f"{n:,}": mean for n, mean in zip_longest(sizes, means, fillvalue="")} | {
+        "worst doubling": f"{min(np.diff(each).min() for each in gains):+.1f}",
+        "shuffled": f"{max(shuffled, key=abs):+.1f}",
+        "longest fit, s": f"{max(seconds):.1f}",
+    }
 
 
-def few_shot(count: int, seed: int) -> dict[str, float]:
-    X, y, Q, y_query = official_split("embeddings/banking77")
+def class_means(X: np.ndarray, y: np.ndarray) -> nw.KNNClassifier:
+    codes = np.unique(y)
+    means = [X[y == code].mean(axis=0) for code in codes]
+    return nw.KNNClassifier("cosine", n_neighbors=1).fit(means, codes.astype(str))
+
+
+def few_shot(name: str, count: int, seed: int) -> dict[str, float]:
+    X, y, Q, y_query = official_split(f"embeddings/{name}")
     order = np.random.default_rng(seed).permutation(len(y))
     rows = np.concatenate([order[y[order] == code][:count] for code in np.unique(y)])
-    train, rest = (X[rows], y[rows]), (np.delete(X, rows, axis=0), np.delete(y, rows))
-    # The peer's penalty is chosen on all the other training rows, which the adapter does not get.
-    peers = [LogisticRegression(C=C, max_iter=1000).fit(*train) for C in (3, 10, 30, 100, 300)]
+    train, test = (X[rows], y[rows]), (Q, y_query)
+    # The peer's penalty is the best for the test rows, which no fit could know.
+    peers = [LogisticRegression(C=C, max_iter=1000).fit(*train) for C in (10, 30, 100, 300, 1000)]
     adapted, seconds = timed(nw.KNNClassifier(nw.EmbeddingAdapter(), **AUTO).fit, *train)
-    models = {
-        "cosine, 3 neighbours": nw.KNNClassifier("cosine").fit(*train),
-        "cosine, automatic vote": nw.KNNClassifier("cosine", **AUTO).fit(*train),
-        "logistic regression": max(peers, key=lambda peer: peer.score(*rest)),
-        "adapter, automatic vote": adapted,
+    scores = {
+        "cosine, 3 neighbours": nw.KNNClassifier("cosine").fit(*train).score(*test),
+        "nearest class mean": class_means(*train).score(Q, y_query.astype(str)),
+        "logistic regression": max(peer.score(*test) for peer in peers),
+        "cosine, automatic vote": nw.KNNClassifier("cosine", **AUTO).fit(*train).score(*test),
+        "adapter, automatic vote": adapted.score(*test),
     }
-    return {name: 100 * model.score(Q, y_query) for name, model in models.items()} | {"s": seconds}
+    return {title: 100 * score for title, score in scores.items()} | {"s": seconds}
 
 
 def main() -> None:
-    sets = {name.split("/")[1]: load_retrieval(name) for name in RETRIEVAL}
-    for study in all_pairs, few_pairs:
-        print_table("data", {name: study(data) for name, data in sets.items()})
+    sets = {name: load_retrieval(f"embeddings/{name}") for name in RETRIEVAL}
+    print_table("data", {name: all_pairs(data) for name, data in sets.items()})
+    draws = {name: [data] * DOUBLINGS for name, data in sets.items()}
+    draws |= {name: list(map(LOGS[name], range(DOUBLINGS))) for name in REPEATING}
+    print_table("data", {name: few_pairs(each) for name, each in draws.items()})
     table = {}
-    for count in 5, 10, 30:
-        runs = [few_shot(count, seed) for seed in range(DRAWS)]
+    for name, count in product(("hwu64_e5", "banking77"), (2, 5, 10, 30)):
+        runs = [few_shot(name, count, seed) for seed in range(DRAWS)]
         seconds = max(run.pop("s") for run in runs)
-        means = {name: f"{np.mean([run[name] for run in runs]):.1f}" for name in runs[0]}
-        table[str(count)] = means | {"longest fit, s": f"{seconds:.1f}"}
-    print_table("rows a class", table)
+        means = {title: f"{np.mean([run[title] for run in runs]):.1f}" for title in runs[0]}
+        table[f"{name}, {count}"] = means | {"longest fit, s": f"{seconds:.1f}"}
+    print_table("data, rows a class", table)
 
 
 if __name__ == "__main__":
