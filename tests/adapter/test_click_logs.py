@@ -132,3 +132,20 @@ def test_a_click_outweighs_being_passed_over_and_none_may_be():
 def test_wrong_weights_and_pairs_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         quick().fit_retrieval(Q, ITEMS, PAIRS, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_popularity_alone_keeps_cosine(seed):
+    """The clicks have nothing to do with the queries, but favour a few items."""
+    clicked = (np.random.default_rng(seed).zipf(1.3, 300) - 1) % 600
+    adapter = nw.EmbeddingAdapter().fit_retrieval(Q + 1, ITEMS, np.c_[:300, clicked])
+    np.testing.assert_array_equal(adapter.components_, np.eye(48))
+
+
+def test_a_tiny_validation_fraction_still_holds_out_enough():
+    report = (
+        nw.EmbeddingAdapter(validation_fraction=1e-3)
+        .fit_retrieval(Q, ITEMS, PAIRS[:200])
+        .validation_
+    )
+    assert (report["kept"], report["n_queries"] >= 30) == ("adapter", True)

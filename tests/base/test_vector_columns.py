@@ -12,6 +12,7 @@ from helpers import blobs, questions
 
 X, Y = blobs(60, 5)
 X = X.astype(np.float32)
+NEAR = X + np.roll(X, 1, axis=0) / 20
 
 
 def fixed(X):
@@ -47,7 +48,9 @@ def test_every_entry_point_reads_it(column):
             nw.cluster(X, 3),
             nw.evaluation.neighbor_purity(X, Y),
             nw.Matcher("cosine").fit(X, X, np.c_[:40, :40]).predict(X, X),
-            nw.Matcher(nw.RCA()).fit(X, X, np.c_[:40, 3:43]).predict(X, X),
+            nw.Matcher(nw.RCA()).fit(X, NEAR, np.c_[:50, :50]).predict(X, X),
+            nw.metric_learn.LFDA().fit(X, Y).transform(X),
+            *nw.Index(X).search(X[:0] if hasattr(X, "slice") else X.take([], axis=0), 2),
         ]
 
     for found, wanted in zip(answers(column(X)), answers(X), strict=True):
@@ -126,3 +129,25 @@ def test_two_columns_of_vectors_are_pairs():
 def test_a_wrong_cell_is_named(frame, cell, message):
     with pytest.raises(ValueError, match=message):
         nw.Index(frame({"v": [[1.0, 2.0], [3.0, 4.0], cell]}))
+
+
+@pytest.mark.parametrize("frame", [*FRAMES.values(), None], ids=[*FRAMES, "records"])
+def test_a_later_table_has_the_vectors_of_the_fit(frame):
+    def table(vectors, rows=slice(None)):
+        columns = {"v": vectors[rows], "code": (Y + 5).tolist()[rows]}
+        return frame(columns) if frame else pd.DataFrame(columns).to_dict("records")
+
+    vectors = [None, *X[1:, :3].tolist()]
+    encoder = nw.TableEncoder(categorical=[1]).fit(table(vectors))
+    assert list(encoder.feature_names_in_) == ["v[0]", "code", "v[1]", "v[2]"]
+    assert list(encoder.kinds_) == ["number", "category", "number", "number"]
+    assert_array_equal(
+        encoder.transform(table(vectors, slice(1))), encoder.transform(table(vectors))[:1]
+    )
+    for cells, message in [
+        (X.tolist(), "vectors of 5 numbers, but those of the fit had 3"),
+        ([[1.0], *vectors[1:]], "different lengths"),
+        (X[:, 0].tolist(), "now does not"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            encoder.transform(table(cells))

@@ -184,6 +184,7 @@ def test_errors_name_their_cause():
         ({}, (A, B, []), "there are 0"),
         ({}, (A, B, matches + np.array([0, 50])), "column of B holds 100"),
         ({}, (A, B, matches[:, 0]), r"shape \(n_pairs, 2\): a row of A and a row of B"),
+        ({"learner": "cosine"}, (A, A, matches), "one table"),
         ({}, (A, B[:, 1:], matches), "B has 27 features"),
         ({}, (A, B * np.nan, matches), "B contains NaN"),
         ({"learner": "cosine"}, (frame, frame.iloc[:, ::-1], matches), "order"),
@@ -194,3 +195,18 @@ def test_errors_name_their_cause():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             nw.Matcher(**options).fit(*arguments)
+
+
+def test_copies_of_a_row_are_held_out_together():
+    A, B, matches = records(0, 200)
+    copies = np.vstack([matches + np.array([200 * at, 0]) for at in range(3)])
+    for rows, learner in held_out.cross_fit(nw.RCA(), np.tile(A, (3, 1)), B, copies).folds:
+        assert set(np.bincount(rows % 200)) == {0, 3}
+        assert isinstance(learner, nw.RCA)
+
+
+def test_exact_copies_are_matched_by_cosine():
+    A = records(0, 100)[0]
+    matcher = nw.Matcher().fit(A, A[:80].copy(), np.c_[:80, :80])
+    assert matcher.learner_ == "cosine"
+    np.testing.assert_array_equal(matcher.predict(A, A[20:]), np.c_[20:100, :80])

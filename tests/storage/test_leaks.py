@@ -94,9 +94,9 @@ def test_a_matcher_keeps_no_row_of_either_table():
     A, B = (points(np.random.default_rng(seed), 90, 4) for seed in (0, 1))
     B = A + B / 100
     file = File(nw.Matcher().fit(*(pd.DataFrame(X, marks(90)) for X in (A, B)), np.c_[:80, :80]))
-    assert not (
-        file.has_text() or file.has_number(np.r_[A, B].ravel()) or file.has_row(np.r_[A, B])
-    )
+    assert not file.has_text()
+    assert not file.has_number(np.r_[A, B].ravel())
+    assert not file.has_row(np.r_[A, B])
 
 
 @pytest.mark.parametrize("kind", [kind for kind in ESTIMATORS if kind is not nw.Matcher])

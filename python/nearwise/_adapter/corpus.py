@@ -37,6 +37,10 @@ _MANY_UNCLICKED = 0.1
 _FEWER_FEATURES = "Reduce the features by TruncatedSVD first."
 
 
+class NothingToLearn(ValueError):
+    """Cosine ranks every relevant item first, since it is the query itself."""
+
+
 def principal_axes(sample: Array, count: int, random: np.random.Generator) -> Array:
     """Orthonormal rows, by descending mean square. There are `count`, whatever the sample's rank.
 
@@ -235,7 +239,7 @@ def gather_corpus(
         raise ValueError("Every relevant pair has a row of zeros, which has no direction.")
     is_own = relevance.is_relevant(np.arange(len(own_items)), own_items[:, None])[:, 0]
     if not relevance.from_labels and np.array_equal(relevance.n_relevant, is_own):
-        raise ValueError(
+        raise NothingToLearn(
             "Every relevant pair is one point twice, once its rows are scaled to unit length, so "
             "there is nothing to learn."
         )

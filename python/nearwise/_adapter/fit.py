@@ -10,9 +10,9 @@ import numpy as np
 
 from nearwise._adapter.corpus import Corpus, gather_corpus
 from nearwise._adapter.descent import BasisMap, Batches, Descent
-from nearwise._adapter.folds import held_out_folds, query_groups
+from nearwise._adapter.folds import MIN_QUERIES, held_out_folds, query_groups
 from nearwise._adapter.relevance import Relevance
-from nearwise._adapter.shrinkage import MIN_QUERIES, Shrinkage, report, towards_prior
+from nearwise._adapter.shrinkage import Shrinkage, report, towards_prior
 from nearwise._adapter.spectrum import axis_weights
 from nearwise._adapter.validation import Ranking, Validation
 from nearwise._engine import Engine

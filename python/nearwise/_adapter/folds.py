@@ -10,6 +10,8 @@ from nearwise._linalg.points import sample_rows
 from nearwise._selection.folds import folds
 from nearwise._typing import Array
 
+#: With fewer queries no gain could be told from chance.
+MIN_QUERIES = 30
 #: Folds are taken until they hold so many queries and, if some items have no click, so many items.
 ENOUGH_QUERIES, _ENOUGH_ITEMS = 400, 100
 #: The most folds, and the most queries of each kind that one scores.
@@ -42,6 +44,7 @@ def held_out_folds(
     queries, relevance = corpus.answerable, corpus.relevance
     strata = relevance.classes[queries] if relevance.from_labels else 0 * queries
     n_folds = max(1 / fraction, len(queries) / _MAX_FOLD_QUERIES)
+    n_folds = min(n_folds, _MAX_FOLDS * len(queries) / MIN_QUERIES)
     seed = int(random.integers(2**32))
     enough, every = (
         folds(strata, groups[queries], min_rows, n_folds=n_folds, random=seed)[:_MAX_FOLDS]

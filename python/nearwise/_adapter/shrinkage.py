@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from nearwise._adapter.corpus import Corpus
+from nearwise._adapter.folds import MIN_QUERIES
 from nearwise._adapter.validation import Ranking, Validation
 from nearwise._base.labels import factorize
 from nearwise._selection.folds import ENOUGH_GROUPS, paired_test, standard_error
 from nearwise._typing import Array
 
-#: With fewer queries no gain could be told from chance.
-MIN_QUERIES = 30
 #: These fractions are ranked, and the scores are interpolated to the finer grid.
 _TRIED, _GRID = np.array([0, 0.15, 0.3, 0.5, 0.75, 1]), np.linspace(0, 1, 21)
 #: A fraction that did well on every development set, and how many observations it counts for. With
@@ -25,7 +24,7 @@ _CHANGE_COST = 0.01
 _TOLERATED_LOSS, _LOSS_PENALTY = 0.015, 5
 #: The fraction rises from 0 to its full value as the gain goes between these standard errors.
 _NO_EVIDENCE, _FULL_EVIDENCE = 0.75, 1.5
-#: The adapter must also be this many standard errors above a random ranking.
+#: The adapter must also be this many standard errors above its score with the queries shuffled.
 _MARGIN_OVER_CHANCE = 4.5
 
 
@@ -80,8 +79,11 @@ class Shrinkage:
         """As much of that fraction as its gain supports, and the reason."""
         validation, gains = self._validation, self._gains(fraction)
         # Where the pairs are nonsense both scores are chance's, and one may pass the other by luck.
-        over_chance = validation.typical(self._rank(fraction).ndcg - validation.chance())
-        if paired_test(over_chance) <= _MARGIN_OVER_CHANCE:
+        ranking = self._rank(fraction)
+        if (
+            paired_test(validation.typical(ranking.ndcg - validation.chance(ranking)))
+            <= _MARGIN_OVER_CHANCE
+        ):
             return 0, "The adapter ranks no better than chance might."
         groups = self._groups
         if self._corpus.relevance.from_labels:

@@ -17,15 +17,16 @@ from nearwise._selection.ranking import best_grades, dcg, grades_of, smooth_dcg
 from nearwise._selection.votes import MAX_VOTERS, HeldOut, VoteRule, soft_error, spread, tune_vote
 from nearwise._typing import Array
 
-_NDCG_K, _SMOOTH_DEPTH = 10, 20
+_NDCG_K, _SMOOTH_DEPTH, _N_SHUFFLES = 10, 20, 8
 #: The smooth nDCG's sigmoid is this wide, as a share of the `spread` of a query's results.
 _SMOOTH_WIDTH = 0.08
 _BLOCK_ITEMS = 2**15
 
 
 class Ranking(NamedTuple):
-    """Each has a value for each of `Validation.queries`."""
+    """Each has a value or a row for each of `Validation.queries`."""
 
+    found: Array
     ndcg: Array
     #: A smooth nDCG, whose gains have about half the noise.
     smooth: Array
@@ -86,26 +87,29 @@ class Validation:
         new = self._relevant[1]
         return np.asarray(new.indices[new.indptr[:-1][np.diff(new.indptr) > 0]])
 
-    def chance(self) -> Array:
-        """Each query's mean nDCG under a random ranking."""
-        n_candidates = self._corpus.n_candidates[self.queries]
-        if self._corpus.relevance.from_labels:
-            totals = self._corpus.n_relevant[self.queries]
-            ideal = dcg(np.arange(_NDCG_K) < totals[:, None])
-        else:
-            totals = self._corpus.relevance.query_keys[self.queries].sum(axis=1)
-            ideal = self._ideals[0]
-        reach = dcg(np.arange(_NDCG_K) < n_candidates[:, None])
-        return np.asarray(totals / np.maximum(n_candidates, 1) * reach / ideal)
+    def chance(self, ranking: Ranking) -> Array:
+        """Each query's nDCG if it got the results of others of its fold, which knows popularity."""
+        sizes, random = [len(fold.scored) for fold in self._folds], np.random.default_rng(0)
+        strata = 2 * np.arange(len(sizes)).repeat(sizes) + ~self.is_typical
+        total = np.zeros(len(strata))
+        for _ in range(_N_SHUFFLES):
+            found = ranking.found[np.lexsort((random.random(len(strata)), strata)), :_NDCG_K]
+            total += dcg(np.add(*self._grades(found)))
+        return np.asarray(total / _N_SHUFFLES / self._ideals[0])
+
+    def _grades(self, found: Array) -> list[Array]:
+        """Those of the seen items among each query's results, and of the new ones."""
+        if not self._corpus.relevance.from_labels:
+            return [grades_of(part, found) for part in self._relevant]
+        is_hit = self._corpus.relevance.is_relevant(self.queries, found)
+        return [1.0 * is_hit * (self.are_seen_classes == side)[:, None] for side in (True, False)]
 
     def loss(self, ranking: Ranking) -> float:
         """What early stopping goes by, from 0 to 1."""
         if ranking.neighbors is None:
             # Late steps go on fitting the seen items at the others' cost, so those count again.
-            typical, new = (
-                self.typical(ranking.smooth).mean(),
-                ranking.smooth[np.isnan(ranking.seen)],
-            )
+            typical = self.typical(ranking.smooth).mean()
+            new = ranking.smooth[np.isnan(ranking.seen)]
             share = self._corpus.concern_for_unclicked / 2 if len(new) else 0
             return 1 - float((1 - share) * typical + share * new.sum() / max(len(new), 1))
         # A class's training rows go on drawing together long after new rows have ceased to gain.
@@ -114,24 +118,20 @@ class Validation:
 
     def rank(self, maps: list[BasisMap]) -> Ranking:
         """With a map for each fold."""
-        relevance, neighbors = self._corpus.relevance, None
-        if relevance.from_labels:
-            neighbors = self._among_classes(maps)
-            distances, found = neighbors.distances, neighbors.found
-            is_hit = relevance.is_relevant(self.queries, found[:, :_SMOOTH_DEPTH])
-            seen, new = (1.0 * is_hit * (self.are_seen_classes == side)[:, None] for side in (1, 0))
+        neighbors = self._among_classes(maps) if self._corpus.relevance.from_labels else None
+        if neighbors is None:
+            parts = map(self._search, self._folds, maps)
+            distances, found = map(np.vstack, zip(*parts, strict=True))
         else:
-            distances, found = map(
-                np.vstack, zip(*map(self._search, self._folds, maps), strict=True)
-            )
-            seen, new = (grades_of(part, found) for part in self._relevant)
+            distances, found = neighbors.distances, neighbors.found
+        seen, new = self._grades(found := found[:, :_SMOOTH_DEPTH])
         grades, distances = seen + new, distances[:, :_SMOOTH_DEPTH]
         smooth = smooth_dcg(grades, distances, _SMOOTH_WIDTH * spread(distances))
         ndcg, of_seen, of_new = (
             dcg(part[:, :_NDCG_K]) / np.where(ideal > 0, ideal, np.nan)
             for part, ideal in zip((grades, seen, new), self._ideals, strict=True)
         )
-        return Ranking(ndcg, smooth / self._ideals[0], of_seen, of_new, neighbors)
+        return Ranking(found, ndcg, smooth / self._ideals[0], of_seen, of_new, neighbors)
 
     def _mapped(self, X: Array, map_: BasisMap, is_item: bool) -> Array:
         if is_item and not self._maps_items:

@@ -2,7 +2,6 @@
 
 import datetime as dt
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Integral, Real
@@ -15,7 +14,7 @@ from scipy.sparse import csc_array
 
 from nearwise._base.column import PLAIN, Column, in_use, with_gaps
 from nearwise._base.values import holds_times, is_missing, times_to_numbers
-from nearwise._base.vector_columns import UnevenVectors, holds_vectors, read_vectors
+from nearwise._base.vector_columns import coordinate_names, holds_vectors, read_vectors
 from nearwise._typing import Array, Points, Table
 
 #: The types whose values float32 holds exactly.
@@ -79,56 +78,50 @@ def vector_columns(X: Table) -> dict[int, Any]:
     return {at: column for at, column in columns.items() if holds_vectors(column)}
 
 
-def unpack_vectors(X: Table, name: str = "X", *, keeps_frame: bool = False) -> Table:
+def unpack_vectors(X: Table, name: str = "X") -> Table:
     """X with a column for each coordinate of its vectors, or X itself if it has none.
 
-    A lone column of vectors gives an array, so that its name plays no part. Among other columns, or
-    with `keeps_frame`, those of "v" become "v[0]", "v[1]" and so on. With `keeps_frame` a column of
-    uneven lists is left as it is, since a table's estimator may have no use for it.
+    A lone column of vectors gives an array, so that its name plays no part. Among other columns,
+    those of "v" become "v[0]", "v[1]" and so on.
     """
     if type(X) is np.ndarray and X.dtype != object:
         return X
     if holds_vectors(X):
-        return _read_vectors(X, name)
+        return read_vectors(X, name)
     if not (columns := vector_columns(X)):
         return X
-    names, blocks = column_names(X) or [], {}
-    for at, column in columns.items():
-        with suppress(*[UnevenVectors] * keeps_frame):
-            blocks[at] = _read_vectors(column, f"{name}'s column {names[at]!r}")
-    if len(names) == 1 and not keeps_frame:
-        return blocks[0]
-    return _with_blocks(X, names, blocks) if blocks else X
+    names = column_names(X) or []
+    blocks = {
+        at: read_vectors(each, f"{name}'s column {names[at]!r}") for at, each in columns.items()
+    }
+    return blocks[0] if len(names) == 1 else with_blocks(X, blocks)
 
 
-def _read_vectors(column: Any, name: str) -> Array:
-    try:
-        return read_vectors(column)
-    except UnevenVectors as fault:
-        raise UnevenVectors(f"{name} {fault}.") from None
-
-
-def _with_blocks(X: Table, names: list[Any], blocks: dict[int, Array]) -> Table:
-    """The frame, with each of those columns replaced by a matrix's."""
-    frame, parts = as_frame(X), []
+def with_blocks(X: Table, blocks: dict[int, Array], keeps_positions: bool = False) -> Table:
+    """A frame with matrices for some columns. To keep positions, all but their first come last."""
+    frame, parts, last = as_frame(X), [], []
     assert frame is not None
     is_pandas = frame.implementation.is_pandas()
-    for at, name in enumerate(names):
+
+    def framed(values: Array, labels: list[str]) -> Any:
+        if is_pandas:
+            return get_pandas().DataFrame(values, X.index, labels)
+        return nw.from_dict(dict(zip(labels, values.T, strict=True)), backend=frame.implementation)
+
+    for at, name in enumerate(column_names(X) or ()):
         if at not in blocks:
             parts.append(X.iloc[:, [at]] if is_pandas else frame[:, [at]])
             continue
         # Not every library has float16.
         values = blocks[at].astype(np.float32) if blocks[at].dtype == np.float16 else blocks[at]
-        labels = [f"{name}[{place}]" for place in range(values.shape[1])]
-        if is_pandas:
-            parts.append(get_pandas().DataFrame(values, X.index, labels))
-        else:
-            parts.append(
-                nw.from_dict(dict(zip(labels, values.T, strict=True)), backend=frame.implementation)
-            )
+        labels = coordinate_names(name, values.shape[1])
+        cut = 1 if keeps_positions else len(labels)
+        parts.append(framed(values[:, :cut], labels[:cut]))
+        if cut < len(labels):
+            last.append(framed(values[:, cut:], labels[cut:]))
     if is_pandas:
-        return get_pandas().concat(parts, axis=1)
-    return nw.concat(parts, how="horizontal").to_native()
+        return get_pandas().concat(parts + last, axis=1)
+    return nw.concat(parts + last, how="horizontal").to_native()
 
 
 def feature_names(X: Table) -> list[Any] | None:

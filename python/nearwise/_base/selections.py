@@ -73,7 +73,7 @@ def check_row_pairs(
         raise TypeError(f"{wanted}. For a matrix, pass np.column_stack({name}.nonzero()).")
     if isinstance(pairs, list | tuple) and len(set(map(np.size, pairs))) > 1:
         raise ValueError(f"{wanted}. It cannot be a list of items for each query.")
-    numbers = check_integers(list(pairs) if isinstance(pairs, set | frozenset) else pairs, name)
+    numbers = check_integers(pairs, name)
     numbers = numbers.reshape(0, 2) if numbers.size == 0 else numbers
     if numbers.ndim != 2 or numbers.shape[1] != 2:
         raise ValueError(f"{wanted}. It has shape {numbers.shape}.")

@@ -16,7 +16,7 @@ _SEQUENCES = (list, tuple, np.ndarray)
 
 
 class UnevenVectors(ValueError):
-    """Its message is the end of a sentence that begins with the column's name."""
+    """The cells of a column cannot be the rows of one matrix."""
 
 
 def holds_vectors(column: Any) -> bool:
@@ -43,8 +43,19 @@ def holds_vectors(column: Any) -> bool:
     return is_vector and len(first) > 0 and isinstance(first[0], Real)
 
 
-def read_vectors(column: Any) -> Array:
+def coordinate_names(name: Any, width: int) -> list[str]:
+    return [f"{name}[{at}]" for at in range(width)]
+
+
+def read_vectors(column: Any, name: str) -> Array:
     """A row for each cell of a column that `holds_vectors`, in their type. A missing one is NaN."""
+    try:
+        return _read(column) if len(column) > 0 else np.empty((0, 1))
+    except UnevenVectors as fault:
+        raise UnevenVectors(f"{name} {fault}.") from None
+
+
+def _read(column: Any) -> Array:
     if (polars := get_polars()) and isinstance(column, polars.Series):
         if isinstance(column.dtype, polars.Array):
             lengths = np.where(column.is_null().to_numpy(), -1, column.dtype.size)

@@ -145,12 +145,17 @@ class Index:
         if is_ours and (names := _names_of(X)) and not are_same_names(names, self._columns):
             raise ValueError(f"{name}'s columns must be the index's, in order: {self._columns}.")
         if not is_plain(self._metric):
-            return np.empty((0, X.shape[-1])) if has_no_rows(X) else self._similarity.check(X, name)
-        rows = check_points(X, name, min_rows=0, lazy=True)
-        if segments := self._segments:
-            width = segments[0].items.shape[1] - self._similarity.width(0)
-            if rows.shape[1] != width:
-                raise ValueError(f"{name} has {rows.shape[1]} features, but the index has {width}.")
+            if has_no_rows(X):
+                return np.empty((0, getattr(X, "shape", (1,))[-1]))
+            return self._similarity.check(X, name)
+        if not (segments := self._segments):
+            return check_points(X, name, min_rows=0, lazy=True)
+        width = segments[0].items.shape[1] - self._similarity.width(0)
+        # An empty column of vectors may not know their length.
+        if has_no_rows(X) and getattr(X, "shape", ())[1:] in ((), (1,)):
+            return np.empty((0, width))
+        if (rows := check_points(X, name, min_rows=0, lazy=True)).shape[1] != width:
+            raise ValueError(f"{name} has {rows.shape[1]} features, but the index has {width}.")
         return rows
 
     def _precision(self, rows: Points, narrow: bool = False) -> np.dtype[Any]:

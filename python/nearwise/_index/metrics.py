@@ -63,7 +63,8 @@ def widest_row(metric: Any, X: Table) -> int:
 
 def has_no_rows(X: Table) -> bool:
     """Asked before `Similarity.check`, since a pipeline's steps refuse such a table."""
-    return bool(getattr(X, "shape", ())[:1] == (0,))
+    is_arrow_array = hasattr(type(X), "slice") and not hasattr(X, "shape")
+    return len(X) == 0 if is_arrow_array else bool(getattr(X, "shape", ())[:1] == (0,))
 
 
 def _check_after(steps: list[Any], check: Any, X: Table, name: str) -> Points:

@@ -7,7 +7,10 @@ import numpy as np
 from sklearn.base import clone
 
 from nearwise._adapter.adapter import EmbeddingAdapter, fit_with_folds
+from nearwise._adapter.corpus import NothingToLearn
+from nearwise._base.arrays import check_points
 from nearwise._base.warnings import quietly
+from nearwise._data.duplicates import row_groups
 from nearwise._index.metrics import is_plain, snapshot
 from nearwise._linalg.points import sample_rows
 from nearwise._matching.candidates import Candidates
@@ -44,20 +47,34 @@ def cross_fit(learner: Any, A: Table, B: Table, matches: Array) -> CrossFit:
             f"{type(learner).__name__} has no fit_pairs, so it cannot learn from matches. Fit it "
             "first, and pass it in a FrozenEstimator."
         )
-    if len(matched) >= _MAX_TRAINING_ROWS + _ENOUGH_ROWS:
-        held = np.delete(matched, sample_rows(len(matched), _MAX_TRAINING_ROWS))
-        fitted = _fit(clone(learner), A, B, matches[~np.isin(matches[:, 0], held)])
-        return CrossFit(fitted, [(held, fitted)])
-    if type(learner) is EmbeddingAdapter and learner.validation_fraction:
+    try:
+        return _cross_fit(learner, A, B, matches, matched)
+    except NothingToLearn:
+        return CrossFit("cosine", [(matched, "cosine")])
+
+
+def _cross_fit(learner: Any, A: Table, B: Table, matches: Array, matched: Array) -> CrossFit:
+    is_long = len(matched) >= _MAX_TRAINING_ROWS + _ENOUGH_ROWS
+    if type(learner) is EmbeddingAdapter and learner.validation_fraction and not is_long:
         # Its own validation has a map for each fold, which spares more fits.
         parts = fit_with_folds(adapter := clone(learner), A, B, matches, _ENOUGH_ROWS)
         return CrossFit(adapter, parts or [(matched, adapter)])
+    # Copies of a row are held out together.
+    copies = row_groups(check_points(A, "A", sparse=True, narrow=True))[matched]
+    if is_long:
+        distinct = np.unique(copies)
+        chosen = distinct[
+            sample_rows(len(distinct), len(distinct) * _MAX_TRAINING_ROWS // len(copies) or 1)
+        ]
+        held = matched[~np.isin(copies, chosen)]
+        fitted = _fit(clone(learner), A, B, matches[~np.isin(matches[:, 0], held)])
+        return CrossFit(fitted, [(held, fitted)])
     fitted, parts = _fit(clone(learner), A, B, matches), []
-    for held in folds(0 * matched, None, _ENOUGH_ROWS):
+    for held in folds(0 * matched, copies, _ENOUGH_ROWS):
         with quietly():  # the fit on all the rows has given the warnings
             others = matches[~np.isin(matches[:, 0], matched[held])]
             parts.append((matched[held], _fit(silent_clone(learner), A, B, others)))
-    return CrossFit(fitted, parts)
+    return CrossFit(fitted, parts or [(matched, fitted)])
 
 
 def _fit(learner: Any, A: Table, B: Table, matches: Array) -> Any:

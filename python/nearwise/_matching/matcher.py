@@ -36,7 +36,7 @@ _MAX_LOST_SHARE = 0.05
 @saved(
     "Matcher",
     learner_=LEARNER,
-    threshold_=Field(float, holds=lambda self: 0 <= self.threshold_ <= 1),
+    threshold_=Field(int | float, holds=lambda self: 0 <= self.threshold_ <= 1),
     validation_=Field(dict),
     _links=Field(LinkModel),
     _n_candidates=Field(int, holds=lambda self: self._n_candidates > 0),
@@ -127,8 +127,11 @@ class Matcher(Estimator):
             )
             found, is_scored = held_out_candidates(fit, A, B, n_rows, known, search, k)
         self.learner_, self._n_candidates = fit.learner, k
-        if not is_plain(learner):
+        if not is_plain(fit.learner):
             self._adopt_features(fit.learner)
+        elif not is_plain(learner):  # every match is an exact copy, and cosine has taken its place
+            self._check_features(A, "A", reset=True, lazy=True)
+        _refuse_one_table(found, known)
         self._calibrate(found, is_scored, known, is_one_to_one)
         return self
 
@@ -219,3 +222,14 @@ class Matcher(Estimator):
         pairs, probabilities = self._scored(A, B)
         is_link = choose_links(pairs, probabilities - self.threshold_, self.one_to_one_)
         return np.column_stack([pairs.a[is_link], pairs.b[is_link]]).astype(np.int64)
+
+
+def _refuse_one_table(found: Candidates, matches: Array) -> None:
+    firsts = found.subset(np.flatnonzero(np.diff(found.a, prepend=-1)))
+    is_unlisted_self = (firsts.a == firsts.b) & ~is_among(firsts.a, firsts.b, matches)
+    if is_unlisted_self.mean() > 0.5:
+        raise ValueError(
+            "For most rows of A the best candidate is B's row of the same number, and matches does "
+            "not list that pair. If the tables match row for row, give only the rows whose matches "
+            "are all listed. If they are one table, find its duplicates with nearwise.cluster."
+        )

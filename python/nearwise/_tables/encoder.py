@@ -22,13 +22,12 @@ from nearwise._tables.labels import folded_name
 from nearwise._tables.table import (
     Columns,
     InputTable,
-    as_table,
     default_names,
     find_columns,
     open_table,
-    with_vectors_unpacked,
     without_repeats,
 )
+from nearwise._tables.vectors import unpacked, unpacked_as_fitted
 from nearwise._typing import Array, Table
 
 #: A later column is named if it has no known cell where training's share would give so many.
@@ -66,7 +65,7 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     gets an output for them. Constant columns, identifiers and row numbers give nothing else.
 
     Numbers, dates and times may be text in any usual spelling, such as "$1,200" or "31/01/2024".
-    A column "v" of vectors counts as the columns "v[0]", "v[1]" and so on.
+    A column "v" of vectors counts as "v[0]", and after the last column, "v[1]" and so on.
     Each column's kind and format are fixed by `fit`. A frame's columns are then matched by name,
     and may come in any order, in other types, or from another library. Names and categories match
     across case, spaces and accents. Of a category that is too rare for an output of its own, only a
@@ -120,12 +119,12 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
             A weight of 2 counts as a repeated row, and a row of weight 0 plays no part. Only the
             test for an identifier, a new value in nearly every row, counts each row once.
         """
-        fit_columns(self, open_table(with_vectors_unpacked(X)), sample_weight)
+        fit_columns(self, open_table(unpacked(X)), sample_weight)
         return self
 
     def fit_transform(self, X: Table, y: Table = None, sample_weight: Table = None) -> Any:
         """`fit` and then `transform`, reading X once."""
-        table = open_table(with_vectors_unpacked(X))
+        table = open_table(unpacked(X))
         fitted = fit_columns(self, table, sample_weight)
         if all(len(each.column) == table.n_rows for each in fitted if each):
             return Cells.of(fitted, table.n_rows).encoded()
@@ -281,10 +280,8 @@ def fit_columns(
 
 
 def as_input(encoder: TableEncoder, X: Table) -> Table:
-    """A later table, ready to be cut into blocks. A look for vectors would slow a lone row."""
-    names = encoder._names
-    may_have_vectors = names[0] == "x0" or any(name.endswith("[0]") for name in names)
-    return with_vectors_unpacked(X) if may_have_vectors else as_table(X)
+    """A later table, ready to be cut into blocks."""
+    return unpacked_as_fitted(X, encoder._names)
 
 
 def adopt_layout(encoder: TableEncoder, layout: Layout) -> None:

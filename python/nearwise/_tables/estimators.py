@@ -51,6 +51,7 @@ from nearwise._tables.entities import find_groups, without_key
 from nearwise._tables.kinds import FittedColumn
 from nearwise._tables.supervised import encode_by_target
 from nearwise._tables.table import StoredTable
+from nearwise._tables.vectors import unpacked
 from nearwise._typing import Array, Seed, Table
 
 _LEARNER_PARAMETERS = (
@@ -313,7 +314,7 @@ class TableClassifier(VotingClassifier, _TableEstimator):
             Rows with one label, such as a customer's, are held out together, and neither teach nor
             calibrate each other. With None, rows that are near copies get the same care.
         """
-        table = StoredTable.of(X)
+        table = StoredTable.of(unpacked(X))
         classes, labels = encode_labels(y, table.n_rows)
         given = check_row_weights(sample_weight, table.n_rows)
         weights = with_class_weights(given, self.class_weight, classes, labels)
@@ -383,7 +384,7 @@ class TableRegressor(VotingRegressor, _TableEstimator):
             Rows with one label, such as a customer's, are held out together, and neither teach nor
             calibrate each other. With None, rows that are near copies get the same care.
         """
-        table = StoredTable.of(X)
+        table = StoredTable.of(unpacked(X))
         targets = check_numeric_targets(y, table.n_rows)
         weights = check_row_weights(sample_weight, table.n_rows)
         self._fit(table, targets, weights, weights, groups)

@@ -23,11 +23,9 @@ from nearwise._base.frames import (
     column_names,
     read_array,
     read_frame_column,
-    unpack_vectors,
 )
 from nearwise._base.state import Field, saved
 from nearwise._base.values import computed_if_masked, is_missing
-from nearwise._base.vector_columns import UnevenVectors, holds_vectors, read_vectors
 from nearwise._tables.dates import find_zone
 from nearwise._tables.labels import folded_name
 from nearwise._typing import Array, Table
@@ -39,25 +37,8 @@ _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.boo
 _WRITTEN_ALIKE = {str, int, bool, np.int64, np.bool_}
 
 
-def _are_records(X: Table) -> bool:
+def are_records(X: Table) -> bool:
     return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
-
-
-def with_vectors_unpacked(X: Table) -> Table:
-    """`as_table`, with a column of numbers for each coordinate of a column of vectors."""
-    if not _are_records(X := as_table(X)):
-        return unpack_vectors(X, keeps_frame=True)
-    for key in list(X[0]):
-        if holds_vectors(cells := np.fromiter((record[key] for record in X), object)):
-            with suppress(UnevenVectors):
-                rows = read_vectors(cells).tolist()
-                X = [_with_coordinates(*each, key) for each in zip(X, rows, strict=True)]
-    return X
-
-
-def _with_coordinates(record: Mapping[Any, Any], vector: list[Any], key: Any) -> dict[Any, Any]:
-    others = {name: cell for name, cell in record.items() if name != key}
-    return others | {f"{key}[{at}]": value for at, value in enumerate(vector)}
 
 
 def as_table(X: Table) -> Table:
@@ -66,7 +47,7 @@ def as_table(X: Table) -> Table:
         return X.compute()
     if isinstance(X, Mapping) and not issparse(X):
         raise TypeError("X is one dict. Give a list with a dict for each row, or a data frame.")
-    if not _are_records(X) or len(X) == 1:
+    if not are_records(X) or len(X) == 1:
         return X
     if not all(isinstance(record, Mapping) for record in X):
         raise TypeError("Some of X's rows are dicts, and others are not.")
@@ -109,7 +90,7 @@ class InputTable:
             self.n_rows, n_columns = X.shape
             self._grid = self._few_rows() if 0 < self.n_rows <= _FEW_ROWS else None
         else:
-            if _are_records(X):
+            if are_records(X):
                 labels = list(X[0])
                 cells = (record[label] for record in X for label in labels)
                 self._grid = np.fromiter(cells, object).reshape(len(X), len(labels))
@@ -126,7 +107,7 @@ class InputTable:
 
     def allow_gaps(self, names: Iterable[str]) -> None:
         """Records may leave these columns out."""
-        if _are_records(self._given) and (names := [it for it in names if it not in self.names]):
+        if are_records(self._given) and (names := [it for it in names if it not in self.names]):
             given = set(map(folded_name, self.names))
             self.names += [name for name in names if folded_name(name) not in given]
             gaps = np.full((self.n_rows, len(self.names) - self._grid.shape[1]), None)
@@ -298,7 +279,7 @@ class StoredTable:
 
     @classmethod
     def of(cls, X: Table) -> "StoredTable":
-        table = open_table(with_vectors_unpacked(X))
+        table = open_table(X)
         columns: list[Column | None] = []
         for column in map(table.column, range(len(table.names))):
             codes = None if column.codes is None else column.codes.copy()

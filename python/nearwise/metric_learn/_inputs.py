@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from nearwise._base.arrays import check_points, check_row_count, check_values, row_blocks
+from nearwise._base.frames import unpack_vectors
 from nearwise._base.labels import as_column
 from nearwise._base.values import as_array, refuse_masked
 from nearwise._linalg.points import dense
@@ -22,6 +23,7 @@ class _RowsOf:
 
     def __init__(self, table: Table) -> None:
         refuse_masked(table, "preprocessor")
+        table = unpack_vectors(table, "preprocessor")
         self.table = csr_array(table) if issparse(table) else as_array(table)
 
     def __call__(self, ids: Array) -> Array:
@@ -59,7 +61,7 @@ def _wrong_shape(name: str, shape: Any, expected: str, lookup: Lookup) -> ValueE
 
 
 def read_points(X: Table, lookup: Lookup, min_rows: int = 1, sparse: bool = False) -> Points:
-    shape = np.shape(X := _with_shape(X))
+    shape = np.shape(X := _with_shape(unpack_vectors(X)))
     if lookup is not None and len(shape) == 1:
         shape = np.shape(X := _look_up(lookup, np.asarray(X)))
     if len(shape) != 2:
