@@ -17,11 +17,10 @@ _TRIED, _GRID = np.array([0, 0.15, 0.3, 0.5, 0.75, 1]), np.linspace(0, 1, 21)
 #: A fraction that did well on every development set, and how many observations it counts for. With
 #: a few dozen queries or items, it beats the one that they choose.
 _PRIOR_FRACTION, _PRIOR_COUNT = 1 / 3, 75
-#: The whole change must gain this much nDCG, and a part of it in proportion. Queries to come are
-#: less like the training queries than held-out ones are.
-_CHANGE_COST = 0.01
 #: Unclicked items may lose this much nDCG. Any more counts this many times over.
 _TOLERATED_LOSS, _LOSS_PENALTY = 0.015, 5
+#: A loss is plain if it is this many standard errors. A few items often have most of it.
+_PLAIN_MARGIN = 2.5
 #: The fraction rises from 0 to its full value as the gain goes between these standard errors.
 _NO_EVIDENCE, _FULL_EVIDENCE = 0.75, 1.5
 #: The adapter must also be this many standard errors above its score with the queries shuffled.
@@ -64,7 +63,6 @@ class Shrinkage:
     def best_fraction(self) -> float:
         """The best for the queries to come, of those that spare the items that have no click."""
         utility = np.interp(_GRID, _TRIED, [self._gains(each).mean() for each in _TRIED])
-        utility -= _CHANGE_COST * _GRID
         distinct, items = factorize(self._validation.new_items)
         share, most = self._corpus.concern_for_unclicked, 1.0
         if len(distinct) > 1:
@@ -72,7 +70,7 @@ class Shrinkage:
             gains, errors = (np.interp(_GRID, _TRIED, each) for each in found)
             utility += share * _LOSS_PENALTY * np.minimum(gains - errors + _TOLERATED_LOSS, 0)
             # The prior may overrule a loss that is in doubt, but not one that is plain.
-            most -= share * (1 - _GRID[gains + errors >= -_TOLERATED_LOSS].max())
+            most -= share * (1 - _GRID[gains + _PLAIN_MARGIN * errors >= -_TOLERATED_LOSS].max())
         return min(towards_prior(_GRID[utility.argmax()], self._corpus, self._validation), most)
 
     def by_evidence(self, fraction: float) -> tuple[float, str]:
