@@ -64,15 +64,16 @@ def main() -> None:
     for name, make in LOGS.items():
         runs = np.array([one_draw(make(seed), seed) for seed in range(DRAWS)])
         cosine, every, clicked, others, *theirs, _ = runs.mean(axis=0)
+        has_others = not np.isnan(others)
         table[name] = {
             "items": f"{len(make(0).items):,}",
             "clicks": f"{len(make(0).train):,}",
             "cosine": f"{cosine:.1f}",
             "adapter": f"{every:+.1f}",
             "clicked items": f"{clicked:+.1f}",
-            "other items": f"{others:+.1f} ({runs[:, 3].min():+.1f})",
+            "other items": f"{others:+.1f} ({runs[:, 3].min():+.1f})" * has_others,
             "NUDGE": f"{theirs[0]:+.1f}",
-            "its other items": f"{theirs[2]:+.1f}",
+            "its other items": f"{theirs[2]:+.1f}" * has_others,
             "most behind NUDGE": f"{(runs[:, 4] - runs[:, 1]).max():.1f}",
             "longest fit, s": f"{runs[:, -1].max():.1f}",
         }

@@ -52,7 +52,7 @@ class Matcher(Estimator):
     Parameters
     ----------
     learner : learner with `fit_pairs`, "cosine" or "euclidean", optional
-        A copy of it is fitted. None is `EmbeddingAdapter()`, or "cosine" if a table is sparse. A
+        A copy of it is fitted. None is an `EmbeddingAdapter`, or "cosine" if a table is sparse. A
         `FrozenEstimator` is used as it is, and may hold a Pipeline.
     one_to_one : bool or "auto", default="auto"
         Whether a row of either table gets at most one link. "auto" is True if that would cost at
@@ -101,7 +101,9 @@ class Matcher(Estimator):
         learner = self.learner
         if learner is None:
             is_sparse = issparse(A) or issparse(B)
-            learner = "cosine" if is_sparse else EmbeddingAdapter(n_jobs=self.n_jobs)
+            # Every row is held out once, so each fold adds to the time.
+            adapter = EmbeddingAdapter(validation_fraction=0.25, n_jobs=self.n_jobs)
+            learner = "cosine" if is_sparse else adapter
         if is_plain(learner):
             options = {
                 "row_for_row": False,
