@@ -53,11 +53,12 @@ def held_out_folds(
     if relevance.from_labels:
         return [_fold_of_classes(relevance.classes, queries[at]) for at in enough]
 
-    # An item that only one group asks for is held out along with that group.
+    # An item that only one group asks for is held out along with that group. If every item has a
+    # click, there are no others to measure, and holding any out would only weaken the maps.
     askers, items = relevance.query_keys.nonzero()
     clicks = incidence(askers, items, relevance.query_keys.shape)
     n_groups = incidence(groups[askers], items, (groups.max() + 1, clicks.shape[1])).sum(axis=0)
-    repeated = random.permutation(np.flatnonzero(n_groups > 1))
+    repeated = random.permutation(np.flatnonzero((n_groups > 1) & (not n_groups.all())))
     turns, result, n_new = (np.arange(len(repeated)) % n_folds).astype(int), [], 0
     for turn, at in enumerate(every):
         result.append(fold := _fold(clicks, queries[at], repeated[turns == turn]))
