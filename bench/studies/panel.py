@@ -220,8 +220,8 @@ def entries() -> dict[str, Entry]:
         "LocalLMNN": entry(predict, nw.LocalLMNN, CLASSES),
         "PairClassifier": entry(verify, lambda: nw.PairClassifier(nw.CodingSimilarity()), CLASSES),
     }
-    # An exact graph has no error to measure.
-    for title in set(nw.__all__) - {"KNeighborsTransformer"}:
+    # An exact graph has no error to measure, and the matcher has a study of its own.
+    for title in set(nw.__all__) - {"KNeighborsTransformer", "Matcher"}:
         make = getattr(nw, title)
         if title not in found and isinstance(make, type) and issubclass(make, BaseEstimator):
             trial = predict if hasattr(make, "predict") else vote

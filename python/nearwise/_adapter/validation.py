@@ -113,8 +113,9 @@ class Validation:
             share = self._corpus.concern_for_unclicked / 2 if len(new) else 0
             return 1 - float((1 - share) * typical + share * new.sum() / max(len(new), 1))
         # A class's training rows go on drawing together long after new rows have ceased to gain.
-        # That raises nDCG, so the steps are chosen by a vote.
-        return tune_vote(ranking.neighbors, VoteRule(shrinkage=None), soft_error).loss / 2
+        # That raises nDCG, so the steps are chosen by a vote. One with class means would be content
+        # with a map that is too weak for plain neighbours.
+        return tune_vote(ranking.neighbors, VoteRule(), soft_error).loss / 2
 
     def rank(self, maps: list[BasisMap]) -> Ranking:
         """With a map for each fold."""
