@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import nearwise as nw
 from helpers import assert_close, peak_bytes, questions, same_fit
-from nearwise._adapter import corpus
+from nearwise._adapter import corpus, shrinkage
 
 Q, ITEMS, PAIRS = questions(600)
 TRAIN, TEST = PAIRS[:300], PAIRS[300:]
@@ -133,15 +133,16 @@ def test_groups_show_a_gain_that_holds_only_within_them():
     )
 
 
-def test_a_few_groups_show_a_gain_only_if_they_agree_on_it():
+def test_a_few_groups_show_a_gain_only_if_they_agree_on_it(monkeypatch):
     adapter = nw.EmbeddingAdapter().fit_retrieval(Q, ITEMS, PAIRS, groups=np.arange(600) % 4)
     assert adapter.validation_["kept"] == "adapter"
     groups = np.arange(600) % 3
     easy = np.where(groups[:, None] == 0, ITEMS[PAIRS[:, 1]], Q)
-    agreed = adapter.validation_["map_fraction"]
     report = adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups).validation_
-    assert "may be chance" in report["reason"]
-    assert 0 < report["map_fraction"] < 0.9 * agreed
+    assert (report["kept"], "may be chance" in report["reason"]) == ("adapter", True)
+    monkeypatch.setattr(shrinkage, "_FULL_EVIDENCE", shrinkage._NO_EVIDENCE + 1e-9)
+    unshrunk = adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups).validation_
+    assert report["map_fraction"] < 0.9 * unshrunk["map_fraction"]
     groups = np.arange(600) % 2
     easy = np.where(groups[:, None] == 0, ITEMS[PAIRS[:, 1]], Q)
     adapter.fit_retrieval(easy, ITEMS, PAIRS, groups=groups)
