@@ -1,4 +1,4 @@
-# Every target makes the virtual environment and builds what it needs. docs/development.md lists them.
+# Every target makes the virtual environment and builds what it needs. docs/development/index.md lists them.
 PYTHON ?= python3
 VENV ?= .venv
 CMAKE_ARGS ?=

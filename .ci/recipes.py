@@ -1,4 +1,4 @@
-"""Runs the code of docs/recipes.md beside a PostgreSQL of its own: recipes.py POSTGRES_PREFIX."""
+"""Runs the code of docs/guide/recipes.md beside a PostgreSQL of its own: recipes.py POSTGRES_PREFIX."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs/recipes.md"
+PAGE = Path(__file__).parents[1] / "docs/guide/recipes.md"
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 // Rows as int8 codes, by scalar quantisation, with the norm of what each loses: its residual. By
 // the triangle inequality, two rows' distance is within both residuals of that between their codes.
-// docs/sweep.md accounts for the rounding.
+// docs/development/sweep.md accounts for the rounding.
 #pragma once
 
 #include <vector>

@@ -138,7 +138,7 @@ def _coded(centred: Array, axes: Array | None, ends: list[int]) -> tuple[Array, 
 def bound_distances(points: Array, queries: Array, radii_sq: Array, axes: Array | None) -> Array:
     """A lower bound on each distance, not squared, or inf if some stage puts it outside the radius.
 
-    The int8 filter rules pairs out by it, and docs/sweep.md derives it. `axes` are those that the
+    The int8 filter rules pairs out by it, and docs/development/sweep.md derives it. `axes` are those that the
     core rotates to, if any, since an eigenvector's sign is its own choice.
     """
     size, n_axes = (
