@@ -1,34 +1,58 @@
-"""From pairs to retrieval: learn from 1,000 matching pairs of digits, then search unseen ones."""
+"""
+Learn from pairs, and search
+============================
+
+`CodingSimilarity` needs only pairs that match. Here it learns from 1,000 pairs of images of the
+same digit, and then ranks images that it has not seen.
+"""
+
+# %%
+# Fit, and search
+# ---------------
+# A score is the log odds that two images match.
 
 import matplotlib.pyplot as plt
 from sklearn.datasets import load_digits
-from sklearn.metrics import auc
 
 import nearwise as nw
-from nearwise.evaluation import retrieval_roc
 
 X, y = load_digits(return_X_y=True)
 X_seen, X_new, y_new = X[::2], X[1::2], y[1::2]
-pairs = nw.Constraints.from_labels(y[::2], 1000).similar
+first, second = nw.Constraints.from_labels(y[::2], 1000).similar.T
 
-coding = nw.CodingSimilarity(9).fit_pairs(X_seen[pairs[:, 0]], X_seen[pairs[:, 1]])
-scores, rows = nw.Index(X_new, metric=coding).search(X_seen[:1], k=5)
-print(f"A {y[0]} finds {y_new[rows[0]]}, with log-odds {scores[0].round(1)}")
+coding = nw.CodingSimilarity(9).fit_pairs(X_seen[first], X_seen[second])
+scores, rows = nw.Index(X_new, metric=coding).search(X_seen[0], k=5)
+print(f"A {y[0]} finds {y_new[rows]}, with log odds {scores.round(1)}")
+
+# %%
+# The whole ranking
+# -----------------
+# Each unseen image is a query among the others. The legend gives the area under each curve.
 
 curves = {
-    "Euclidean": retrieval_roc(X_new, y_new),
-    "coding similarity": retrieval_roc(X_new, y_new, metric=coding),
+    "Euclidean": nw.evaluation.retrieval_roc(X_new, y_new),
+    "coding similarity": nw.evaluation.retrieval_roc(X_new, y_new, metric=coding),
 }
-for name, curve in curves.items():
-    print(f"{name}: area under the ROC {auc(*curve):.3f}")
-assert auc(*curves["coding similarity"]) > auc(*curves["Euclidean"])
+_, ax = plt.subplots(figsize=(5, 3.8), layout="constrained")
+nw.plot.roc(curves, ax=ax)
+plt.show()
 
-_, (left, right) = plt.subplots(1, 2, figsize=(11, 3.5), width_ratios=[1, 2], layout="constrained")
-nw.plot.roc(curves, ax=left)
-# The query is the one that learning helps most.
+# %%
+# The first few results
+# ---------------------
+# The gain is further down the ranking. Among the first eight results, Euclidean distance is right
+# more often on these images.
+
 before, after = (
-    y_new[nw.Index(X_new, m).search(None, 8)[1]] == y_new[:, None] for m in (None, coding)
+    y_new[nw.Index(X_new, metric).search(None, 8)[1]] == y_new[:, None] for metric in (None, coding)
 )
-helped = (after.sum(axis=1) - before.sum(axis=1)).argmax()
-nw.plot.neighbors(X_new, helped, metric=coding, y=y_new, image_shape=(8, 8), ax=right)
-plt.savefig("retrieval.png")
+print(f"right among the first eight: {before.mean():.1%} before, {after.mean():.1%} after")
+
+# %%
+# These are the queries that learning helps most and harms most. A red frame marks another digit.
+
+gains = after.sum(axis=1) - before.sum(axis=1)
+_, axes = plt.subplots(2, figsize=(8, 4), layout="constrained")
+for row, ax in zip((gains.argmax(), gains.argmin()), axes, strict=True):
+    nw.plot.neighbors(X_new, row, metric=coding, y=y_new, image_shape=(8, 8), ax=ax)
+plt.show()
