@@ -21,6 +21,8 @@ INHERITED = "fit_transform", "score", "get_params", "set_params", "set_output"
 HIDDEN = re.compile(r"_|get_metadata_routing|set_\w+_request")
 #: On this page a bare `NCA` may be any of three libraries' classes.
 COMPARES_LIBRARIES = "guide/migrating"
+#: The guides that are about one module.
+MODULE_OF = {"guide/dask": "dask"}
 #: A name, alone or at the start of a call.
 NAME = re.compile(r"(?:nw\.|nearwise\.)?([\w.]+)(?:\(.*\))?", re.DOTALL)
 #: As in "scikit-learn's `KNeighborsTransformer`".
@@ -92,9 +94,9 @@ def target_of(text: str, page: str, parameters: set[str]) -> str | None:
         return None
     if page == COMPARES_LIBRARIES and f"metric_learn.{name}" in table:
         return None if name in table else table[f"metric_learn.{name}"]
-    # A docstring means its own module's name first.
-    module = page.partition("generated/nearwise.")[2].partition(".")[0]
-    found = table.get(f"{module}.{name}") if name not in ("fit", "transform") else None
+    # A docstring means its own class's or module's name first. Any learner has the other two.
+    owner = MODULE_OF.get(page) or page.partition("generated/nearwise.")[2].partition(".")[0]
+    found = table.get(f"{owner}.{name}") if name not in ("fit", "transform") else None
     found = found or table.get(name)
     # A bare `dask` or `datasets` is as likely to be another package.
     return None if inspect.ismodule(PUBLIC.get(found)) else found
