@@ -1,4 +1,11 @@
-"""Distance metric learning that is fast, and linear in memory."""
+"""Distance metric learning that is fast, and linear in memory.
+
+A *learner* is a transformer that learns a distance or a similarity. Estimators follow
+scikit-learn's conventions, and their parameters after the first are keyword-only.
+
+The public names are those in `__all__`, here and in the modules `datasets`, `evaluation`,
+`kernels`, `reference`, `plot`, `dask` and `metric_learn`.
+"""
 
 from importlib import import_module
 from importlib.metadata import version

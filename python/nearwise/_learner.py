@@ -95,6 +95,18 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ScreeningEstima
         -------
         ndarray of shape (n_samples, n_components)
             For "inner_product" it has one column more, unless the similarity is a cosine.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> import nearwise as nw
+        >>> X, y = load_iris(return_X_y=True)
+        >>> learner = nw.CodingSimilarity().fit(X, y)
+        >>> queries = learner.embed(X[:5], "query", space="inner_product")
+        >>> items = learner.embed(X[::10], "item", space="inner_product")
+        >>> found = (queries @ items.T).argmax(axis=1)
+        >>> print((found == learner.similarity(X[:5], X[::10]).argmax(axis=1)).all())
+        True
         """
         check_choice("side", side, ("query", "item"))
         check_choice("space", space, ("euclidean", "inner_product"))
@@ -102,6 +114,9 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ScreeningEstima
 
     def similarity(self, X: Table, Y: Table = None) -> Array:
         """Return the similarity of every row of X to every row of Y. Larger is more alike.
+
+        It is minus the squared distance after `transform`, except that `CodingSimilarity` gives a
+        log-likelihood ratio and `EmbeddingAdapter` a cosine.
 
         Parameters
         ----------
@@ -190,6 +205,8 @@ class LinearLearner(Learner):
     def transform(self, X: Table) -> Any:
         """Map rows into the learned space, as `X @ components_.T`.
 
+        If the fit warned of a placeholder for missing values, such as −999, it is filled in first.
+
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
@@ -247,11 +264,31 @@ class MahalanobisLearner(LinearLearner):
         return dense(self.components_.T @ self.components_)
 
     def pair_distance(self, pairs: Table) -> Array:
-        """Return the distance, not squared, within each of (n_pairs, 2, n_features) pairs."""
+        """Return the distance, not squared, within each pair.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_pairs,)
+        """
         return np.sqrt(np.abs(self.paired_similarity(*split_pairs(pairs, "pairs"))))
 
     def get_metric(self) -> Callable[..., float]:
-        """Return a picklable function `(u, v, squared=False)` that later fits leave unchanged."""
+        """Return a picklable function `(u, v, squared=False)` that later fits leave unchanged.
+
+        Examples
+        --------
+        >>> from scipy.spatial.distance import cdist
+        >>> from sklearn.datasets import load_iris
+        >>> import nearwise as nw
+        >>> X, y = load_iris(return_X_y=True)
+        >>> distance = nw.RCA().fit(X, y).get_metric()
+        >>> print(cdist(X[:1], X[[1, 50, 100]], distance).argsort())  # its own class is nearest
+        [[0 1 2]]
+        """
         self._require_fitted()
         return Distance(self.components_, self._placeholders)
 

@@ -1,8 +1,5 @@
 """Measures of a similarity, a clustering or a verifier. None needs an n×n array.
 
-Wherever `metric` is taken, it is a fitted learner, a Pipeline that ends in one, "cosine", or None
-for Euclidean distance.
-
 A row labelled −1, None or NaN is in no group: it matches no other row, and is not a query. But −1
 is a class where the only other label is 1, or where −2 is a label too.
 
@@ -83,10 +80,28 @@ class _Rankings:
 def neighbor_purity(X: Table, y: Table, n_neighbors: int = 10, *, metric: Any = None) -> Array:
     """Return the fraction of a row's k most similar other rows that are of its class, on average.
 
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+        Class labels.
+    n_neighbors : int, default=10
+        The largest k.
+    metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
+        None is Euclidean distance.
+
     Returns
     -------
     ndarray of shape (n_neighbors,)
         The purity at k = 1, 2, and so on.
+
+    Examples
+    --------
+    Three of these four rows have a nearest neighbour of their own class.
+
+    >>> import nearwise as nw
+    >>> nw.evaluation.neighbor_purity([[0], [1], [3], [7]], ["a", "a", "b", "b"], 2).tolist()
+    [0.75, 0.375]
     """
     rankings = _Rankings(X, y, None, None, metric)
     if rankings.n_queries == 0:
@@ -107,14 +122,28 @@ def retrieval_roc(
 
     Parameters
     ----------
-    X, y : the items, and their classes
-    Q, y_query : the queries, and their classes, optional
+    X : array-like of shape (n_samples, n_features)
+        The items.
+    y : array-like of shape (n_samples,)
+        Their classes.
+    Q : array-like of shape (n_queries, n_features), optional
         By default each item is a query among the others.
+    y_query : array-like of shape (n_queries,), optional
+        The classes of Q.
+    metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
+        None is Euclidean distance.
 
     Returns
     -------
     false_positive_rate, true_positive_rate : ndarray
         Both run from 0 to 1. `sklearn.metrics.auc` gives the area under the curve.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> false, true = nw.evaluation.retrieval_roc([[1], [2], [3], [4]], [0, 1, 0, 1], [[0]], [0])
+    >>> print(false.tolist(), true.tolist())
+    [0.0, 0.0, 0.5, 0.5, 1.0] [0.0, 0.5, 0.5, 1.0, 1.0]
     """
     rankings = _Rankings(X, y, Q, y_query, metric)
     rates, n_counted = np.zeros((2, rankings.depth + 1)), 0
@@ -167,13 +196,26 @@ def retrieval_scores(
     grades : array-like of shape (n_pairs,), optional
         Each pair's gain in nDCG, as in trec_eval and scikit-learn. For the exponential gain, pass
         `2**grades - 1`. A pair of grade 0 is not relevant, and the others count alike in recall.
+    metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
+        None is Euclidean distance.
     k : int, default=10
+        How many results of each query count.
 
     Returns
     -------
     dict
         "ndcg", "recall" and "mrr" are means over the queries, from 0 to 1. "ndcg_se", "recall_se"
         and "mrr_se" are their standard errors, and "n_queries" is how many counted.
+
+    Examples
+    --------
+    The first query finds its item first, and the other finds its item second.
+
+    >>> import nearwise as nw
+    >>> queries, items = [[0.0], [9.0]], [[1.0], [5.0], [8.0]]
+    >>> scores = nw.evaluation.retrieval_scores(queries, items, [(0, 0), (1, 1)], k=2)
+    >>> print(f"{scores['ndcg']:.1f} {scores['recall']:.1f} {scores['mrr']:.2f}")
+    0.8 1.0 0.75
     """
     k, index = check_integer("k", k, 1), index_of(items, metric, name="items")
     asked, n_items = query_coordinates(index, queries, "queries"), len(index)
@@ -191,7 +233,25 @@ def retrieval_scores(
 
 
 def pairwise_f_score(y_true: Table, y_pred: Table) -> float:
-    """Return the F-score of "in one cluster" as a test of "of one class", over all pairs."""
+    """Return the F-score of "in one cluster" as a test of "of one class", over all pairs.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        Each row's class.
+    y_pred : array-like of shape (n_samples,)
+        Each row's cluster.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> round(nw.evaluation.pairwise_f_score(["a", "a", "b", "b"], [0, 0, 0, 1]), 2)
+    0.4
+    """
     classes = encode_scored(y_true, None, "y_true")[1]
     clusters = encode_scored(y_pred, None, "y_pred")[1]
     check_same_length("y_true", len(classes), "y_pred", len(clusters))
@@ -209,6 +269,17 @@ def equal_error_rate(y_true: Table, scores: Table) -> float:
         1 or True for a similar pair, and −1, 0 or False for a dissimilar one.
     scores : array-like of shape (n_pairs,)
         Larger is more alike.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> same = [1, 1, 1, 0, 1, 0, 0, 0]
+    >>> round(nw.evaluation.equal_error_rate(same, scores=[8, 7, 6, 5, 4, 3, 2, 1]), 2)
+    0.25
     """
     values = check_points(as_column(scores, None, "scores")[:, None], "scores")[:, 0]
     labels = as_column(y_true, None, "y_true")

@@ -55,6 +55,21 @@ def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple
     y : array-like of shape (n_samples,)
     loss : {"accuracy", "log"}, default="accuracy"
         Σ p_i or Σ log(p_i + 1e-10), where p_i is the chance that row i picks one of its class.
+
+    Returns
+    -------
+    value : float
+    gradient : ndarray of the shape of L
+
+    Examples
+    --------
+    Under a map of zeros, a row picks any of the three others with the same chance.
+
+    >>> import nearwise as nw
+    >>> X, y = [[0.0], [1.0], [1.5], [4.0]], [0, 0, 1, 1]
+    >>> value, gradient = nw.kernels.nca_objective([[0.0]], X, y)
+    >>> print(f"{value:.2f}", gradient.shape)
+    1.33 (1, 1)
     """
     check_choice("loss", loss, LOG_EPSILONS)
     L, X, labels = _check(L, X, y)
@@ -76,6 +91,21 @@ def lmnn_objective(
     targets : array-like of shape (n_samples, k)
         As from `target_neighbors`.
     push_weight : float, default=1.0
+        The weight of the margin violations against the distances to the targets.
+
+    Returns
+    -------
+    value : float
+    gradient : ndarray of the shape of L
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> X, y = [[0.0], [1.0], [1.5], [4.0]], [0, 0, 1, 1]
+    >>> targets = nw.kernels.target_neighbors(X, y, 1)
+    >>> value, gradient = nw.kernels.lmnn_objective([[1.0]], X, y, targets)
+    >>> print(f"{value:.2f}", gradient.round(2).tolist())
+    28.25 [[50.5]]
     """
     push_weight = check_real("push_weight", push_weight, 0, 1e12)
     L, X, labels = _check(L, X, y)
@@ -88,7 +118,23 @@ def lmnn_objective(
 def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
     """Return the sorted pairs (i, l) of different classes with d_il < 1 + d_ij for a target j.
 
-    The arguments are as in `lmnn_objective`, and the result has shape (n_pairs, 2).
+    Parameters
+    ----------
+    L, X, y, targets
+        As in `lmnn_objective`.
+
+    Returns
+    -------
+    ndarray of shape (n_pairs, 2)
+        A row, and an impostor of it.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> X, y = [[0.0], [1.0], [1.5], [4.0]], [0, 0, 1, 1]
+    >>> targets = nw.kernels.target_neighbors(X, y, 1)
+    >>> nw.kernels.find_impostors([[1.0]], X, y, targets).tolist()
+    [[1, 2], [2, 0], [2, 1]]
     """
     L, X, labels = _check(L, X, y)
     with running() as engine:
@@ -106,7 +152,22 @@ def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
 def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
     """Return each row's nearest other rows of its class, nearest first, ties to the lower row.
 
-    The result has shape (n_samples, n_neighbors), with −1 where a class has too few.
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+    n_neighbors : int
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_neighbors)
+        With −1 where a class has too few.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> nw.kernels.target_neighbors([[0], [1], [3], [4], [9]], [0, 0, 0, 1, 1], 2).tolist()
+    [[1, 2], [0, 2], [1, 0], [4, -1], [3, -1]]
     """
     X = check_points(X)
     labels = encode_labels(y, len(X), may_be_codes=True)[1]
@@ -119,8 +180,24 @@ def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
 def chunklet_covariance(X: Table, chunklets: Table) -> Array:
     """Return the covariance about each chunklet's own mean, over the points in chunklets.
 
-    `chunklets` gives each row's id. −1, None, NaN and an id that no other row shares are in no
-    chunklet. The sums are in float64 for any X.
+    This is the matrix that `nearwise.RCA` whitens. The sums are in float64 for any X.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    chunklets : array-like of shape (n_samples,)
+        Each row's id. −1, None, NaN and an id that no other row shares are in no chunklet.
+
+    Returns
+    -------
+    ndarray of shape (n_features, n_features)
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> X = [[0.0], [2.0], [10.0], [16.0], [99.0]]
+    >>> nw.kernels.chunklet_covariance(X, [0, 0, 1, 1, -1]).round(2).tolist()
+    [[5.0]]
     """
     X = check_points(X, scan=False)
     ids = as_column(chunklets, len(X), "chunklets")
@@ -139,7 +216,23 @@ def chunklet_covariance(X: Table, chunklets: Table) -> Array:
 def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
     """Return the squared distances and the rows of the k points of X nearest to each row of Q.
 
-    Both have shape (n_queries, k), nearest first, with ties to the lower row.
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    Q : array-like of shape (n_queries, n_features)
+    k : int
+
+    Returns
+    -------
+    distances, rows : ndarray of shape (n_queries, k)
+        Nearest first, with ties to the lower row.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> distances, rows = nw.kernels.nearest([[0.0], [3.0], [7.0]], [[6.0]], 2)
+    >>> print(distances.round(2).tolist(), rows.tolist())
+    [[1.0, 9.0]] [[2, 1]]
     """
     check_same_columns("X", X, "Q", Q)
     X = check_points(X)

@@ -1,6 +1,8 @@
 """Pictures of learned metrics. They need matplotlib: `pip install ".[plot]"`.
 
 Each function draws on `ax`, or on a new figure, and returns the axes.
+
+Labels are read as in `nearwise.evaluation`, so a row may be in no group.
 """
 
 from collections.abc import Mapping
@@ -52,7 +54,29 @@ def _flatten(Z: Array) -> Array:
 
 
 def purity(curves: Mapping[str, Table], *, ax: Axes | None = None) -> Axes:
-    """Draw results of `evaluation.neighbor_purity`, given by name."""
+    """Draw curves of neighbour purity.
+
+    Parameters
+    ----------
+    curves : dict
+        Results of `nearwise.evaluation.neighbor_purity`, by name.
+    ax : matplotlib Axes, optional
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> before = nw.evaluation.neighbor_purity(X, y)
+    >>> after = nw.evaluation.neighbor_purity(X, y, metric=nw.RCA().fit(X, y))
+    >>> nw.plot.purity({"Euclidean": before, "RCA": after}).get_legend_handles_labels()[1]
+    ['Euclidean', 'RCA']
+    """
     ax = _axes(ax, counts=True, xlabel="neighbours", ylabel="share of the same class")
     for name, curve in curves.items():
         ax.plot(np.arange(1, len(curve) + 1), curve, label=name)
@@ -61,7 +85,28 @@ def purity(curves: Mapping[str, Table], *, ax: Axes | None = None) -> Axes:
 
 
 def roc(curves: Mapping[str, tuple[Table, Table]], *, ax: Axes | None = None) -> Axes:
-    """Draw results of `evaluation.retrieval_roc`, given by name, with their areas."""
+    """Draw ROC curves of retrieval, with their areas.
+
+    Parameters
+    ----------
+    curves : dict
+        Results of `nearwise.evaluation.retrieval_roc`, by name.
+    ax : matplotlib Axes, optional
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> import nearwise as nw
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = nw.plot.roc({"Euclidean": nw.evaluation.retrieval_roc(X, y)})
+    >>> ax.get_legend_handles_labels()[1]
+    ['Euclidean (0.9...)']
+    """
     ax = _axes(
         ax, xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1.01)
     )
@@ -75,7 +120,28 @@ def roc(curves: Mapping[str, tuple[Table, Table]], *, ax: Axes | None = None) ->
 def embedding(X: Table, y: Table, *, metric: Any = None, ax: Axes | None = None) -> Axes:
     """Draw the rows by class, in the two directions where they vary most under a fitted metric.
 
-    Call it without `metric` for the picture before learning.
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+        Class labels.
+    metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
+        None gives the picture before learning.
+    ax : matplotlib Axes, optional
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> ax = nw.plot.embedding(X, y, metric=nw.NCA(2).fit(X, y))
+    >>> print(ax.get_title(), ax.get_legend_handles_labels()[1])
+    NCA ['0', '1', '2']
     """
     if is_plain(metric):
         plane = _flatten(as_similarity(metric).embed(check_points(X), "query", "euclidean"))
@@ -107,10 +173,35 @@ def neighbors(
     image_shape: tuple[int, int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one row's neighbours before and after learning.
+    """Draw one row's neighbours under Euclidean distance and under a metric.
 
-    With `image_shape` the rows are drawn as pictures, framed in red if `y` says that they are of
-    another class. Otherwise they are marked among all the rows, in two principal components.
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    row : int
+        The query's position in X.
+    metric : fitted learner, Pipeline that ends in one, or "cosine"
+    y : array-like of shape (n_samples,), optional
+        Class labels.
+    n_neighbors : int, default=8
+    image_shape : (int, int), optional
+        Draw the rows as pictures of this shape, framed in red if `y` says that they are of another
+        class. Otherwise they are marked among all the rows, in two principal components.
+    ax : matplotlib Axes, optional
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> ax = nw.plot.neighbors(X, 0, metric=nw.RCA().fit(X, y), y=y)
+    >>> ax.get_legend_handles_labels()[1]
+    ['Euclidean', 'RCA', 'query']
     """
     points = check_points(X)
     row = check_integer("row", row, 0, len(points) - 1)
@@ -163,7 +254,29 @@ def _line_up_images(
 
 
 def importances(estimator: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
-    """Draw a fitted estimator's `top` largest `feature_importances_`, by the features' names."""
+    """Draw an estimator's largest `feature_importances_`, as bars by the features' names.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+    top : int, default=20
+        The most bars.
+    ax : matplotlib Axes, optional
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> ax = nw.plot.importances(nw.MLKR().fit(X, X[:, 3]), top=3)
+    >>> ax.get_yticklabels()[0].get_text()
+    'x3'
+    """
     top = check_integer("top", top, 1)
     try:
         shares = np.asarray(estimator.feature_importances_)
@@ -179,7 +292,28 @@ def importances(estimator: Any, *, top: int = 20, ax: Axes | None = None) -> Axe
 
 
 def loss_curve(learner: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw a fitted iterative learner's loss against its iterations."""
+    """Draw a fitted iterative learner's loss against its iterations.
+
+    Parameters
+    ----------
+    learner : fitted learner
+        One that has `loss_curve_`.
+    ax : matplotlib Axes, optional
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> losses = nw.plot.loss_curve(nw.LMNN().fit(X, y)).lines[0].get_ydata()
+    >>> print(losses[-1] < losses[0])
+    True
+    """
     if not hasattr(learner, "loss_curve_"):
         raise ValueError(f"{learner!r} has no loss curve: it is not fitted, or does not iterate.")
     ax = _axes(ax, counts=True, xlabel="iteration", ylabel="loss per point")
@@ -189,7 +323,27 @@ def loss_curve(learner: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def spectrum(learner: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw how much a fitted learner stretches each of its axes: its map's singular values."""
+    """Draw how much a fitted learner stretches each of its axes: its map's singular values.
+
+    Parameters
+    ----------
+    learner : fitted linear learner, or Pipeline that ends in one
+    ax : matplotlib Axes, optional
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> ax = nw.plot.spectrum(nw.NCA(4).fit(X, y))
+    >>> print(ax.lines[0].get_xdata())
+    [1 2 3 4]
+    """
     fitted = final_learner(learner, "learner")
     fitted._require_fitted()
     if not hasattr(fitted, "components_"):

@@ -98,6 +98,41 @@ class EmbeddingAdapter(LinearLearner):
         False if `max_iter` or the callback ended the fit.
     loss_curve_ : ndarray of shape (n_iter_,)
         Each step's loss on its batch.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    Index : Searches under the adapted cosine.
+    nearwise.evaluation.retrieval_scores : Measures the ranking.
+
+    References
+    ----------
+    van den Oord, Li and Vinyals (2018). Representation learning with contrastive predictive coding.
+    arXiv:1807.03748.
+
+    Examples
+    --------
+    A query and its answer share 12 dimensions, and differ in 4 that dominate the cosine.
+
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> topics = random.normal(size=(300, 12))
+    >>> queries = np.hstack([topics, 3 * random.normal(size=(300, 4))])
+    >>> items = np.hstack([topics, 3 * random.normal(size=(300, 4))])
+    >>> clicks = np.column_stack([np.arange(300), np.arange(300)])  # a query, and its item
+    >>> adapter = nw.EmbeddingAdapter().fit_retrieval(queries, items, clicks[:200])
+    >>> adapter.validation_["kept"]
+    'adapter'
+    >>> before, after = (
+    ...     nw.evaluation.retrieval_scores(queries, items, clicks[200:], metric=metric)["ndcg"]
+    ...     for metric in ("cosine", adapter)
+    ... )
+    >>> print(before < 0.4, after > 0.8)
+    True True
     """
 
     n_components: int | None = None
@@ -262,7 +297,16 @@ class EmbeddingAdapter(LinearLearner):
         return cosine_similarity(self.components_, self._maps_items, self._check_input)
 
     def transform(self, X: Table) -> Array:
-        """Return `X @ components_.T` with each row at unit length: `embed(X, "query")`."""
+        """Return `X @ components_.T` with each row at unit length: `embed(X, "query")`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+        """
         with running(self.backend, self.n_jobs):
             return self.embed(X, "query")
 

@@ -176,7 +176,15 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
     """Its score reads labels as a fit does, where scikit-learn's would garble enums."""
 
     def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
-        """Return the share of the rows whose class is predicted rightly."""
+        """Return the share of the rows whose class is predicted rightly.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            The true classes.
+        sample_weight : array-like of shape (n_samples,), optional
+        """
         predicted = self.predict(X)
         with quietly():  # scikit-learn's scores take a column as it is
             labels = as_column(y, len(predicted))

@@ -51,6 +51,7 @@ class Constraints:
     n_samples : int
         The number of rows in X. A learner refuses constraints made for another number.
     similar : array-like of shape (n_pairs, 2)
+        Pairs of row numbers.
     dissimilar : array-like of shape (n_pairs, 2), optional
 
     Attributes
@@ -58,6 +59,22 @@ class Constraints:
     n_samples : int
     similar, dissimilar : ndarray of shape (n_pairs, 2)
         Sorted, with the lower row first.
+
+    Notes
+    -----
+    Cross-validation slices X but not constraints. Give each fold its `subset`, or cross-validate a
+    `PairClassifier` on the pairs.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> import nearwise as nw
+    >>> X, y = load_iris(return_X_y=True)
+    >>> constraints = nw.Constraints(150, [(0, 1), (1, 0), (51, 50), (100, 101)], [(0, 50)])
+    >>> constraints.similar.tolist()
+    [[0, 1], [50, 51], [100, 101]]
+    >>> nw.ITML(2).fit(X, constraints=constraints).transform(X).shape
+    (150, 2)
     """
 
     def __init__(self, n_samples: int, similar: Table, dissimilar: Table = None) -> None:
@@ -82,7 +99,14 @@ class Constraints:
     def chunklets(self) -> Array:
         """Return each row's chunklet, the group that chains of similar pairs join, or −1.
 
-        Chunklets are numbered from 0, in the order of their first rows.
+        Chunklets are numbered from 0, in the order of their first rows. Only a learner from pairs
+        reads them as groups. To the others, and to a classifier's vote, −1 is one class.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> nw.Constraints(6, [(0, 1), (1, 4), (2, 5)]).chunklets().tolist()
+        [0, 0, 1, -1, 0, 1]
         """
         check_memory("The chunklets", (self.n_samples, 1), 40, "Check n_samples.")
         edges = (np.ones(len(self.similar), bool), tuple(self.similar.T.astype(np.int32)))
@@ -93,7 +117,16 @@ class Constraints:
     def subset(self, rows: Table) -> "Constraints":
         """Return the constraints for `X[rows]`: the pairs with both rows kept, renumbered.
 
-        `rows` holds distinct row numbers, or is a boolean mask.
+        Parameters
+        ----------
+        rows : array-like
+            Distinct row numbers, or a boolean mask.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> nw.Constraints(6, [(0, 1), (2, 5)]).subset([1, 2, 5]).similar.tolist()
+        [[1, 2]]
         """
         refuse_masked(rows, "rows")
         kept = np.asarray(rows)
@@ -129,6 +162,12 @@ class Constraints:
         n_dissimilar : int, default=n_pairs
         random_state : int, Generator or RandomState, optional
             None is a fixed seed.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> nw.Constraints.from_labels(["a", "a", "a", "b", "b", None], 3, n_dissimilar=2)
+        <Constraints on 6 rows: 3 similar, 2 dissimilar>
         """
         groups = encode_groups(y, None)
         random = check_seed(random_state)
@@ -162,6 +201,15 @@ class Constraints:
         n_subsets : int, default=the number of labelled rows over subset_size
         random_state : int, Generator or RandomState, optional
             None is a fixed seed.
+
+        Examples
+        --------
+        One teacher who sees four rows judges six pairs.
+
+        >>> import nearwise as nw
+        >>> judged = nw.Constraints.from_teachers([0, 1, 2] * 10, subset_size=4, n_subsets=1)
+        >>> len(judged.similar) + len(judged.dissimilar)
+        6
         """
         groups = encode_groups(y, None)
         rows = np.flatnonzero(groups >= 0)

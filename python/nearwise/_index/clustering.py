@@ -120,6 +120,7 @@ def linkage(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
+        Points. A table that looks like a matrix of distances gets a warning.
     metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         With None, similarity is minus the squared Euclidean distance.
     verbose : bool, optional
@@ -134,6 +135,16 @@ def linkage(
     ndarray of shape (n_samples - 1, 4)
         As from `scipy.cluster.hierarchy.linkage`. A height is minus the mean similarity, or 1
         less the mean cosine. If any would be negative, all are raised so that the first is 0.
+
+    See Also
+    --------
+    cluster : Cuts the tree into labels.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> nw.linkage([[0.0], [1.0], [4.0]]).round(2).tolist()  # two clusters, a height and a size
+    [[0.0, 1.0, 1.0, 2.0], [2.0, 3.0, 12.5, 3.0]]
     """
     similarity = as_similarity(metric)
     rows = _checked_rows(X, metric, similarity)
@@ -160,6 +171,7 @@ def cluster(
     ----------
     X : array-like of shape (n_samples, n_features)
     n_clusters : int, optional
+        Merge until this many are left.
     metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         With None, similarity is minus the squared Euclidean distance.
     threshold : float, optional
@@ -168,6 +180,24 @@ def cluster(
         much faster than the whole tree.
     verbose, n_jobs, backend
         As in `linkage`.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+
+    See Also
+    --------
+    linkage : The whole tree.
+    nearwise.dask.cluster : Clusters rows that are in a Dask array.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> X = [[0.0], [0.5], [4.0], [4.5], [20.0]]
+    >>> print(nw.cluster(X, 2))
+    [0 0 0 0 1]
+    >>> print(nw.cluster(X, threshold=-1.0))  # a mean squared distance of at most 1
+    [0 0 1 1 2]
     """
     if (n_clusters is None) == (threshold is None):
         raise ValueError("Give either n_clusters or threshold, and not both.")

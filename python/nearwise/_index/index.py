@@ -70,7 +70,8 @@ class Index:
     X : array-like of shape (n_samples, n_features), optional
         The rows to search among, if any yet.
     metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
-        With None, similarity is minus the squared Euclidean distance.
+        With None, similarity is minus the squared Euclidean distance. Under a cosine, a row of
+        zeros scores 0 against every row.
     dtype : {"float16", "float32", "float64"}, optional
         How the rows are stored, after the metric's map. Searches are exact on those values. None is
         float32 if that holds the first rows' type exactly, as it does float16 and integers of up to
@@ -79,6 +80,26 @@ class Index:
         Threads. None uses every core that the process may.
     backend : {"native", "numpy"}, default="native"
         "numpy" runs the slow reference.
+
+    Attributes
+    ----------
+    n_active : int
+        The number of rows that were not removed.
+
+    See Also
+    --------
+    KNeighborsTransformer : The graph of neighbours, as a step of a pipeline.
+    nearwise.dask.search : Searches rows that are in a Dask array.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> import nearwise as nw
+    >>> X, y = load_iris(return_X_y=True)
+    >>> index = nw.Index(X, nw.RCA().fit(X, y))
+    >>> similarities, rows = index.search([6.9, 3.1, 5.8, 2.3], k=5)
+    >>> print(y[rows])
+    [2 2 2 2 2]
     """
 
     def __init__(
@@ -180,7 +201,24 @@ class Index:
         return segment
 
     def add(self, X: Table) -> "Index":
-        """Append rows, numbered on from `len(self)`, or none if it fails. Returns the index."""
+        """Append rows, numbered on from `len(self)`, or none if it fails.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        Index
+            This index.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> index = nw.Index().add([[0.0], [1.0]]).add([[5.0]])
+        >>> print(len(index), index.search([4.0], k=1)[1])
+        3 [2]
+        """
         return self._add(X, "X", is_narrow(X))
 
     def _add(self, X: Table, name: str, narrow: bool = False) -> "Index":
@@ -197,10 +235,26 @@ class Index:
         return self
 
     def remove(self, rows: Table) -> "Index":
-        """Take rows out, by number, or none if it fails. Returns the index.
+        """Take rows out, by number, or none if it fails.
 
         No other row's number changes, and theirs are not used again. To remove a row twice does no
         harm.
+
+        Parameters
+        ----------
+        rows : array-like of int
+
+        Returns
+        -------
+        Index
+            This index.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> index = nw.Index([[0.0], [1.0], [3.0]]).remove([0])
+        >>> print(len(index), index.n_active, index.search([0.0], k=2)[1])
+        3 2 [1 2]
         """
         with self._lock.here():
             numbers = check_row_numbers(rows, len(self))
@@ -221,6 +275,7 @@ class Index:
             With None, each indexed row is a query, and is left out of its own result. A removed
             row then finds nothing.
         k : int, default=10
+            How many rows to find for each query.
         mask : array-like of bool, of shape (len(self),), optional
             Only rows for which it is True are ranked. If it is shorter, the rows past its end are
             left out, so it stays valid while rows are added.
@@ -231,6 +286,16 @@ class Index:
         rows : ndarray of the same shape
             Ties go to the lower row. Where there are fewer than k to find, the rest are row −1,
             with a similarity of −inf.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> index = nw.Index([[0.0], [1.0], [3.0], [7.0]])
+        >>> similarities, rows = index.search([[6.0]], k=2)
+        >>> print(rows.tolist(), similarities.round(2).tolist())
+        [[3, 2]] [[-1.0, -9.0]]
+        >>> index.search([[6.0]], k=3, mask=[True, True, False, False])[1].tolist()
+        [[1, 0, -1]]
         """
         if type(Q) is np.ndarray and mask is None and (found := self._search_directly(Q, k)):
             return found
@@ -266,6 +331,14 @@ class Index:
         scipy.sparse.csr_array of shape (n_queries, len(self))
             Each query's entries are stored best first, and so are similarities of 0. Read them from
             `indices`, `indptr` and `data`, since a dense array cannot tell those from no entry.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> index = nw.Index([[0.0], [1.0], [3.0], [7.0]])
+        >>> found = index.search_above([[2.5]], -(2.0**2))  # within a distance of 2
+        >>> print(found.indices.tolist(), found.data.round(2).tolist())
+        [2, 1] [-0.25, -2.25]
         """
         scan, queries, selves = self._begin(Q, mask)
         n_queries = len(queries) if selves is None else scan.n_rows
@@ -288,11 +361,19 @@ class Index:
             With None, each indexed row is a query. It then has itself first, at 0, and k others, as
             scikit-learn expects. A removed row has no entries.
         k : int, default=10
+            How many rows to find for each query.
 
         Returns
         -------
         scipy.sparse.csr_array of shape (n_queries, len(self))
             Each query's entries are stored nearest first.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> index = nw.Index([[0.0], [1.0], [3.0], [7.0]])
+        >>> index.kneighbors_graph([[6.0]], k=2).toarray().round(2).tolist()
+        [[0.0, 0.0, 3.0, 1.0]]
         """
         scan, queries, selves = self._begin(Q, None)
         count = _count_to_find(k, scan)

@@ -59,10 +59,37 @@ class CodingSimilarity(ClosedFormLearner):
     components_ : ndarray of shape (n_components, n_features)
         Fisher's axes, weighted as in `ConstraintFLD`.
     correlations_ : ndarray of shape (n_components,)
-        The correlation ρ of similar rows along each axis, in descending order.
+        The correlation ρ of similar rows along each axis, in descending order, after shrinkage.
     mean_ : ndarray of shape (n_features,)
+        What `transform` subtracts.
     shrinkage_ : float
         The shrinkage used.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    ConstraintFLD : A distance on the same axes.
+    PairClassifier : Sets a threshold on a similarity.
+
+    References
+    ----------
+    Bar-Hillel and Weinshall (2007). Learning distance function by coding similarity. ICML.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> things = random.normal(size=(300, 3))
+    >>> A, B = things + random.normal(size=(2, 300, 3)) * [0.1, 0.1, 3]  # two readings of each
+    >>> coding = nw.CodingSimilarity().fit_pairs(A, B)
+    >>> common, rare = [0, 0, 0], [2, 2, 0]
+    >>> odds = coding.paired_similarity([rare, common, rare], [rare, common, common])
+    >>> print(odds[0] > odds[1] > 0 > odds[2])
+    True
     """
 
     def _solve(self, d: int | None, shrinkage: float | None) -> None:
@@ -87,6 +114,14 @@ class CodingSimilarity(ClosedFormLearner):
         """Return `(X - mean_) @ components_.T`, for steps that can only use Euclidean distance.
 
         Those distances are weighted FLD's. To rank by coding similarity itself, use `embed`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
         """
         # In a model from an earlier release an outlier can have moved the mean, but not this.
         return self._mapped(self._check_input(X), self.mean_, self._stats.centre)

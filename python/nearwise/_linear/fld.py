@@ -39,9 +39,36 @@ class ConstraintFLD(ClosedFormLearner, MahalanobisLearner):
     ----------
     components_ : ndarray of shape (n_components, n_features)
     correlations_ : ndarray of shape (n_components,)
-        Each axis's ρ, in descending order.
+        Each axis's ρ, in descending order. Shrinkage can raise it well above the pairs' own.
     shrinkage_ : float
         The shrinkage used.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    CodingSimilarity : A log-likelihood ratio on the same axes.
+    RCA : Whitens the variation among similar rows.
+
+    References
+    ----------
+    De Bie, Momma and Cristianini (2003). Efficiently learning the metric with side-information.
+    ALT.
+
+    Examples
+    --------
+    The readings agree along two axes, and hardly along the third.
+
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> things = random.normal(size=(300, 3))
+    >>> A, B = things + random.normal(size=(2, 300, 3)) * [0.1, 0.1, 3]  # two readings of each
+    >>> fld = nw.ConstraintFLD(shrinkage=0).fit_pairs(A, B)
+    >>> print((fld.correlations_ > 0.5).tolist())
+    [True, True, False]
     """
 
     n_components: int | None = None

@@ -72,6 +72,17 @@ class PairLearner(LinearLearner):
             −1, 0 or False marks a dissimilar pair. By default all are similar.
         sample_weight : array-like of shape (n_pairs,), optional
             How many times each pair counts. Settings of "auto" heed only their ratios.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import nearwise as nw
+        >>> random = np.random.default_rng(0)
+        >>> things = random.normal(size=(300, 3))
+        >>> A, B = things + random.normal(size=(2, 300, 3)) * [0.1, 0.1, 3]  # two readings of each
+        >>> rca = nw.RCA().fit_pairs(A, B)
+        >>> print(rca.feature_importances_.argmin())  # the noisy feature counts least
+        2
         """
         A, B = in_one_precision(self._check_tables({"A": A, "B": B}))
         with running(self.backend, self.n_jobs) as engine:
@@ -155,12 +166,27 @@ class ClosedFormLearner(ShrinkageLearner):
     def partial_fit(
         self: _Self, X: Table, y: Table = None, *, constraints: Constraints | None = None
     ) -> _Self:
-        """Add a batch to what has been learned. The arguments are as in `fit`.
+        """Add a batch to what has been learned.
 
         Ids and row numbers belong to this batch alone. If no group is split between batches, the
         result is that of one `fit` on them all. The first batch must be enough to fit by itself.
         Later ones are only summed, and the map is solved for when it is next used. Several
         threads may add batches at once.
+
+        Parameters
+        ----------
+        X, y, constraints
+            As in `fit`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import nearwise as nw
+        >>> X, y = nw.datasets.make_gaussian_classes(n_classes=40)  # in the order of the classes
+        >>> batched = nw.RCA(shrinkage=0).partial_fit(X[:200], y[:200])
+        >>> batched = batched.partial_fit(X[200:], y[200:])
+        >>> np.allclose(batched.components_, nw.RCA(shrinkage=0).fit(X, y).components_)
+        True
         """
         with _LOCKS.setdefault(self, RLock()):
             if "_stats" not in vars(self):

@@ -84,11 +84,37 @@ class ITML(PairLearner, MahalanobisLearner):
     gamma_ : float
         The price used. With "auto" it is the mean over the pairs.
     bounds_ : ndarray of shape (2,)
+        The bounds used.
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
         The divergence from the prior, plus the price of the bounds that are missed.
     n_iter_ : int
     converged_ : bool
         False if `max_iter` or the callback ended the fit.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    SDML : Learns a sparse matrix from the same pairs.
+    LSML : Learns from comparisons, with the same divergence.
+
+    References
+    ----------
+    Davis, Kulis, Jain, Sra and Dhillon (2007). Information-theoretic metric learning. ICML.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> pairs = nw.Constraints.from_labels(y, 60)  # 60 similar and 60 dissimilar
+    >>> itml = nw.ITML().fit(X, constraints=pairs)
+    >>> before = nw.evaluation.neighbor_purity(X, y)[-1]
+    >>> after = nw.evaluation.neighbor_purity(X, y, metric=itml)[-1]
+    >>> print(before < 0.7, after > 0.85)
+    True True
     """
 
     n_components: int | None = None

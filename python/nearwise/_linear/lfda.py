@@ -70,6 +70,31 @@ class LFDA(MahalanobisLearner):
         Each axis's ratio of scatter between classes to scatter within them, in descending order.
     shrinkage_ : float
         The shrinkage used.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    ConstraintFLD : Fisher's discriminant, from pairs or groups.
+
+    References
+    ----------
+    Sugiyama (2007). Dimensionality reduction of multimodal labeled data by local Fisher
+    discriminant analysis. JMLR 8.
+
+    Examples
+    --------
+    One class lies on both sides of the other along the third feature, so their means are equal.
+
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> X[:, 2] += np.repeat([-8, 0, 0, 8], 50)
+    >>> y = np.repeat([1, 0, 0, 1], 50)
+    >>> print(nw.LFDA(1).fit(X, y).feature_importances_.argmax())
+    2
     """
 
     n_components: int | None = None

@@ -64,6 +64,32 @@ class LSML(ComparisonLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter` or the callback ended the fit.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    SCML : Learns from the same comparisons, by a hinge loss.
+
+    References
+    ----------
+    Liu, Guo, Zhang, Jojic and Wang (2012). Metric learning from relative comparisons by minimizing
+    squared residual. ICDM.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> pairs = nw.Constraints.from_labels(y, 100)
+    >>> (a, b), (c, d) = pairs.similar.T, pairs.dissimilar.T
+    >>> lsml = nw.LSML().fit_quadruplets(X[a], X[b], X[c], X[d])  # a is nearer b than c is to d
+    >>> before = nw.evaluation.neighbor_purity(X, y)[-1]
+    >>> after = nw.evaluation.neighbor_purity(X, y, metric=lsml)[-1]
+    >>> print(before < 0.7, after > 0.85)
+    True True
     """
 
     n_components: int | None = None

@@ -134,6 +134,30 @@ class MLKR(MahalanobisLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter`, the callback or a stall ended the fit.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    NCA : The same model for classes.
+    KNNRegressor : Predicts under the learned metric.
+
+    References
+    ----------
+    Weinberger and Tesauro (2007). Metric learning for kernel regression. AISTATS.
+
+    Examples
+    --------
+    It finds the two features on which the target depends.
+
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> y = np.sin(2 * X[:, 1]) + X[:, 3]
+    >>> mlkr = nw.MLKR().fit(X, y)
+    >>> print(np.flatnonzero(mlkr.feature_importances_ > 0.05))
+    [1 3]
     """
 
     n_components: int | None = None

@@ -64,6 +64,7 @@ class MMC(ShrinkageLearner, MahalanobisLearner):
         leaves the prior out. 0 is the paper's problem, which has no finite optimum if that scatter
         is singular.
     max_iter : int, default=1000
+        The most steps.
     tol : float, default=1e-6
         The fit ends when the last few steps raise the objective by less than this fraction in all.
     warm_start : bool, default=False
@@ -89,6 +90,34 @@ class MMC(ShrinkageLearner, MahalanobisLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter`, the callback or a stall ended the fit.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    ITML : Learns from the same pairs, near a prior.
+    cluster : Clusters under the learned metric.
+
+    References
+    ----------
+    Xing, Ng, Jordan and Russell (2002). Distance metric learning, with application to clustering
+    with side-information. NIPS.
+
+    Examples
+    --------
+    The groups differ in the first feature, but the second varies more.
+
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> y = np.repeat([0, 1], 50)
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) * [0.1, 10] + np.outer(y, [1, 0])
+    >>> mmc = nw.MMC().fit(X, constraints=nw.Constraints.from_labels(y, 100))
+    >>> before = nw.evaluation.pairwise_f_score(y, nw.cluster(X, 2))
+    >>> after = nw.evaluation.pairwise_f_score(y, nw.cluster(X, 2, metric=mmc))
+    >>> print(before < 0.7, after > 0.95)
+    True True
     """
 
     n_components: int | None = None

@@ -87,8 +87,9 @@ class NCA(MahalanobisLearner):
         Maximise the sum of the logarithms of those chances, or of the chances themselves.
     alpha : float or "auto", default="auto"
         The strength of the penalty, which is measured against a plain metric and so has no units.
-        "auto" draws the map towards that metric, more strongly the less the rows say, and checks
-        weaker pulls on held-out rows. A number draws the map towards 0, and 0 is no penalty.
+        "auto" draws the map towards that metric, more strongly the less the rows say, and with 60
+        to 6,000 rows checks weaker pulls on held-out rows. A number is the weight of the map's
+        squared norm. 0 is no penalty, and keeps repeated rows.
     diagonal : bool, default=False
         Only weigh the features, in memory linear in their number. `n_components` then keeps the
         strongest of them, and an array as `init` may be a vector of weights.
@@ -137,6 +138,35 @@ class NCA(MahalanobisLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter`, the callback or a stall ended the fit.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    LMNN : Learns a map by a margin between the classes.
+    MLKR : The same model for a numeric target.
+    NonlinearNCA : The same loss under a small network.
+
+    References
+    ----------
+    Goldberger, Roweis, Hinton and Salakhutdinov (2004). Neighbourhood components analysis. NIPS.
+
+    Examples
+    --------
+    The wines' features have very different units, so Euclidean neighbours vote badly.
+
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> nca = nw.NCA(2).fit(X[::2], y[::2])
+    >>> Z = nca.transform(X)
+    >>> Z.shape
+    (178, 2)
+    >>> before = nw.KNNClassifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+    >>> after = nw.KNNClassifier().fit(Z[::2], y[::2]).score(Z[1::2], y[1::2])
+    >>> print(before < 0.8, after > 0.85)
+    True True
     """
 
     n_components: int | None = None

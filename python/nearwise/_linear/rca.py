@@ -42,6 +42,34 @@ class RCA(ClosedFormLearner, MahalanobisLearner):
         features, the strongest axis is first.
     shrinkage_ : float
         The shrinkage used.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    Constraints : Lists the pairs that are known to be alike.
+    ConstraintFLD : Also weighs each axis by how well similar rows agree along it.
+
+    References
+    ----------
+    Shental, Hertz, Weinshall and Pavel (2002). Adjustment learning and relevant component analysis.
+    ECCV.
+
+    Examples
+    --------
+    Sixty similar pairs are enough to make most of a row's ten nearest share its class.
+
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> pairs = nw.Constraints.from_labels(y, 60, n_dissimilar=0)
+    >>> rca = nw.RCA().fit(X, constraints=pairs)
+    >>> before = nw.evaluation.neighbor_purity(X, y)[-1]
+    >>> after = nw.evaluation.neighbor_purity(X, y, metric=rca)[-1]
+    >>> print(before < 0.7, after > 0.85)
+    True True
     """
 
     def _sum(

@@ -95,6 +95,32 @@ class SCML(ComparisonLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter` or the callback ended the fit.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    LSML : Learns from the same comparisons, near a prior.
+
+    References
+    ----------
+    Shi, Bellet and Sha (2014). Sparse compositional metric learning. AAAI.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> things = random.normal(size=(300, 3))
+    >>> A, B = things + random.normal(size=(2, 300, 3)) * [0.1, 0.1, 3]  # two readings of each
+    >>> others = np.roll(B, 1, axis=0)
+    >>> scml = nw.SCML().fit_triplets(A[:200], B[:200], others[:200])
+    >>> is_right = scml.paired_similarity(A, B) > scml.paired_similarity(A, others)
+    >>> accuracy = is_right[200:].mean()  # on new triplets
+    >>> print(accuracy > 0.9)
+    True
     """
 
     n_components: int | None = None

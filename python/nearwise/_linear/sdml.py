@@ -79,6 +79,36 @@ class SDML(PairLearner, MahalanobisLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter` or the callback ended the fit.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    ITML : Learns a dense matrix from the same pairs.
+
+    References
+    ----------
+    Qi, Tang, Zha, Chua and Zhang (2009). An efficient sparse metric learning in high-dimensional
+    space via l1-penalized log-determinant regularization. ICML.
+
+    Examples
+    --------
+    The first two features share an error, so the metric links them and no others.
+
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> errors = 0.3 * random.normal(size=(2, 1000, 4))
+    >>> errors[..., :2] += random.normal(size=(2, 1000, 1))
+    >>> A, B = random.normal(size=(1000, 4)) + errors
+    >>> M = nw.SDML(sparsity=1.0).fit_pairs(A, B).get_mahalanobis_matrix()
+    >>> print((abs(M) > 1e-6).astype(int))
+    [[1 1 0 0]
+     [1 1 0 0]
+     [0 0 1 0]
+     [0 0 0 1]]
     """
 
     n_components: int | None = None

@@ -66,11 +66,33 @@ class Matcher(Estimator):
     ----------
     learner_ : the fitted copy of `learner`, or the metric's name
     one_to_one_ : bool
+        Whether a row gets at most one link.
     threshold_ : float
         The probability above which `predict` links a pair. It is chosen for F1, and may be set.
     validation_ : dict
         The "precision", "recall" and "f1" of the links of "n_rows" rows that the learner did not
         see, and "candidate_recall", the share of their matches that were among the candidates.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    PairClassifier : Judges pairs that are given one by one.
+
+    Examples
+    --------
+    B holds noisy copies of A's rows, in reverse order. The first 100 matches are known.
+
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> A = random.normal(size=(200, 16))
+    >>> B = A[::-1] + 0.2 * random.normal(size=(200, 16))
+    >>> matches = [(row, 199 - row) for row in range(100)]
+    >>> matcher = nw.Matcher("cosine").fit(A[:100], B, matches)
+    >>> matcher.predict(A[100:], B)[:3].tolist()
+    [[0, 99], [1, 98], [2, 97]]
     """
 
     learner: Any = None
@@ -81,6 +103,7 @@ class Matcher(Estimator):
 
     @property
     def one_to_one_(self) -> bool:
+        """Whether a row gets at most one link."""
         self._require_fitted()
         return self._links.is_one_to_one
 
@@ -95,7 +118,7 @@ class Matcher(Estimator):
         B : array-like or sparse matrix of shape (n_b, n_features)
             All the rows that they were compared with.
         matches : array-like of shape (n_matches, 2)
-            A row of A, and a row of B that matches it.
+            A row of A, and a row of B that matches it. At least ten are needed.
         """
         k = check_integer("n_candidates", self.n_candidates, 1)
         learner = self.learner

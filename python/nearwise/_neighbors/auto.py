@@ -83,7 +83,21 @@ class AutoMetric(MahalanobisLearner):
         For each candidate tried: its "name", its "error" over the "n_folds" that it finished
         before falling behind, and the "seconds" spent. `pandas.DataFrame` takes it as it is.
     failures_ : dict
-        For each candidate that raised an error, its message. Each also gives a warning.
+        The message of each candidate that raised an error, by its name. Each also gives a warning.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> auto = nw.AutoMetric(cv=3).fit(X[::2], y[::2])
+    >>> errors = dict(zip(auto.cv_results_["name"], auto.cv_results_["error"]))
+    >>> print(errors[auto.best_name_] < 0.15, errors["Euclidean"] > 0.2)
+    True True
     """
 
     n_components: int | None = None

@@ -55,12 +55,43 @@ class EnergyClassifier(Classifier, LearnerWrapper):
     ----------
     classes_ : ndarray of shape (n_classes,)
     learner_ : the fitted copy of `learner`
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    KNNClassifier : Classifies by a vote.
+
+    References
+    ----------
+    Weinberger, Blitzer and Saul (2005). Distance metric learning for large margin nearest neighbor
+    classification. NIPS.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = nw.EnergyClassifier(nw.LMNN(n_neighbors=5)).fit(X[::2], y[::2])
+    >>> accuracy = model.score(X[1::2], y[1::2])
+    >>> print(accuracy > 0.85)
+    True
     """
 
     learner: Any = None
 
     def fit(self, /, X: Table, y: Table, **params: Any) -> "EnergyClassifier":
-        """Fit the learner, which is given `params`, and record each training row's margins."""
+        """Fit the learner, and record each training row's margins.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            Class labels.
+        **params
+            Passed on to the `fit` of the learner, or of its Pipeline.
+        """
         learner = LMNN() if self.learner is None else self.learner
         if not isinstance(steps_of(learner)[-1], LMNN):
             raise TypeError(f"learner must be an LMNN, whose loss the rule uses, not {learner!r}.")
@@ -109,7 +140,12 @@ class EnergyClassifier(Classifier, LearnerWrapper):
             return rule.energies(queries, lmnn.push_weight, engine.threads)
 
     def decision_function(self, X: Table) -> Array:
-        """Return minus each class's energy, or for two classes the first's less the second's."""
+        """Return minus each class's energy, or for two classes the first's less the second's.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+        """
         self._require_fitted()
         if len(self.classes_) == 2:
             return self._in_blocks(lambda energies: energies[:, 0] - energies[:, 1], X)
@@ -117,6 +153,11 @@ class EnergyClassifier(Classifier, LearnerWrapper):
         return self._in_blocks(np.negative, X)
 
     def predict(self, X: Table) -> Array:
-        """Return each row's class."""
+        """Return each row's class.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+        """
         self._require_fitted()
         return self._in_blocks(lambda energies: self.classes_[energies.argmin(axis=1)], X)

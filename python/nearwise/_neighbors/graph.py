@@ -48,6 +48,28 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, L
     learner_ : the fitted copy of `learner`, or None or the metric's name
     n_samples_fit_ : int
         The number of training rows, and so of the graph's columns.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    Index.kneighbors_graph : The same graph, from an index.
+
+    Examples
+    --------
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> graph = nw.KNeighborsTransformer(nw.NCA(), n_neighbors=5)
+    >>> model = make_pipeline(graph, KNeighborsClassifier(5, metric="precomputed"))
+    >>> accuracy = model.fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+    >>> print(accuracy > 0.85)
+    True
+    >>> graph.transform(X[:1]).nnz
+    6
     """
 
     learner: Any = None
@@ -65,6 +87,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, L
 
     @property
     def n_samples_fit_(self) -> int:
+        """The number of training rows."""
         self._require_fitted()
         return len(self._index)
 
@@ -81,7 +104,16 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, L
         return check_integer("n_neighbors", self.n_neighbors, 1, n_rows - extra, why) + extra
 
     def fit(self, /, X: Table, y: Table = None, **params: Any) -> "KNeighborsTransformer":
-        """Fit the learner, which is given y and `params`, and index the rows under it."""
+        """Fit the learner, and index the rows under it.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,), optional
+            For the learner.
+        **params
+            Passed on to the `fit` of the learner, or of its Pipeline.
+        """
         self._row_length()
         if not is_plain(self.learner):
             final_learner(self.learner, "learner")
@@ -95,7 +127,14 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, L
         return self
 
     def transform(self, X: Table) -> Any:
-        """Return the graph to the training rows, as CSR of shape (len(X), n_samples_fit_)."""
+        """Return the graph to the training rows, as CSR of shape (len(X), n_samples_fit_).
+
+        A training row that is given here is ranked as any other, unlike in `fit_transform`.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+        """
         k = self._row_length(self.n_samples_fit_)
         self._index.n_jobs = self.n_jobs
         queries = self._check_input(X) if is_plain(self.learner_) else X
@@ -105,6 +144,11 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, L
         """Fit, and return the training rows' own graph. It is faster than `fit` and `transform`.
 
         Each row has itself first, at 0, even among its copies or under a metric with two maps.
+
+        Parameters
+        ----------
+        X, y, **params
+            As in `fit`.
         """
         n_rows = self.fit(X, y, **params).n_samples_fit_
         if (n_others := self._row_length(n_rows) - 1) == 0:

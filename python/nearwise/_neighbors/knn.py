@@ -75,6 +75,7 @@ class _KNN(VotingEstimator, LearnerWrapper):
 
     @property
     def n_neighbors_(self) -> Any:
+        """The number of neighbours that vote."""
         self._require_fitted()
         return self._tuned_k if isinstance(self.n_neighbors, str) else self.n_neighbors
 
@@ -229,7 +230,7 @@ class KNNClassifier(VotingClassifier, _KNN):
     A tied vote is taken again without the farthest neighbour, until one class leads. Where more
     rows are equally near than can vote, equal rows are chosen with their classes in proportion, and
     others at random. With "auto" for `n_neighbors` or `weights`, training rows that the metric puts
-    at one point count as one neighbour, and all of them vote.
+    at one point count as one neighbour, and all of them vote. Otherwise each row is a neighbour.
 
     Parameters
     ----------
@@ -252,6 +253,7 @@ class KNNClassifier(VotingClassifier, _KNN):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        Without those that only rows of weight 0 have, unless `class_weight` names them.
     learner_ : the fitted copy of `learner`, or None or the metric's name
     n_neighbors_ : int
         The number of neighbours that vote.
@@ -260,7 +262,26 @@ class KNNClassifier(VotingClassifier, _KNN):
     shrinkage_ : float
         The class mean's share in a neighbour's similarity. It is 0 unless weights="auto".
     feature_importances_ : ndarray of shape (n_features,)
-        The learner's, by the columns of X.
+        The learner's, traced back to the columns of X through a `TableEncoder` or a scaler.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    TableClassifier : For a table of mixed columns.
+    KNNRegressor : For a numeric target.
+
+    Examples
+    --------
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> plain = cross_val_score(nw.KNNClassifier(), X, y, cv=3).mean()
+    >>> learned = cross_val_score(nw.KNNClassifier(nw.NCA()), X, y, cv=3).mean()
+    >>> print(plain < 0.8, learned > 0.9)
+    True True
     """
 
     learner: Any = None
@@ -279,7 +300,7 @@ class KNNClassifier(VotingClassifier, _KNN):
         groups: Table = None,
         **params: Any,
     ) -> "KNNClassifier":
-        """Fit the learner, which is given `params`, index the training rows, and tune the vote.
+        """Fit the learner, index the training rows, and tune the vote.
 
         Parameters
         ----------
@@ -287,11 +308,14 @@ class KNNClassifier(VotingClassifier, _KNN):
         y : array-like of shape (n_samples,)
             Class labels.
         sample_weight : array-like of shape (n_samples,), optional
-            They multiply the votes, and go on to the learner if its fit takes them. A row of
-            weight 0 is no neighbour, and the learner does not see it.
+            They multiply the votes, and go on to the learner if its fit takes them, unless it
+            declines them by metadata routing. A row of weight 0 is no neighbour, and the learner
+            does not see it.
         groups : array-like of shape (n_samples,), optional
             Rows with one label, such as a customer's, are held out together, and "auto" then takes
             up to 256 neighbours. They go on to the learner if its fit takes them.
+        **params
+            Passed on to the `fit` of the learner, or of its Pipeline.
         """
         X, n_rows = self._check_rows(X, params)
         classes, labels = encode_labels(y, n_rows)
@@ -344,7 +368,26 @@ class KNNRegressor(VotingRegressor, _KNN):
     temperature_ : float or None
         What weights="auto" chose, or else None.
     feature_importances_ : ndarray of shape (n_features,)
-        The learner's, by the columns of X.
+        The learner's, traced back to the columns of X through a `TableEncoder` or a scaler.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    TableRegressor : For a table of mixed columns.
+    KNNClassifier : For classes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> X = np.random.default_rng(0).normal(size=(300, 8))
+    >>> y = np.sin(2 * X[:, 0])  # seven features are noise
+    >>> plain = nw.KNNRegressor().fit(X[:200], y[:200]).score(X[200:], y[200:])
+    >>> learned = nw.KNNRegressor(nw.MLKR()).fit(X[:200], y[:200]).score(X[200:], y[200:])
+    >>> print(plain < 0.6, learned > 0.9)
+    True True
     """
 
     learner: Any = None
@@ -362,7 +405,7 @@ class KNNRegressor(VotingRegressor, _KNN):
         groups: Table = None,
         **params: Any,
     ) -> "KNNRegressor":
-        """Fit the learner, which is given `params`, index the training rows, and tune the vote.
+        """Fit the learner, index the training rows, and tune the vote.
 
         Parameters
         ----------
@@ -370,11 +413,14 @@ class KNNRegressor(VotingRegressor, _KNN):
         y : array-like of shape (n_samples,)
             Numbers to regress on, also if they are whole.
         sample_weight : array-like of shape (n_samples,), optional
-            They multiply the votes, and go on to the learner if its fit takes them. A row of
-            weight 0 is no neighbour, and the learner does not see it.
+            They multiply the votes, and go on to the learner if its fit takes them, unless it
+            declines them by metadata routing. A row of weight 0 is no neighbour, and the learner
+            does not see it.
         groups : array-like of shape (n_samples,), optional
             Rows with one label, such as a customer's, are held out together, and "auto" then takes
             up to 256 neighbours. They go on to the learner if its fit takes them.
+        **params
+            Passed on to the `fit` of the learner, or of its Pipeline.
         """
         X, n_rows = self._check_rows(X, params)
         targets = check_numeric_targets(y, n_rows)

@@ -100,6 +100,30 @@ class LocalLMNN(Classifier, ScreeningEstimator):
     components_ : ndarray of shape (n_regions, n_components, n_features)
     targets_, loss_curve_, n_iter_, converged_
         As in `LMNN`. The curve starts at the global solution's loss.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    LMNN : Learns one metric for all rows.
+
+    References
+    ----------
+    Weinberger and Saul (2009). Distance metric learning for large margin nearest neighbor
+    classification. JMLR 10.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = nw.LocalLMNN(2).fit(X[::2], y[::2])
+    >>> model.components_.shape  # a map for each class
+    (3, 2, 13)
+    >>> accuracy = model.score(X[1::2], y[1::2])
+    >>> print(accuracy > 0.85)
+    True
     """
 
     n_components: int | None = None
@@ -164,13 +188,23 @@ class LocalLMNN(Classifier, ScreeningEstimator):
         ]
 
     def predict_proba(self, X: Table) -> Array:
-        """Return each class's share of the vote, of shape (n_queries, n_classes)."""
+        """Return each class's share of the vote, of shape (n_queries, n_classes).
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features)
+        """
         vote, shape = self._vote(), (count_rows(X), len(self.classes_))
         check_memory("The probabilities", shape, 8, "Use predict.")
         return self._in_blocks(vote.probabilities, X, max(vote.width, shape[1]))
 
     def predict(self, X: Table) -> Array:
-        """Return each row's class."""
+        """Return each row's class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features)
+        """
         vote = self._vote()
         return self._in_blocks(lambda rows: self.classes_[vote.predict(rows)], X, vote.width)
 

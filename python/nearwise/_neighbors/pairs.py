@@ -51,8 +51,7 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         What the threshold maximises. F1 suits pairs of which few are similar.
     false_accept_rate : float in [0, 1], optional
         In place of `criterion`: accept as many similar pairs as can be, while at most this fraction
-        of new dissimilar ones is expected to be accepted. To show that takes 1 / rate dissimilar
-        pairs. With fewer there is a warning, and the threshold is extrapolated past them all.
+        of new dissimilar ones is expected to be accepted.
     min_precision : float in [0, 1], optional
         The same, while at least this fraction of the accepted pairs is similar. Both may be given.
 
@@ -63,6 +62,38 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     learner_ : the fitted copy of `learner`, or the metric's name
     threshold_ : float
         A similarity.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only if a frozen learner has them.
+
+    See Also
+    --------
+    Matcher : Finds the matching pairs between two tables.
+
+    Notes
+    -----
+    A limit is for new pairs, so one more false acceptance is counted than is seen. A
+    `false_accept_rate` of r therefore takes about 1 / r dissimilar pairs to show, and a
+    `min_precision` of p takes p / (1 − p) accepted ones. With fewer there is a warning, and the
+    threshold is extrapolated past every dissimilar pair, at a cost in recall. A rate of 0 or a
+    precision of 1 is met on the given pairs alone, with a warning.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> things = random.normal(size=(300, 3))
+    >>> A, B = things + random.normal(size=(2, 300, 3)) * [0.1, 0.1, 3]  # two readings of each
+    >>> same = np.arange(300) % 2 == 0
+    >>> B[~same] = np.roll(B[~same], 1, axis=0)
+    >>> pairs = np.stack([A, B], axis=1)
+    >>> model = nw.PairClassifier(nw.CodingSimilarity()).fit(pairs[:200], same[:200])
+    >>> accuracy = model.score(pairs[200:], same[200:])
+    >>> print(accuracy > 0.9)
+    True
+    >>> model.predict([[[1, 1, 0], [1, 1, 4]], [[1, 1, 0], [-1, 1, 0]]]).tolist()
+    [True, False]
     """
 
     learner: Any
@@ -147,7 +178,13 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return classes, same
 
     def calibrate(self, X: Table, y: Table, sample_weight: Table = None) -> "PairClassifier":
-        """Set the threshold again from other pairs, given as in `fit`, and keep the similarity."""
+        """Set the threshold again from other pairs, and keep the similarity.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        """
         scores = self._similarities(X)
         same = self._check_labels(y, len(scores))[1]
         self._set_threshold(scores, same, check_weights(sample_weight, len(scores)))
@@ -164,11 +201,21 @@ class PairClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return as_similarity(self.learner_).paired(*sides).astype(np.float64)
 
     def decision_function(self, X: Table) -> Array:
-        """Return each pair's similarity less the threshold, so that positive means the same."""
+        """Return each pair's similarity less the threshold, so that positive means the same.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pairs, 2, n_features)
+        """
         return self._similarities(X) - self.threshold_
 
     def predict(self, X: Table) -> Array:
-        """Return each pair's label, as `fit` was given them."""
+        """Return each pair's label, as `fit` was given them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pairs, 2, n_features)
+        """
         accepted = self.decision_function(X) > 0
         return np.asarray(self.classes_[accepted.astype(np.intp)])
 

@@ -90,7 +90,12 @@ class VotingEstimator(Estimator):
         self._require_fitted()
 
     def predict(self, X: Table) -> Array:
-        """Return each row's class, or for a regressor its neighbours' weighted mean target."""
+        """Return each row's class, or for a regressor its neighbours' weighted mean target.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+        """
         self._require_fitted()
 
         def answer(model: VotingEstimator, rows: Table) -> Array:
@@ -110,7 +115,8 @@ class VotingEstimator(Estimator):
         Parameters
         ----------
         X : table of shape (n_queries, n_features), optional
-            With None, each training row is a query, and is left out of its own result.
+            With None, each training row is a query, and is left out of its own result. One of
+            weight 0 then gets row −1.
         n_neighbors : int, optional
             None is the number that vote.
         return_distance : bool, default=True
@@ -121,6 +127,14 @@ class VotingEstimator(Estimator):
             Under the learned metric, and not squared. Only with `return_distance`.
         rows : ndarray of shape (n_queries, n_neighbors)
             Positions in the rows that `fit` was given. A row of weight 0 is never among them.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> model = nw.KNNClassifier().fit([[0], [1], [3], [7]], ["a", "a", "b", "b"])
+        >>> distances, rows = model.kneighbors([[6]], 2)
+        >>> print(rows.tolist(), distances.round(2).tolist())
+        [[3, 2]] [[1.0, 3.0]]
         """
         self._check_row_numbers()
         vote = self._vote()
@@ -151,6 +165,16 @@ class VotingEstimator(Estimator):
         Returns
         -------
         ndarray of shape (n_queries,)
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> import nearwise as nw
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = nw.KNNClassifier().fit(X, y)
+        >>> usual, strange = model.novelty([[5.0, 3.4, 1.5, 0.25], [5.0, 3.4, 9.0, 0.25]])
+        >>> print(usual < 0.5, strange > 0.95)
+        True True
         """
         self._require_fitted()
 
@@ -183,6 +207,17 @@ class VotingEstimator(Estimator):
             A line for each query and voter, with the columns `query` (a position in X), `row` (a
             position in the training rows), `weight`, `distance` and `target`. The training row's
             cells follow if the estimator keeps them, with a trailing underscore on a taken name.
+
+        Examples
+        --------
+        >>> import nearwise as nw
+        >>> model = nw.KNNClassifier(weights="distance")
+        >>> model = model.fit([[0], [3], [5], [20]], ["a", "a", "b", "b"])
+        >>> for voter in model.explain([[2]]):
+        ...     print(voter["row"], voter["target"], f"{voter['weight']:.1f}")
+        1 a 0.5
+        0 a 0.3
+        2 b 0.2
         """
         self._check_row_numbers()
         top = None if top is None else check_integer("top", top, 1)
@@ -225,7 +260,14 @@ class VotingEstimator(Estimator):
 
 class VotingClassifier(Classifier, VotingEstimator):
     def predict_proba(self, X: Table) -> Array:
-        """Return each class's share of the vote, of shape (n_queries, n_classes)."""
+        """Return each class's share of the vote, of shape (n_queries, n_classes).
+
+        All the votes count. In a tie, the class that `predict` gives is ahead by one rounding step.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+        """
         self._require_fitted()
         vote, shape = self._vote(), (count_rows(X), len(self.classes_))
         check_memory("The probabilities", shape, 8, "Use predict.")
@@ -242,12 +284,25 @@ class VotingRegressor(RegressorMixin, VotingEstimator):  # type: ignore[misc]
 
         An interval is wider where the neighbours' targets are more spread, and on that side. Its
         scale is calibrated on held-out rows, and it never leaves the range of the training targets.
+        It is for the vote as it was fitted.
 
         Parameters
         ----------
         X : table of shape (n_queries, n_features)
         coverage : float, default=0.9
             The share of new rows whose targets are to be inside, between 0 and 1.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import nearwise as nw
+        >>> random = np.random.default_rng(0)
+        >>> X = random.uniform(size=(1000, 1))
+        >>> y = 5 * X[:, 0] + random.normal(size=1000)
+        >>> low, high = nw.KNNRegressor().fit(X[:500], y[:500]).predict_interval(X[500:], 0.8).T
+        >>> covered = ((low <= y[500:]) & (y[500:] <= high)).mean()
+        >>> print(0.7 < covered < 0.9)
+        True
         """
         self._require_fitted()
         if not 0 < check_real("coverage", coverage) < 1:

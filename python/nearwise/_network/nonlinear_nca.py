@@ -102,8 +102,8 @@ class NonlinearNCA(Learner):
     Parameters
     ----------
     n_components : int, optional
-        The output's dimension. None joins 16 for each map. With a number, the joined maps are cut
-        to their principal axes.
+        The output's dimension. None joins 16 for each map, which is 96 by default. With a number,
+        the joined maps are cut to their principal axes.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" takes y as numeric targets if it has fractions. It does so too, with a warning, for
         over 20 whole numbers that do not look like the numbers of classes.
@@ -128,6 +128,7 @@ class NonlinearNCA(Learner):
     Attributes
     ----------
     task_ : {"classification", "regression"}
+        How y was read.
     feature_importances_ : ndarray of shape (n_features,)
         Each feature's share of the rise in the held-out loss when it is shuffled.
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
@@ -135,6 +136,32 @@ class NonlinearNCA(Learner):
     n_iter_ : int
     converged_ : bool
         False if the held-out loss was still falling when the fit ended.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    NCA, MLKR : The linear learners.
+    TableClassifier, TableRegressor : Encode a table, fit this learner and predict.
+
+    References
+    ----------
+    Ye, Yin, Zhan and Chao (2024), for ModernNCA.
+
+    Examples
+    --------
+    Two features hold concentric rings, and six are noise.
+
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> rings, y = nw.datasets.make_rings(n_classes=2)
+    >>> X = np.hstack([rings, np.random.default_rng(1).normal(size=(400, 6))])
+    >>> learner = nw.NonlinearNCA(n_maps=2).fit(X[::2], y[::2])
+    >>> before = nw.evaluation.neighbor_purity(X[1::2], y[1::2])[-1]
+    >>> after = nw.evaluation.neighbor_purity(X[1::2], y[1::2], metric=learner)[-1]
+    >>> print(before < 0.7, after > 0.85)
+    True True
     """
 
     n_components: int | None = None

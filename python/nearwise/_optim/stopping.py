@@ -81,7 +81,14 @@ class EarlyStopping(Generic[_State]):
 
 
 class Progress:
-    """What a callback is given after each iteration. It can return True to end the fit there.
+    """What a learner's `callback` is given after each iteration.
+
+    If the callback returns True, and no other value, the fit ends there and its result is kept.
+
+    Parameters
+    ----------
+    iteration, loss, components
+        The fit supplies these, the last as a function that computes the map.
 
     Attributes
     ----------
@@ -90,7 +97,20 @@ class Progress:
     loss : float
         What is being minimised, per point.
     components : ndarray of shape (n_components, n_features)
-        The current map. It is worked out only if it is read.
+        The current map. It is worked out only if it is read. `NonlinearNCA` has none.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> def stop_at_three(progress):
+    ...     print(progress.iteration, progress.components.shape)
+    ...     return progress.iteration == 3
+    >>> nca = nw.NCA(2, callback=stop_at_three).fit(X, y)
+    1 (2, 13)
+    2 (2, 13)
+    3 (2, 13)
     """
 
     def __init__(self, iteration: int, loss: float, components: Callable[[], Array]) -> None:
@@ -98,6 +118,7 @@ class Progress:
 
     @cached_property
     def components(self) -> Array:
+        """The current map."""
         return self._components()
 
 

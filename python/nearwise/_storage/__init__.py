@@ -40,6 +40,21 @@ def save(model: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:
     ----------
     model : fitted estimator, or Index
     file : path, or binary file open for writing
+
+    See Also
+    --------
+    load : Reads the file.
+
+    Examples
+    --------
+    >>> from io import BytesIO
+    >>> from sklearn.datasets import load_iris
+    >>> import nearwise as nw
+    >>> X, y = load_iris(return_X_y=True)
+    >>> file = BytesIO()  # or a path
+    >>> nw.save(nw.KNNClassifier(nw.RCA()).fit(X, y), file)
+    >>> print(nw.load(BytesIO(file.getvalue())).predict(X[::50]))
+    [0 1 2]
     """
     if isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first, and then the file.")
@@ -68,11 +83,30 @@ def load(file: str | os.PathLike[str] | IO[bytes], *, mmap: bool = False) -> Any
         is mapped is not checked for damage. `file` must be a path. `save` may replace that file
         while the model is in use, but nothing may write into it.
 
+    Returns
+    -------
+    fitted estimator, or Index
+
     Raises
     ------
     ValueError
         If the file is cut short, damaged, of another kind or of a newer format, holds a pickle, or
         would inflate to far more than its size.
+
+    See Also
+    --------
+    save : Writes the file.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> import nearwise as nw
+    >>> with TemporaryDirectory() as folder:
+    ...     nw.save(nw.Index([[0.0], [1.0], [3.0]]), Path(folder, "index.npz"))
+    ...     index = nw.load(Path(folder, "index.npz"))
+    >>> print(index.search([2.5], k=2)[1])
+    [2 1]
     """
     with Archive.opened(file, check_flag("mmap", mmap)) as archive:
         return decode(archive)

@@ -91,9 +91,30 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
     feature_names_in_ : ndarray of str, of shape (n_features_in_,)
         Only if X was a frame whose columns all had text for names.
 
+    See Also
+    --------
+    TableClassifier, TableRegressor : Encode a table and predict from it.
+
     References
     ----------
-    Gorishniy, Rubachev and Babenko (2022), for the piecewise-linear bins.
+    Gorishniy, Rubachev and Babenko (2022). On embeddings for numerical features in tabular deep
+    learning. NeurIPS. The piecewise-linear bins are from there.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> rows = [
+    ...     {"price": "$1,200", "city": "Oslo"},
+    ...     {"price": "$950", "city": "Lima"},
+    ...     {"price": "$400", "city": "Oslo"},
+    ... ] * 10
+    >>> encoder = nw.TableEncoder(n_bins=0).fit(rows)
+    >>> encoder.kinds_.tolist()
+    ['number', 'category']
+    >>> encoder.get_feature_names_out().tolist()
+    ['price', 'city=Oslo']
+    >>> encoder.transform([{"price": 950, "city": "OSLO"}]).tolist()  # 950 is the median
+    [[0.0, 1.0]]
     """
 
     _: KW_ONLY
@@ -123,7 +144,13 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
         return self
 
     def fit_transform(self, X: Table, y: Table = None, sample_weight: Table = None) -> Any:
-        """`fit` and then `transform`, reading X once."""
+        """`fit` and then `transform`, reading X once.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        """
         table = open_table(unpacked(X))
         fitted = fit_columns(self, table, sample_weight)
         if all(len(each.column) == table.n_rows for each in fitted if each):
@@ -148,7 +175,13 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
         return in_blocks(lambda rows: read_cells(self, rows).encoded(), as_input(self, X), width)
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> Array:
-        """Name each output after its column, as "age", "age_bin1" or "city=Oslo"."""
+        """Name each output after its column, as "age", "age_bin1" or "city=Oslo".
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The columns' names. They must equal `feature_names_in_`, if there is one.
+        """
         self._require_fitted()
         known = getattr(self, "feature_names_in_", None)
         names = default_names(self.n_features_in_) if known is None else list(known)
@@ -167,11 +200,13 @@ class TableEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def kinds_(self) -> Array:
+        """How each column is read."""
         self._require_fitted()
         return np.array([each.kind if each else "ignored" for each in self._encodings], object)
 
     @property
     def output_columns_(self) -> Array:
+        """The position of the column that each output comes from."""
         self._require_fitted()
         return np.repeat(np.arange(self.n_features_in_), np.diff(_layout(self).starts))
 

@@ -130,12 +130,14 @@ class _TableEstimator(VotingEstimator):
 
     @property
     def feature_importances_(self) -> Array:
+        """Each column's share of the rise in the held-out loss when it is shuffled."""
         self._require_fitted()
         columns, shares = self.encoder_.output_columns_, self.learner_.feature_importances_
         return np.bincount(columns, shares, self.n_features_in_)
 
     @property
     def n_iter_(self) -> int:
+        """The rounds that the learner took."""
         self._require_fitted()
         return int(self.learner_.n_iter_)
 
@@ -264,10 +266,13 @@ class TableClassifier(VotingClassifier, _TableEstimator):
         The most rows that vote, with equal rows counted as one. The nearer weigh more, by a
         temperature that `fit` chooses.
     n_bins : int, default=6
+        As in `TableEncoder`.
     categorical : list of str or int, optional
         As in `TableEncoder`.
     n_maps : int, default=6
+        The maps of the `NonlinearNCA`. More are slower and a little more accurate.
     max_iter : int, default=30
+        The most rounds of training.
     callback, verbose, random_state, n_jobs, backend
         As in `NonlinearNCA`.
 
@@ -282,6 +287,26 @@ class TableClassifier(VotingClassifier, _TableEstimator):
     learner_ : NonlinearNCA
         It was fitted on the encoder's outputs.
     n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    TableRegressor : For a numeric target.
+    KNNClassifier : Votes under any learner.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> plans, ages = random.choice(["basic", "pro"], 300), random.integers(18, 80, 300)
+    >>> rows = [{"plan": plan, "age": age} for plan, age in zip(plans, ages)]
+    >>> y = np.where((plans == "basic") & (ages < 45), "left", "stayed")
+    >>> model = nw.TableClassifier().fit(rows, y)
+    >>> model.predict([{"plan": "basic", "age": 25}, {"plan": "pro", "age": 25}]).tolist()
+    ['left', 'stayed']
     """
 
     _: KW_ONLY
@@ -337,10 +362,13 @@ class TableRegressor(VotingRegressor, _TableEstimator):
         The most rows that vote, with equal rows counted as one. The nearer weigh more, by a
         temperature that `fit` chooses.
     n_bins : int, default=16
+        As in `TableEncoder`.
     categorical : list of str or int, optional
         As in `TableEncoder`.
     n_maps : int, default=6
+        The maps of the `NonlinearNCA`. More are slower and a little more accurate.
     max_iter : int, default=30
+        The most rounds of training.
     callback, verbose, random_state, n_jobs, backend
         As in `NonlinearNCA`.
 
@@ -353,6 +381,27 @@ class TableRegressor(VotingRegressor, _TableEstimator):
     learner_ : NonlinearNCA
         It was fitted on the encoder's outputs.
     n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    TableClassifier : For classes.
+    KNNRegressor : Predicts under any learner.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> random = np.random.default_rng(0)
+    >>> cities, areas = random.choice(["Lima", "Oslo"], 300), random.uniform(30, 120, 300)
+    >>> rows = [{"city": city, "area": area} for city, area in zip(cities, areas)]
+    >>> rents = areas * np.where(cities == "Oslo", 25, 10)
+    >>> model = nw.TableRegressor().fit(rows, rents)
+    >>> predicted = model.predict([{"city": "Oslo", "area": 80}, {"city": "Lima", "area": 80}])
+    >>> np.allclose(predicted, [2000, 800], rtol=0.1)
+    True
     """
 
     _: KW_ONLY

@@ -91,6 +91,15 @@ def search_above(
     -------
     scipy.sparse.csr_array of shape (n_queries, n_samples)
         Computed, whatever Q is. Each query's entries are stored best first.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import nearwise as nw
+    >>> X = da.from_array([[0.0], [1.0], [3.0], [7.0]], chunks=2)
+    >>> found = nw.dask.search_above(X, None, -(2.5**2)).tocoo()  # within a distance of 2.5
+    >>> print(found.row, found.col)
+    [0 1 1 2] [1 0 2 1]
     """
     base = Database.of(X, metric, n_jobs)
     items, queries = base.items(), base.queries(Q)

@@ -126,6 +126,14 @@ def cluster(X: Any, *, threshold: float, metric: Any = None, n_jobs: int | None 
     -------
     ndarray of shape (n_samples,)
         Each row's cluster, numbered in order of first appearance.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import nearwise as nw
+    >>> X = da.from_array([[0.0], [1.0], [3.0], [7.0]], chunks=2)
+    >>> print(nw.dask.cluster(X, threshold=-(3.0**2)))
+    [0 0 0 1]
     """
     base = Database.of(X, metric, n_jobs)
     threshold = check_real("threshold", threshold, -np.inf)

@@ -35,6 +35,21 @@ def fit(learner: _Learner, X: Any, y: Any) -> _Learner:
         read it twice if they keep a sample, and else several times, so then persist it.
     y : Dask array or array-like of shape (n_samples,)
         As in the learner's own `fit`. A group may have rows in several chunks.
+
+    Returns
+    -------
+    learner
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> rca = nw.dask.fit(nw.RCA(), da.from_array(X, chunks=(50, -1)), y)
+    >>> purity = nw.evaluation.neighbor_purity(X, y, metric=rca)[-1]
+    >>> print(purity > 0.9)
+    True
     """
     if not (isinstance(learner, Learner) and learner._runs_on_dask):
         raise TypeError(

@@ -40,6 +40,20 @@ def transform(learner: Any, X: Any) -> Any:
     learner : fitted learner, Pipeline that ends in one, "cosine" or "euclidean"
         "cosine" scales the rows to unit length, and "euclidean" leaves them as they are.
     X : Dask array of shape (n_samples, n_features)
+
+    Returns
+    -------
+    Dask array of shape (n_samples, n_components)
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Z = nw.dask.transform(nw.RCA(2).fit(X, y), da.from_array(X, chunks=(100, -1)))
+    >>> print(Z.chunks, Z.compute().shape)
+    ((100, 78), (2,)) (178, 2)
     """
     if learner is None:
         raise TypeError(
@@ -82,6 +96,7 @@ def search(
     Q : Dask array or array-like of shape (n_queries, n_features), optional
         With None, each row of X is a query, and is left out of its own result.
     k : int, default=10
+        How many rows to find for each query.
     metric : fitted learner, Pipeline that ends in one, "cosine" or "euclidean", optional
         With None, similarity is minus the squared Euclidean distance.
     n_jobs : int, optional
@@ -91,6 +106,15 @@ def search(
     -------
     similarities, rows : arrays of shape (n_queries, k)
         Computed if Q is an ordinary array, and otherwise Dask arrays with the queries' chunks.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import nearwise as nw
+    >>> X = da.from_array([[0.0], [1.0], [3.0], [7.0]], chunks=2)
+    >>> similarities, rows = nw.dask.search(X, [[2.5]], k=2)
+    >>> print(rows.tolist(), similarities.round(2).tolist())
+    [[2, 1]] [[-0.25, -2.25]]
     """
     base = Database.of(X, metric, n_jobs)
     items, dtype, engine = base.items(), base.dtype, base.rows.engine

@@ -27,7 +27,21 @@ def _of_other_classes(labels: Array, i: int, items: Array) -> Array:
 def lmnn_objective(
     L: Table, X: Table, y: Table, targets: Table, push_weight: float = 1.0
 ) -> tuple[float, Array]:
-    """Return Σ d_ij + c Σ [1 + d_ij − d_il]₊ over all triplets, and a subgradient in L."""
+    """Return Σ d_ij + c Σ [1 + d_ij − d_il]₊ over all triplets, and a subgradient in L.
+
+    Parameters
+    ----------
+    L, X, y, targets, push_weight
+        As in `nearwise.kernels.lmnn_objective`.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> X, y = [[0.0], [1.0], [1.5], [4.0]], [0, 0, 1, 1]
+    >>> value, gradient = nw.reference.lmnn_objective([[1.0]], X, y, [[1], [0], [3], [2]])
+    >>> print(f"{value:.2f}", gradient.round(2).tolist())
+    28.25 [[50.5]]
+    """
     X, labels = centred(X), np.asarray(y)
     Z = X @ np.asarray(L, X.dtype).T
     gradient = np.zeros_like(Z)
@@ -43,7 +57,20 @@ def lmnn_objective(
 
 
 def find_impostors(L: Table, X: Table, y: Table, targets: Table) -> Array:
-    """Return the pairs (i, l) of different classes with d_il < 1 + d_ij for some target j of i."""
+    """Return the pairs (i, l) of different classes with d_il < 1 + d_ij for some target j of i.
+
+    Parameters
+    ----------
+    L, X, y, targets
+        As in `nearwise.kernels.find_impostors`.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> X, y = [[0.0], [1.0], [1.5], [4.0]], [0, 0, 1, 1]
+    >>> nw.reference.find_impostors([[1.0]], X, y, [[1], [0], [3], [2]]).tolist()
+    [[1, 2], [2, 0], [2, 1]]
+    """
     X, targets = centred(X), np.asarray(targets)
     Z = X @ np.asarray(L, X.dtype).T
     margins = np.where(targets >= 0, 1 + distances_from(Z[:, None], Z[targets]), -np.inf)

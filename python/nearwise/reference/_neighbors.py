@@ -99,14 +99,39 @@ def find_targets(
 
 
 def nearest(X: Table, Q: Table, k: int) -> tuple[Array, Array]:
-    """Return the squared distances and the rows of the k points of X nearest to each of Q."""
+    """Return the squared distances and the rows of the k points of X nearest to each of Q.
+
+    Parameters
+    ----------
+    X, Q, k
+        As in `nearwise.kernels.nearest`.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> distances, rows = nw.reference.nearest([[0.0], [3.0], [7.0]], [[6.0]], 2)
+    >>> print(distances.round(2).tolist(), rows.tolist())
+    [[1.0, 9.0]] [[2, 1]]
+    """
     X = as_points(X)
     distances, rows = Searcher(X).search(np.asarray(Q, X.dtype), k)
     return distances.astype(X.dtype), rows
 
 
 def target_neighbors(X: Table, y: Table, n_neighbors: int) -> Array:
-    """Return each row's nearest other rows of its class, with −1 where the class has too few."""
+    """Return each row's nearest other rows of its class, with −1 where the class has too few.
+
+    Parameters
+    ----------
+    X, y, n_neighbors
+        As in `nearwise.kernels.target_neighbors`.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> nw.reference.target_neighbors([[0], [1], [3], [4], [9]], [0, 0, 0, 1, 1], 2).tolist()
+    [[1, 2], [0, 2], [1, 0], [4, -1], [3, -1]]
+    """
     return find_targets(as_points(X), np.asarray(y), None, n_neighbors)
 
 
@@ -138,8 +163,8 @@ def _coded(centred: Array, axes: Array | None, ends: list[int]) -> tuple[Array, 
 def bound_distances(points: Array, queries: Array, radii_sq: Array, axes: Array | None) -> Array:
     """A lower bound on each distance, not squared, or inf if some stage puts it outside the radius.
 
-    The int8 filter rules pairs out by it, and docs/development/sweep.md derives it. `axes` are those that the
-    core rotates to, if any, since an eigenvector's sign is its own choice.
+    The int8 filter rules pairs out by it, and docs/development/sweep.md derives it. `axes` are
+    those that the core rotates to, if any, since an eigenvector's sign is its own choice.
     """
     size, n_axes = (
         min(len(points), _CENTRE_SAMPLE),

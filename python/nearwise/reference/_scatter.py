@@ -41,7 +41,18 @@ def pair_sums(
 def chunklet_covariance(X: Table, chunklets: Table) -> Array:
     """Return the covariance about each chunklet's own mean, over the points in chunklets.
 
-    An id of −1, or one that no other row shares, is in no chunklet.
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    chunklets : array-like of shape (n_samples,)
+        An id of −1, or one that no other row shares, is in no chunklet.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> X = [[0.0], [2.0], [10.0], [16.0], [99.0]]
+    >>> nw.reference.chunklet_covariance(X, [0, 0, 1, 1, -1]).round(2).tolist()
+    [[5.0]]
     """
     X, ids = as_points(X), np.asarray(chunklets)
     groups = (X[ids == id_].astype(np.float64) for id_ in np.unique(ids) if id_ != -1)

@@ -49,7 +49,23 @@ def softmax_sweep(
 
 
 def nca_objective(L: Table, X: Table, y: Table, loss: str = "accuracy") -> tuple[float, Array]:
-    """Return NCA's f, which is Σ p_i or Σ log(p_i + 1e-10), and ∂f/∂L."""
+    """Return NCA's f, which is Σ p_i or Σ log(p_i + 1e-10), and ∂f/∂L.
+
+    Parameters
+    ----------
+    L, X, y, loss
+        As in `nearwise.kernels.nca_objective`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import nearwise as nw
+    >>> X, y = nw.datasets.make_gaussian_classes(40)
+    >>> plain = nw.reference.nca_objective(np.eye(2), X, y)
+    >>> native = nw.kernels.nca_objective(np.eye(2), X, y)
+    >>> np.allclose(plain[0], native[0]), np.allclose(plain[1], native[1])
+    (True, True)
+    """
     X = centred(X)
     Z = X @ np.asarray(L, X.dtype).T
     gradient = np.empty_like(Z)

@@ -85,7 +85,8 @@ class LMNN(MahalanobisLearner):
         "auto" draws the map towards the plain metric where there are under four rows for each
         feature, and adds nothing with more. It also counts repeated rows once, and finds targets
         among standardised features if one loud feature would drown the rest. A number adds that
-        times the map's sum of squares, taken over standardised features.
+        times the map's sum of squares, taken over standardised features. 0 is no penalty, and keeps
+        repeated rows.
     init : {"auto", "identity", "pca", "lda", "rca", "random"} or ndarray, default="auto"
         The start. A named one is rescaled to suit the margin, and an array of shape
         (n_components, n_features) is used as it is. "auto" is the better of "pca" and the map that
@@ -132,6 +133,30 @@ class LMNN(MahalanobisLearner):
     n_iter_ : int
     converged_ : bool
         False if `max_iter`, the callback or a stall ended the fit.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, of shape (n_features_in_,)
+        Only after a fit on a frame whose column names are all text.
+
+    See Also
+    --------
+    EnergyClassifier : Classifies by this loss.
+    LocalLMNN : Learns a metric for each class or region.
+    NCA : Learns a map by a soft vote.
+
+    References
+    ----------
+    Weinberger, Blitzer and Saul (2005). Distance metric learning for large margin nearest neighbor
+    classification. NIPS.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import nearwise as nw
+    >>> X, y = load_wine(return_X_y=True)
+    >>> before = nw.KNNClassifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+    >>> after = nw.KNNClassifier(nw.LMNN()).fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+    >>> print(before < 0.8, after > 0.85)
+    True True
     """
 
     _runs_on_dask = True
