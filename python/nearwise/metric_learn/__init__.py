@@ -1,7 +1,8 @@
 """The classes of metric-learn 0.7, run by nearwise's learners.
 
 Write `from nearwise import metric_learn` in place of `import metric_learn`. The manual's page on
-migrating lists what differs.
+migrating lists what differs. The parameters and their defaults are that library's, and may be given
+by position.
 
 Every class takes a `preprocessor`: a table, or a function from a vector of ids to their points.
 With one, ids may stand wherever points are expected.

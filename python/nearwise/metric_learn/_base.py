@@ -45,7 +45,13 @@ class Metric(RestoredOnFailure):
             setattr(self, old, DEPRECATED)
 
     def set_params(self: _Self, **params: Any) -> _Self:
-        """Set parameters, by their new names or their old ones. Given both, the new one counts."""
+        """Set parameters, by their new names or their old ones. Given both, the new one counts.
+
+        Parameters
+        ----------
+        **params
+            The new values.
+        """
         super().set_params(**params)
         for old in self._renamed.keys() & params.keys():
             if self._renamed[old] in params:
@@ -90,7 +96,12 @@ class Metric(RestoredOnFailure):
         return np.concatenate([measure(*sides) for sides in blocks])
 
     def transform(self, X: Table) -> Array:
-        """Return `X @ components_.T`, for points or ids, in float64."""
+        """Return `X @ components_.T`, for points or ids, in float64.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        """
         check_is_fitted(self)
         points, L = read_points(X, self.preprocessor_, sparse=True), self.components_
         if points.shape[1] != L.shape[1]:
@@ -101,17 +112,32 @@ class Metric(RestoredOnFailure):
         return apply_map(points, None, L, np.float64)
 
     def pair_distance(self, pairs: Table) -> Array:
-        """Return the distance within each pair: (n_pairs, 2, n_features), or (n_pairs, 2) ids."""
+        """Return the distance, not squared, within each pair.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        """
         return self._over_tuples(
             lambda a, b: np.linalg.norm(self.transform(b - a), axis=1), pairs, 2
         )
 
     def pair_score(self, pairs: Table) -> Array:
-        """Return minus `pair_distance`, so that larger is more alike."""
+        """Return minus `pair_distance`, so that larger is more alike.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        """
         return -self.pair_distance(pairs)
 
     def score_pairs(self, pairs: Table) -> Array:
-        """The old name of `pair_distance`."""
+        """The old name of `pair_distance`.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        """
         warn("score_pairs is an old name. Use pair_distance.", FutureWarning)
         return self.pair_distance(pairs)
 

@@ -86,19 +86,42 @@ class OnPairs(_OnTuples):
         self.calibrate_threshold(np.stack([A, B], axis=1), np.where(is_similar, 1, -1), **goal)
 
     def decision_function(self, pairs: Table) -> Array:
-        """Return minus each pair's distance. The threshold plays no part."""
+        """Return minus each pair's distance. The threshold plays no part.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        """
         return self._over_tuples(self._scores, pairs, 2)
 
     def predict(self, pairs: Table) -> Array:
-        """Return +1 for each pair whose distance is at most `threshold_`, and −1 for the rest."""
+        """Return +1 for each pair whose distance is at most `threshold_`, and −1 for the rest.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        """
         return np.where(-self.decision_function(pairs) <= self.threshold_, 1, -1)
 
     def score(self, pairs: Table, y: Table) -> float:
-        """Return the area under the ROC curve."""
+        """Return the area under the ROC curve.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        y : array-like of shape (n_pairs,)
+            +1 for a similar pair, and −1 for a dissimilar one.
+        """
         return float(roc_auc_score(as_column(y, None), self.decision_function(pairs)))
 
     def set_threshold(self: _Self, threshold: float) -> _Self:
-        """Set `threshold_`, which is a distance."""
+        """Set `threshold_`.
+
+        Parameters
+        ----------
+        threshold : float
+            The largest distance within a similar pair.
+        """
         check_is_fitted(self)
         try:
             self.threshold_ = float(threshold)
@@ -118,6 +141,8 @@ class OnPairs(_OnTuples):
 
         Parameters
         ----------
+        pairs_valid, y_valid
+            Pairs and their labels, as in `fit`.
         strategy : {"accuracy", "f_beta", "max_tpr", "max_tnr"}, default="accuracy"
             What to maximise. The last two are the rates of true positives and of true negatives.
         min_rate : float in [0, 1]
@@ -136,17 +161,32 @@ class OnTriplets(_OnTuples):
     """A triplet (a, b, c) says that b is nearer to a than c is."""
 
     def decision_function(self, triplets: Table) -> Array:
-        """Return the distance from a to c, less that from a to b."""
+        """Return the distance from a to c, less that from a to b.
+
+        Parameters
+        ----------
+        triplets : array-like of shape (n_triplets, 3, n_features), or (n_triplets, 3) ids
+        """
         return self._over_tuples(
             lambda a, b, c: self._scores(a, b) - self._scores(a, c), triplets, 3
         )
 
     def predict(self, triplets: Table) -> Array:
-        """Return +1 for each triplet that the metric agrees with, and −1 for the rest."""
+        """Return +1 for each triplet that the metric agrees with, and −1 for the rest.
+
+        Parameters
+        ----------
+        triplets : array-like of shape (n_triplets, 3, n_features), or (n_triplets, 3) ids
+        """
         return np.where(self.decision_function(triplets) > 0, 1, -1)
 
     def score(self, triplets: Table) -> float:
-        """Return the share of the triplets that the metric agrees with."""
+        """Return the share of the triplets that the metric agrees with.
+
+        Parameters
+        ----------
+        triplets : array-like of shape (n_triplets, 3, n_features), or (n_triplets, 3) ids
+        """
         return float(np.mean(self.predict(triplets) > 0))
 
 
@@ -154,15 +194,30 @@ class OnQuadruplets(_OnTuples):
     """A quadruplet (a, b, c, d) says that a and b are closer than c and d."""
 
     def decision_function(self, quadruplets: Table) -> Array:
-        """Return the distance from c to d, less that from a to b."""
+        """Return the distance from c to d, less that from a to b.
+
+        Parameters
+        ----------
+        quadruplets : array-like of shape (n, 4, n_features), or (n, 4) ids
+        """
         return self._over_tuples(
             lambda a, b, c, d: self._scores(a, b) - self._scores(c, d), quadruplets, 4
         )
 
     def predict(self, quadruplets: Table) -> Array:
-        """Return +1.0 where the metric agrees, −1.0 where it disagrees, and 0.0 for a tie."""
+        """Return +1.0 where the metric agrees, −1.0 where it disagrees, and 0.0 for a tie.
+
+        Parameters
+        ----------
+        quadruplets : array-like of shape (n, 4, n_features), or (n, 4) ids
+        """
         return np.asarray(np.sign(self.decision_function(quadruplets)))
 
     def score(self, quadruplets: Table) -> float:
-        """Return the share of the quadruplets that the metric agrees with. A tie counts half."""
+        """Return the share of the quadruplets that the metric agrees with. A tie counts half.
+
+        Parameters
+        ----------
+        quadruplets : array-like of shape (n, 4, n_features), or (n, 4) ids
+        """
         return float(np.mean(self.predict(quadruplets) + 1) / 2)

@@ -28,6 +28,15 @@ class Constraints:
     ----------
     partial_labels : array-like of shape (n_samples,)
         Whole numbers. A row with a negative one has no known class, and is never drawn.
+
+    Examples
+    --------
+    >>> from nearwise import metric_learn
+    >>> constraints = metric_learn.Constraints([0, 0, 1, 1, -1])
+    >>> print(constraints.chunks(n_chunks=2, random_state=0) >= 0)
+    [ True  True  True  True False]
+    >>> constraints.generate_knntriplets([[0], [1], [3], [7], [2]], 1, 1).tolist()
+    [[0, 1, 2], [1, 0, 2], [2, 3, 1], [3, 2, 1]]
     """
 
     def __init__(self, partial_labels: Table) -> None:
@@ -60,8 +69,15 @@ class Constraints:
     ) -> tuple[Array, Array, Array, Array]:
         """Return (a, b, c, d), where a[i] and b[i] are of one class, and c[i] and d[i] of two.
 
-        There are `n_constraints` pairs of each kind, or fewer with a warning if no more exist.
-        `same_length` then cuts the longer list to the shorter. `num_constraints` only warns.
+        Parameters
+        ----------
+        n_constraints : int
+            The pairs of each kind. If no more exist there are fewer, with a warning.
+        same_length : bool, default=False
+            Cut the longer list to the shorter.
+        random_state : int or RandomState, optional
+        num_constraints : int, optional
+            The old name of `n_constraints`. It only warns.
         """
         is_given("num_constraints", num_constraints, "n_constraints")
         count = check_integer("n_constraints", whole(n_constraints), 1)
@@ -82,7 +98,13 @@ class Constraints:
     ) -> Array:
         """Return each row's chunk, or −1. A chunk is `chunk_size` rows of one class.
 
-        `num_chunks` is the old name of `n_chunks`.
+        Parameters
+        ----------
+        n_chunks : int, default=100
+        chunk_size : int, default=2
+        random_state : int or RandomState, optional
+        num_chunks : int, optional
+            The old name of `n_chunks`.
         """
         if is_given("num_chunks", num_chunks, "n_chunks"):
             n_chunks = num_chunks
@@ -110,6 +132,11 @@ class Constraints:
 
         For each row a, b runs over its `k_genuine` nearest of its own class, and c over its
         `k_impostor` nearest of the others. Where there are fewer, all are taken, with a warning.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        k_genuine, k_impostor : int
         """
         points, (rows, codes) = check_points(X), self._known()
         check_same_length("X", len(points), "partial_labels", len(self.partial_labels))
@@ -129,7 +156,27 @@ class Constraints:
 
 
 def wrap_pairs(X: Table, constraints: Any) -> tuple[Array, Array]:
-    """Return the pairs of points and their labels, ±1, for `positive_negative_pairs`' result."""
+    """Turn pairs of row numbers into pairs of points, and their labels.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    constraints : tuple of four arrays
+        As from `Constraints.positive_negative_pairs`.
+
+    Returns
+    -------
+    pairs : ndarray of shape (n_pairs, 2, n_features)
+    y : ndarray of shape (n_pairs,)
+        +1 for the similar pairs, which come first, and −1 for the rest.
+
+    Examples
+    --------
+    >>> from nearwise.metric_learn.constraints import wrap_pairs
+    >>> pairs, y = wrap_pairs([[10], [11], [50]], ([0], [1], [0], [2]))
+    >>> print(pairs.tolist(), y.tolist())
+    [[[10], [11]], [[10], [50]]] [1, -1]
+    """
     a, b, c, d = map(np.asarray, constraints)
     rows = np.column_stack([np.concatenate([a, c]), np.concatenate([b, d])])
     points = np.asarray(X)

@@ -59,12 +59,14 @@ class ITML(_ITML, OnPairs):
     ----------
     gamma : float, default=1.0
         The price of moving a pair's bound. inf forbids it.
-    prior : {"identity", "covariance", "random"} or ndarray, default="identity"
-        "covariance" is the inverse covariance. An array must be positive definite.
     max_iter, tol, convergence_threshold
         No effect: the problem is convex, and is solved to its optimum.
+    prior : {"identity", "covariance", "random"} or ndarray, default="identity"
+        "covariance" is the inverse covariance. An array must be positive definite.
     verbose : bool, default=False
         Show a progress bar.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
         Seeds a random prior.
 
@@ -74,6 +76,21 @@ class ITML(_ITML, OnPairs):
     bounds_ : ndarray of shape (2,)
     threshold_ : float
     n_iter_ : int
+    classes_ : ndarray of shape (2,)
+        −1 and 1.
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from nearwise import metric_learn
+    >>> X, y = load_iris(return_X_y=True)
+    >>> drawn = metric_learn.Constraints(y).positive_negative_pairs(100, random_state=0)
+    >>> pairs, signs = metric_learn.constraints.wrap_pairs(X, drawn)
+    >>> model = metric_learn.ITML().fit(pairs, signs)
+    >>> model.predict(X[[[0, 7], [0, 100]]]).tolist()  # of one class, and of two
+    [1, -1]
     """
 
     gamma: float = 1.0
@@ -88,10 +105,13 @@ class ITML(_ITML, OnPairs):
     def fit(
         self, pairs: Table, y: Table, bounds: Table = None, calibration_params: Any = None
     ) -> "ITML":
-        """Learn from pairs labelled ±1, and calibrate the threshold on them.
+        """Learn from labelled pairs, and calibrate the threshold on them.
 
         Parameters
         ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        y : array-like of shape (n_pairs,)
+            +1 for a similar pair, and −1 for a dissimilar one.
         bounds : two numbers, optional
             The most that a similar pair's squared distance should be, and the least for a
             dissimilar one. None takes the 5th and 95th percentiles of the points' plain distances.
@@ -108,10 +128,33 @@ class ITML_Supervised(_ITML, OnDrawnPairs):
 
     Parameters
     ----------
+    gamma, max_iter, tol, prior, verbose, convergence_threshold
+        As in `ITML`.
     n_constraints : int, optional
-        The pairs of each kind. None is 20 × n_classes². `num_constraints` is its old name.
+        The pairs of each kind. None is 20 × n_classes².
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
         Also seeds the draw.
+    num_constraints : int, optional
+        The old name of `n_constraints`.
+
+    Attributes
+    ----------
+    components_, bounds_, n_iter_
+        As in `ITML`.
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearwise import evaluation, metric_learn
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Z = metric_learn.ITML_Supervised(random_state=0).fit_transform(X, y)
+    >>> before, after = (evaluation.neighbor_purity(rows, y)[-1] for rows in (X, Z))
+    >>> print(before < 0.7, after > 0.8)
+    True True
     """
 
     _renamed: ClassVar[dict[str, str]] = _ITML._renamed | OnDrawnPairs._renamed
@@ -128,6 +171,15 @@ class ITML_Supervised(_ITML, OnDrawnPairs):
     convergence_threshold: Any = DEPRECATED
 
     def fit(self, X: Table, y: Table, bounds: Table = None) -> "ITML_Supervised":
-        """Learn from points or ids, and their classes, with −1 for unknown."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Class labels, with −1 for unknown.
+        bounds : two numbers, optional
+            As in `ITML.fit`.
+        """
         self._learn(*self._drawn_pairs(X, y), bounds)
         return self

@@ -30,10 +30,24 @@ class LFDA(Transformer):
         the features if that is fewer. A fraction is rounded down.
     embedding_type : {"weighted", "orthonormalized", "plain"}, default="weighted"
         The axes times the roots of their eigenvalues, made orthonormal, or as they are.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearwise import evaluation, metric_learn
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Z = metric_learn.LFDA(n_components=2).fit_transform(X, y)
+    >>> before, after = (evaluation.neighbor_purity(rows, y)[-1] for rows in (X, Z))
+    >>> print(before < 0.7, after > 0.8)
+    True True
     """
 
     n_components: int | None = None
@@ -42,7 +56,14 @@ class LFDA(Transformer):
     preprocessor: Any = None
 
     def fit(self, X: Table, y: Table) -> "LFDA":
-        """Learn from points or ids, and their classes."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Class labels.
+        """
         scaling = _SCALINGS[check_choice("embedding_type", self.embedding_type, _SCALINGS)]
         points = self._training_points(X)
         size = points.shape[1] if self.n_components is None else whole(self.n_components)

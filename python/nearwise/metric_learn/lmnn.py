@@ -25,18 +25,22 @@ class LMNN(Transformer):
     init : {"auto", "pca", "lda", "identity", "random"} or ndarray, default="auto"
         The start, as in `nearwise.LMNN`.
     n_neighbors : int, default=3
-        The classmates drawn in. Every class needs at least so many rows. `k` is its old name.
+        The classmates drawn in. Every class needs at least so many rows.
+    min_iter, learn_rate, convergence_tol
+        No effect: a line search sets each step, and the fit ends by `nearwise.LMNN`'s rule.
     max_iter : int, default=1000
         The most quasi-Newton steps.
     regularization : float in [0, 1), default=0.5
         The weight of the pull. The push has the rest.
-    min_iter, learn_rate, convergence_tol
-        No effect: a line search sets each step, and the fit ends by `nearwise.LMNN`'s rule.
     verbose : bool, default=False
         Show a progress bar.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     n_components : int, optional
         None keeps every feature.
     random_state : int or RandomState, optional
+    k : int, optional
+        The old name of `n_neighbors`.
 
     Attributes
     ----------
@@ -44,6 +48,18 @@ class LMNN(Transformer):
     labels_ : ndarray of shape (n_classes,)
         The classes' codes, from 0.
     n_iter_ : int
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearwise import evaluation, metric_learn
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Z = metric_learn.LMNN(n_neighbors=5).fit_transform(X, y)
+    >>> before, after = (evaluation.neighbor_purity(rows, y)[-1] for rows in (X, Z))
+    >>> print(before < 0.7, after > 0.8)
+    True True
     """
 
     _renamed: ClassVar[dict[str, str]] = {"k": "n_neighbors"}
@@ -62,7 +78,14 @@ class LMNN(Transformer):
     k: Any = DEPRECATED
 
     def fit(self, X: Table, y: Table) -> "LMNN":
-        """Learn from points or ids, and their classes."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Class labels.
+        """
         points = self._training_points(X)
         codes = Labels.check(y, len(points)).codes
         sizes = np.bincount(codes)

@@ -28,12 +28,25 @@ class MLKR(Transformer):
         The most L-BFGS steps.
     verbose : bool, default=False
         Show a progress bar.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
     n_iter_ : int
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearwise import metric_learn
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> mlkr = metric_learn.MLKR().fit(X, np.sin(2 * X[:, 1]))
+    >>> print(mlkr.get_mahalanobis_matrix().diagonal().argmax())  # the feature that matters
+    1
     """
 
     n_components: int | None = None
@@ -45,7 +58,14 @@ class MLKR(Transformer):
     random_state: Seed = None
 
     def fit(self, X: Table, y: Table) -> "MLKR":
-        """Learn from points or ids, and a number for each."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Numeric targets.
+        """
         points = self._training_points(X)
         options = descent_of(self, ("auto", "pca", "identity", "random"))
         options |= {} if self.tol is None else {"tol": self.tol}

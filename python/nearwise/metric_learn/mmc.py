@@ -122,6 +122,8 @@ class MMC(_MMC, OnPairs):
         If diagonal, that sum is half of this.
     verbose : bool, default=False
         Show a progress bar.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
         Seeds a random `init`.
 
@@ -133,6 +135,21 @@ class MMC(_MMC, OnPairs):
     threshold_ : float
     n_iter_ : int
     converged_ : bool
+    classes_ : ndarray of shape (2,)
+        −1 and 1.
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from nearwise import metric_learn
+    >>> X, y = load_iris(return_X_y=True)
+    >>> drawn = metric_learn.Constraints(y).positive_negative_pairs(100, random_state=0)
+    >>> pairs, signs = metric_learn.constraints.wrap_pairs(X, drawn)
+    >>> model = metric_learn.MMC().fit(pairs, signs)
+    >>> model.predict(X[[[0, 7], [0, 100]]]).tolist()  # of one class, and of two
+    [1, -1]
     """
 
     max_iter: int = 100
@@ -147,7 +164,16 @@ class MMC(_MMC, OnPairs):
     convergence_threshold: Any = DEPRECATED
 
     def fit(self, pairs: Table, y: Table, calibration_params: Any = None) -> "MMC":
-        """Learn from pairs labelled ±1, then `calibrate_threshold(**calibration_params)`."""
+        """Learn from labelled pairs, and calibrate the threshold on them.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        y : array-like of shape (n_pairs,)
+            +1 for a similar pair, and −1 for a dissimilar one.
+        calibration_params : dict, optional
+            Arguments for `calibrate_threshold`.
+        """
         self._fit_and_calibrate(pairs, y, calibration_params)
         return self
 
@@ -158,10 +184,33 @@ class MMC_Supervised(_MMC, OnDrawnPairs):
 
     Parameters
     ----------
+    max_iter, max_proj, tol, init, diagonal, diagonal_c, verbose, convergence_threshold
+        As in `MMC`.
     n_constraints : int, optional
-        The pairs of each kind. None is 20 × n_classes². `num_constraints` is its old name.
+        The pairs of each kind. None is 20 × n_classes².
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
         Also seeds the draw.
+    num_constraints : int, optional
+        The old name of `n_constraints`.
+
+    Attributes
+    ----------
+    components_, A_, n_iter_, converged_
+        As in `MMC`.
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearwise import evaluation, metric_learn
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Z = metric_learn.MMC_Supervised(random_state=0).fit_transform(X, y)
+    >>> before, after = (evaluation.neighbor_purity(rows, y)[-1] for rows in (X, Z))
+    >>> print(before < 0.7, after > 0.8)
+    True True
     """
 
     _renamed: ClassVar[dict[str, str]] = _MMC._renamed | OnDrawnPairs._renamed
@@ -180,6 +229,13 @@ class MMC_Supervised(_MMC, OnDrawnPairs):
     convergence_threshold: Any = DEPRECATED
 
     def fit(self, X: Table, y: Table) -> "MMC_Supervised":
-        """Learn from points or ids, and their classes, with −1 for unknown."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Class labels, with −1 for unknown.
+        """
         self._learn(*self._drawn_pairs(X, y))
         return self

@@ -28,12 +28,26 @@ class NCA(Transformer):
         As in `nearwise.NCA`, whose default None stands for.
     verbose : bool, default=False
         Show a progress bar.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
     n_iter_ : int
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearwise import evaluation, metric_learn
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Z = metric_learn.NCA(n_components=2).fit_transform(X, y)
+    >>> before, after = (evaluation.neighbor_purity(rows, y)[-1] for rows in (X, Z))
+    >>> print(before < 0.7, after > 0.8)
+    True True
     """
 
     init: Any = "auto"
@@ -45,7 +59,14 @@ class NCA(Transformer):
     random_state: Seed = None
 
     def fit(self, X: Table, y: Table) -> "NCA":
-        """Learn from points or ids, and their classes."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Class labels.
+        """
         points = self._training_points(X)
         options = descent_of(self, ("auto", "pca", "lda", "identity", "random"))
         options |= {} if self.tol is None else {"tol": self.tol}

@@ -40,17 +40,39 @@ class RCA(_RCA):
     ----------
     n_components : int, optional
         None keeps every feature.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearwise import evaluation, metric_learn
+    >>> X, y = load_wine(return_X_y=True)
+    >>> chunks = metric_learn.Constraints(y).chunks(30, 4, random_state=0)
+    >>> Z = metric_learn.RCA(n_components=2).fit(X, chunks).transform(X)
+    >>> before, after = (evaluation.neighbor_purity(rows, y)[-1] for rows in (X, Z))
+    >>> print(before < 0.7, after > 0.8)
+    True True
     """
 
     n_components: int | None = None
     preprocessor: Any = None
 
     def fit(self, X: Table, chunks: Table) -> "RCA":
-        """Learn from points or ids, and each one's chunk, which is −1 if it is in none."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        chunks : array-like of shape (n_samples,)
+            Each row's chunk, or −1 if it is in none.
+        """
         if chunks is None:  # as from a Pipeline that is fitted without y
             raise ValueError(
                 "RCA requires y to be passed, but the target y is None. Pass the chunks."
@@ -66,12 +88,34 @@ class RCA_Supervised(_RCA):
 
     Parameters
     ----------
+    n_components : int, optional
+        None keeps every feature.
     n_chunks : int, default=100
-        `num_chunks` is its old name.
+        The chunks to draw.
     chunk_size : int, default=2
         The rows in each. No row is in two.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
         Seeds the draw.
+    num_chunks : int, optional
+        The old name of `n_chunks`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearwise import evaluation, metric_learn
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Z = metric_learn.RCA_Supervised(2, n_chunks=80, random_state=0).fit_transform(X, y)
+    >>> before, after = (evaluation.neighbor_purity(rows, y)[-1] for rows in (X, Z))
+    >>> print(before < 0.7, after > 0.8)
+    True True
     """
 
     _renamed: ClassVar[dict[str, str]] = {"num_chunks": "n_chunks"}
@@ -84,7 +128,14 @@ class RCA_Supervised(_RCA):
     num_chunks: Any = DEPRECATED
 
     def fit(self, X: Table, y: Table) -> "RCA_Supervised":
-        """Learn from points or ids, and their classes, with −1 for unknown."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Class labels, with −1 for unknown.
+        """
         points = self._training_points(X)
         known = Constraints(read_partial_labels(y, len(points)))
         self._learn(points, known.chunks(self.n_chunks, self.chunk_size, self.random_state))

@@ -49,6 +49,8 @@ class SCML(OnTriplets):
         No effect: they steer a stochastic descent, and this fit has none.
     verbose : bool, default=False
         Show a progress bar.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
         Seeds the directions.
 
@@ -57,6 +59,20 @@ class SCML(OnTriplets):
     components_ : ndarray of shape (n_features, n_features)
         If the metric has a lower rank, the last rows are 0.
     n_iter_ : int
+    classes_ : ndarray of shape (2,)
+        −1 and 1.
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from nearwise import metric_learn
+    >>> X, y = load_iris(return_X_y=True)
+    >>> triplets = metric_learn.Constraints(y).generate_knntriplets(X, 2, 3)
+    >>> model = metric_learn.SCML(preprocessor=X, random_state=0).fit(triplets)
+    >>> model.predict([[0, 7, 100], [0, 100, 7]]).tolist()  # rows 0 and 7 are of one class
+    [1, -1]
     """
 
     _map_copies = _MAP_COPIES
@@ -73,7 +89,12 @@ class SCML(OnTriplets):
     random_state: Seed = None
 
     def fit(self, triplets: Table) -> "SCML":
-        """Learn from (n, 3, n_features) points or (n, 3) ids."""
+        """Learn that in each triplet (a, b, c), b is nearer to a than c is.
+
+        Parameters
+        ----------
+        triplets : array-like of shape (n_triplets, 3, n_features), or (n_triplets, 3) ids
+        """
         sides = self._training_tuples(triplets, 3)
         fitted = _learner_for(self, ["triplet_diffs"]).fit_triplets(*sides)
         self.components_, self.n_iter_ = fitted.components_, fitted.n_iter_
@@ -90,8 +111,29 @@ class SCML_Supervised(Transformer):
         The classmates of each row.
     k_impostor : int, default=10
         The rows of other classes.
+    beta, n_basis, gamma, max_iter, output_iter, batch_size, verbose, random_state
+        As in `SCML`.
     basis : {"lda", "triplet_diffs"} or array-like, default="lda"
         "lda" takes Fisher's directions in many small regions.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
+
+    Attributes
+    ----------
+    components_, n_iter_
+        As in `SCML`.
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearwise import evaluation, metric_learn
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Z = metric_learn.SCML_Supervised(random_state=0).fit_transform(X, y)
+    >>> before, after = (evaluation.neighbor_purity(rows, y)[-1] for rows in (X, Z))
+    >>> print(before < 0.7, after > 0.8)
+    True True
     """
 
     _map_copies = _MAP_COPIES
@@ -110,7 +152,14 @@ class SCML_Supervised(Transformer):
     random_state: Seed = None
 
     def fit(self, X: Table, y: Table) -> "SCML_Supervised":
-        """Learn from points or ids, and their classes, with −1 for unknown."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Class labels, with −1 for unknown.
+        """
         points = self._training_points(X)
         labels = read_partial_labels(y, len(points))
         genuine = check_integer("k_genuine", whole(self.k_genuine), 1)

@@ -41,6 +41,8 @@ class SDML(_SDML, OnPairs):
         "covariance" is the inverse covariance. An array must be positive definite.
     verbose : bool, default=False
         Show a progress bar.
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
         Seeds a random prior.
 
@@ -48,6 +50,21 @@ class SDML(_SDML, OnPairs):
     ----------
     components_ : ndarray of shape (n_features, n_features)
     threshold_ : float
+    classes_ : ndarray of shape (2,)
+        −1 and 1.
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from nearwise import metric_learn
+    >>> X, y = load_iris(return_X_y=True)
+    >>> drawn = metric_learn.Constraints(y).positive_negative_pairs(100, random_state=0)
+    >>> pairs, signs = metric_learn.constraints.wrap_pairs(X, drawn)
+    >>> model = metric_learn.SDML(balance_param=1e-4).fit(pairs, signs)
+    >>> model.predict(X[[[0, 7], [0, 100]]]).tolist()  # of one class, and of two
+    [1, -1]
     """
 
     balance_param: float = 0.5
@@ -58,7 +75,16 @@ class SDML(_SDML, OnPairs):
     random_state: Seed = None
 
     def fit(self, pairs: Table, y: Table, calibration_params: Any = None) -> "SDML":
-        """Learn from pairs labelled ±1, then `calibrate_threshold(**calibration_params)`."""
+        """Learn from labelled pairs, and calibrate the threshold on them.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_features), or (n_pairs, 2) ids
+        y : array-like of shape (n_pairs,)
+            +1 for a similar pair, and −1 for a dissimilar one.
+        calibration_params : dict, optional
+            Arguments for `calibrate_threshold`.
+        """
         self._fit_and_calibrate(pairs, y, calibration_params)
         return self
 
@@ -69,10 +95,31 @@ class SDML_Supervised(_SDML, OnDrawnPairs):
 
     Parameters
     ----------
+    balance_param, sparsity_param, prior, verbose
+        As in `SDML`.
     n_constraints : int, optional
-        The pairs of each kind. None is 20 × n_classes². `num_constraints` is its old name.
+        The pairs of each kind. None is 20 × n_classes².
+    preprocessor : array-like or callable, optional
+        A table of points, or a function from ids to points. Ids may then stand for points.
     random_state : int or RandomState, optional
         Also seeds the draw.
+    num_constraints : int, optional
+        The old name of `n_constraints`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_features, n_features)
+    n_features_in_ : int
+    preprocessor_ : callable or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from nearwise import metric_learn
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = metric_learn.SDML_Supervised(balance_param=1e-4, random_state=0).fit(X, y)
+    >>> print(model.get_mahalanobis_matrix().diagonal().argmax())  # the petal's length
+    2
     """
 
     balance_param: float = 0.5
@@ -85,6 +132,13 @@ class SDML_Supervised(_SDML, OnDrawnPairs):
     num_constraints: Any = DEPRECATED
 
     def fit(self, X: Table, y: Table) -> "SDML_Supervised":
-        """Learn from points or ids, and their classes, with −1 for unknown."""
+        """Learn the metric.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or (n_samples,) ids
+        y : array-like of shape (n_samples,)
+            Class labels, with −1 for unknown.
+        """
         self._learn(*self._drawn_pairs(X, y))
         return self
