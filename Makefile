@@ -63,8 +63,9 @@ test-core: $(VENV)/.has-build
 	$(call core,core)
 	ctest --test-dir build/core --output-on-failure
 
+MEMORY_CHECKS := address,undefined,float-cast-overflow
 test-sanitized: $(VENV)/.has-build
-	$(call core,sanitized,-DNEARWISE_SANITIZE=ON)
+	$(call core,sanitized,-DNEARWISE_SANITIZE=$(MEMORY_CHECKS))
 	ctest --test-dir build/sanitized --output-on-failure
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, on x86-64.
@@ -151,6 +152,8 @@ study-%: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
 # It has no peers, and its digests are taken with the BLAS kernels that a user gets.
 study-panel: $(VENV)/.built $(VENV)/.has-bench
 	$(STUDY).panel $(BENCH)
+
+include .ci/platforms.mk
 
 clean:
 	rm -rf build dist .venv*

@@ -3,11 +3,15 @@ cmake_minimum_required(VERSION 3.20)
 project(nearwise_core LANGUAGES CXX)
 
 option(NEARWISE_WERROR "Treat compiler warnings as errors" OFF)
-option(NEARWISE_OPENMP "Use OpenMP where the compiler has it" ON)
-option(NEARWISE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+# On macOS and Windows, a second OpenMP runtime beside scikit-learn's can abort the process.
+string(COMPARE EQUAL "${CMAKE_SYSTEM_NAME}" Linux is_linux)
+option(NEARWISE_OPENMP "Use OpenMP where the compiler has it, and not the core's pool" ${is_linux})
+set(NEARWISE_SANITIZE "" CACHE STRING "The sanitizers to build with, as -fsanitize takes them")
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "nearwise needs GCC or Clang, for their vector extensions")
+elseif(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  message(FATAL_ERROR "On Windows nearwise needs Clang, since GCC does not align the stack for AVX")
 endif()
 
 add_library(nearwise_options INTERFACE)
@@ -15,8 +19,9 @@ target_compile_features(nearwise_options INTERFACE cxx_std_17)
 target_include_directories(nearwise_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(nearwise_options INTERFACE
   -Wall -Wextra -Wshadow $<$<BOOL:${NEARWISE_WERROR}>:-Werror>)
+target_compile_definitions(nearwise_options INTERFACE $<$<PLATFORM_ID:Windows>:NOMINMAX>)
 if(NEARWISE_SANITIZE)
-  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  set(sanitizers -fsanitize=${NEARWISE_SANITIZE} -fno-sanitize-recover=all)
   target_compile_options(nearwise_options INTERFACE ${sanitizers} -O1 -g1 -D_GLIBCXX_ASSERTIONS)
   target_link_options(nearwise_options INTERFACE ${sanitizers})
 endif()
@@ -52,8 +57,7 @@ add_library(nearwise_core STATIC
   nearwise/linalg/tridiagonal.cpp
   nearwise/simd/dispatch.cpp
   nearwise/support/blas.cpp
-  nearwise/support/fork.cpp
-  nearwise/support/team.cpp
+  nearwise/support/pool.cpp
   nearwise/sweep/codes.cpp
   nearwise/sweep/dense_sweep.cpp
   nearwise/sweep/direction_tree.cpp
@@ -86,20 +90,24 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernel_table(avx512_vnni_codes code_table ${avx512} -mavx512vnni)
   target_compile_definitions(nearwise_core PRIVATE NEARWISE_HAS_X86_TABLES)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_kernel_table(dotprod_codes code_table -march=armv8.2-a+dotprod)
+  # Every Arm Mac has the dot products, and its compiler assumes them.
+  add_kernel_table(dotprod_codes code_table $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8.2-a+dotprod>)
   target_compile_definitions(nearwise_core PRIVATE NEARWISE_HAS_ARM_TABLES)
 endif()
 
+# Only these two files get OpenMP's flags, so builds with and without it share all the other objects.
+add_library(nearwise_threads OBJECT nearwise/support/fork.cpp nearwise/support/team.cpp)
+target_link_libraries(nearwise_threads PRIVATE nearwise_options)
+target_sources(nearwise_core PRIVATE $<TARGET_OBJECTS:nearwise_threads>)
 if(NEARWISE_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
 endif()
 if(OpenMP_CXX_FOUND)
-  target_link_libraries(nearwise_core PRIVATE OpenMP::OpenMP_CXX)
-else()
-  message(WARNING "nearwise: building without OpenMP, so everything will run on one thread")
+  target_link_libraries(nearwise_threads PRIVATE OpenMP::OpenMP_CXX)
+  target_link_libraries(nearwise_core INTERFACE $<LINK_ONLY:OpenMP::OpenMP_CXX>)
 endif()
 
-if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR OR BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)
 endif()

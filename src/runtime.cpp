@@ -1,6 +1,4 @@
 // The runtime environment: BLAS, instruction sets and threads.
-#include <dlfcn.h>
-
 #include "arguments.hpp"
 #include "nearwise/simd/dispatch.hpp"
 #include "nearwise/support/blas.hpp"
@@ -8,15 +6,13 @@
 namespace nearwise::bindings {
 namespace {
 
-// A search from SciPy's module finds the BLAS that it links, and that BLAS's own OpenMP runtime.
-BlasThreadLimits find_thread_limits() {
-  const py::object file = py::module_::import("scipy.linalg.cython_blas").attr("__file__");
-  const auto path = py::module_::import("os").attr("fsencode")(file).cast<std::string>();
-  void* scipy = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (scipy == nullptr) return {};
-  return {reinterpret_cast<int (*)(int)>(dlsym(scipy, "MKL_Set_Num_Threads_Local")),
-          reinterpret_cast<int (*)()>(dlsym(scipy, "omp_get_max_threads")),
-          reinterpret_cast<void (*)(int)>(dlsym(scipy, "omp_set_num_threads"))};
+// The addresses of BlasThreadLimits' functions, each 0 if there is none.
+void set_limits(std::uintptr_t swap_mkl, std::uintptr_t get_openmp, std::uintptr_t set_openmp) {
+  // NOLINTBEGIN(performance-no-int-to-ptr): ctypes gives addresses as integers
+  set_blas_thread_limits({reinterpret_cast<int (*)(int)>(swap_mkl),
+                          reinterpret_cast<int (*)()>(get_openmp),
+                          reinterpret_cast<void (*)(int)>(set_openmp)});
+  // NOLINTEND(performance-no-int-to-ptr)
 }
 
 }  // namespace
@@ -25,10 +21,11 @@ void bind_runtime(py::module_& module) {
   const py::object capsule = py::module_::import("nearwise._blas").attr("routines");
   const void* routines = PyCapsule_GetPointer(capsule.ptr(), "nearwise.blas_routines");
   if (routines == nullptr) throw py::error_already_set();
-  set_blas(*static_cast<const BlasRoutines*>(routines), find_thread_limits());
+  set_blas(*static_cast<const BlasRoutines*>(routines));
   // A daemon thread may still be in a kernel when Python ends.
   Py_AtExit(close_blas);
 
+  module.def("set_blas_thread_limits", set_limits);
   module.def("instruction_set", [] { return simd::instruction_set().name; });
   module.def("supported_instruction_sets", [] {
     std::vector<std::string> names;

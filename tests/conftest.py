@@ -41,7 +41,8 @@ def seeds(request):
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, default=400, help="how many cases each fuzzer tries")
     parser.addoption("--first-seed", type=int, default=0, help="where the fuzzers begin")
-    parser.addoption("--without-openmp", action="store_true", help="expect a serial build")
+    parser.addoption("--without-openmp", action="store_true", help="expect a build on the pool")
+    parser.addoption("--saved", help="a folder that storage/models.py wrote on another system")
     parser.addoption("--reseed", type=int, default=0, help="draw other random data in every test")
 
 

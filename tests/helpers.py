@@ -6,6 +6,7 @@ import tracemalloc
 from inspect import signature
 
 import numpy as np
+import pytest
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import nearwise as nw
@@ -20,6 +21,9 @@ FROM_GROUPS = [kind for kind in LEARNERS if "constraints" in signature(kind.fit)
 # These take the numbers of classes as amounts, and so join most of the suites.
 FROM_AMOUNTS = [nw.MLKR]
 FROM_CLASSES = [kind for kind in LEARNERS if kind not in FROM_GROUPS + FROM_AMOUNTS]
+
+forks = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc, or another part of Linux")
 
 
 def learners_with(parameter):

@@ -1,6 +1,6 @@
 add_executable(core_tests
   main.cpp plain_blas.cpp test_blas.cpp test_differences.cpp test_kernels.cpp test_linalg.cpp
-  test_lists.cpp test_network.cpp test_team.cpp)
+  test_lists.cpp test_network.cpp test_pool.cpp test_team.cpp)
 target_link_libraries(core_tests PRIVATE nearwise_core)
 
 foreach(name baseline avx2 avx512 avx512_vnni dotprod)

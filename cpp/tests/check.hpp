@@ -22,6 +22,7 @@ void test_kernels();
 void test_linalg();
 void test_lists();
 void test_network();
+void test_pool();
 void test_team();
 
 }  // namespace nearwise::testing

@@ -27,6 +27,7 @@ int main(int argc, char** argv) {
   if (argc > 1 && !can_run(argv[1])) return kSkipped;
   nearwise::set_blas(nearwise::testing::plain_blas());
   nearwise::testing::test_blas();
+  nearwise::testing::test_pool();
   nearwise::testing::test_team();
   nearwise::testing::test_linalg();
   nearwise::testing::test_differences();

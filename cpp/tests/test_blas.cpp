@@ -27,8 +27,9 @@ void slow_syrk(char*, char*, int*, int*, double*, double*, int*, double*, double
 void test_blas() {
   BlasRoutines routines = plain_blas();
   routines.dsyrk = slow_syrk;
-  set_blas(routines, {[](int limit) { return std::exchange(mkl_limit, limit); },
-                      [] { return openmp_limit; }, [](int limit) { openmp_limit = limit; }});
+  set_blas(routines);
+  set_blas_thread_limits({[](int limit) { return std::exchange(mkl_limit, limit); },
+                          [] { return openmp_limit; }, [](int limit) { openmp_limit = limit; }});
 
   std::atomic<Index> restored{0};
   std::vector<std::thread> callers(kMaxBlasCallers + 16);
@@ -43,6 +44,7 @@ void test_blas() {
   CHECK(unlimited == 0);
   CHECK(restored == kMaxBlasCallers + 16);
   set_blas(plain_blas());
+  set_blas_thread_limits({});
 }
 
 }  // namespace nearwise::testing

@@ -1,9 +1,11 @@
 """A refusal knows the limits that the process runs under."""
 
-import resource
+import mmap
 
+import psutil
 import pytest
 
+from helpers import linux
 from nearwise._base import memory
 from nearwise._base.memory import check_memory
 
@@ -26,6 +28,15 @@ def ask_for(megabytes):
     check_memory("It", (megabytes, 10**6), 1, "Ask for less.")
 
 
+def test_the_machines_memory_is_a_limit():
+    megabytes = psutil.virtual_memory().total // 10**6
+    ask_for(100)
+    with pytest.raises(ValueError, match=r"more than .*\. Ask for less"):
+        ask_for(megabytes + 1)
+    assert (psutil.virtual_memory().total, "this machine has") in memory._limits()
+
+
+@linux
 @pytest.mark.parametrize(
     "files",
     [
@@ -43,8 +54,10 @@ def test_a_containers_limit(system, files):
         ask_for(101)
 
 
+@linux
 def test_the_address_space_that_is_left(system, monkeypatch):
-    system({"statm": f"{2**30 // resource.getpagesize()} 5 5"})
+    system({"statm": f"{2**30 // mmap.PAGESIZE} 5 5"})
+    resource = memory.resource
     monkeypatch.setattr(resource, "getrlimit", lambda _: (2**30 + 10**8, resource.RLIM_INFINITY))
     ask_for(100)
     with pytest.raises(ValueError, match="RLIMIT_AS"):
@@ -52,5 +65,5 @@ def test_the_address_space_that_is_left(system, monkeypatch):
 
 
 def test_a_small_result_reads_no_file(monkeypatch):
-    monkeypatch.setattr(memory, "_read", pytest.fail)
+    monkeypatch.setattr(memory, "_limits", pytest.fail)
     ask_for(1)

@@ -16,8 +16,8 @@ from nearwise._engine import threads as blas
 @pytest.fixture
 def install_blas(monkeypatch):
     def install(internal_api, dynlib):
-        found = [*blas._libraries(), SimpleNamespace(internal_api=internal_api, dynlib=dynlib)]
-        monkeypatch.setattr(blas, "_libraries", lambda: found)
+        found = [*blas.blas_libraries(), SimpleNamespace(internal_api=internal_api, dynlib=dynlib)]
+        monkeypatch.setattr(blas, "blas_libraries", lambda: found)
         monkeypatch.setattr(blas, "_thread_limits", blas._thread_limits.__wrapped__)
 
     return install

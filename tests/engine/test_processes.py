@@ -10,10 +10,9 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import nearwise as nw
-from helpers import assert_close, blobs, run_python
+from helpers import assert_close, blobs, forks, linux, run_python
 from nearwise import _core
-
-linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or forks")
+from nearwise._engine import count_threads
 
 SETUP = """
         import os, signal, threading, time
@@ -129,7 +128,7 @@ def foreign_team():
 
 
 @pytest.mark.slow
-@linux
+@forks
 @pytest.mark.parametrize("first_team", ["ours", "others'"])
 def test_forked_children_finish(first_team):
     teams = {"ours": "nw.NCA(n_jobs=2).fit(X, y)", "others'": f"KMeans(3).fit(X); {foreign_team()}"}
@@ -157,7 +156,7 @@ def test_forked_children_finish(first_team):
 
 
 @pytest.mark.slow
-@linux
+@forks
 def test_a_child_that_imports_nearwise_after_the_fork_finishes():
     code = f"""
         import os, signal
@@ -197,7 +196,7 @@ def test_ctrl_c_ends_a_sweep_that_would_take_minutes(work):
     code = f"""
         X, y = random.normal(size=(600_000, 32)), np.arange(600_000) % 3
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(3, signal.raise_signal, [signal.SIGINT]).start()
         try:
             {work}
         except KeyboardInterrupt:
@@ -291,5 +290,12 @@ def test_many_threads_need_little_memory_each():
     assert float(run_python(SETUP + PEAK + code)) < documented
 
 
-def test_this_build_has_openmp_unless_told_otherwise(request):
-    assert _core.has_openmp() != request.config.getoption("--without-openmp")
+def test_only_linux_has_openmp_and_then_unless_told_otherwise(request):
+    is_declined = request.config.getoption("--without-openmp")
+    assert _core.has_openmp() == (sys.platform == "linux" and not is_declined)
+
+
+def test_the_threads_follow_the_cores_and_a_limit():
+    for limit in (1, 2):
+        with threadpool_limits(limit, "openmp"):
+            assert count_threads(None) == min(limit, joblib.cpu_count())

@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -14,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import nearwise as nw
-from helpers import blobs, run_python
+from helpers import blobs, forks, linux, run_python
 from nearwise._index.segments import Segment
 
 X, Y = blobs(300, 13)
@@ -72,6 +71,7 @@ def test_threads_add_and_search_at_once():
     assert sorted(rows) == list(range(1, 300))
 
 
+@forks
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_during_an_add_can_add():
     index = nw.Index(X, n_jobs=1)
@@ -113,7 +113,7 @@ def test_joblib_writes_the_rows_once():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@linux
 def test_growing_takes_no_more_than_the_old_index_and_the_new():
     code = """
         import numpy as np, nearwise as nw

@@ -1,10 +1,10 @@
 import os
-import signal
 
 import dask
 import dask.array as da
 import joblib
 import numpy as np
+import psutil
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -130,7 +130,7 @@ def test_whole_fits_reach_one_machines_loss(learner, monkeypatch):
 def test_killing_a_worker_changes_nothing(Learner, client):
     def kill_one(step):
         if step.iteration == 2:
-            os.kill(min(before), signal.SIGKILL)
+            psutil.Process(min(before)).kill()
         return step.iteration == 6
 
     wanted = nw.dask.fit(Learner(callback=lambda step: step.iteration == 6), SHARDED, Y)

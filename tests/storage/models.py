@@ -126,9 +126,12 @@ def answers(model):
     return np.concatenate([part.ravel() for part in found])
 
 
-if __name__ == "__main__":
-    folder, models = Path(sys.argv[1]), fit_models()
+def save_with_answers(models, folder):
     for name, model in models.items():
         nw.save(model, folder / f"{name}.npz")
     wanted = {name: answers(model).astype(np.float32) for name, model in models.items()}
     np.savez_compressed(folder / "answers.npz", **wanted)
+
+
+if __name__ == "__main__":
+    save_with_answers(fit_models(), Path(sys.argv[1]))

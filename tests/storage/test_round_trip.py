@@ -17,7 +17,7 @@ import nearwise as nw
 from helpers import ESTIMATORS, assert_close
 from nearwise._storage import archive
 from nearwise._storage.migrations import current_format
-from storage.models import X, Y, answers, fit_models
+from storage.models import X, Y, answers, fit_models, save_with_answers
 
 HERE = Path(__file__).parent
 MODELS = fit_models()
@@ -95,6 +95,16 @@ def test_files_of_every_released_format_still_open(name, version):
     if (version, name) == (1, "local"):
         wanted[7, :3] = 1 / 3  # a vote split three ways, which that release reported as certain
     assert_close(answers(nw.load(folder / f"{name}.npz")), wanted, 1e-5)
+
+
+def test_files_from_another_system_give_its_answers(request, tmp_path):
+    """Without --saved, the files are this system's own."""
+    if not (folder := request.config.getoption("--saved")):
+        save_with_answers(MODELS, folder := tmp_path)
+    with np.load(Path(folder, "answers.npz")) as recorded:
+        assert set(recorded) == set(MODELS)
+        for name, wanted in recorded.items():
+            assert_close(answers(nw.load(Path(folder, f"{name}.npz"))), wanted, 1e-5)
 
 
 def test_names_and_the_choice_of_output_are_kept():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nearwise as nw
+from helpers import linux
 from nearwise._storage import archive, atomic
 
 INDEX = nw.Index([[0.0], [3.0]])
@@ -30,13 +31,16 @@ def test_the_file_is_synced_before_the_rename_and_the_folder_after(path, monkeyp
     synced = []
     monkeypatch.setattr(os, "fsync", lambda at: synced.append((os.fstat(at).st_ino, path.exists())))
     nw.save(INDEX, path)
-    assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
+    folder = [] if sys.platform == "win32" else [(path.parent.stat().st_ino, True)]
+    assert synced == [(path.stat().st_ino, False), *folder]
     assert list(path.parent.iterdir()) == [path]
     assert_holds_the_index(path)
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="only root may give a file away")
+@linux
 def test_the_owner_is_kept(path):
+    if os.getuid() != 0:
+        pytest.skip("only root may give a file away")
     path.touch()
     os.chown(path, 1234, 5678)
     nw.save(INDEX, path)
@@ -55,7 +59,7 @@ def test_the_systems_error_names_the_path_given(step, path, monkeypatch):
     assert not list(path.parent.iterdir())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs O_TMPFILE")
+@linux
 def test_a_process_killed_while_writing_would_leave_nothing(tmp_path, monkeypatch):
     def look_and_write(*arguments, **options):
         seen.append(list(tmp_path.iterdir()))

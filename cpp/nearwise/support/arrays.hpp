@@ -1,7 +1,9 @@
 // Views of the caller's arrays, and aligned storage of our own.
 #pragma once
 
+#ifdef __linux__
 #include <sys/mman.h>
+#endif
 
 #include <algorithm>
 #include <cstddef>

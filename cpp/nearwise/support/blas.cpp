@@ -1,11 +1,11 @@
 #include "nearwise/support/blas.hpp"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <stdexcept>
 #include <thread>
+
+#include "nearwise/support/fork.hpp"
 
 namespace nearwise {
 namespace {
@@ -16,7 +16,7 @@ BlasThreadLimits thread_limits;
 // A polled counter, since a fork could leave a mutex locked.
 std::atomic<Index> callers{0};
 constexpr std::chrono::microseconds kPollInterval{200};
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { callers = 0; });
+[[maybe_unused]] const bool resets_callers = call_in_forked_child([] { callers = 0; });
 
 bool try_to_join() {
   for (Index seen = callers; seen < kMaxBlasCallers;) {
@@ -56,10 +56,8 @@ int leading(Index cols) { return as_int(std::max<Index>(cols, 1)); }
 
 }  // namespace
 
-void set_blas(const BlasRoutines& routines, const BlasThreadLimits& limits) {
-  blas = routines;
-  thread_limits = limits;
-}
+void set_blas(const BlasRoutines& routines) { blas = routines; }
+void set_blas_thread_limits(const BlasThreadLimits& limits) { thread_limits = limits; }
 
 void close_blas() {
   callers += kMaxBlasCallers;

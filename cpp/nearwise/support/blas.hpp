@@ -24,8 +24,9 @@ struct BlasThreadLimits {
 // Any further callers in the process wait their turn, so a larger team gains nothing.
 constexpr Index kMaxBlasCallers = 64;
 
-// Call once, before any kernel.
-void set_blas(const BlasRoutines& routines, const BlasThreadLimits& limits = {});
+// Call these once, before any kernel.
+void set_blas(const BlasRoutines& routines);
+void set_blas_thread_limits(const BlasThreadLimits& limits);
 
 // Waits for the calls under way, and holds later ones for ever. Call it before the process exits,
 // when BLAS frees the buffers that they would use.

@@ -1,10 +1,21 @@
 #include "nearwise/support/fork.hpp"
 
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+
+bool nearwise::call_in_forked_child([[maybe_unused]] void (*handler)()) noexcept {
+#ifdef _WIN32
+  return false;
+#else
+  return pthread_atfork(nullptr, nullptr, handler) == 0;
+#endif
+}
+
 #ifdef _OPENMP
 
 #include <dlfcn.h>
 #include <omp.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <cstdio>

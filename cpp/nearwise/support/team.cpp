@@ -1,13 +1,17 @@
 #include "nearwise/support/team.hpp"
 
 #include <atomic>
-#include <future>
 #include <vector>
 
 #include "nearwise/support/fork.hpp"
+#include "nearwise/support/pool.hpp"
 
-#ifdef _OPENMP
+#if defined(_OPENMP)
 #include <omp.h>
+#elif defined(__linux__)
+#include <sched.h>
+#elif defined(_WIN32)
+#include <windows.h>
 #endif
 
 namespace nearwise {
@@ -17,51 +21,50 @@ namespace {
 constexpr double kOperationsPerWorker = 1e6;
 constexpr std::chrono::milliseconds kCancelInterval{50};
 
-#ifdef _OPENMP
-
-// For a forked child. A worker for which the system has no thread runs on the caller's.
-template <class Work>
-void run_on_new_threads(int workers, const Work& work) {
-  std::vector<std::future<void>> others;
-  for (int worker = 1; worker < workers; ++worker) {
-    others.push_back(std::async(std::launch::async | std::launch::deferred, work, worker));
-  }
-  work(0);
-  for (std::future<void>& other : others) other.get();
-}
-
-// The runtime may grant fewer threads than requested, so a thread may run several workers.
 template <class Work>
 void run_workers(int workers, const Work& work) {
   if (workers == 1) return work(0);
-  if (!openmp_is_usable()) return run_on_new_threads(workers, work);
-  note_openmp_team();
+#ifdef _OPENMP
+  if (openmp_is_usable()) {
+    note_openmp_team();
+    // The runtime may grant fewer threads than requested, so a thread may run several workers.
 #pragma omp parallel num_threads(workers)
-  for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
-    work(worker);
+    for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
+      work(worker);
+    }
+    return;
   }
-}
-
-#else
-
-template <class Work>
-void run_workers(int workers, const Work& work) {
-  for (int worker = 0; worker < workers; ++worker) work(worker);
-}
-
 #endif
+  run_on_pool(workers, std::cref(work));
+}
 
 }  // namespace
 
 #ifdef _OPENMP
 bool has_openmp() { return true; }
-int processor_count() { return omp_get_num_procs(); }
 int openmp_thread_limit() { return omp_get_max_threads(); }
 #else
 bool has_openmp() { return false; }
-int processor_count() { return 1; }
-int openmp_thread_limit() { return 1; }
+int openmp_thread_limit() { return 0; }
 #endif
+
+int processor_count() {
+#if defined(_OPENMP)
+  return omp_get_num_procs();
+#else
+#if defined(__linux__)
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
+#elif defined(_WIN32)
+  // The mask is empty for a process that spans several groups of 64 processors.
+  DWORD_PTR allowed = 0;
+  DWORD_PTR all = 0;
+  GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
+  if (allowed != 0) return __builtin_popcountll(allowed);
+#endif
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+#endif
+}
 
 void CancelFlag::throw_if_set() {
   if (!is_set_ && std::this_thread::get_id() == owner_) {

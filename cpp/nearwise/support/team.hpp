@@ -1,5 +1,5 @@
-// Parallel loops that can be cancelled, propagate exceptions and survive fork. Every OpenMP
-// team starts here.
+// Parallel loops that can be cancelled, propagate exceptions and survive fork. Every team
+// starts here, on OpenMP or else on the pool.
 #pragma once
 
 #include <atomic>
@@ -80,7 +80,7 @@ class Team {
 bool has_openmp();
 // The processors in this process's affinity mask.
 int processor_count();
-// What OMP_NUM_THREADS or omp_set_num_threads allows the calling thread.
+// What OMP_NUM_THREADS or omp_set_num_threads allows the calling thread, or 0 without OpenMP.
 int openmp_thread_limit();
 
 }  // namespace nearwise

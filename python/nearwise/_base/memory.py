@@ -1,8 +1,10 @@
 """How much memory the process may use, and the refusal of a larger result."""
 
+import ctypes
 import os
-import resource
+import sys
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path, PurePosixPath
 
 _PROCESS = Path("/proc/self")
@@ -33,15 +35,32 @@ def _cgroup_limits() -> Iterator[int]:
                 yield int(limit)
 
 
+if sys.platform == "win32":
+
+    def _limits() -> Iterator[tuple[int, str]]:
+        # MEMORYSTATUSEX: its own size, and then the total and free bytes of each kind.
+        status = (ctypes.c_uint64 * 8)(64)
+        if not ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            raise ctypes.WinError()
+        yield status[1], "this machine has"
+        yield status[3], "Windows lets this process commit"
+
+else:
+    import resource
+
+    def _limits() -> Iterator[tuple[int, str]]:
+        page = os.sysconf("SC_PAGE_SIZE")
+        yield page * os.sysconf("SC_PHYS_PAGES"), "this machine has"
+        for limit in _cgroup_limits():
+            yield limit, "this container allows"
+        if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            mapped = page * int(_read(_PROCESS / "statm").partition(" ")[0] or 0)
+            yield max(address_space - mapped, 0), "RLIMIT_AS leaves this process"
+
+
 def memory_limit() -> tuple[int, str]:
     """Return the most bytes that a new array could have, and what sets that."""
-    page = os.sysconf("SC_PAGE_SIZE")
-    limits = [(page * os.sysconf("SC_PHYS_PAGES"), "this machine has")]
-    limits += [(limit, "this container allows") for limit in _cgroup_limits()]
-    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        mapped = page * int(_read(_PROCESS / "statm").partition(" ")[0] or 0)
-        limits.append((max(address_space - mapped, 0), "RLIMIT_AS leaves this process"))
-    return min(limits)
+    return min(_limits(), key=itemgetter(0))
 
 
 def check_memory(what: str, shape: tuple[int, int], bytes_each: int, way_out: str) -> None:

@@ -10,7 +10,18 @@ from nearwise._engine.threads import count_threads
 
 
 def show_config() -> None:
-    """Print the versions, instruction set, thread count and BLAS in use."""
+    """Print the versions, instruction set, thread count and BLAS in use.
+
+    Include its output in a report of a fault or of a slow fit.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> nw.show_config()  # doctest: +ELLIPSIS, +NORMALIZE_WHITESPACE
+           nearwise: ...
+    instruction set: ...
+            threads: ...
+    """
     core = native()
     supported = ", ".join(core.supported_instruction_sets())
     blas = [
@@ -21,8 +32,7 @@ def show_config() -> None:
     facts = {
         "nearwise": version("nearwise"),
         "instruction set": f"{core.instruction_set()} (this CPU runs {supported})",
-        "OpenMP": "yes" if core.has_openmp() else "no, so everything runs on one thread",
-        "threads": count_threads(None),
+        "threads": f"{count_threads(None)}, on {'OpenMP' if core.has_openmp() else 'its own pool'}",
         "BLAS": ", ".join(blas) or "not identified",
         "compiler": core.compiler(),
         "platform": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",

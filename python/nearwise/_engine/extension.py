@@ -1,5 +1,6 @@
 """Loading the compiled core."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from typing import Any
 from scipy.linalg import cython_blas
 
 from nearwise._engine.affinity import unbound
+from nearwise._engine.libraries import blas_libraries
 
 #: How long an idle thread spins before it sleeps. The defaults hold a core for milliseconds, even
 #: against the thread that is waited for. libgomp counts pauses, and this many span the gap between
@@ -24,6 +26,14 @@ def _check_blas_integers() -> None:
             "nearwise's core calls BLAS with 32-bit integers, and this SciPy was built for 64-bit "
             "ones (ILP64). Install a SciPy from PyPI or conda-forge, or pass backend='numpy'."
         )
+
+
+def _address_in_blas(name: str) -> int:
+    """That of a function in a BLAS, or in the OpenMP runtime that it links. 0 if there is none."""
+    for library in blas_libraries():
+        if function := getattr(library.dynlib, name, None):
+            return ctypes.cast(function, ctypes.c_void_p).value or 0
+    return 0
 
 
 def _openmp_settings() -> dict[str, str]:
@@ -54,6 +64,8 @@ def native() -> Any:
     with _environment(_openmp_settings()), unbound():
         core = import_module("nearwise._core")
         core.processor_count()  # LLVM's runtime reads its settings and the mask at first use
+    limits = ("MKL_Set_Num_Threads_Local", "omp_get_max_threads", "omp_set_num_threads")
+    core.set_blas_thread_limits(*map(_address_in_blas, limits))
     return core
 
 

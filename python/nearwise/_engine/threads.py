@@ -4,6 +4,7 @@ BLAS's idle threads spin, and would take the cores from the core's.
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,11 +13,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import joblib
-import scipy.linalg  # noqa: F401  (loaded first, or threadpoolctl would miss SciPy's BLAS)
-from threadpoolctl import ThreadpoolController
 
 from nearwise._engine.affinity import unbound
 from nearwise._engine.extension import native
+from nearwise._engine.libraries import blas_libraries, openmp_runtimes
 
 _MAX_THREADS = 1024
 
@@ -48,11 +48,6 @@ def count_threads(n_jobs: int | None) -> int:
     return allowed if n_jobs is None else max(1, allowed + 1 + n_jobs)
 
 
-@cache
-def _libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
 class _Pool(NamedTuple):
     size: Callable[[], int]
     resize: Callable[[int], object]
@@ -72,7 +67,7 @@ def _resizer(library: Any) -> Callable[[int], object]:
 def _shared_pools() -> list[_Pool]:
     return [
         _Pool(library.get_num_threads, _resizer(library))
-        for library in _libraries()
+        for library in blas_libraries()
         if getattr(library, "threading_layer", None) == "pthreads"
     ]
 
@@ -84,7 +79,8 @@ class _ProcessLimit:
         self._lock = threading.RLock()
         self._users: list[int] = []
         self._sizes: list[int] = []
-        os.register_at_fork(after_in_child=self._forget_other_threads)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._forget_other_threads)
 
     def __enter__(self) -> None:
         with self._lock:
@@ -122,7 +118,7 @@ def _swap_openmp_limit(runtime: Any, limit: int) -> int:
 def _thread_limits() -> list[Callable[[int], int]]:
     """For each BLAS with a limit for each thread, a call that sets it and returns the old one."""
     swaps = []
-    for library in _libraries():
+    for library in blas_libraries():
         if library.internal_api == "mkl":
             swaps.append(library.dynlib.MKL_Set_Num_Threads_Local)
         elif library.internal_api == "openblas" and hasattr(library.dynlib, "omp_set_num_threads"):
@@ -143,8 +139,15 @@ _hidden = _Hidden()
 
 
 def openmp_thread_limit() -> int:
-    """What the user allows the calling thread, even inside `single_threaded_blas`."""
-    return max(int(native().openmp_thread_limit()), _hidden.openmp_limit)
+    """What the user allows the calling thread, even inside `single_threaded_blas`.
+
+    A core without OpenMP follows scikit-learn's runtime, which is where OMP_NUM_THREADS, joblib and
+    threadpoolctl put their limits.
+    """
+    limit = native().openmp_thread_limit() or min(
+        (runtime.get_num_threads() for runtime in openmp_runtimes()), default=_MAX_THREADS
+    )
+    return max(int(limit), _hidden.openmp_limit)
 
 
 @contextmanager

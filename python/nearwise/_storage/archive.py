@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from nearwise._storage.atomic import replacing
+from nearwise._storage.atomic import open_replaceable, replacing
 from nearwise._storage.entries import entry_start, write_entry
 from nearwise._storage.migrations import current_format
 from nearwise._storage.text import UTF8
@@ -129,7 +129,7 @@ class Archive:
         is_path = _is_path(file, "read")
         if mmap and not is_path:
             raise TypeError("mmap=True needs file to be a path, not an open file.")
-        with open(file, "rb") if is_path else nullcontext(file) as stream:
+        with open_replaceable(file) if is_path else nullcontext(file) as stream:
             try:
                 with _open_container(stream) as container:
                     yield cls(container, stream if mmap else None)

@@ -23,27 +23,44 @@ def _give_name(descriptor: int, path: str) -> None:
     os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
-def _copy_access(path: str, descriptor: int) -> None:
-    with suppress(FileNotFoundError):
-        old = os.stat(path)
-        # Only root may give a file away, but any member of a group may give it that group.
-        for user, group in ((-1, old.st_gid), (old.st_uid, -1)):
-            with suppress(OSError):
-                os.fchown(descriptor, user, group)
-        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+if sys.platform == "win32":
+    from nearwise._storage import windows
 
+    def open_replaceable(path: str | os.PathLike[str]) -> IO[bytes]:
+        """Open a file for reading, such that `replacing` may still replace it."""
+        return open(path, "rb", opener=windows.open_movable)
 
-def _sync_folder(folder: str) -> None:
-    """Make a rename durable, unless the folder cannot be read or its file system cannot do so."""
-    with suppress(PermissionError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-                raise
-        finally:
-            os.close(descriptor)
+    def _copy_access(path: str, draft: IO[bytes]) -> None:
+        windows.copy_access_list(path, draft.name)
+
+    _replace = windows.replace
+
+else:
+
+    def open_replaceable(path: str | os.PathLike[str]) -> IO[bytes]:
+        return open(path, "rb")
+
+    def _copy_access(path: str, draft: IO[bytes]) -> None:
+        with suppress(FileNotFoundError):
+            old = os.stat(path)
+            # Only root may give a file away, but any member of a group may give it that group.
+            for user, group in ((-1, old.st_gid), (old.st_uid, -1)):
+                with suppress(OSError):
+                    os.fchown(draft.fileno(), user, group)
+            os.fchmod(draft.fileno(), stat.S_IMODE(old.st_mode))
+
+    def _replace(draft: str, target: str) -> None:
+        """Rename, and make that durable if the folder can be read and its file system can."""
+        os.replace(draft, target)
+        with suppress(PermissionError):
+            descriptor = os.open(os.path.dirname(target), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                    raise
+            finally:
+                os.close(descriptor)
 
 
 @contextmanager
@@ -57,14 +74,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     draft = os.path.join(folder, f".nearwise-{secrets.token_hex(8)}.tmp")
     try:
         with (unnamed := _open_unnamed(folder)) or open(draft, "xb") as stream:
-            _copy_access(target, stream.fileno())
+            _copy_access(target, stream)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
             if unnamed:
                 _give_name(stream.fileno(), draft)
-        os.replace(draft, target)
-        _sync_folder(folder)
+        _replace(draft, target)
     except OSError as error:
         if error.errno is None:
             raise
