@@ -34,6 +34,10 @@ smartquotes = False
 autodoc_typehints = "none"
 # The class template lists the methods.
 numpydoc_show_class_members = False
+# Where case is ignored, as on macOS and Windows, this page would overwrite that of `Constraints`.
+autosummary_filename_map = {
+    "nearwise.metric_learn.constraints": "nearwise.metric_learn.constraints-module"
+}
 
 sphinx_gallery_conf = {
     "examples_dirs": "examples",

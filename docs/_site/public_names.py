@@ -21,8 +21,8 @@ INHERITED = "fit_transform", "score", "get_params", "set_params", "set_output"
 HIDDEN = re.compile(r"_|get_metadata_routing|set_\w+_request")
 #: On this page a bare `NCA` may be any of three libraries' classes.
 COMPARES_LIBRARIES = "guide/migrating"
-#: The guides that are about one module.
-MODULE_OF = {"guide/dask": "dask"}
+#: The pages that are about one module.
+MODULE_OF = dict.fromkeys(["guide/dask", "reference/dask", "studies/dask"], "dask")
 #: A name, alone or at the start of a call.
 NAME = re.compile(r"(?:nw\.|nearwise\.)?([\w.]+)(?:\(.*\))?", re.DOTALL)
 #: As in "scikit-learn's `KNeighborsTransformer`".
@@ -161,8 +161,9 @@ def resolve_see_also(app: Sphinx, env: BuildEnvironment, link: Any, text: Any) -
 
 def remove_old_pages(app: Sphinx, config: Any) -> None:
     """Autosummary leaves the page of a name that has gone, and the build then fails on it."""
+    files = {config.autosummary_filename_map.get(name, name) for name in PUBLIC}
     for page in Path(app.srcdir).glob("api/generated/*.rst"):
-        if page.stem not in PUBLIC:
+        if page.stem not in files:
             page.unlink()
 
 
