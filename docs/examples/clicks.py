@@ -3,7 +3,7 @@ Adapt embeddings from clicks
 ============================
 
 `EmbeddingAdapter` learns a linear map of a model's vectors, under which the clicked documents rank
-higher. This example measures how the gain grows with the number of clicks.
+higher. This example measures the gain from 25 to 800 clicks.
 """
 
 # %%
