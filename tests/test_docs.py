@@ -39,7 +39,13 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
 def test_the_demo_runs_without_extras_and_prints_ascii():
     code = f"""
         import runpy, sys
-        sys.modules.update(dict.fromkeys(["dask", "matplotlib", "pandas", "polars", "pyarrow"]))
+
+        class NoExtras:
+            def find_spec(self, name, *_):
+                if name in ("dask", "faiss", "matplotlib", "pandas", "polars", "pyarrow"):
+                    raise ModuleNotFoundError(name, name=name)
+
+        sys.meta_path.insert(0, NoExtras())
         runpy.run_path({str(ROOT / "docs/examples/demo.py")!r})
     """
     assert "automatic vote" in run_python(code, PYTHONIOENCODING="ascii")
