@@ -1,4 +1,4 @@
-# Every target makes the virtual environment and builds what it needs. docs/development/index.md lists them.
+# Every target makes the environment and builds what it needs. docs/development/checks.md lists them.
 PYTHON ?= python3
 VENV ?= .venv
 CMAKE_ARGS ?=
@@ -16,8 +16,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 FROM_A_COPY := SKBUILD_BUILD_DIR=build/copy CCACHE_BASEDIR=$(realpath $(or $(TMPDIR),/tmp))
 
 .PHONY: demo test coverage lint format tidy test-core test-sanitized test-emulated fuzz wheel \
-  test-wheel test-git-install build-oldest test-oldest test-serial test-slow test-clang \
-  test-recipes study-clicks \
+  test-wheel test-git-install build-oldest test-oldest test-pool test-races test-slow \
+  test-clang test-recipes site study-clicks \
   bench bench-full bench-save bench-compare clean
 .PRECIOUS: $(VENV)/.has-%
 
@@ -44,8 +44,12 @@ lint: $(VENV)/.built $(VENV)/.has-lint
 	$(RUN) -m ruff check
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
+	$(RUN) -m mypy --platform win32 --cache-dir build/mypy-windows
 	lint-imports --no-cache
 	clang-format --dry-run --Werror $(NATIVE)
+
+site: $(VENV)/.built $(VENV)/.has-site
+	$(RUN) -m sphinx -W --keep-going -b html -d build/doctrees docs build/site
 
 format: $(VENV)/.has-lint
 	$(RUN) -m ruff check --fix-only
@@ -68,8 +72,9 @@ test-sanitized: $(VENV)/.has-build
 	$(call core,sanitized,-DNEARWISE_SANITIZE=$(MEMORY_CHECKS))
 	ctest --test-dir build/sanitized --output-on-failure
 
-# Needs Debian's g++-aarch64-linux-gnu and qemu-user, on x86-64.
+# For an x86-64 machine.
 test-emulated: $(VENV)/.has-build
+	.ci/need "command -v aarch64-linux-gnu-g++ && command -v qemu-aarch64" g++-aarch64-linux-gnu qemu-user
 	$(call core,core)
 	qemu-x86_64 -cpu Nehalem build/core/tests/core_tests
 	$(call core,aarch64,--toolchain $(abspath cpp/aarch64.cmake))
@@ -95,7 +100,9 @@ test-wheel: wheel
 test-git-install:
 	$(NO_SPIN) $(FROM_A_COPY) PYTHON=$(PYTHON) .ci/try-install git+file://$(CURDIR)
 
+# This build is also on the pool, so that the tests run on both kinds of threads.
 .venv-oldest/%: export PIP_CONSTRAINT := $(abspath .ci/oldest.txt)
+.venv-oldest/%: export SKBUILD_CMAKE_DEFINE := NEARWISE_OPENMP=OFF
 build-oldest:
 	$(MAKE) .venv-oldest/.built VENV=.venv-oldest
 
@@ -103,10 +110,17 @@ build-oldest:
 CORE_TESTS := twins pruning processes dense_sweep int8_filter linkage lists masked_search
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest \
-	  TEST="$(CORE_TESTS:%=--ignore=tests/engine/test_%.py) --cases 100 $(TEST)"
+	  TEST="$(CORE_TESTS:%=--ignore=tests/engine/test_%.py) --cases 100 --without-openmp $(TEST)"
 
-test-serial:
-	$(MAKE) test VENV=.venv-serial CMAKE_ARGS=-DNEARWISE_OPENMP=OFF TEST="--without-openmp $(TEST)"
+# On the core's own threads, as on Windows and macOS.
+test-pool: .venv-pool/.built
+	$(NO_SPIN) .venv-pool/bin/python $(PYTEST) --dist loadfile --without-openmp $(TEST)
+
+# ThreadSanitizer on the pool, since it cannot see how libgomp orders its threads.
+test-races: .venv-races/.built
+	ctest --test-dir build/races/cpp --output-on-failure
+	LD_PRELOAD=$$($(CXX) -print-file-name=libtsan.so) TSAN_OPTIONS=halt_on_error=1 \
+	  OPENBLAS_NUM_THREADS=1 .venv-races/bin/python tests/engine/threaded_work.py
 
 # Needs Debian's clang and libomp-dev.
 test-clang: .venv-clang/.built
@@ -149,6 +163,9 @@ STUDY := PYTHONPATH=$(abspath bench) $(RUN) -m studies
 study-%: $(VENV)/.built $(VENV)/.has-bench .venv-peers/.ready
 	$(FAIR_BLAS) $(STUDY).$* $(BENCH)
 
+study-pool: $(VENV)/.has-bench .venv-pool/.built
+	$(STUDY).pool
+
 # It has no peers, and its digests are taken with the BLAS kernels that a user gets.
 study-panel: $(VENV)/.built $(VENV)/.has-bench
 	$(STUDY).panel $(BENCH)
@@ -156,7 +173,7 @@ study-panel: $(VENV)/.built $(VENV)/.has-bench
 include .ci/platforms.mk
 
 clean:
-	rm -rf build dist .venv*
+	rm -rf build dist .venv* docs/gallery docs/api/generated
 
 $(VENV)/.ready:
 	$(PYTHON) -m venv $(VENV)
@@ -171,14 +188,29 @@ $(VENV)/.built: $(NATIVE) src/_blas.pyx CMakeLists.txt cpp/CMakeLists.txt $(VENV
 	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD) --editable .
 	touch $@
 
-# To be quick, it optimises little and borrows $(VENV)'s packages.
+# Other builds of the package, in environments that borrow $(VENV)'s packages.
+# $(call variant,NAME,VARIABLES,CMAKE DEFINITIONS) installs one in .venv-NAME.
 SITE := -c 'import site; print(site.getsitepackages()[0])'
-.venv-clang/.built: $(VENV)/.built $(VENV)/.has-test $(shell find python -name '*.py')
-	$(RUN) -m venv --clear --without-pip .venv-clang
-	$(RUN) $(SITE) > $$(.venv-clang/bin/python $(SITE))/borrowed.pth
-	CC=clang CXX=clang++ $(PIP) --no-build-isolation --no-deps --ignore-installed --prefix .venv-clang \
-	  -C build-dir=build/clang -C cmake.define.CMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG" .
+VARIANT_NEEDS := $(VENV)/.built $(VENV)/.has-test $(shell find python -name '*.py')
+define variant
+	$(RUN) -m venv --clear --without-pip .venv-$(1)
+	$(RUN) $(SITE) > $$(.venv-$(1)/bin/python $(SITE))/borrowed.pth
+	$(2) $(PIP) --no-build-isolation --no-deps --ignore-installed --prefix .venv-$(1) \
+	  -C build-dir=build/$(1) -C install.strip=false $(3:%=-C cmake.define.%) .
+endef
+
+# To be quick, it optimises little.
+.venv-clang/.built: $(VARIANT_NEEDS)
+	$(call variant,clang,CC=clang CXX=clang++,CMAKE_CXX_FLAGS_RELEASE=-O1)
 	.venv-clang/bin/python -c 'from nearwise import _core; assert "Clang" in _core.compiler()'
+	touch $@
+
+.venv-pool/.built: $(VARIANT_NEEDS)
+	$(call variant,pool,,NEARWISE_OPENMP=OFF)
+	touch $@
+
+.venv-races/.built: $(VARIANT_NEEDS)
+	$(call variant,races,,NEARWISE_OPENMP=OFF NEARWISE_SANITIZE=thread BUILD_TESTING=ON)
 	touch $@
 
 .venv-peers/.ready: bench/common/peers.txt

@@ -68,8 +68,10 @@ class Process:
     raises CalledProcessError.
     """
 
-    def __init__(self, library: str = "nearwise", cpu_limit: int | None = None) -> None:
-        python = OLD_PYTHON if library in OLD_PEERS else sys.executable
+    def __init__(
+        self, library: str = "nearwise", cpu_limit: int | None = None, python: Path | None = None
+    ) -> None:
+        python = python or (OLD_PYTHON if library in OLD_PEERS else Path(sys.executable))
         path = os.pathsep.join(filter(None, [str(BENCH), os.environ.get("PYTHONPATH")]))
         self._child = subprocess.Popen(
             [python, "-m", __name__, str(cpu_limit or 0)],
