@@ -15,6 +15,12 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 add_subdirectory(cpp)
 
+if(APPLE AND ZIG)
+  # Zig's linker makes no bundles.
+  set(CMAKE_SHARED_MODULE_CREATE_C_FLAGS -shared)
+  set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS -shared)
+endif()
+
 # Python's headers may work this out only for MSVC, and would take pointers to have 32 bits.
 add_compile_definitions($<$<PLATFORM_ID:Windows>:MS_WIN64=>)
 

@@ -18,7 +18,7 @@ wheel-windows: $(VENV)/.has-build $(VENV)/.has-zig build/win-64/python/.ready
 	rm -f dist/*win_amd64.whl
 	MAKEFLAGS= _PYTHON_HOST_PLATFORM=win-amd64 SETUPTOOLS_EXT_SUFFIX=.cp$(TAG)-win_amd64.pyd \
 	  $(RUN) -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist \
-	  -C build-dir=build/windows -C cmake.toolchain-file=$(ZIG) -C install.strip=false \
+	  -C build-dir=build/windows -C install.strip=false -C cmake.define.CMAKE_TOOLCHAIN_FILE=$(ZIG) \
 	  -C cmake.define.Python_INCLUDE_DIR=$(WINDOWS)/python/include \
 	  -C cmake.define.Python_LIBRARY=$(WINDOWS)/python/libs/python$(TAG).lib .
 

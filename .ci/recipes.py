@@ -1,4 +1,4 @@
-"""Runs the code of docs/guide/recipes.md beside a PostgreSQL of its own: recipes.py POSTGRES_PREFIX."""
+"""Runs the code of the recipes beside a PostgreSQL of its own: recipes.py POSTGRES_PREFIX."""
 
 import os
 import re

@@ -4,8 +4,8 @@
 set(ZIG_TARGET x86_64-windows-gnu CACHE STRING "The architecture and system to build for")
 if(NOT ZIG)
   execute_process(
-    COMMAND ${Python_EXECUTABLE} -c "import ziglang; print(ziglang.__path__[0], end='')"
-    OUTPUT_VARIABLE zig_folder COMMAND_ERROR_IS_FATAL ANY)
+    COMMAND ${Python_EXECUTABLE} -X utf8 -c "import ziglang; print(ziglang.__path__[0], end='')"
+    OUTPUT_VARIABLE zig_folder ENCODING UTF8 COMMAND_ERROR_IS_FATAL ANY)
   find_program(ZIG zig PATHS "${zig_folder}" NO_DEFAULT_PATH REQUIRED)
 endif()
 list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES ZIG ZIG_TARGET)

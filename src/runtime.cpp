@@ -24,6 +24,7 @@ void bind_runtime(py::module_& module) {
   set_blas(*static_cast<const BlasRoutines*>(routines));
   // A daemon thread may still be in a kernel when Python ends.
   Py_AtExit(close_blas);
+  ReleasedGil::stop_polls_at_exit();
 
   module.def("set_blas_thread_limits", set_limits);
   module.def("instruction_set", [] { return simd::instruction_set().name; });

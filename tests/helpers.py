@@ -22,8 +22,8 @@ FROM_GROUPS = [kind for kind in LEARNERS if "constraints" in signature(kind.fit)
 FROM_AMOUNTS = [nw.MLKR]
 FROM_CLASSES = [kind for kind in LEARNERS if kind not in FROM_GROUPS + FROM_AMOUNTS]
 
-forks = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
-linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc, or another part of Linux")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="forks, or uses an interface of Linux")
+windows = pytest.mark.skipif(sys.platform != "win32", reason="uses an interface of Windows")
 
 
 def learners_with(parameter):

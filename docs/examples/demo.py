@@ -6,27 +6,35 @@ It needs no optional package, and prints only ASCII, which every console can enc
 import time
 
 import numpy as np
-from sklearn.datasets import load_diabetes, load_wine
+from sklearn.datasets import load_diabetes, load_wine, make_classification
 from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import nearwise as nw
 
 folds = StratifiedKFold(5, shuffle=True, random_state=0)
 models = {
     "Euclidean, 3 neighbours": nw.KNNClassifier(),
-    "LMNN, 3 neighbours": nw.KNNClassifier(nw.LMNN()),
+    "standardised, 3 neighbours": make_pipeline(StandardScaler(), nw.KNNClassifier()),
     "NCA, 3 neighbours": nw.KNNClassifier(nw.NCA()),
     "NCA, automatic vote": nw.KNNClassifier(nw.NCA(), n_neighbors="auto", weights="auto"),
 }
-X, y = load_wine(return_X_y=True)
-print(f"wine: {X.shape[0]} rows, {X.shape[1]} features, {len(np.unique(y))} classes")
-print(f"  {'metric and vote':<24} {'error':>6} {'time a fold':>12}")
-for name, model in models.items():
-    start = time.perf_counter()
-    error = 1 - cross_val_score(model, X, y, cv=folds, error_score="raise").mean()
-    milliseconds = 1000 * (time.perf_counter() - start) / folds.n_splits
-    print(f"  {name:<24} {error:>6.1%} {milliseconds:>9.0f} ms")
-print(f"  On all rows, the automatic vote takes {model.fit(X, y).n_neighbors_} neighbours.\n")
+sets = {
+    "synthetic, with 14 features of noise": make_classification(
+        500, 20, n_informative=4, n_classes=3, random_state=0
+    ),
+    "wine, whose features differ in units": load_wine(return_X_y=True),
+}
+for title, (X, y) in sets.items():
+    print(f"{title}: {X.shape[0]} rows, {X.shape[1]} features")
+    print(f"  {'metric and vote':<27} {'error':>6} {'time a fold':>12}")
+    for name, model in models.items():
+        start = time.perf_counter()
+        error = 1 - cross_val_score(model, X, y, cv=folds, error_score="raise").mean()
+        milliseconds = 1000 * (time.perf_counter() - start) / folds.n_splits
+        print(f"  {name:<27} {error:>6.1%} {milliseconds:>9.0f} ms")
+    print(f"  On all rows, the automatic vote takes {model.fit(X, y).n_neighbors_} neighbours.\n")
 
 # Any frame would do. An array of objects needs no further library.
 patients = load_diabetes(scaled=False)

@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import nearwise as nw
-from helpers import assert_close, blobs, forks, linux, run_python
+from helpers import assert_close, blobs, linux, run_python
 from nearwise import _core
 from nearwise._engine import count_threads
 
@@ -128,7 +128,7 @@ def foreign_team():
 
 
 @pytest.mark.slow
-@forks
+@linux
 @pytest.mark.parametrize("first_team", ["ours", "others'"])
 def test_forked_children_finish(first_team):
     teams = {"ours": "nw.NCA(n_jobs=2).fit(X, y)", "others'": f"KMeans(3).fit(X); {foreign_team()}"}
@@ -156,7 +156,7 @@ def test_forked_children_finish(first_team):
 
 
 @pytest.mark.slow
-@forks
+@linux
 def test_a_child_that_imports_nearwise_after_the_fork_finishes():
     code = f"""
         import os, signal

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import nearwise as nw
-from helpers import blobs, forks, linux, run_python
+from helpers import blobs, linux, run_python
 from nearwise._index.segments import Segment
 
 X, Y = blobs(300, 13)
@@ -71,7 +71,7 @@ def test_threads_add_and_search_at_once():
     assert sorted(rows) == list(range(1, 300))
 
 
-@forks
+@linux
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_during_an_add_can_add():
     index = nw.Index(X, n_jobs=1)

@@ -2,6 +2,7 @@ import copy
 import io
 import json
 import pickle
+import sys
 from pathlib import Path
 
 import joblib
@@ -161,6 +162,7 @@ def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's modes and symbolic links")
 def test_a_save_keeps_links_and_permissions(tmp_path):
     (path := tmp_path / "model.npz").touch(0o600)
     (link := tmp_path / "latest").symlink_to(path)

@@ -1,16 +1,19 @@
 """What `save` asks of the file system, and of a file that is already open."""
 
 import errno
+import gc
 import gzip
 import io
 import os
+import stat
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 import nearwise as nw
-from helpers import linux
+from helpers import linux, windows
 from nearwise._storage import archive, atomic
 
 INDEX = nw.Index([[0.0], [3.0]])
@@ -69,6 +72,41 @@ def test_a_process_killed_while_writing_would_leave_nothing(tmp_path, monkeypatc
     monkeypatch.setattr(archive.npy, "write_array_header_1_0", look_and_write)
     nw.save(INDEX, tmp_path / "model.npz")
     assert seen[-1] == []
+
+
+def test_a_mapped_file_is_replaced_and_the_old_one_goes_with_its_last_user(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(5000, 4))
+    nw.save(nw.Index(rows), path := tmp_path / "modèle 索引.npz")
+    mapped = nw.load(path, mmap=True)
+    for _ in range(2):
+        nw.save(INDEX, path)
+    assert_holds_the_index(path)
+    assert mapped.search(rows[7], 1)[1] == 7
+    del mapped
+    gc.collect()
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        nw.load(path := tmp_path / "absent.npz")
+    assert caught.value.filename == str(path)
+
+
+@windows
+@pytest.mark.parametrize("obstacle", ["open in another program", "read-only"])
+def test_a_file_that_windows_protects_is_left_whole(obstacle, path):
+    path.write_bytes(b"old")
+    with ExitStack() as stack:
+        if obstacle == "read-only":
+            path.chmod(stat.S_IREAD)
+            stack.callback(path.chmod, stat.S_IWRITE)
+        else:
+            stack.enter_context(path.open("rb"))
+        with pytest.raises(PermissionError):
+            nw.save(INDEX, path)
+    assert path.read_bytes() == b"old"
+    assert list(path.parent.iterdir()) == [path]
 
 
 @pytest.mark.parametrize(("opener", "mode"), [(open, "ab"), (open, "a+b"), (gzip.open, "wb")])

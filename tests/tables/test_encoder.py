@@ -138,6 +138,12 @@ def test_dates_follow_the_clocks_of_the_training_zone():
     assert_allclose(encoded(hours)["c_day_cos"], np.cos(hours.hour * np.pi / 12), atol=1e-7)
 
 
+@pytest.mark.parametrize("year", [1931, 2200])
+def test_clocks_are_followed_long_before_and_after_1970(year):
+    hours = pd.date_range(f"{year}-01-10", periods=48, freq="h", tz="Europe/Oslo")
+    assert_allclose(encoded(hours)["c_day_cos"], np.cos(hours.hour * np.pi / 12), atol=1e-7)
+
+
 @pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ"])
 def test_iso_text_is_read_as_dates(form):
     dates = pd.Series(pd.date_range("1969-12-01", periods=40, freq="31h")).shift()

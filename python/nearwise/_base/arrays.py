@@ -140,6 +140,12 @@ def is_narrow(X: Table) -> bool:
 def _convert(X: Table, name: str, sparse: bool) -> Points:
     if not (type(X) is np.ndarray and X.dtype.kind == "f"):
         X = _to_numbers(X, name, sparse)
+    if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "biuf":
+        # scikit-learn's message would print every value.
+        raise ValueError(
+            f"Expected 2D array, got 1D array instead: {name} has shape {X.shape}. Reshape your "
+            f"data, as [{name}] for one row, or {name}.reshape(-1, 1) for one feature."
+        )
     points: Points
     if isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.ndim == 2 and X.shape[1] > 0:
         points = np.ascontiguousarray(X, np.float32 if X.dtype.itemsize == 4 else np.float64)
@@ -179,8 +185,8 @@ def check_points(
     """
     if scipy.sparse.issparse(X) and not sparse:
         raise TypeError(
-            f"{name} is sparse, and sparse input is supported only through a learner. Pass one "
-            f"where it is taken, or pass {name}.toarray()."
+            f"{name} is sparse, and sparse input is supported only through a learner. Pass "
+            f"{name}.toarray(), or if that is too large, reduce it by scikit-learn's TruncatedSVD."
         )
     X = unpack_vectors(X, name)
     shape: tuple[int, ...] = getattr(X, "shape", ())
@@ -245,7 +251,11 @@ def check_integers(values: Table, name: str) -> Array:
     numbers = np.asarray(values)
     is_whole = numbers.dtype.kind == "f" and bool(np.all(np.abs(numbers) < 2**53))
     if numbers.dtype.kind not in "iu" and not (is_whole and np.all(numbers == np.round(numbers))):
-        raise TypeError(f"{name} must hold whole row numbers, not values of type {numbers.dtype}.")
+        way_out = " To look up ids, use pandas.Index(all_ids).get_indexer(ids)."
+        raise TypeError(
+            f"{name} must hold whole row numbers, not values of type {numbers.dtype}."
+            + (way_out if numbers.dtype.kind in "OSUT" else "")
+        )
     return numbers.astype(np.int64)
 
 
@@ -279,5 +289,8 @@ def split_pairs(pairs: Table, name: str) -> tuple[Array, Array]:
     refuse_masked(pairs, name, depth=2)
     stacked = as_array(pairs)
     if stacked.ndim != 3 or stacked.shape[1] != 2:
-        raise ValueError(f"{name} must have shape (n_pairs, 2, n_features), not {stacked.shape}.")
+        raise ValueError(
+            f"{name} must have shape (n_pairs, 2, n_features), not {stacked.shape}. For pairs in "
+            "two arrays, pass np.stack([A, B], axis=1)."
+        )
     return stacked[:, 0], stacked[:, 1]

@@ -367,7 +367,9 @@ def read_array(cells: Array) -> Column:
         return Column("date" if kind == "M" else "duration", times)
     if kind in "biuf":
         # Arrow has no long doubles, and no foreign byte order.
-        numbers = cells.astype(f"{kind}{min(cells.itemsize, 8)}", copy=False)
+        # Where a long double has 64 bits, numpy converts nothing, and only a view renames it.
+        plain = f"{kind}{min(cells.itemsize, 8)}"
+        numbers = cells.astype(plain, copy=False).view(plain)
         return Column("boolean" if kind == "b" else "number", numbers)
     return read_objects(cells.tolist())
 

@@ -294,7 +294,7 @@ def check_numeric_targets(y: Table, n_rows: int | None) -> Array:
     except (TypeError, ValueError):
         raise ValueError(
             f"Unknown label type: y must hold numbers to regress on, but starts with "
-            f"{values[:3].tolist()}. For classes, use a classifier."
+            f"{values[:3].tolist()}. Convert any text to numbers. For classes, use a classifier."
         ) from None
     if (wrong := ~(np.abs(targets) <= MAX_VALUE)).any():
         value = targets[wrong.argmax()]

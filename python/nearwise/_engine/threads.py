@@ -141,8 +141,8 @@ _hidden = _Hidden()
 def openmp_thread_limit() -> int:
     """What the user allows the calling thread, even inside `single_threaded_blas`.
 
-    A core without OpenMP follows scikit-learn's runtime, which is where OMP_NUM_THREADS, joblib and
-    threadpoolctl put their limits.
+    A core without OpenMP follows the runtimes that were loaded before it, as scikit-learn's is.
+    OMP_NUM_THREADS, joblib and threadpoolctl put their limits there.
     """
     limit = native().openmp_thread_limit() or min(
         (runtime.get_num_threads() for runtime in openmp_runtimes()), default=_MAX_THREADS

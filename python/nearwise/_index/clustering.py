@@ -134,7 +134,7 @@ def linkage(
     -------
     ndarray of shape (n_samples - 1, 4)
         As from `scipy.cluster.hierarchy.linkage`. A height is minus the mean similarity, or 1
-        less the mean cosine. If any would be negative, all are raised so that the first is 0.
+        minus the mean cosine. If any would be negative, all are raised so that the first is 0.
 
     See Also
     --------

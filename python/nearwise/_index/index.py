@@ -352,7 +352,7 @@ class Index:
     def kneighbors_graph(self, Q: Table = None, k: int = 10) -> Any:
         """Return the distances to each query's k nearest rows, for `metric="precomputed"`.
 
-        A distance is not squared. For a cosine it is 1 less the cosine, and for coding similarity
+        A distance is not squared. For a cosine it is 1 minus the cosine, and for coding similarity
         it is that between the rows as `embed` gives them.
 
         Parameters

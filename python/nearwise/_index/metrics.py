@@ -38,8 +38,11 @@ def final_learner(metric: Any, name: str) -> Any:
     """A learner is whatever can give a `Similarity`, by `__nearwise_similarity__`."""
     metric = steps_of(metric)[-1]
     if not hasattr(type(metric), "__nearwise_similarity__"):
+        is_drop_in = type(metric).__module__.startswith("nearwise.metric_learn")
+        origin = " of nearwise.metric_learn. Pass its transform of the rows" if is_drop_in else ""
         raise TypeError(
-            f"{name} must be a nearwise learner or a Pipeline that ends in one, not {metric!r}."
+            f"{name} must be a nearwise learner or a Pipeline that ends in one, not {metric!r}"
+            f"{origin}."
         )
     return metric
 

@@ -18,9 +18,9 @@ Neighbors: TypeAlias = tuple[Array, Array]
 class Found(NamedTuple):
     """Each query's neighbours in an index, as a row of each of these, nearest first."""
 
-    #: Minus the similarities, or 1 less the cosines.
+    #: Minus the similarities, or 1 minus the cosines.
     dissimilarities: Array
-    #: Not squared. For a cosine, 1 less the cosine.
+    #: Not squared. For a cosine, 1 minus the cosine.
     distances: Array
     rows: Array
 

@@ -72,6 +72,7 @@ class Matcher(Estimator):
     validation_ : dict
         The "precision", "recall" and "f1" of the links of "n_rows" rows that the learner did not
         see, and "candidate_recall", the share of their matches that were among the candidates.
+        If A was part of a table, `predict` on the whole does better, above all with a learner.
     n_features_in_ : int
     feature_names_in_ : ndarray of str, of shape (n_features_in_,)
         Only after a fit on a frame whose column names are all text.
@@ -91,8 +92,8 @@ class Matcher(Estimator):
     >>> B = A[::-1] + 0.2 * random.normal(size=(200, 16))
     >>> matches = [(row, 199 - row) for row in range(100)]
     >>> matcher = nw.Matcher("cosine").fit(A[:100], B, matches)
-    >>> matcher.predict(A[100:], B)[:3].tolist()
-    [[0, 99], [1, 98], [2, 97]]
+    >>> matcher.predict(A, B)[-3:].tolist()
+    [[197, 2], [198, 1], [199, 0]]
     """
 
     learner: Any = None

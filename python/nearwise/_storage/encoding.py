@@ -56,8 +56,9 @@ class Encoder:
         if kind is Pipeline or kind in SAVED_CLASSES.values():
             return self._object(value, path)
         raise TypeError(
-            f"Cannot save the {kind.__name__} at {path or 'the top'}: without pickle, only "
-            "nearwise's own estimators, Index and plain values can be. Use joblib.dump for this."
+            f"Cannot save the {kind.__name__}{path and f' at {path}'}: without pickle, only plain "
+            "values, Index and nearwise's estimators, other than nearwise.metric_learn's, can be. "
+            "Use joblib.dump for this."
         )
 
     def _fields(self, values: Any, path: str) -> dict[str, Any]:

@@ -59,9 +59,9 @@ if sys.platform == "win32":
                 raise
         os.rename(target, old := f"{draft}.old")
         try:
-            os.rename(draft, target)
+            os.replace(draft, target)
         except BaseException:
-            os.rename(old, target)
+            os.replace(old, target)
             raise
         with suppress(OSError):
             os.close(os.open(old, os.O_RDONLY | os.O_TEMPORARY))

@@ -14,8 +14,9 @@ from nearwise._tables.date_format import DAY
 from nearwise._tables.numbers import NumberEncoding
 from nearwise._typing import Array
 
-#: The seconds since 1970 that `datetime` can hold on every system, in any zone.
+#: The seconds since 1970 that `datetime` can hold in any zone.
 _RANGE = (-6e10, 2.5e11)
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
 _CYCLES = ("day", "week", "year")
 
 
@@ -32,7 +33,8 @@ def find_zone(name: str) -> dt.tzinfo | None:
 
 def _offsets(instants: Array, zone: dt.tzinfo | None) -> Array:
     seconds = np.clip(instants // 1e6, *_RANGE).tolist()
-    offsets = (dt.datetime.fromtimestamp(second, zone).utcoffset() for second in seconds)
+    # Not by `fromtimestamp`, which on Windows refuses times before 1970.
+    offsets = ((_EPOCH + dt.timedelta(0, each)).astimezone(zone).utcoffset() for each in seconds)
     return np.array([offset.total_seconds() * 1e6 if offset else 0.0 for offset in offsets])
 
 
