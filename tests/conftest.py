@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 
@@ -44,6 +45,11 @@ def pytest_addoption(parser):
     parser.addoption("--without-openmp", action="store_true", help="expect a build on the pool")
     parser.addoption("--saved", help="a folder that storage/models.py wrote on another system")
     parser.addoption("--reseed", type=int, default=0, help="draw other random data in every test")
+
+
+def pytest_collection_finish():
+    # Or every full collection would walk the thousands of tests, and all that they import.
+    gc.freeze()
 
 
 def pytest_configure(config):

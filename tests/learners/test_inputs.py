@@ -32,13 +32,12 @@ linear = pytest.mark.parametrize("Learner", [L for L in OF_DIFFERENCES if L in L
 
 
 @of_differences
-@pytest.mark.parametrize(
-    ("factor", "offset"), [(1e6, 0), (1e-6, 0), (1, 1e6), (1e100, 0), (1e-100, 0)]
-)
-def test_scale_and_offset_do_not_matter(Learner, factor, offset, iris):
+def test_scale_and_offset_do_not_matter(Learner, iris):
     X, y = iris
-    moved, wanted = (knn_error(brisk(Learner), rows, y) for rows in (X * factor + offset, X))
-    assert abs(moved - wanted) < 0.014
+    wanted = knn_error(brisk(Learner), X, y)
+    for factor, offset in (1e6, 0), (1e-6, 0), (1, 1e6), (1e100, 0), (1e-100, 0):
+        moved = knn_error(brisk(Learner), X * factor + offset, y)
+        assert abs(moved - wanted) < 0.014, (factor, offset)
 
 
 @of_differences
@@ -246,17 +245,17 @@ def test_rows_may_be_in_no_group(Learner, iris):
 @pytest.mark.parametrize("Learner", FROM_CLASSES + FROM_GROUPS)
 def test_labels_of_any_type(Learner, iris):
     X, y = iris
-    wanted = Learner().fit(X, y)
+    wanted = brisk(Learner).fit(X, y)
     names = np.array(["a", "b", "c"])[y]
     for labels in (names, list(names), pd.Categorical(names), y * 1.0, 10 * y + 1, y + 10**12):
-        same_fit(Learner().fit(X, labels), wanted)
+        same_fit(brisk(Learner).fit(X, labels), wanted)
 
 
 @every
 def test_arrays_of_any_layout(Learner, tmp_path):
     X, y = blobs(90, 4)
     X = (12 * X + 120).round()
-    wanted = Learner().fit(X, y)
+    wanted = brisk(Learner).fit(X, y)
     np.save(tmp_path / "X.npy", X)
     for same in (
         X.astype(np.uint8),
@@ -267,7 +266,7 @@ def test_arrays_of_any_layout(Learner, tmp_path):
         np.load(tmp_path / "X.npy", mmap_mode="r"),
         X.tolist(),
     ):
-        same_fit(Learner().fit(same, y), wanted)
+        same_fit(brisk(Learner).fit(same, y), wanted)
         np.testing.assert_array_equal(same, X)
 
 
