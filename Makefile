@@ -24,14 +24,14 @@ FROM_A_COPY := SKBUILD_BUILD_DIR=build/copy CCACHE_BASEDIR=$(realpath $(or $(TMP
 demo: $(VENV)/.built
 	$(RUN) docs/examples/demo.py
 
-# Two processes share the cores, so the idle threads of OpenMP and OpenBLAS must not spin.
-NO_SPIN := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4
+# Two processes share the cores, so OpenMP's idle threads must not spin, and OpenBLAS needs none.
+NO_SPIN := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
 PYTEST := -m pytest -q -n 2 -p no:benchmark
 test: $(VENV)/.built $(VENV)/.has-test
-	$(NO_SPIN) $(RUN) $(PYTEST) --dist loadfile -m "not slow" $(TEST)
+	$(NO_SPIN) $(RUN) $(PYTEST) --dist loadfile -m "not (slow or cluster)" $(TEST)
 
 test-slow: $(VENV)/.built $(VENV)/.has-test
-	$(NO_SPIN) $(RUN) $(PYTEST) --dist loadfile -m slow $(TEST)
+	$(NO_SPIN) $(RUN) $(PYTEST) --dist loadfile -m "slow or cluster" $(TEST)
 
 fuzz: $(VENV)/.built $(VENV)/.has-test
 	$(RUN) -m pytest -q tests/fuzz --cases 10000 $(TEST)
@@ -110,7 +110,7 @@ build-oldest:
 CORE_TESTS := twins pruning processes dense_sweep int8_filter linkage lists masked_search
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest \
-	  TEST="$(CORE_TESTS:%=--ignore=tests/engine/test_%.py) --cases 100 --without-openmp $(TEST)"
+	  TEST="$(CORE_TESTS:%=--ignore=tests/engine/test_%.py) -m 'not slow' --cases 100 --without-openmp $(TEST)"
 
 # On the core's own threads, as on Windows and macOS.
 test-pool: .venv-pool/.built

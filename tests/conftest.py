@@ -47,6 +47,14 @@ def pytest_addoption(parser):
     parser.addoption("--reseed", type=int, default=0, help="draw other random data in every test")
 
 
+def pytest_itemcollected(item):
+    if "client" in item.fixturenames:
+        item.add_marker("cluster")
+    # It fits a dozen of the other learners, each of which is in these suites itself.
+    if item.path.parent.name == "learners" and "AutoMetric" in item.name:
+        item.add_marker("slow")
+
+
 def pytest_collection_finish():
     # Or every full collection would walk the thousands of tests, and all that they import.
     gc.freeze()

@@ -15,7 +15,7 @@ from common.report import print_row
 from common.sets import embeddings, workload
 from nearwise import _core
 
-ROUNDS = 5
+ROUNDS = 11
 Work = Callable[[], Any]
 _prepared: list[Work] = []
 

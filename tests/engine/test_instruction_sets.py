@@ -47,6 +47,7 @@ def test_twins_agree(name, runs):
     assert " passed" in runs[name].result()
 
 
+@pytest.mark.slow
 def test_an_override_that_the_cpu_lacks_is_refused():
     code = """
         import nearwise
@@ -60,6 +61,7 @@ def test_an_override_that_the_cpu_lacks_is_refused():
     assert "baseline" in message
 
 
+@pytest.mark.slow
 def test_show_config_names_the_set_in_use():
     printed = run_python("import nearwise; nearwise.show_config()", NEARWISE_ISA="baseline")
     assert "instruction set: baseline" in printed
@@ -67,6 +69,7 @@ def test_show_config_names_the_set_in_use():
     assert "BLAS" in printed
 
 
+@pytest.mark.slow
 def test_the_reference_needs_nothing_compiled():
     code = """
         import sys

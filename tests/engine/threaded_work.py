@@ -25,7 +25,7 @@ for learner, n_rows, width in [
     (nw.SDML(**brief), 800, 96),
     (nw.LFDA(n_jobs=3), 2000, 96),
     (nw.CodingSimilarity(n_jobs=3), 5000, 96),
-    (nw.EmbeddingAdapter(max_iter=5, n_jobs=3), 1000, 96),
+    (nw.EmbeddingAdapter(**brief), 1000, 96),
     (nw.NonlinearNCA(n_maps=3, max_iter=1, n_jobs=3), 600, 16),
     (nw.EnergyClassifier(nw.LMNN(**brief)), 1500, 16),
 ]:

@@ -20,6 +20,8 @@ def embedding():
     return X / np.linalg.norm(X, axis=1, keepdims=True), y
 
 
+pytestmark = pytest.mark.slow
+
 SETS = {
     "digits": load_digits(return_X_y=True),
     "cancer": load_breast_cancer(return_X_y=True),
