@@ -133,9 +133,10 @@ class Pool {
 };
 
 // Never destroyed, as its threads never end. A child abandons it, since it has none of them.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): with no memory, the load fails anyway
+// NOLINTBEGIN(bugprone-throwing-static-initialization): with no memory, the load fails anyway
 Pool* pool = new Pool;
 [[maybe_unused]] const bool renews_pool = call_in_forked_child([] { pool = new Pool; });
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 }  // namespace
 

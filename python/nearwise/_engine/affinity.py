@@ -30,12 +30,12 @@ def unbound() -> Iterator[None]:
     With OMP_PROC_BIND, the first runtime to start narrows the affinity mask to one place. Whatever
     reads the mask after that, another runtime included, takes that place for the whole machine.
     """
-    if sys.platform != "linux" or not (cpus := _cpus_in_places()):
+    if sys.platform == "linux" and (cpus := _cpus_in_places()):
+        bound = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, cpus)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, bound)
+    else:
         yield
-        return
-    bound = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, bound)
