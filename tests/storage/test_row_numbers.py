@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nearwise as nw
+from helpers import assert_close
 from storage.models import NAMES, X
 
 
@@ -34,4 +35,8 @@ def test_formats_2_and_3_predict_and_ask_for_a_fit(version):
     for method in (model.kneighbors, model.explain):
         with pytest.raises(ValueError, match="Fit it again"):
             method(X)
-    np.testing.assert_array_equal(model.fit(X, NAMES).explain(X), old(1).explain(X))
+    ours, theirs = model.fit(X, NAMES).explain(X), old(1).explain(X)
+    np.testing.assert_array_equal(*(each[["query", "row", "target"]] for each in (ours, theirs)))
+    # X comes from np.cos, whose last bits differ between this system and the file's.
+    for name in "weight", "distance":
+        assert_close(ours[name], theirs[name], 1e-14)

@@ -41,6 +41,8 @@ if sys.platform == "win32":
         return open(path, "rb", opener=windows.open_movable)
 
     def _copy_access(path: str, draft: IO[bytes]) -> None:
+        if os.path.exists(path) and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, "The file is read-only")
         windows.copy_access_list(path, draft.name)
 
     _replace = windows.replace

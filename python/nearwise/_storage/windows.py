@@ -1,7 +1,6 @@
 """Windows' own ways to open, protect and replace a file."""
 
 import ctypes
-import errno
 import os
 import sys
 from contextlib import suppress
@@ -52,8 +51,6 @@ if sys.platform == "win32":
         Windows replaces no file that is open. Such a file is renamed first, and is deleted when its
         last user closes it.
         """
-        if os.path.exists(target) and not os.access(target, os.W_OK):
-            raise PermissionError(errno.EACCES, "The file is read-only")
         try:
             os.replace(draft, target)
             return
