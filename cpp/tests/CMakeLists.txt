@@ -8,3 +8,8 @@ foreach(name baseline avx2 avx512 avx512_vnni dotprod)
   set_tests_properties(core_${name} PROPERTIES
     ENVIRONMENT NEARWISE_ISA=${name} SKIP_RETURN_CODE 77)
 endforeach()
+
+# Apart from the rest, since neither qemu nor ThreadSanitizer can start a thread after such a fork.
+if(NOT NEARWISE_SANITIZE MATCHES thread)
+  add_test(NAME core_fork COMMAND core_tests fork)
+endif()

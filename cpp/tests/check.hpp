@@ -23,6 +23,7 @@ void test_linalg();
 void test_lists();
 void test_network();
 void test_pool();
+void test_pool_after_fork();
 void test_team();
 
 }  // namespace nearwise::testing

@@ -24,6 +24,10 @@ void nearwise::testing::record(bool holds, const char* condition, const char* fi
 }
 
 int main(int argc, char** argv) {
+  if (argc > 1 && std::string(argv[1]) == "fork") {
+    nearwise::testing::test_pool_after_fork();
+    return failed == 0 ? 0 : 1;
+  }
   if (argc > 1 && !can_run(argv[1])) return kSkipped;
   nearwise::set_blas(nearwise::testing::plain_blas());
   nearwise::testing::test_blas();

@@ -76,9 +76,11 @@ void test_pool() {
     has_finished = true;
   });
   CHECK(has_finished);
+}
 
-// ThreadSanitizer allows no new thread after a fork.
-#if !defined(_WIN32) && !defined(__SANITIZE_THREAD__)
+void test_pool_after_fork() {
+  CHECK(are_distinct(meet(3)));
+#ifndef _WIN32
   const pid_t child = fork();
   if (child == 0) _exit(are_distinct(meet(3)) ? 0 : 1);
   int status = -1;
