@@ -157,7 +157,8 @@ class Estimator(RestoredOnFailure):
                     f"{name} has {shape[1]} features, but {first} has {self.n_features_in_}. Both "
                     "must have the same columns, and embeddings must come from one model."
                 )
-            check_same_columns(first, tables[first], name, X)
+            # scikit-learn's message would not say which table is wrong.
+            check_order(getattr(self, "feature_names_in_", None), column_names(X), name)
             checked.append(self._check_features(X, name, reset=False, **options))
             if row_for_row:
                 check_same_length(first, checked[0].shape[0], name, checked[-1].shape[0])
