@@ -39,6 +39,13 @@ def seeds(request):
     return range(first, first + request.config.getoption("--cases"))
 
 
+@pytest.fixture(autouse=True)
+def array_api(request):
+    """scikit-learn skips its check of array API dispatch unless this is set."""
+    if "check_array_api" in request.node.name:
+        request.getfixturevalue("monkeypatch").setenv("SCIPY_ARRAY_API", "1")
+
+
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, default=400, help="how many cases each fuzzer tries")
     parser.addoption("--first-seed", type=int, default=0, help="where the fuzzers begin")
